@@ -1,0 +1,1 @@
+//! The CPU executor. Internal to willfit: no stable API.

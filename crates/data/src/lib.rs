@@ -1,0 +1,1 @@
+//! Files to rows to tokens. Internal to willfit: no stable API.

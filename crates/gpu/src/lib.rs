@@ -1,0 +1,1 @@
+//! The wgpu executor. Internal to willfit: no stable API.

@@ -1,0 +1,142 @@
+//! Element types, and how one row of each lies in memory.
+
+use half::{bf16, f16};
+
+/// Quantised rows share one scale between this many neighbours.
+pub const QUANT_BLOCK: u32 = 64;
+
+/// The sixteen NF4 levels: quantiles of a normal distribution, with the values that bitsandbytes uses.
+pub const NF4_LEVELS: [f32; 16] = [
+    -1.0,
+    -0.696_192_8,
+    -0.525_073_05,
+    -0.394_917_5,
+    -0.284_441_38,
+    -0.184_773_43,
+    -0.091_050_036,
+    0.0,
+    0.079_580_3,
+    0.160_930_2,
+    0.246_112_3,
+    0.337_915_24,
+    0.440_709_83,
+    0.562_617,
+    0.722_956_84,
+    1.0,
+];
+
+/// The type of a tensor's elements.
+///
+/// Every row starts on a 16-byte boundary, so kernels can use vector loads. A quantised row holds the codes of
+/// all its blocks (a short last block takes a whole block's room), then one f32 scale a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DType {
+    F32,
+    U32,
+    Bf16,
+    F16,
+    /// A signed byte; the value is `code * scale`.
+    Int8,
+    /// Four bits, the even element in the low half of its byte; the value is `NF4_LEVELS[code] * scale`.
+    Nf4,
+}
+
+impl DType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::U32 => "u32",
+            Self::Bf16 => "bf16",
+            Self::F16 => "f16",
+            Self::Int8 => "int8",
+            Self::Nf4 => "nf4",
+        }
+    }
+
+    pub fn is_quantised(self) -> bool {
+        matches!(self, Self::Int8 | Self::Nf4)
+    }
+
+    /// The bytes of a row's elements. In a quantised row, the scales start here.
+    pub fn code_bytes(self, cols: u32) -> u64 {
+        let blocks = u64::from(cols.div_ceil(QUANT_BLOCK));
+        match self {
+            Self::F32 | Self::U32 => 4 * u64::from(cols),
+            Self::Bf16 | Self::F16 => 2 * u64::from(cols),
+            Self::Int8 => 64 * blocks,
+            Self::Nf4 => 32 * blocks,
+        }
+    }
+
+    /// The distance between two rows of `cols` elements.
+    pub fn row_bytes(self, cols: u32) -> u64 {
+        let scales = if self.is_quantised() { 4 * u64::from(cols.div_ceil(QUANT_BLOCK)) } else { 0 };
+        (self.code_bytes(cols) + scales).next_multiple_of(16)
+    }
+
+    /// Stores `values` in `row`, which is [`Self::row_bytes`] long. Padding becomes zero.
+    pub fn encode_row(self, values: &[f32], row: &mut [u8]) {
+        fn each<const N: usize>(values: &[f32], codes: &mut [u8], encode: impl Fn(f32) -> [u8; N]) {
+            codes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(code, &value)| *code = encode(value));
+        }
+        row.fill(0);
+        let (codes, scales) = row.split_at_mut(self.code_bytes(values.len() as u32) as usize);
+        match self {
+            Self::F32 => each(values, codes, f32::to_le_bytes),
+            Self::U32 => each(values, codes, |value| (value as u32).to_le_bytes()),
+            Self::Bf16 => each(values, codes, |value| bf16::from_f32(value).to_le_bytes()),
+            Self::F16 => each(values, codes, |value| f16::from_f32(value).to_le_bytes()),
+            Self::Int8 | Self::Nf4 => {
+                let blocks = values.chunks(QUANT_BLOCK as usize).zip(codes.chunks_mut(self.code_bytes(1) as usize));
+                for ((block, codes), scale) in blocks.zip(scales.as_chunks_mut().0) {
+                    *scale = self.quantise_block(block, codes).to_le_bytes();
+                }
+            }
+        }
+    }
+
+    /// Writes a block's codes and returns its scale.
+    fn quantise_block(self, block: &[f32], codes: &mut [u8]) -> f32 {
+        let largest = block.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+        let inverse = if largest > 0.0 { 1.0 / largest } else { 0.0 };
+        if self == Self::Int8 {
+            for (code, value) in codes.iter_mut().zip(block) {
+                *code = (value * inverse * 127.0).round() as i8 as u8;
+            }
+            return largest / 127.0;
+        }
+        let mut nearest = [0u8; QUANT_BLOCK as usize];
+        for pair in NF4_LEVELS.windows(2) {
+            let midpoint = (pair[0] + pair[1]) / 2.0;
+            nearest.iter_mut().zip(block).for_each(|(code, value)| *code += u8::from(value * inverse > midpoint));
+        }
+        codes.iter_mut().zip(nearest.as_chunks::<2>().0).for_each(|(code, [even, odd])| *code = even | odd << 4);
+        largest
+    }
+
+    /// Widens a row. `row` needs no padding at its end, so a row of a checkpoint will do.
+    pub fn decode_row(self, row: &[u8], values: &mut [f32]) {
+        fn each<const N: usize>(codes: &[u8], values: &mut [f32], decode: impl Fn([u8; N]) -> f32) {
+            values.iter_mut().zip(codes.as_chunks().0).for_each(|(value, &code)| *value = decode(code));
+        }
+        let (codes, scales) = row.split_at(self.code_bytes(values.len() as u32) as usize);
+        match self {
+            Self::F32 => each(codes, values, f32::from_le_bytes),
+            Self::U32 => each(codes, values, |code| u32::from_le_bytes(code) as f32),
+            Self::Bf16 => each(codes, values, |code| bf16::from_le_bytes(code).to_f32()),
+            Self::F16 => each(codes, values, |code| f16::from_le_bytes(code).to_f32()),
+            Self::Int8 => each(codes, values, |[code]| f32::from(code as i8)),
+            Self::Nf4 => {
+                for (i, value) in values.iter_mut().enumerate() {
+                    *value = NF4_LEVELS[usize::from(codes[i / 2] >> (i % 2 * 4) & 15)];
+                }
+            }
+        }
+        if self.is_quantised() {
+            for (block, &scale) in values.chunks_mut(QUANT_BLOCK as usize).zip(scales.as_chunks().0) {
+                block.iter_mut().for_each(|value| *value *= f32::from_le_bytes(scale));
+            }
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The ops that both executors run. The formulas here are their specification.
+//!
+//! Shapes use `n` for tokens, `d` for a head's size, and `m`, `n`, `k` in products. Operands are f32 unless stated.
+
+use bytemuck::{Pod, Zeroable};
+
+/// What kernels know of one fed token: a row of the `[n, 4]` u32 operand `tokens`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Token {
+    pub id: u32,
+    pub position: u32,
+    /// This query sees the keys `first_key..end_key`, counted over the micro-batch.
+    pub first_key: u32,
+    pub end_key: u32,
+}
+
+/// One trained position: a row of the `[n, 4]` u32 operand `targets`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Target {
+    /// Counted within the token block. No two targets of a block share a row.
+    pub row: u32,
+    /// The token that should come next.
+    pub id: u32,
+    pub padding: [u32; 2],
+}
+
+/// All that a step reads back: the `[1, 4]` operand `metrics`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+pub struct Metrics {
+    pub loss_sum: f32,
+    /// Before clipping.
+    pub grad_norm: f32,
+    /// What the update multiplies each gradient by.
+    pub clip_factor: f32,
+    /// 1 when the loss or the gradient is not finite, so that the update must change nothing; else 0.
+    pub skip: f32,
+}
+
+/// Stands for the logarithm of zero. WGSL may assume that infinities never occur.
+pub const LOG_ZERO: f32 = -1e30;
+/// The width of the `partials` operand of [`Op::SumSquares`].
+pub const PARTIALS: u32 = 256;
+/// The largest head size that attention takes.
+pub const MAX_HEAD_DIM: u32 = 256;
+/// PyTorch's defaults.
+pub const ADAM_BETAS: (f64, f64) = (0.9, 0.999);
+pub const ADAM_EPSILON: f32 = 1e-8;
+
+/// Which side of a product is transposed. `b` may be of any weight type in `Nt` and `Nn`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transpose {
+    /// `a[m, k] · b[n, k]ᵀ`: a layer's output.
+    Nt,
+    /// `a[m, k] · b[k, n]`: its input's gradient.
+    Nn,
+    /// `a[k, m]ᵀ · b[k, n]`: its weight's gradient.
+    Tn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activation {
+    Silu,
+    GeluTanh,
+}
+
+/// `x / sqrt(mean(x²) + epsilon) * (weight + weight_offset)`, row by row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norm {
+    pub epsilon: f32,
+    pub weight_offset: f32,
+}
+
+/// Query head `h` uses key head `h / (heads / kv_heads)`. A score is `scale * q·k`, then capped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Heads {
+    pub heads: u32,
+    pub kv_heads: u32,
+    /// A multiple of 4, up to [`MAX_HEAD_DIM`].
+    pub head_dim: u32,
+    pub scale: f32,
+    /// Turns a score into `cap * tanh(score / cap)`.
+    pub softcap: Option<f32>,
+    /// Narrows the interval of the query at token `t` to the keys from `t + 1 - window` on.
+    pub window: Option<u32>,
+}
+
+/// Declares [`Op`] along with the functions that visit its operands, which stand before each `;`.
+macro_rules! ops {
+    ($($(#[$doc:meta])* $name:ident { $($operand:ident),+; $($field:ident: $type:ty),* })+) => {
+        /// One unit of work. `T` names an operand: symbolic in a program, a [`Matrix`](crate::Matrix) when it runs.
+        ///
+        /// Where `accumulate` is false the output is overwritten, and is never read.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Op<T> {
+            $($(#[$doc])* $name { $($operand: T,)+ $($field: $type),* }),+
+        }
+
+        impl<T> Op<T> {
+            pub fn name(&self) -> &'static str {
+                match self { $(Self::$name { .. } => stringify!($name)),+ }
+            }
+
+            /// In the order of their declaration.
+            pub fn operands(&self) -> Vec<&T> {
+                match self { $(Self::$name { $($operand,)+ .. } => vec![$($operand),+]),+ }
+            }
+
+            pub fn map<U>(&self, mut f: impl FnMut(&T) -> U) -> Op<U> {
+                match self {
+                    $(Self::$name { $($operand,)+ $($field),* } => {
+                        Op::$name { $($operand: f($operand),)+ $($field: *$field),* }
+                    })+
+                }
+            }
+        }
+    };
+}
+
+ops! {
+    /// Sets every 4-byte word of `y`'s rows to `value`, padding included. With 0, `y` may be of any type.
+    Fill { y; value: f32 }
+    /// `y = x`, or `y += x`.
+    Copy { x, y; accumulate: bool }
+    /// `y[i] = x[targets[i].row]`.
+    Gather { targets, x, y; }
+    /// `dx[targets[i].row] = dy[i]`. Other rows stay.
+    GatherBackward { targets, dy, dx; }
+
+    /// `y[i] = scale * table[tokens[i].id - first_id]`, for the ids that this piece of the table holds. Other rows
+    /// stay. `table` may be of any weight type.
+    Embed { tokens, table, y; first_id: u32, scale: f32 }
+    /// `d_table[tokens[i].id - first_id] += scale * dy[i]`, for the ids that this piece holds.
+    EmbedBackward { tokens, dy, d_table; first_id: u32, scale: f32 }
+
+    /// `c[m, n] = scale * a·b`, or `+=`.
+    Matmul { a, b, c; transpose: Transpose, scale: f32, accumulate: bool }
+    /// `y[i] += bias[0]`.
+    Bias { bias, y; }
+    /// `d_bias[0] += Σ dy[i]`.
+    BiasBackward { dy, d_bias; }
+
+    /// See [`Norm`]. `weight` is `[1, cols]`.
+    RmsNorm { x, weight, y; norm: Norm }
+    /// The gradient of `x`. Also stores `1 / sqrt(mean(x²) + epsilon)` in `inverse_rms[n, 1]`.
+    RmsNormBackward { x, weight, dy, dx, inverse_rms; norm: Norm, accumulate: bool }
+    /// `d_weight[0] += Σ dy[i] * x[i] * inverse_rms[i]`.
+    RmsNormWeightBackward { x, dy, inverse_rms, d_weight; }
+
+    /// Rotates the pairs `(j, j + d/2)` of each head of `y[n, heads * d]` in place. `frequencies[1, d/2]` is u32, in
+    /// 2⁻³² turns a position, so the angle `position * frequencies[j]` wraps exactly. `inverse` rotates back, which
+    /// is the backward pass.
+    Rope { tokens, frequencies, y; inverse: bool }
+
+    /// Attends from `q[n, heads * d]` to one range of keys, `k` and `v` `[keys, kv_heads * d]`, and merges that into
+    /// `o[n, heads * d]` (normalised) and `lse[n, heads]` (the log of the softmax's sum). Before the first range, `o`
+    /// is 0 and `lse` is [`LOG_ZERO`]. A query that sees no key of the range is left as it is.
+    Attention { tokens, q, k, v, o, lse; heads: Heads }
+    /// `stats[n, 2 * heads]` gets, for each head, the pair of `lse` and `Σ o * d_o`.
+    AttentionStats { o, d_o, lse, stats; }
+    /// Adds what one range of keys gives to `dq`, `dk` and `dv`.
+    AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv; heads: Heads }
+
+    /// `y = activation(gate) * up`.
+    Gated { gate, up, y; activation: Activation }
+    /// Replaces `gate` and `up` with their gradients.
+    GatedBackward { gate, up, dy; activation: Activation }
+
+    /// Folds the logits of the ids from `first_id` on, capped as in [`Heads`], into `stats[n, 4]`: the largest logit
+    /// so far, the sum of `exp(logit - largest)`, the target's logit (0 until it is met), and 0. With `first_id` 0,
+    /// `stats` is started afresh and not read.
+    LossStats { targets, logits, stats; first_id: u32, softcap: Option<f32> }
+    /// `metrics.loss_sum += Σ largest + ln(sum) - target's logit`.
+    LossSum { stats, metrics; }
+    /// Replaces `logits` (before the cap) with the gradient of `loss_scale` times the summed loss.
+    LossBackward { targets, logits, stats; first_id: u32, softcap: Option<f32> }
+
+    /// Adds `Σ x²` to the sum of `partials[1, PARTIALS]`, spread over them in any fixed way.
+    SumSquares { x, partials; }
+    /// Sets `grad_norm = sqrt(Σ partials)`, `clip_factor = min(1, clip / (grad_norm + 1e-6))` and `skip`.
+    Clip { partials, metrics; }
+    /// PyTorch's AdamW on `grad * clip_factor`, unless `skip`. Either way it clears `grad`.
+    AdamW { metrics, weight, grad, m, v; }
+    /// As `AdamW`, with `m` and `v` laid out as [`DType::Int8`](crate::DType::Int8), but with codes that are finer near
+    /// zero: `m = scale * c|c|` with `c = signed code / 127`, and `v = scale * (unsigned code / 255)⁴`. A scale is
+    /// its block's largest magnitude. Codes are rounded to nearest, but a `v` above 0 gets at least 1. The weight
+    /// moves by the new moments before they are rounded.
+    AdamW8 { metrics, weight, grad, m, v; }
+    /// `weight -= learning_rate * (grad * clip_factor + weight_decay * weight)`, unless `skip`. Clears `grad`.
+    Sgd { metrics, weight, grad; }
+    /// `average += (1 - decay) * (weight - average)`, unless `skip`.
+    Ema { metrics, weight, average; decay: f32 }
+}

@@ -1,0 +1,1 @@
+//! Model configs and their forward graphs. Internal to willfit: no stable API.

@@ -1,0 +1,1 @@
+//! Lifetimes, offsets and the fit search. Internal to willfit: no stable API.

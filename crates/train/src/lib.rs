@@ -1,0 +1,1 @@
+//! Fine-tune transformers on any GPU, inside a memory plan.

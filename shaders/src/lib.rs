@@ -1,0 +1,1 @@
+//! The WGSL kernels. Internal to willfit: no stable API.
