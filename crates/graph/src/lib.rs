@@ -1,11 +1,26 @@
 //! Tensors, ops and differentiation. Internal to willfit: no stable API.
+//!
+//! A [`Builder`] makes a model's forward [`Graph`]. [`lower`] differentiates it and applies the [`Levers`], which gives
+//! a [`Program`]. An [`Executor`] runs that program's [`Op`]s once a plan has given them addresses.
 
+mod builder;
 mod dtype;
 mod executor;
+mod feed;
+mod graph;
+mod levers;
+mod lower;
 mod op;
+mod program;
 mod random;
 
+pub use builder::*;
 pub use dtype::*;
 pub use executor::*;
+pub use feed::Feed;
+pub use graph::{Embedding, Graph, Head, Param, ParamId, ParamKind, Value};
+pub use levers::*;
+pub use lower::{largest_block, lower};
 pub use op::*;
+pub use program::*;
 pub use random::Random;

@@ -1,0 +1,188 @@
+//! The vocabulary in which a model file states its forward pass.
+
+use crate::graph::{Node, NodeKind};
+use crate::{Activation, DType, Embedding, Graph, Head, Heads, Norm, Param, ParamId, ParamKind, Value};
+
+/// The target that stands for every projection in the layers.
+pub const ALL_LINEAR: &str = "all-linear";
+
+/// What is trained.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tuning {
+    Nothing,
+    Full,
+    Lora(Lora),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lora {
+    pub rank: u32,
+    pub alpha: f64,
+    /// As in PEFT: a module is adapted when its path ends in one of these.
+    pub targets: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("the target {target:?} is no projection of this model's layers; use {ALL_LINEAR} or some of {known}")]
+    Unknown { target: String, known: String },
+    #[error("the targets adapt {0} in only some layers, which is not supported; adapt it in every layer or in none")]
+    SomeLayers(String),
+}
+
+pub struct Builder<'a> {
+    tuning: &'a Tuning,
+    /// The checkpoint's type.
+    stored_as: DType,
+    params: Vec<Param>,
+    layer: Vec<Node>,
+    windows: Vec<Option<u32>>,
+    /// Inside [`Self::layers`], the path of a layer's modules.
+    prefix: Option<String>,
+    /// The last word of each projection's path.
+    projections: Vec<String>,
+    matched_targets: Vec<&'a str>,
+    partly_adapted: Option<String>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(tuning: &'a Tuning, stored_as: DType) -> Self {
+        Self {
+            tuning,
+            stored_as,
+            params: Vec::new(),
+            layer: Vec::new(),
+            windows: Vec::new(),
+            prefix: None,
+            projections: Vec::new(),
+            matched_targets: Vec::new(),
+            partly_adapted: None,
+        }
+    }
+
+    pub fn table(&mut self, module: &str, vocabulary: u32, width: u32) -> ParamId {
+        self.param(&format!("{module}.weight"), ParamKind::Table, vocabulary, width)
+    }
+
+    pub fn norm_weight(&mut self, module: &str, cols: u32, norm: Norm) -> ParamId {
+        self.param(&format!("{module}.weight"), ParamKind::Vector { neutral: 1.0 - norm.weight_offset }, 1, cols)
+    }
+
+    /// States the layer once. It repeats for each entry of `windows`, and ends in a [`Self::residual`].
+    pub fn layers(&mut self, path: &str, width: u32, windows: &[Option<u32>], layer: impl FnOnce(&mut Self, Value)) {
+        self.windows = windows.to_vec();
+        self.prefix = Some(format!("{path}.*."));
+        let input = self.node("input", width, NodeKind::Input);
+        layer(self, input);
+        self.prefix = None;
+        let attentions = self.layer.iter().filter(|node| matches!(node.kind, NodeKind::Attention { .. }));
+        assert_eq!(attentions.count(), 1, "a layer has one attention");
+        assert!(matches!(self.layer[self.layer.len() - 1].kind, NodeKind::Residual { .. }));
+    }
+
+    /// A projection, with its adapter if the tuning gives it one.
+    pub fn linear(&mut self, module: &str, x: Value, cols: u32, bias: bool) -> Value {
+        let weight = self.param(&format!("{module}.weight"), ParamKind::Matrix, cols, self.cols(x));
+        let mut y = self.node(module, cols, NodeKind::Linear { x, weight, scale: 1.0, onto: None });
+        if bias {
+            let bias = self.param(&format!("{module}.bias"), ParamKind::Vector { neutral: 0.0 }, 1, cols);
+            y = self.node(module, cols, NodeKind::Bias { x: y, bias });
+        }
+        let Some(&Lora { rank, alpha, .. }) = self.adapter_for(module) else { return y };
+        let a = self.param(module, ParamKind::LoraA, rank, self.cols(x));
+        let b = self.param(module, ParamKind::LoraB, cols, rank);
+        let x = self.node(&format!("{module}.lora_A"), rank, NodeKind::Linear { x, weight: a, scale: 1.0, onto: None });
+        let scale = (alpha / f64::from(rank)) as f32;
+        self.node(module, cols, NodeKind::Linear { x, weight: b, scale, onto: Some(y) })
+    }
+
+    /// Normalises each run of `cols` columns.
+    pub fn rms_norm(&mut self, module: &str, x: Value, cols: u32, norm: Norm) -> Value {
+        let weight = self.norm_weight(module, cols, norm);
+        self.node(module, self.cols(x), NodeKind::Norm { x, weight, norm })
+    }
+
+    /// Takes each layer's frequencies, in radians a position.
+    pub fn frequencies(&mut self, layers: &[Vec<f32>]) -> ParamId {
+        let turns = |&radians: &f32| (f64::from(radians) / std::f64::consts::TAU * 2f64.powi(32)).round() as u64 as u32;
+        let table = layers.iter().map(|layer| layer.iter().map(turns).collect()).collect();
+        self.param("rope_frequencies", ParamKind::Frequencies(table), 1, layers[0].len() as u32)
+    }
+
+    /// Uses `x` up.
+    pub fn rope(&mut self, x: Value, frequencies: ParamId) -> Value {
+        self.node(&self.layer[x.0].name.clone(), self.cols(x), NodeKind::Rope { x, frequencies })
+    }
+
+    pub fn attention(&mut self, q: Value, k: Value, v: Value, heads: Heads) -> Value {
+        let lse = self.node("attention log-sum-exp", heads.heads, NodeKind::LogSumExp);
+        self.node("attention", self.cols(q), NodeKind::Attention { q, k, v, lse, heads })
+    }
+
+    /// Uses `gate` and `up` up.
+    pub fn gated(&mut self, gate: Value, up: Value, activation: Activation) -> Value {
+        self.node("mlp activation", self.cols(gate), NodeKind::Gated { gate, up, activation })
+    }
+
+    /// `x + branch(x)`. Uses `x` up: the residual stream and its gradient change in place.
+    pub fn residual(&mut self, name: &str, x: Value, branch: impl FnOnce(&mut Self, Value) -> Value) -> Value {
+        let branch = branch(self, x);
+        assert_eq!(self.cols(x), self.cols(branch), "{name}: the branch must keep the stream's width");
+        self.node(name, self.cols(x), NodeKind::Residual { x, branch })
+    }
+
+    pub fn finish(self, embedding: Embedding, head: Head) -> Result<Graph, TargetError> {
+        if let Some(module) = self.partly_adapted {
+            return Err(TargetError::SomeLayers(module));
+        }
+        if let Tuning::Lora(lora) = self.tuning
+            && let Some(target) = lora.targets.iter().find(|target| !self.matched_targets.contains(&target.as_str()))
+        {
+            return Err(TargetError::Unknown { target: target.clone(), known: self.projections.join(",") });
+        }
+        Ok(Graph { params: self.params, embedding, head, layer: self.layer, windows: self.windows })
+    }
+
+    fn adapter_for(&mut self, module: &str) -> Option<&'a Lora> {
+        let Tuning::Lora(lora) = self.tuning else { return None };
+        self.projections.extend(module.rsplit('.').next().map(str::to_owned));
+        let pattern = format!(".{}{module}", self.prefix.as_deref().unwrap_or_default());
+        let mut adapted_layers = 0;
+        for layer in 0..self.windows.len() {
+            let path = pattern.replace('*', &layer.to_string());
+            let names = |target: &&str| {
+                *target == ALL_LINEAR || path.strip_suffix(*target).is_some_and(|rest| rest.ends_with('.'))
+            };
+            let before = self.matched_targets.len();
+            self.matched_targets.extend(lora.targets.iter().map(String::as_str).filter(names));
+            adapted_layers += usize::from(self.matched_targets.len() > before);
+        }
+        if (1..self.windows.len()).contains(&adapted_layers) {
+            self.partly_adapted = Some(module.to_owned());
+        }
+        (adapted_layers > 0).then_some(lora)
+    }
+
+    fn cols(&self, value: Value) -> u32 {
+        self.layer[value.0].cols
+    }
+
+    fn node(&mut self, name: &str, cols: u32, kind: NodeKind) -> Value {
+        self.layer.push(Node { name: name.to_owned(), cols, kind });
+        Value(self.layer.len() - 1)
+    }
+
+    fn param(&mut self, name: &str, kind: ParamKind, rows: u32, cols: u32) -> ParamId {
+        let full = *self.tuning == Tuning::Full;
+        let (trained, dtype) = match kind {
+            ParamKind::LoraA | ParamKind::LoraB => (true, DType::F32),
+            ParamKind::Frequencies(_) => (false, DType::U32),
+            ParamKind::Matrix | ParamKind::Table if !full => (false, self.stored_as),
+            // Vectors are too small for a narrow type to be worth its kernels.
+            ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. } => (full, DType::F32),
+        };
+        let name = format!("{}{name}", self.prefix.as_deref().unwrap_or_default());
+        self.params.push(Param { name, kind, rows, cols, dtype, trained, per_layer: self.prefix.is_some() });
+        ParamId(self.params.len() - 1)
+    }
+}

@@ -1,0 +1,57 @@
+//! What a program is asked to do, and the choices that change only its memory, speed and rounding.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Optimizer {
+    AdamW,
+    AdamW8,
+    Sgd,
+}
+
+/// The phases that a program needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Job {
+    /// Present when it trains.
+    pub optimizer: Option<Optimizer>,
+    pub ema_decay: Option<f32>,
+    pub validates: bool,
+    /// Room for a prompt and its answer; 0 when it does not sample.
+    pub sample_tokens: u32,
+}
+
+/// What the backward pass computes again instead of keeping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recompute {
+    /// This many layers, from the first, keep only their input. The rest keep all that their gradients need.
+    Layers(u32),
+    /// Only the input of each group of this many layers is kept. A group runs again to get its layers' inputs, then
+    /// each layer once more.
+    Nested(u32),
+}
+
+/// What lives in host memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Offload {
+    pub activations: bool,
+    /// Gradients, moments and the moving average. The CPU executor updates them.
+    pub optimizer: bool,
+    /// The frozen ones.
+    pub weights: bool,
+}
+
+impl Offload {
+    pub const NONE: Self = Self { activations: false, optimizer: false, weights: false };
+    pub const ALL: Self = Self { activations: true, optimizer: true, weights: true };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levers {
+    /// Room for packed rows in one forward and backward pass.
+    pub micro_batch_tokens: u32,
+    pub block_tokens: u32,
+    /// The trained positions whose logits exist at once.
+    pub tile_tokens: u32,
+    pub recompute: Recompute,
+    pub offload: Offload,
+}

@@ -1,0 +1,132 @@
+//! Reverse-mode differentiation of a layer, for one block.
+
+use super::emitter::Emitter;
+use super::forward::Values;
+use crate::graph::NodeKind;
+use crate::{Graph, Loop, Op, Operand, Rows, Transpose, Value};
+
+/// Where each value's gradient is, once something has been added to it.
+pub(super) type Gradients = Vec<Option<Operand>>;
+
+/// For each value, whether anything trained lies at or below it.
+pub(super) fn wants_gradient(graph: &Graph, input_wants: bool) -> Vec<bool> {
+    let mut wants = vec![input_wants];
+    for node in &graph.layer[1..] {
+        let (inputs, param) = node.kind.inputs();
+        wants.push(inputs.iter().any(|input| wants[input.0]) || param.is_some_and(|id| graph.param(id).trained));
+    }
+    wants
+}
+
+/// The values that [`Emitter::differentiate`] reads, in order.
+pub(super) fn needed_by_backward(graph: &Graph) -> Vec<Value> {
+    let mut needed = Vec::new();
+    for (index, node) in graph.layer.iter().enumerate() {
+        match node.kind {
+            NodeKind::Linear { x, weight, .. } => needed.extend(graph.param(weight).trained.then_some(x)),
+            NodeKind::Norm { x, .. } => needed.push(x),
+            NodeKind::Attention { q, k, v, lse, .. } => needed.extend([q, k, v, lse, Value(index)]),
+            NodeKind::Gated { gate, up, .. } => needed.extend([gate, up]),
+            NodeKind::Input
+            | NodeKind::LogSumExp
+            | NodeKind::Bias { .. }
+            | NodeKind::Rope { .. }
+            | NodeKind::Residual { .. } => {}
+        }
+    }
+    needed.sort_by_key(|value| value.0);
+    needed.dedup();
+    needed
+}
+
+impl Emitter<'_> {
+    /// Carries the gradients in `grads` down to the layer's input, but not on through the values in `held`.
+    pub fn differentiate(&mut self, values: &mut Values, mut grads: Gradients, wants: &[bool], held: &[Value]) {
+        for value in (1..wants.len()).rev().map(Value).filter(|value| wants[value.0] && !held.contains(value)) {
+            if let Some(dy) = grads[value.0] {
+                self.differentiate_node(values, &mut grads, wants, value, dy);
+            }
+        }
+    }
+
+    /// Room for a value's gradient, and whether it already holds some.
+    fn gradient_of(&mut self, grads: &mut Gradients, value: Value) -> (Operand, bool) {
+        let node = &self.graph.layer[value.0];
+        let started = grads[value.0].is_some();
+        let fresh = || self.scratch(format!("{} gradient", node.name), Rows::Block, node.cols);
+        (*grads[value.0].get_or_insert_with(fresh), started)
+    }
+
+    fn differentiate_node(
+        &mut self,
+        values: &mut Values,
+        grads: &mut Gradients,
+        wants: &[bool],
+        y: Value,
+        dy: Operand,
+    ) {
+        let mut hand_on = |value: Value, gradient| {
+            assert!(grads[value.0].replace(gradient).is_none(), "a value that is used up has no other use");
+        };
+        match self.graph.layer[y.0].kind {
+            NodeKind::Input | NodeKind::LogSumExp => unreachable!("it has no inputs"),
+            NodeKind::Linear { x, weight, scale, onto } => {
+                if let Some(onto) = onto {
+                    hand_on(onto, dy);
+                }
+                for part in self.gradients[weight.0].clone() {
+                    let operands = [self.outputs_of(part, dy), self.value(values, x), self.whole(part.tensor)];
+                    self.matmul(operands, Transpose::Tn, scale, true);
+                }
+                for part in self.weights[weight.0].clone().into_iter().filter(|_| wants[x.0]) {
+                    let (dx, started) = self.gradient_of(grads, x);
+                    self.matmul(
+                        [self.outputs_of(part, dy), self.whole(part.tensor), dx],
+                        Transpose::Nn,
+                        scale,
+                        started,
+                    );
+                }
+            }
+            NodeKind::Bias { x, bias } => {
+                hand_on(x, dy);
+                if self.graph.param(bias).trained {
+                    self.push(Op::BiasBackward { dy, d_bias: self.vector(&self.gradients[bias.0]) });
+                }
+            }
+            NodeKind::Norm { x, weight, norm } => {
+                let input = self.value(values, x);
+                let (dx, started) = self.gradient_of(grads, x);
+                self.norm_backward([input, dy, dx], weight, norm, started);
+            }
+            NodeKind::Rope { x, frequencies } => {
+                hand_on(x, dy);
+                let frequencies = self.vector(&self.weights[frequencies.0]);
+                self.push(Op::Rope { tokens: self.tokens(), frequencies, y: dy, inverse: true });
+            }
+            NodeKind::Attention { q: q_value, k, v, lse, heads } => {
+                let [dk, dv] = [k, v].map(|keys| grads[keys.0].expect("the layer made room").over(Rows::Keys));
+                let [o, lse, q, k, v] = [y, lse, q_value, k, v].map(|input| self.value(values, input));
+                let stats = self.scratch("attention statistics".to_owned(), Rows::Block, 2 * heads.heads);
+                self.push(Op::AttentionStats { o, d_o: dy, lse, stats });
+                let (dq, started) = self.gradient_of(grads, q_value);
+                if !started {
+                    self.zero(dq);
+                }
+                let (tokens, k, v) = (self.tokens(), k.over(Rows::Keys), v.over(Rows::Keys));
+                let op = Op::AttentionBackward { tokens, q, k, v, d_o: dy, stats, dq, dk, dv, heads };
+                self.repeat(Loop::Keys, |emitter| emitter.push(op));
+            }
+            NodeKind::Gated { gate, up, activation } => {
+                let [gate, up] = [gate, up].map(|input| {
+                    let at = self.value(values, input);
+                    hand_on(input, at);
+                    at
+                });
+                self.push(Op::GatedBackward { gate, up, dy, activation });
+            }
+            // Both share `dy`: the branch has read it by the time its own gradient is added to it.
+            NodeKind::Residual { x, branch } => [x, branch].into_iter().for_each(|input| hand_on(input, dy)),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Collects a program's tensors and statements.
+
+use crate::{
+    DType, Graph, Job, Levers, Loop, Norm, Op, Operand, ParamId, Part, Ports, Role, Rows, Scope, Space, Statement,
+    Tensor, TensorId, Transpose,
+};
+
+pub(super) struct Emitter<'a> {
+    pub graph: &'a Graph,
+    pub job: &'a Job,
+    pub levers: &'a Levers,
+    pub tensors: Vec<Tensor>,
+    pub ports: Ports,
+    /// For each parameter, where ops find it now. That is a fetched copy when it lives on the host.
+    pub weights: Vec<Vec<Part>>,
+    /// For each parameter, where ops add its gradient now.
+    pub gradients: Vec<Vec<Part>>,
+    /// For each parameter, the optimizer's two moments.
+    pub moments: Vec<[Vec<Part>; 2]>,
+    /// The length of the tensors that have a row for each token, in the phase being written.
+    pub row_tokens: u32,
+    body: Vec<Statement>,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(graph: &'a Graph, job: &'a Job, levers: &'a Levers) -> Self {
+        let port = |name: &str, space, dtype, rows, by_token| {
+            let (name, role, scope) = (name.to_owned(), Role::Inputs, Scope::Run);
+            Tensor { name, role, space, scope, rows, cols: 4, dtype, layers: None, by_token }
+        };
+        let mut tensors = Vec::new();
+        let mut declare = |tensor| {
+            tensors.push(tensor);
+            TensorId(tensors.len() - 1)
+        };
+        let fed = levers.micro_batch_tokens.max(job.sample_tokens);
+        let mut tokens = vec![declare(port("tokens", Space::Device, DType::U32, fed, true))];
+        if levers.offload.weights {
+            tokens.push(declare(port("tokens", Space::Host, DType::U32, fed, true)));
+        }
+        let targets = declare(port("targets", Space::Device, DType::U32, fed, true));
+        let loss = declare(port("metrics", Space::Device, DType::F32, 1, false));
+        let metrics =
+            if levers.offload.optimizer { declare(port("metrics", Space::Host, DType::F32, 1, false)) } else { loss };
+        let none = vec![Vec::new(); graph.params.len()];
+        let ports =
+            Ports { params: none.clone(), averages: none.clone(), tokens, targets, loss, metrics, logits: Vec::new() };
+        Self {
+            graph,
+            job,
+            levers,
+            tensors,
+            ports,
+            weights: none.clone(),
+            gradients: none,
+            moments: vec![Default::default(); graph.params.len()],
+            row_tokens: levers.micro_batch_tokens,
+            body: Vec::new(),
+        }
+    }
+
+    pub fn tensor(&self, id: TensorId) -> &Tensor {
+        &self.tensors[id.0]
+    }
+
+    pub fn declare(&mut self, tensor: Tensor) -> Operand {
+        self.tensors.push(tensor);
+        self.whole(TensorId(self.tensors.len() - 1))
+    }
+
+    /// All of a tensor; or, if it has a row for each token, the current block's rows.
+    pub fn whole(&self, id: TensorId) -> Operand {
+        let tensor = self.tensor(id);
+        let rows = if tensor.by_token { Rows::Block } else { Rows::All };
+        Operand { tensor: id, rows, first_col: 0, cols: tensor.cols, fold: 1 }
+    }
+
+    /// A short-lived f32 tensor on the device, with a row for each token.
+    pub fn by_token(&self, name: String, role: Role, cols: u32) -> Tensor {
+        let (space, scope, dtype) = (Space::Device, Scope::Uses, DType::F32);
+        Tensor { name, role, space, scope, rows: self.row_tokens, cols, dtype, layers: None, by_token: true }
+    }
+
+    pub fn stream(&mut self, name: String, cols: u32) -> Operand {
+        self.declare(self.by_token(name, Role::Stream, cols))
+    }
+
+    /// Room for one block's or one tile's rows.
+    pub fn scratch(&mut self, name: String, over: Rows, cols: u32) -> Operand {
+        let rows = if over == Rows::Tile { self.levers.tile_tokens } else { self.levers.block_tokens };
+        let tensor = self.by_token(name, Role::Scratch, cols);
+        self.declare(Tensor { rows: rows.min(self.row_tokens), by_token: false, ..tensor }).over(over)
+    }
+
+    pub fn tokens(&self) -> Operand {
+        self.whole(self.ports.tokens[0])
+    }
+
+    /// A parameter that is never split.
+    pub fn vector(&self, parts: &[Part]) -> Operand {
+        self.whole(parts[0].tensor)
+    }
+
+    pub fn push(&mut self, op: Op<Operand>) {
+        self.body.push(Statement::Op(op));
+    }
+
+    pub fn zero(&mut self, y: Operand) {
+        self.push(Op::Fill { y, value: 0.0 });
+    }
+
+    /// Within a space or between the two.
+    pub fn copy(&mut self, from: Operand, to: Operand, accumulate: bool) {
+        if self.tensor(from.tensor).space == self.tensor(to.tensor).space {
+            self.push(Op::Copy { x: from, y: to, accumulate });
+        } else {
+            self.body.push(Statement::Transfer { from, to, accumulate });
+        }
+    }
+
+    pub fn capture(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Statement> {
+        let outer = std::mem::take(&mut self.body);
+        write(self);
+        std::mem::replace(&mut self.body, outer)
+    }
+
+    pub fn repeat(&mut self, over: Loop, write: impl FnOnce(&mut Self)) {
+        let body = self.capture(write);
+        if !body.is_empty() {
+            self.body.push(Statement::Loop(over, body));
+        }
+    }
+
+    /// The columns of `y` that one part of a weight makes.
+    pub fn outputs_of(&self, part: Part, y: Operand) -> Operand {
+        y.columns(part.first, self.tensor(part.tensor).rows)
+    }
+
+    pub fn matmul(&mut self, [a, b, c]: [Operand; 3], transpose: Transpose, scale: f32, accumulate: bool) {
+        self.push(Op::Matmul { a, b, c, transpose, scale, accumulate });
+    }
+
+    pub fn norm(&mut self, x: Operand, weight: ParamId, norm: Norm, y: Operand) {
+        let weight = self.vector(&self.weights[weight.0]);
+        self.push(Op::RmsNorm { x: x.folded_to(weight.cols), weight, y: y.folded_to(weight.cols), norm });
+    }
+
+    pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], param: ParamId, norm: Norm, accumulate: bool) {
+        let weight = self.vector(&self.weights[param.0]);
+        let [x, dy, dx] = [x, dy, dx].map(|operand| operand.folded_to(weight.cols));
+        // One value a folded row, and each row takes four floats' room.
+        let inverse_rms = self.scratch("inverse rms".to_owned(), x.rows, 4 * x.fold).folded_to(4).columns(0, 1);
+        self.push(Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate });
+        if self.graph.param(param).trained {
+            let d_weight = self.vector(&self.gradients[param.0]);
+            self.push(Op::RmsNormWeightBackward { x, dy, inverse_rms, d_weight });
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Computes a layer's values for one block, each when it is first asked for.
+//!
+//! The backward pass asks in the same way, so recomputation needs no code of its own: whatever was not kept is made
+//! again from what was.
+
+use super::emitter::Emitter;
+use crate::graph::NodeKind;
+use crate::{LOG_ZERO, Loop, Op, Operand, Rows, Transpose, Value};
+
+/// What is known of each of the layer's values.
+pub(super) struct Values {
+    /// Where it is, once computed.
+    pub at: Vec<Option<Operand>>,
+    /// Where it must be put, if not in scratch.
+    pub home: Vec<Option<Operand>>,
+    /// Where it must be copied for the backward pass.
+    pub save_to: Vec<Option<Operand>>,
+}
+
+impl Values {
+    pub fn new(count: usize) -> Self {
+        Self { at: vec![None; count], home: vec![None; count], save_to: vec![None; count] }
+    }
+}
+
+impl Emitter<'_> {
+    /// A loop over the blocks. Scratch does not outlive it.
+    pub fn for_blocks(&mut self, values: &mut Values, write: impl FnOnce(&mut Self, &mut Values)) {
+        self.repeat(Loop::Blocks, |emitter| write(emitter, values));
+        for at in &mut values.at {
+            *at = at.filter(|operand| self.tensor(operand.tensor).by_token);
+        }
+    }
+
+    pub fn value(&mut self, values: &mut Values, value: Value) -> Operand {
+        if let Some(at) = values.at[value.0] {
+            return at;
+        }
+        let y = self.room_for(values, value);
+        self.compute(values, value, y);
+        self.record(values, value, y);
+        y
+    }
+
+    pub fn record(&mut self, values: &mut Values, value: Value, at: Operand) {
+        values.at[value.0] = Some(at);
+        if let Some(saved) = values.save_to[value.0].take() {
+            self.copy(at, saved, false);
+        }
+    }
+
+    fn room_for(&mut self, values: &Values, value: Value) -> Operand {
+        let node = &self.graph.layer[value.0];
+        values.home[value.0].unwrap_or_else(|| self.scratch(node.name.clone(), Rows::Block, node.cols))
+    }
+
+    fn compute(&mut self, values: &mut Values, value: Value, y: Operand) {
+        match self.graph.layer[value.0].kind {
+            NodeKind::Input => unreachable!("the layer's input is always at hand"),
+            NodeKind::LogSumExp => unreachable!("attention records it"),
+            NodeKind::Linear { x, weight, scale, onto } => {
+                if let Some(onto) = onto {
+                    self.compute(values, onto, y);
+                }
+                let x = self.value(values, x);
+                for part in self.weights[weight.0].clone() {
+                    let operands = [x, self.whole(part.tensor), self.outputs_of(part, y)];
+                    self.matmul(operands, Transpose::Nt, scale, onto.is_some());
+                }
+            }
+            NodeKind::Bias { x, bias } => {
+                self.compute(values, x, y);
+                self.push(Op::Bias { bias: self.vector(&self.weights[bias.0]), y });
+            }
+            NodeKind::Norm { x, weight, norm } => {
+                let x = self.value(values, x);
+                self.norm(x, weight, norm, y);
+            }
+            NodeKind::Rope { x, frequencies } => {
+                self.compute(values, x, y);
+                let frequencies = self.vector(&self.weights[frequencies.0]);
+                self.push(Op::Rope { tokens: self.tokens(), frequencies, y, inverse: false });
+            }
+            NodeKind::Attention { q, k, v, lse: lse_value, heads } => {
+                let [q, k, v] = [q, k, v].map(|input| self.value(values, input));
+                let lse = self.room_for(values, lse_value);
+                self.zero(y);
+                self.push(Op::Fill { y: lse, value: LOG_ZERO });
+                let (tokens, k, v) = (self.tokens(), k.over(Rows::Keys), v.over(Rows::Keys));
+                self.repeat(Loop::Keys, |emitter| emitter.push(Op::Attention { tokens, q, k, v, o: y, lse, heads }));
+                self.record(values, lse_value, lse);
+            }
+            NodeKind::Gated { gate, up, activation } => {
+                let [gate, up] = [gate, up].map(|input| self.value(values, input));
+                self.push(Op::Gated { gate, up, y, activation });
+            }
+            NodeKind::Residual { x, branch } => {
+                let [branch, x] = [branch, x].map(|input| self.value(values, input));
+                if x != y {
+                    self.copy(x, y, false);
+                }
+                self.copy(branch, y, true);
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The model's two ends: the embedding, and the head fused with the loss.
+//!
+//! Only trained positions go through the head, a tile of them at a time. A tile's logits turn into their own
+//! gradient and are spent before the next tile's are made, so they are computed once and never exist whole.
+
+use super::emitter::Emitter;
+use crate::{Embedding, Head, Loop, Op, Operand, Part, Role, Rows, Scope, Space, Tensor, Transpose};
+
+impl Emitter<'_> {
+    pub fn embed(&mut self, x: Operand) {
+        let Embedding { table, scale } = self.graph.embedding;
+        let parts = self.ports.params[table.0].clone();
+        self.repeat(Loop::Blocks, |emitter| {
+            // Looking rows up on the host sends far less over the bus than fetching the table would.
+            let (mut tokens, mut y) = (emitter.tokens(), x);
+            if emitter.tensor(parts[0].tensor).space == Space::Host {
+                tokens = emitter.whole(emitter.ports.tokens[1]);
+                y = emitter.scratch("embeddings".to_owned(), Rows::Block, x.cols);
+                emitter.tensors[y.tensor.0].space = Space::Host;
+            }
+            for part in parts {
+                emitter.push(Op::Embed { tokens, table: emitter.whole(part.tensor), y, first_id: part.first, scale });
+            }
+            if y != x {
+                emitter.copy(y, x, false);
+            }
+        });
+    }
+
+    pub fn embed_backward(&mut self, dy: Operand) {
+        let Embedding { table, scale } = self.graph.embedding;
+        self.with_gradients(&[table], |emitter| {
+            emitter.repeat(Loop::Blocks, |emitter| {
+                for part in emitter.gradients[table.0].clone() {
+                    let (tokens, d_table) = (emitter.tokens(), emitter.whole(part.tensor));
+                    emitter.push(Op::EmbedBackward { tokens, dy, d_table, first_id: part.first, scale });
+                }
+            });
+        });
+    }
+
+    /// Adds the micro-batch's loss to the metrics, and puts the stream's gradient in `dx` if that is given.
+    pub fn loss(&mut self, x: Operand, dx: Option<Operand>) {
+        let Head { table, norm_weight, softcap, .. } = self.graph.head;
+        let trained = if dx.is_some() { vec![table, norm_weight] } else { Vec::new() };
+        self.with_gradients(&trained, |emitter| {
+            emitter.repeat(Loop::Blocks, |emitter| {
+                dx.into_iter().for_each(|dx| emitter.zero(dx));
+                emitter.repeat(Loop::Tiles, |emitter| {
+                    let tile = emitter.gather(x);
+                    let stats = emitter.scratch("loss statistics".to_owned(), Rows::Tile, 4);
+                    let mut all_logits = Vec::new();
+                    for part in emitter.ports.params[table.0].clone() {
+                        let logits = emitter.logits(tile.normed, part);
+                        let (targets, first_id) = (tile.targets, part.first);
+                        emitter.push(Op::LossStats { targets, logits, stats, first_id, softcap });
+                        all_logits.push(logits);
+                    }
+                    emitter.push(Op::LossSum { stats, metrics: emitter.whole(emitter.ports.loss) });
+                    if let Some(dx) = dx {
+                        emitter.loss_backward(&tile, stats, &all_logits, dx);
+                    }
+                });
+            });
+        });
+    }
+
+    fn loss_backward(&mut self, tile: &Tile, stats: Operand, all_logits: &[Operand], dx: Operand) {
+        let Head { table, norm_weight, norm, softcap } = self.graph.head;
+        let targets = tile.targets;
+        let d_normed = self.scratch("final norm gradient".to_owned(), Rows::Tile, dx.cols);
+        for (index, (part, &logits)) in self.ports.params[table.0].clone().into_iter().zip(all_logits).enumerate() {
+            self.push(Op::LossBackward { targets, logits, stats, first_id: part.first, softcap });
+            let weight = self.fetch(part);
+            self.matmul([logits, self.whole(weight.tensor), d_normed], Transpose::Nn, 1.0, index > 0);
+            if let Some(gradient) = self.gradients[table.0].get(index) {
+                self.matmul([logits, tile.normed, self.whole(gradient.tensor)], Transpose::Tn, 1.0, true);
+            }
+        }
+        let dy = self.scratch("trained positions gradient".to_owned(), Rows::Tile, dx.cols);
+        self.norm_backward([tile.gathered, d_normed, dy], norm_weight, norm, false);
+        self.push(Op::GatherBackward { targets, dy, dx });
+    }
+
+    /// Leaves the logits of the one position that a sampling feed marks, for the host to read.
+    pub fn last_logits(&mut self, x: Operand) {
+        self.repeat(Loop::Blocks, |emitter| {
+            emitter.repeat(Loop::Tiles, |emitter| {
+                let tile = emitter.gather(x);
+                for part in emitter.ports.params[emitter.graph.head.table.0].clone() {
+                    let tensor = emitter.logits(tile.normed, part).tensor;
+                    emitter.tensors[tensor.0] =
+                        Tensor { scope: Scope::Phase, rows: 1, ..emitter.tensor(tensor).clone() };
+                    emitter.ports.logits.push(Part { tensor, first: part.first });
+                }
+            });
+        });
+    }
+
+    fn gather(&mut self, x: Operand) -> Tile {
+        let targets = self.whole(self.ports.targets).over(Rows::Tile);
+        let gathered = self.scratch("trained positions".to_owned(), Rows::Tile, x.cols);
+        let normed = self.scratch("final norm".to_owned(), Rows::Tile, x.cols);
+        self.push(Op::Gather { targets, x, y: gathered });
+        self.norm(gathered, self.graph.head.norm_weight, self.graph.head.norm, normed);
+        Tile { targets, gathered, normed }
+    }
+
+    fn logits(&mut self, normed: Operand, part: Part) -> Operand {
+        let logits = self.scratch("logits".to_owned(), Rows::Tile, self.tensor(part.tensor).rows);
+        self.tensors[logits.tensor.0].role = Role::Logits;
+        let weight = self.fetch(part);
+        self.matmul([normed, self.whole(weight.tensor), logits], Transpose::Nt, 1.0, false);
+        logits
+    }
+}
+
+/// The head's input for one tile of trained positions.
+struct Tile {
+    targets: Operand,
+    gathered: Operand,
+    normed: Operand,
+}

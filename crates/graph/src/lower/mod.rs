@@ -1,0 +1,47 @@
+//! Turns a forward graph into the program of a whole run.
+
+mod backward;
+mod emitter;
+mod forward;
+mod head;
+mod layers;
+mod state;
+
+use crate::{Graph, Job, Levers, Limits, Phase, Program};
+use emitter::Emitter;
+
+/// The vocabulary is cut into parts of at most this many ids, for the tables and the logits alike.
+const VOCABULARY_TILE: u32 = 8192;
+
+/// Weights are split to respect `limits`. The caller picks blocks and tiles that do; see [`largest_block`].
+pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Program {
+    let mut emitter = Emitter::new(graph, job, levers);
+    emitter.declare_params(limits);
+    let mut phases = Vec::new();
+    if let Some(optimizer) = job.optimizer {
+        phases.push((Phase::Loading, emitter.capture(|emitter| emitter.declare_training_state(optimizer))));
+        phases.extend(emitter.micro_batch());
+        phases.push((Phase::Update, emitter.capture(|emitter| emitter.update(optimizer))));
+    }
+    if job.validates {
+        phases.push((Phase::Validation, emitter.capture(Emitter::validation)));
+    }
+    if job.sample_tokens > 0 {
+        phases.push((Phase::Sampling, emitter.capture(Emitter::sampling)));
+    }
+    Program {
+        tensors: emitter.tensors,
+        phases,
+        block_tokens: levers.block_tokens,
+        tile_tokens: levers.tile_tokens,
+        windows: graph.windows.clone(),
+        ports: emitter.ports,
+    }
+}
+
+/// The most tokens for which every activation, and each part of the logits, fits one binding.
+pub fn largest_block(graph: &Graph, limits: Limits) -> u32 {
+    let logits = state::rows_in_part(graph.param(graph.head.table), limits);
+    let widest = graph.layer.iter().map(|node| node.cols).fold(logits, u32::max);
+    (limits.binding_bytes / crate::DType::F32.row_bytes(widest)).clamp(1, u32::MAX.into()) as u32
+}
