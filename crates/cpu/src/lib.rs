@@ -1,1 +1,23 @@
 //! The CPU executor. Internal to willfit: no stable API.
+//!
+//! Each kernel cuts its output into pieces and sums within a piece in an order that only the shapes decide, so results
+//! repeat bit for bit on any number of threads. The formulas are in [`willfit_graph::Op`].
+
+mod attention;
+mod copy;
+mod embed;
+mod executor;
+mod gated;
+mod linear;
+mod loss;
+mod math;
+mod memory;
+mod norm;
+mod optimizer;
+mod rope;
+mod simd;
+mod threads;
+mod view;
+mod weights;
+
+pub use executor::CpuExecutor;

@@ -1,0 +1,245 @@
+//! Attention in tiles, with an online softmax.
+//!
+//! A tile of scores is kept as `[keys, queries]`. Each query is then one lane of a vector, with its own mask, largest
+//! score and sum, and only the queries have to be transposed, once for all their keys.
+
+use std::iter::zip;
+use std::ops::Range;
+
+use willfit_graph::{Heads, LOG_ZERO, Token};
+
+use crate::math::{capped, dot, exp, larger};
+use crate::memory::Operand;
+use crate::simd::{transpose, vectorised};
+use crate::threads::{for_each, for_rows_costing, with_scratch};
+use crate::view::Left::{Plain, Transposed};
+use crate::view::{View, ViewMut, pieces, product};
+
+const TILE_QUERIES: usize = 64;
+const TILE_KEYS: usize = 96;
+
+/// One value for each query of a tile.
+type Lanes<T> = [T; TILE_QUERIES];
+
+/// What both passes read.
+pub struct Inputs<'a> {
+    tokens: View<'a>,
+    q: View<'a>,
+    k: View<'a>,
+    v: View<'a>,
+    first_query: u32,
+    first_key: u32,
+    heads: Heads,
+}
+
+/// The rows of `k` that each query of a tile sees.
+struct Mask {
+    first: Lanes<u32>,
+    count: Lanes<u32>,
+    /// From the first row that any of them sees to the last. Only these rows are read.
+    keys: Range<usize>,
+}
+
+impl Mask {
+    #[inline(always)]
+    fn sees(&self, query: usize, key: usize) -> bool {
+        (key as u32).wrapping_sub(self.first[query]) < self.count[query]
+    }
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(tokens: Operand<'a>, q: Operand<'a>, k: Operand<'a>, v: Operand<'a>, heads: Heads) -> Self {
+        let (first_query, first_key) = (q.matrix.first_token, k.matrix.first_token);
+        Self { tokens: tokens.view(), q: q.view(), k: k.view(), v: v.view(), first_query, first_key, heads }
+    }
+
+    /// The query heads that share a key head.
+    fn group(&self) -> usize {
+        (self.heads.heads / self.heads.kv_heads) as usize
+    }
+
+    fn head_cols(&self, head: usize) -> Range<usize> {
+        let d = self.heads.head_dim as usize;
+        head * d..(head + 1) * d
+    }
+
+    /// What `queries` see of `keys`, unless that is nothing.
+    fn mask(&self, queries: Range<usize>, keys: Range<usize>) -> Option<Mask> {
+        let key_row = |token: u32| (token.saturating_sub(self.first_key) as usize).clamp(keys.start, keys.end);
+        let mut mask = Mask { first: [0; _], count: [0; _], keys: keys.end..keys.start };
+        for (lane, query) in queries.enumerate() {
+            let token: &Token = self.tokens.record(query);
+            let next = self.first_query + query as u32 + 1;
+            let window_start = self.heads.window.map_or(0, |window| next.saturating_sub(window));
+            let seen = key_row(token.first_key.max(window_start))..key_row(token.end_key);
+            if !seen.is_empty() {
+                (mask.first[lane], mask.count[lane]) = (seen.start as u32, seen.len() as u32);
+                mask.keys = mask.keys.start.min(seen.start)..mask.keys.end.max(seen.end);
+            }
+        }
+        (!mask.keys.is_empty()).then_some(mask)
+    }
+}
+
+/// A matrix that fills the start of `values`.
+fn dense(values: &[f32], rows: usize, cols: usize) -> View<'_> {
+    View::new(values, rows, cols, cols)
+}
+
+fn dense_mut(values: &mut [f32], rows: usize, cols: usize) -> ViewMut<'_> {
+    ViewMut::new(values, rows, cols, cols)
+}
+
+/// `o = softmax(s)·v`. A task owns one head of a tile of queries. The earlier ranges of keys count as one key, whose
+/// score is `lse` and whose value is `o`.
+pub fn forward(inputs: &Inputs, o: ViewMut, lse: ViewMut) {
+    let d = inputs.heads.head_dim as usize;
+    for_each(zip(o.tiles(TILE_QUERIES, d), lse.tiles(TILE_QUERIES, 1)), |((queries, cols, mut o), (_, _, mut lse))| {
+        let Some(mask) = inputs.mask(queries.clone(), 0..inputs.k.rows()) else { return };
+        let (n, kv_cols) = (queries.len(), inputs.head_cols(cols.start / d / inputs.group()));
+        with_scratch([d * n, TILE_KEYS * n, n * d], |[q_t, p, weighted]| {
+            transpose(inputs.q.part(queries, cols), q_t, n);
+            let mut softmax = Softmax { largest: [LOG_ZERO; _], sum: [1.0; _] };
+            for (i, weighted) in weighted.chunks_exact_mut(d).enumerate() {
+                softmax.largest[i] = lse.row(i)[0];
+                weighted.copy_from_slice(o.row(i));
+            }
+            for keys in pieces(mask.keys.clone(), TILE_KEYS) {
+                let [k, v] = [inputs.k, inputs.v].map(|x| x.part(keys.clone(), kv_cols.clone()));
+                product(Plain(k), dense(q_t, d, n), dense_mut(p, keys.len(), n), inputs.heads.scale, false);
+                vectorised(
+                    #[inline(always)]
+                    || softmax.fold(&mask, keys.clone(), inputs.heads.softcap, &mut p[..keys.len() * n], weighted),
+                );
+                product(Transposed(dense(p, keys.len(), n)), v, dense_mut(weighted, n, d), 1.0, true);
+            }
+            for (i, weighted) in weighted.chunks_exact(d).enumerate().filter(|&(i, _)| mask.count[i] > 0) {
+                let inverse_sum = 1.0 / softmax.sum[i];
+                zip(o.row(i), weighted).for_each(|(o, weighted)| *o = weighted * inverse_sum);
+                lse.row(i)[0] = softmax.largest[i] + softmax.sum[i].ln();
+            }
+        });
+    });
+}
+
+/// Each query's largest score so far, and its sum of `exp(score - largest)`.
+struct Softmax {
+    largest: Lanes<f32>,
+    sum: Lanes<f32>,
+}
+
+impl Softmax {
+    /// Turns `scores[keys, n]` into `exp(score - largest)`, and shrinks what was summed under a smaller `largest`: the
+    /// sums, and the `weighted[n, d]` values.
+    #[inline(always)]
+    fn fold(
+        &mut self,
+        mask: &Mask,
+        keys: Range<usize>,
+        softcap: Option<f32>,
+        scores: &mut [f32],
+        weighted: &mut [f32],
+    ) {
+        let n = (scores.len() / keys.len()).min(TILE_QUERIES);
+        let mut largest = self.largest;
+        for (key, scores) in zip(keys, scores.chunks_exact_mut(n)) {
+            for i in 0..n {
+                scores[i] = if mask.sees(i, key) { capped(scores[i], softcap).0 } else { f32::NEG_INFINITY };
+                largest[i] = larger(largest[i], scores[i]);
+            }
+        }
+        let mut shrink: Lanes<f32> = [0.0; _];
+        for i in 0..n {
+            shrink[i] = exp(self.largest[i] - largest[i]);
+        }
+        let mut sum: Lanes<f32> = [0.0; _];
+        for scores in scores.chunks_exact_mut(n) {
+            for i in 0..n {
+                scores[i] = exp(scores[i] - largest[i]);
+                sum[i] += scores[i];
+            }
+        }
+        let d = weighted.len() / n;
+        for (i, weighted) in weighted.chunks_exact_mut(d).enumerate() {
+            (self.largest[i], self.sum[i]) = (largest[i], self.sum[i] * shrink[i] + sum[i]);
+            for weighted in weighted {
+                *weighted *= shrink[i];
+            }
+        }
+    }
+}
+
+pub fn stats(o: View, d_o: View, lse: View, stats: ViewMut) {
+    let d = o.cols() / lse.cols();
+    for_rows_costing(
+        o.cols(),
+        [stats],
+        #[inline(always)]
+        |i, [stats]| {
+            let heads = zip(o.row(i).chunks_exact(d), d_o.row(i).chunks_exact(d));
+            for ((pair, &lse), (o, d_o)) in zip(zip(stats.as_chunks_mut().0, lse.row(i)), heads) {
+                *pair = [lse, dot(o, d_o)];
+            }
+        },
+    );
+}
+
+/// With `p = exp(s - lse)` and `ds = p * (d_o·vᵀ - Σ o * d_o)`: `dv += pᵀ·d_o`, `dk += dsᵀ·q` and `dq += ds·k`.
+///
+/// `dq` sums over keys while `dk` and `dv` sum over queries, so no task can own its outputs throughout. Instead the
+/// keys are cut into as many parts as there are tiles of queries, and in each round every part meets another tile.
+/// Within a round no two tasks share an output, and the rounds fix the order of the sums.
+pub fn backward(inputs: &Inputs, d_o: View, stats: View, [dq, dk, dv]: [ViewMut; 3]) {
+    let (d, rounds) = (inputs.heads.head_dim as usize, dq.rows().div_ceil(TILE_QUERIES));
+    let part_keys = dk.rows().div_ceil(rounds).next_multiple_of(TILE_QUERIES);
+    let mut query_tiles: Vec<_> = dq.tiles(TILE_QUERIES, inputs.group() * d).collect();
+    let mut key_parts: Vec<_> = zip(dk.tiles(part_keys, d), dv.tiles(part_keys, d)).collect();
+    for _ in 0..rounds {
+        for_each(zip(&mut query_tiles, &mut key_parts), |((queries, _, dq), ((part, kv_cols, dk), (_, _, dv)))| {
+            let Some(mask) = inputs.mask(queries.clone(), part.clone()) else { return };
+            let (n, scale) = (queries.len(), inputs.heads.scale);
+            with_scratch([d * n, d * n, TILE_KEYS * n, TILE_KEYS * n], |[q_t, d_o_t, p, ds]| {
+                for member in 0..inputs.group() {
+                    let head = kv_cols.start / d * inputs.group() + member;
+                    let [q, d_o] = [inputs.q, d_o].map(|x| x.part(queries.clone(), inputs.head_cols(head)));
+                    let stats = stats.part(queries.clone(), 2 * head..2 * head + 2);
+                    transpose(q, q_t, n);
+                    transpose(d_o, d_o_t, n);
+                    for keys in pieces(mask.keys.clone(), TILE_KEYS) {
+                        let [k, v] = [inputs.k, inputs.v].map(|x| x.part(keys.clone(), kv_cols.clone()));
+                        product(Plain(k), dense(q_t, d, n), dense_mut(p, keys.len(), n), scale, false);
+                        product(Plain(v), dense(d_o_t, d, n), dense_mut(ds, keys.len(), n), 1.0, false);
+                        vectorised(
+                            #[inline(always)]
+                            || softmax_backward(&mask, keys.clone(), inputs.heads.softcap, stats, p, ds),
+                        );
+                        let (p, ds) = (dense(p, keys.len(), n), dense(ds, keys.len(), n));
+                        let rows = keys.start - part.start..keys.end - part.start;
+                        product(Plain(p), d_o, dv.part(rows.clone(), 0..d), 1.0, true);
+                        product(Plain(ds), q, dk.part(rows, 0..d), scale, true);
+                        product(Transposed(ds), k, dq.part(0..n, inputs.head_cols(member)), scale, true);
+                    }
+                }
+            });
+        });
+        query_tiles.rotate_left(inputs.heads.kv_heads as usize);
+    }
+}
+
+/// Turns the scores in `p[keys, n]` into probabilities, and the probabilities' gradients in `ds` into the scores'.
+#[inline(always)]
+fn softmax_backward(mask: &Mask, keys: Range<usize>, softcap: Option<f32>, stats: View, p: &mut [f32], ds: &mut [f32]) {
+    let n = stats.rows().min(TILE_QUERIES);
+    let (mut lse, mut o_dot_d_o): (Lanes<f32>, Lanes<f32>) = ([0.0; _], [0.0; _]);
+    for i in 0..n {
+        [lse[i], o_dot_d_o[i]] = *stats.record(i);
+    }
+    for (key, (p, ds)) in zip(keys, zip(p.chunks_exact_mut(n), ds.chunks_exact_mut(n))) {
+        for i in 0..n {
+            let (score, slope) = capped(p[i], softcap);
+            let probability = exp(score - lse[i]);
+            let gradient = probability * (ds[i] - o_dot_d_o[i]) * slope;
+            (p[i], ds[i]) = if mask.sees(i, key) { (probability, gradient) } else { (0.0, 0.0) };
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Ops that fill, add or move rows.
+
+use willfit_graph::Target;
+
+use crate::math::add_scaled;
+use crate::threads::for_rows;
+use crate::view::{View, ViewMut};
+
+pub fn fill(y: ViewMut, value: f32) {
+    for_rows([y], |_, [y]| y.fill(value));
+}
+
+pub fn copy(x: View, y: ViewMut, accumulate: bool) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| if accumulate { add_scaled(y, 1.0, x.row(i)) } else { y.copy_from_slice(x.row(i)) },
+    );
+}
+
+pub fn gather(targets: View, x: View, y: ViewMut) {
+    for_rows([y], |i, [y]| y.copy_from_slice(x.row(targets.record::<Target>(i).row as usize)));
+}
+
+pub fn gather_backward(targets: View, dy: View, mut dx: ViewMut) {
+    for i in 0..dy.rows() {
+        dx.row(targets.record::<Target>(i).row as usize).copy_from_slice(dy.row(i));
+    }
+}

@@ -1,0 +1,47 @@
+//! The gated activation of an MLP.
+
+use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
+use std::iter::zip;
+
+use willfit_graph::Activation;
+
+use crate::math::sigmoid;
+use crate::threads::for_rows;
+use crate::view::{View, ViewMut};
+
+/// The activation and its slope. Both kinds are `x * sigmoid(u(x))`, since `(1 + tanh(z)) / 2 = sigmoid(2z)`.
+#[inline(always)]
+fn activate(x: f32, activation: Activation) -> (f32, f32) {
+    const GELU: (f32, f32) = (SQRT_2 * FRAC_2_SQRT_PI, 0.044_715);
+    let (u, u_slope) = match activation {
+        Activation::Silu => (x, 1.0),
+        Activation::GeluTanh => (GELU.0 * x * (1.0 + GELU.1 * x * x), GELU.0 * (1.0 + 3.0 * GELU.1 * x * x)),
+    };
+    let s = sigmoid(u);
+    (x * s, s + x * s * (1.0 - s) * u_slope)
+}
+
+pub fn forward(gate: View, up: View, y: ViewMut, activation: Activation) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| {
+            for (y, (&gate, up)) in zip(y, zip(gate.row(i), up.row(i))) {
+                *y = activate(gate, activation).0 * up;
+            }
+        },
+    );
+}
+
+pub fn backward(gate: ViewMut, up: ViewMut, dy: View, activation: Activation) {
+    for_rows(
+        [gate, up],
+        #[inline(always)]
+        |i, [gate, up]| {
+            for ((gate, up), dy) in zip(zip(gate, up), dy.row(i)) {
+                let (value, slope) = activate(*gate, activation);
+                (*gate, *up) = (dy * *up * slope, dy * value);
+            }
+        },
+    );
+}

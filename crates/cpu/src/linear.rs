@@ -1,0 +1,126 @@
+//! A linear layer's products and its bias.
+//!
+//! gemm is fastest when it need not rearrange anything: `a` as it lies, and `b` as narrow panels with `n` running along
+//! their rows. Weights must be widened anyway, so they are widened straight into that shape.
+
+use std::ops::Range;
+
+use willfit_graph::Transpose;
+
+use crate::math::{add_scaled, dot};
+use crate::simd::{transpose, vectorised};
+use crate::threads::{self, for_each, for_rows, with_scratch};
+use crate::view::{Left, View, ViewMut, pieces, product};
+use crate::weights::Weights;
+
+/// The width of gemm's widest register tile, and of a quantised block.
+const PANEL_COLS: usize = 64;
+/// The most of `k` that a panel covers.
+const PANEL_DEPTH: usize = 512;
+/// The rows of `a` that go to gemm at once. With more, it would copy the panel first.
+const STRIP_ROWS: usize = 48;
+/// The most rows that share one widening of a panel.
+const TASK_ROWS: usize = 12 * STRIP_ROWS;
+/// Up to this `m`, transposing the weights would cost more than gemm gains.
+const FEW_ROWS: usize = 4;
+/// The multiplications that are worth waking a thread for.
+const TASK_PRODUCTS: usize = 1 << 20;
+
+/// `c[m, n] = scale * a·b`, or `+=`. A task owns one panel's columns of some rows of `c`.
+pub fn matmul(a: View, b: Weights, c: ViewMut, transpose: Transpose, scale: f32, accumulate: bool) {
+    let (m, n, k) = (c.rows(), c.cols(), if transpose == Transpose::Tn { a.rows() } else { a.cols() });
+    if transpose == Transpose::Nt && m <= FEW_ROWS {
+        return few_rows(a, b, c, scale, accumulate);
+    }
+    // Tasks are whole strips, so gemm gets the same calls whatever the number of threads.
+    let tasks = (4 * threads::count()).min(m.saturating_mul(n).saturating_mul(k).div_ceil(TASK_PRODUCTS));
+    let tasks_down = tasks.div_ceil(n.div_ceil(PANEL_COLS)).max(m.div_ceil(TASK_ROWS));
+    let task_rows = m.div_ceil(tasks_down).next_multiple_of(STRIP_ROWS);
+
+    for_each(c.tiles(task_rows, PANEL_COLS), |(rows, cols, mut c)| {
+        with_scratch([PANEL_DEPTH * PANEL_COLS, 8 * PANEL_DEPTH], |[panel, spare]| {
+            for depth in pieces(0..k, k.div_ceil(k.div_ceil(PANEL_DEPTH)).next_multiple_of(PANEL_COLS)) {
+                match transpose {
+                    Transpose::Nt => widen_transposed(b, cols.clone(), depth.clone(), panel, spare),
+                    Transpose::Nn | Transpose::Tn => widen(b, depth.clone(), cols.clone(), panel),
+                }
+                let panel = View::new(panel, depth.len(), cols.len(), cols.len());
+                for strip in pieces(rows.clone(), STRIP_ROWS) {
+                    let c = c.part(strip.start - rows.start..strip.end - rows.start, 0..cols.len());
+                    let a = match transpose {
+                        Transpose::Nt | Transpose::Nn => Left::Plain(a.part(strip, depth.clone())),
+                        Transpose::Tn => Left::Transposed(a.part(depth.clone(), strip)),
+                    };
+                    product(a, panel, c, scale, accumulate || depth.start > 0);
+                }
+            }
+        });
+    });
+}
+
+/// `panel = b[rows, cols]`.
+fn widen(b: Weights, rows: Range<usize>, cols: Range<usize>, panel: &mut [f32]) {
+    vectorised(
+        #[inline(always)]
+        || {
+            for (row, values) in rows.zip(panel.chunks_exact_mut(cols.len())) {
+                b.widen(row, cols.start, values);
+            }
+        },
+    );
+}
+
+/// `panel = b[rows, cols]ᵀ`, by way of eight rows in `spare`.
+fn widen_transposed(b: Weights, rows: Range<usize>, cols: Range<usize>, panel: &mut [f32], spare: &mut [f32]) {
+    for eight in pieces(rows.clone(), 8) {
+        widen(b, eight.clone(), cols.clone(), spare);
+        let widened = View::new(spare, eight.len(), cols.len(), cols.len());
+        transpose(widened, &mut panel[eight.start - rows.start..], rows.len());
+    }
+}
+
+/// `Nt` for sampling, where memory sets the pace: each row of `b` is read once, in order, and dotted with `a`'s rows.
+fn few_rows(a: View, b: Weights, c: ViewMut, scale: f32, accumulate: bool) {
+    const DEPTH: usize = 2048;
+    let k = a.cols();
+    for_each(c.tiles(FEW_ROWS, (2 * threads::TASK_ELEMENTS).div_ceil(k)), |(rows, cols, mut c)| {
+        with_scratch([DEPTH], |[widened]| {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for col in cols.clone() {
+                        let mut sums = [0.0; FEW_ROWS];
+                        for depth in pieces(0..k, DEPTH) {
+                            let widened = &mut widened[..depth.len()];
+                            b.widen(col, depth.start, widened);
+                            for row in rows.clone() {
+                                sums[row] += dot(widened, &a.row(row)[depth.start..]);
+                            }
+                        }
+                        for row in rows.clone() {
+                            let c = &mut c.row(row)[col - cols.start];
+                            *c = scale * sums[row] + if accumulate { *c } else { 0.0 };
+                        }
+                    }
+                },
+            );
+        });
+    });
+}
+
+pub fn bias(bias: &[f32], y: ViewMut) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |_, [y]| add_scaled(y, 1.0, bias),
+    );
+}
+
+pub fn bias_backward(dy: View, d_bias: &mut [f32]) {
+    threads::for_columns(
+        dy.rows(),
+        d_bias,
+        #[inline(always)]
+        |row, cols, d_bias| add_scaled(d_bias, 1.0, &dy.row(row)[cols]),
+    );
+}

@@ -1,0 +1,65 @@
+//! Cross-entropy, one tile of the vocabulary at a time.
+
+use willfit_graph::{LOG_ZERO, Metrics, Target};
+
+use crate::math::{self, capped, exp, larger, reduce};
+use crate::threads::{for_rows, for_rows_costing};
+use crate::view::{View, ViewMut};
+
+/// The target's column among the ids from `first_id` on. It lies past the tile's end if the tile does not hold it.
+#[inline(always)]
+fn target_col(target: &Target, first_id: u32) -> usize {
+    target.id.wrapping_sub(first_id) as usize
+}
+
+pub fn stats(targets: View, logits: View, stats: ViewMut, first_id: u32, softcap: Option<f32>) {
+    for_rows_costing(
+        logits.cols(),
+        [stats],
+        #[inline(always)]
+        |i, [stats]| {
+            let [old_largest, old_sum, old_target] =
+                if first_id == 0 { [LOG_ZERO, 0.0, 0.0] } else { [stats[0], stats[1], stats[2]] };
+            let logits = logits.row(i);
+            // The cap keeps the logits' order.
+            let largest = larger(old_largest, capped(reduce([logits], LOG_ZERO, |[x]| x, larger), softcap).0);
+            let sum = math::sum(
+                [logits],
+                #[inline(always)]
+                |[logit]| exp(capped(logit, softcap).0 - largest),
+            );
+            let target = logits.get(target_col(targets.record(i), first_id));
+            let target = target.map_or(old_target, |&logit| capped(logit, softcap).0);
+            stats.copy_from_slice(&[largest, old_sum * exp(old_largest - largest) + sum, target, 0.0]);
+        },
+    );
+}
+
+pub fn sum(stats: View, metrics: &mut Metrics) {
+    let losses = (0..stats.rows()).map(|i| {
+        let [largest, sum, target, _] = stats.record::<[f32; 4]>(i).map(f64::from);
+        largest + sum.ln() - target
+    });
+    metrics.loss_sum += losses.sum::<f64>() as f32;
+}
+
+/// A capped logit's gradient is its probability, less 1 for the target.
+pub fn backward(targets: View, logits: ViewMut, stats: View, first_id: u32, softcap: Option<f32>, loss_scale: f32) {
+    for_rows(
+        [logits],
+        #[inline(always)]
+        |i, [logits]| {
+            let &[largest, sum, ..] = stats.record::<[f32; 4]>(i);
+            let target_col = target_col(targets.record(i), first_id);
+            let target = logits.get(target_col).copied();
+            let factor = loss_scale / sum;
+            for logit in logits.iter_mut() {
+                let (value, slope) = capped(*logit, softcap);
+                *logit = exp(value - largest) * factor * slope;
+            }
+            if let Some(target) = target {
+                logits[target_col] -= loss_scale * capped(target, softcap).1;
+            }
+        },
+    );
+}

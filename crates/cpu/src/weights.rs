@@ -1,0 +1,72 @@
+//! Widens pieces of a weight of any type to f32.
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use willfit_graph::{DType, Matrix, NF4_LEVELS, QUANT_BLOCK};
+
+const BLOCK: usize = QUANT_BLOCK as usize;
+
+/// The two levels that each byte of NF4 stands for.
+static NF4_PAIRS: [[f32; 2]; 256] = {
+    let mut pairs = [[0.0; 2]; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        pairs[byte] = [NF4_LEVELS[byte % 16], NF4_LEVELS[byte / 16]];
+        byte += 1;
+    }
+    pairs
+};
+
+#[derive(Clone, Copy)]
+pub struct Weights<'a> {
+    bytes: &'a [u8],
+    dtype: DType,
+    stride_bytes: usize,
+    /// Where a quantised row's scales start.
+    code_bytes: usize,
+    pub rows: usize,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(bytes: &'a [u8], &Matrix { dtype, stride_bytes, rows, cols, .. }: &Matrix) -> Self {
+        let code_bytes = dtype.code_bytes(cols) as usize;
+        Self { bytes, dtype, stride_bytes: stride_bytes as usize, code_bytes, rows: rows as usize }
+    }
+
+    /// Fills `values` from a row, starting at `first_col`, a multiple of [`QUANT_BLOCK`].
+    #[inline(always)]
+    pub fn widen(&self, row: usize, first_col: usize, values: &mut [f32]) {
+        let (codes, scales) = self.bytes[row * self.stride_bytes..].split_at(self.code_bytes);
+        let (cols, first_block) = (first_col..first_col + values.len(), first_col / BLOCK);
+        match self.dtype {
+            DType::F32 => values.copy_from_slice(&bytemuck::cast_slice(codes)[cols]),
+            DType::F16 => bytemuck::cast_slice::<u8, f16>(codes)[cols].convert_to_f32_slice(values),
+            DType::Bf16 => {
+                for (value, &code) in values.iter_mut().zip(&bytemuck::cast_slice::<u8, u16>(codes)[cols]) {
+                    *value = f32::from_bits(u32::from(code) << 16);
+                }
+            }
+            DType::Int8 => {
+                for (block, values) in (first_block..).zip(values.chunks_mut(BLOCK)) {
+                    let scale = f32::from_le_bytes(scales.as_chunks().0[block]);
+                    for (value, &code) in values.iter_mut().zip(&codes.as_chunks::<BLOCK>().0[block]) {
+                        *value = f32::from(code as i8) * scale;
+                    }
+                }
+            }
+            DType::Nf4 => {
+                for (block, values) in (first_block..).zip(values.chunks_mut(BLOCK)) {
+                    let scale = f32::from_le_bytes(scales.as_chunks().0[block]);
+                    let mut levels = [[0.0; 2]; BLOCK / 2];
+                    for (pair, &byte) in levels.iter_mut().zip(&codes.as_chunks::<{ BLOCK / 2 }>().0[block]) {
+                        *pair = NF4_PAIRS[usize::from(byte)];
+                    }
+                    for (value, level) in values.iter_mut().zip(levels.as_flattened()) {
+                        *value = level * scale;
+                    }
+                }
+            }
+            DType::U32 => unreachable!("u32 is no weight type"),
+        }
+    }
+}
