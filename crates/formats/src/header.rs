@@ -1,0 +1,127 @@
+//! One safetensors file: eight bytes of length, a JSON header of that length, then the tensors' bytes.
+
+use std::fmt;
+
+use safetensors::tensor::Metadata;
+use serde_json::json;
+
+use crate::folder::refuse_lfs_pointer;
+use crate::{Error, File, Result};
+
+const PREFIX_BYTES: u64 = 8;
+/// The format's own limit.
+const HEADER_LIMIT_BYTES: u64 = 100_000_000;
+pub(crate) const FETCH_AGAIN: &str = "Delete it, then download or copy it again";
+pub(crate) const PICKLE_ADVICE: &str = "willfit does not read pickle files, which can run code. If you trust this \
+    one, load it in transformers or PEFT and call `save_pretrained`, which writes safetensors";
+pub(crate) const GGUF_ADVICE: &str = "Use the model that it was converted from, which has safetensors weights";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Dtype {
+    F32,
+    F16,
+    Bf16,
+    /// As the header spells it.
+    Other(String),
+}
+
+impl fmt::Display for Dtype {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "F32",
+            Self::F16 => "F16",
+            Self::Bf16 => "BF16",
+            Self::Other(name) => name,
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TensorInfo {
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    /// The [`File::name`] of the file that holds it.
+    pub file: String,
+    pub size_bytes: u64,
+    /// Where it starts in that file.
+    pub(crate) start_bytes: u64,
+}
+
+/// The length prefix and header of a file of f32 tensors, whose little-endian data must follow in this order.
+pub fn safetensors_header(tensors: &[(impl AsRef<str>, impl AsRef<[usize]>)]) -> Vec<u8> {
+    // `Metadata` would write these two keys in a random order, and a run's files must repeat bit for bit.
+    let mut header = json!({ "__metadata__": { "format": "pt", "willfit_format": "1" } });
+    let mut start = 0;
+    for (name, shape) in tensors {
+        let shape = shape.as_ref();
+        let end = start + 4 * shape.iter().map(|&side| side as u64).product::<u64>();
+        header[name.as_ref()] = json!({ "dtype": "F32", "shape": shape, "data_offsets": [start, end] });
+        start = end;
+    }
+    let mut text = header.to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' '); // aligns the data for readers that map the file
+    [&(text.len() as u64).to_le_bytes(), text.as_slice()].concat()
+}
+
+/// Lists a file's tensors, having checked that it holds exactly their bytes.
+pub(crate) async fn read_header(file: &dyn File) -> Result<Vec<(String, TensorInfo)>> {
+    let (name, size_bytes) = (file.name(), file.size_bytes());
+    let damaged = |cause: String| Error::bad_input(&name, cause, FETCH_AGAIN);
+
+    let mut start = vec![0; size_bytes.min(32) as usize];
+    file.read(0, &mut start).await?;
+    refuse_other_formats(&name, &start)?;
+    let Some(&prefix) = start.first_chunk() else {
+        return Err(damaged(format!("it is cut off: it has only {size_bytes} bytes")));
+    };
+    let header_bytes = u64::from_le_bytes(prefix);
+    if header_bytes > HEADER_LIMIT_BYTES {
+        return Err(damaged(format!(
+            "it is damaged or not safetensors: its header claims {header_bytes} bytes, over the limit of \
+             {HEADER_LIMIT_BYTES}"
+        )));
+    }
+    let data_start = PREFIX_BYTES + header_bytes;
+    if data_start > size_bytes {
+        let missing = data_start - size_bytes;
+        return Err(damaged(format!("it is cut off inside its header: at least {missing} bytes are missing")));
+    }
+
+    let mut header = vec![0; header_bytes as usize];
+    file.read(PREFIX_BYTES, &mut header).await?;
+    let metadata: Metadata =
+        serde_json::from_slice(&header).map_err(|error| damaged(format!("its header is damaged: {error}")))?;
+    let whole_bytes = data_start.saturating_add(metadata.data_len() as u64);
+    if size_bytes < whole_bytes {
+        let missing = whole_bytes - size_bytes;
+        return Err(damaged(format!("it is cut off: {missing} of its {whole_bytes} bytes are missing")));
+    }
+    if size_bytes > whole_bytes {
+        return Err(damaged(format!("it is damaged: {} bytes follow its last tensor", size_bytes - whole_bytes)));
+    }
+
+    let describe = |info: &safetensors::tensor::TensorInfo| TensorInfo {
+        dtype: match info.dtype {
+            safetensors::Dtype::F32 => Dtype::F32,
+            safetensors::Dtype::F16 => Dtype::F16,
+            safetensors::Dtype::BF16 => Dtype::Bf16,
+            other => Dtype::Other(other.to_string()),
+        },
+        shape: info.shape.clone(),
+        file: name.clone(),
+        size_bytes: (info.data_offsets.1 - info.data_offsets.0) as u64,
+        start_bytes: data_start + info.data_offsets.0 as u64,
+    };
+    Ok(metadata.tensors().into_iter().map(|(tensor, info)| (tensor, describe(info))).collect())
+}
+
+/// Names what is often found under a safetensors file's name.
+fn refuse_other_formats(name: &str, start: &[u8]) -> Result<()> {
+    match start {
+        [b'G', b'G', b'U', b'F', ..] => Err(Error::bad_input(name, "it is GGUF, not safetensors", GGUF_ADVICE)),
+        [b'P', b'K', 3, 4, ..] => {
+            Err(Error::bad_input(name, "it is a PyTorch archive, not safetensors", PICKLE_ADVICE))
+        }
+        _ => refuse_lfs_pointer(name, start),
+    }
+}

@@ -1,0 +1,138 @@
+//! PEFT's LoRA adapters: `adapter_config.json` and the tensors' names.
+
+use serde_json::{Map, Value, json};
+
+use crate::{Error, Result, parse_json};
+
+const ALL_LINEAR: &str = "all-linear";
+
+/// Keys that are labels, or that only tune an option which is itself refused.
+const INERT: &[&str] = &[
+    "auto_mapping",
+    "eva_config",
+    "inference_mode",
+    "layers_pattern",
+    "megatron_core",
+    "peft_version",
+    "qalora_group_size",
+    "revision",
+    "runtime_config",
+];
+
+/// Initialisations that leave the base weights alone and end in an ordinary adapter.
+const PLAIN_INITS: &[&str] = &["gaussian", "eva", "orthogonal"];
+
+/// A plain LoRA adapter: each target computes `W x + (alpha / rank) B A x`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AdapterConfig {
+    pub rank: usize,
+    pub alpha: f64,
+    /// `["all-linear"]`, or module names. As in PEFT, a name matches a whole module path or its end after a dot.
+    pub targets: Vec<String>,
+    pub base_model: Option<String>,
+    /// PEFT's `lora_dropout`, which matters only in training.
+    pub dropout: f64,
+}
+
+/// `A` is `[rank, inputs]` and `B` is `[outputs, rank]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    A,
+    B,
+}
+
+/// PEFT's tensor name for a module path such as `model.layers.0.self_attn.q_proj`.
+pub fn adapter_key(module: &str, side: Side) -> String {
+    format!("base_model.model.{module}.lora_{side:?}.weight")
+}
+
+impl AdapterConfig {
+    /// Reads the config file `name`, and refuses by name every option that would change the maths.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
+        let mut keys: Map<String, Value> = parse_json(name, bytes)?;
+        let mut take = |key: &str| keys.shift_remove(key).unwrap_or_default();
+        let invalid = |key: &str, value: &Value, wanted: &str| {
+            let found = if value.is_null() { "missing".into() } else { value.to_string() };
+            Error::bad_input(name, format!("`{key}` is {found}"), format!("Set it to {wanted}"))
+        };
+
+        let kind = take("peft_type");
+        if kind != "LORA" {
+            let cause = format!("`peft_type` is {kind}, and only \"LORA\" is implemented");
+            return Err(Error::bad_input(name, cause, "Use a LoRA adapter"));
+        }
+        // An absent number has PEFT's default.
+        let mut number = |key: &str, default: f64, valid: fn(f64) -> bool, wanted: &str| match take(key) {
+            Value::Null => Ok(default),
+            value => value.as_f64().filter(|&number| valid(number)).ok_or_else(|| invalid(key, &value, wanted)),
+        };
+        let is_rank = |r: f64| r.fract() == 0.0 && (1.0..=f64::from(u32::MAX)).contains(&r);
+        let rank = number("r", 8.0, is_rank, "the adapter's rank, a whole number from 1")? as usize;
+        let alpha = number("lora_alpha", 8.0, |alpha| alpha > 0.0, "a number above 0")?;
+        let dropout = number("lora_dropout", 0.0, |share| (0.0..=1.0).contains(&share), "a number from 0 to 1")?;
+
+        let modules = take("target_modules");
+        let wanted = "a list of module names such as [\"q_proj\", \"v_proj\"], or \"all-linear\"";
+        let targets = match modules.as_str() {
+            Some(text) if text.eq_ignore_ascii_case(ALL_LINEAR) => vec![ALL_LINEAR.to_owned()],
+            Some(_) => {
+                let cause = format!("`target_modules` is the regular expression {modules}, which is not supported");
+                return Err(Error::bad_input(name, cause, format!("Replace it with {wanted}")));
+            }
+            None => serde_json::from_value::<Vec<String>>(modules.clone())
+                .ok()
+                .filter(|names| !names.is_empty())
+                .ok_or_else(|| invalid("target_modules", &modules, wanted))?,
+        };
+        let base_model = take("base_model_name_or_path").as_str().filter(|id| !id.is_empty()).map(str::to_owned);
+
+        let refused: Vec<_> = keys
+            .iter()
+            .filter(|(key, value)| changes_the_maths(key, value))
+            .map(|(key, value)| format!("`{key}` = {value}"))
+            .collect();
+        if !refused.is_empty() {
+            return Err(Error::bad_input(
+                name,
+                format!("willfit does not implement {}", refused.join(", ")),
+                "Use a plain LoRA adapter, or merge this one with PEFT's `merge_and_unload` and use that model",
+            ));
+        }
+        Ok(Self { rank, alpha, targets, base_model, dropout })
+    }
+
+    /// The text of `adapter_config.json`. It has only keys that old versions of PEFT know too.
+    pub fn to_json(&self) -> String {
+        let config = json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": self.base_model,
+            "r": self.rank,
+            // PEFT declares an integer, and some servers insist on one.
+            "lora_alpha": if self.alpha == self.alpha as u32 as f64 { json!(self.alpha as u32) } else { json!(self.alpha) },
+            "lora_dropout": self.dropout,
+            "target_modules": if self.targets == [ALL_LINEAR] { json!(ALL_LINEAR) } else { json!(self.targets) },
+            "bias": "none",
+            "fan_in_fan_out": false,
+            "inference_mode": true,
+        });
+        format!("{config:#}\n")
+    }
+}
+
+/// Any key not known to be harmless counts once it is set, so that PEFT's future options are refused too.
+fn changes_the_maths(key: &str, value: &Value) -> bool {
+    match (key, value) {
+        _ if INERT.contains(&key) => false,
+        ("bias", Value::String(bias)) => bias != "none",
+        ("task_type", Value::String(task)) => task != "CAUSAL_LM",
+        ("init_lora_weights", Value::Bool(_)) => false,
+        ("init_lora_weights", Value::String(init)) => !PLAIN_INITS.contains(&init.to_lowercase().as_str()),
+        (_, Value::Null | Value::Bool(false)) => false,
+        (_, Value::String(text)) => !text.is_empty(),
+        (_, Value::Array(items)) => !items.is_empty(),
+        (_, Value::Object(entries)) => !entries.is_empty(),
+        // Zero is a setting: `layers_to_transform: 0` means the first layer only.
+        (_, Value::Bool(true) | Value::Number(_)) => true,
+    }
+}
