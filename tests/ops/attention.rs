@@ -1,0 +1,220 @@
+//! Attention from one block of queries to several ranges of keys.
+
+use std::ops::Range;
+
+use willfit_graph::{Heads, LOG_ZERO, Op, Token};
+
+use crate::loss::cap;
+use crate::rig::{Expected, KEPT, Rig, expect};
+use crate::tensor::{Tensor, dot, table};
+
+/// The packed rows of a micro-batch, each as its length and how many of its first tokens see each other both ways.
+type Rows = [(usize, usize)];
+
+struct Case {
+    heads: Heads,
+    /// The keys that each query of the block sees.
+    visible: Vec<Range<usize>>,
+    tokens: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_ranges: Vec<Range<usize>>,
+    tolerance: f64,
+}
+
+fn heads(heads: u32, kv_heads: u32, head_dim: u32) -> Heads {
+    Heads { heads, kv_heads, head_dim, scale: 1.1 / (head_dim as f32).sqrt(), softcap: None, window: None }
+}
+
+impl Case {
+    /// Scores spread over about `±sharpness`.
+    fn new(rig: &Rig, heads: Heads, rows: &Rows, block: Range<usize>, pieces: usize, sharpness: f64) -> Self {
+        let mut tokens = Vec::new();
+        for &(length, prefix) in rows {
+            let first_key = tokens.len() as u32;
+            let end_key = |position: u32| first_key + (position + 1).max(prefix as u32);
+            tokens.extend((0..length as u32).map(|position| Token {
+                id: 9,
+                position,
+                first_key,
+                end_key: end_key(position),
+            }));
+        }
+        let window_start = |t: usize| heads.window.map_or(0, |window| (t + 1).saturating_sub(window as usize));
+        let visible = |t: usize| window_start(t).max(tokens[t].first_key as usize)..tokens[t].end_key as usize;
+        let [q_cols, kv_cols] = [heads.heads, heads.kv_heads].map(|count| (count * heads.head_dim) as usize);
+        let mut key_ranges = rig.cut(tokens.len(), pieces);
+        key_ranges.sort_by_cached_key(|_| rig.int(0..=pieces));
+        Self {
+            heads,
+            visible: block.clone().map(visible).collect(),
+            tokens: Tensor::records(&tokens).block(&block),
+            q: Tensor { first_token: block.start, ..rig.uniform(block.len(), q_cols, sharpness) },
+            k: rig.uniform(tokens.len(), kv_cols, 1.0),
+            v: rig.uniform(tokens.len(), kv_cols, 1.0),
+            key_ranges,
+            tolerance: 5e-6 * sharpness,
+        }
+    }
+
+    fn all(rig: &Rig) -> Vec<Self> {
+        let mut cases = vec![Self::new(rig, heads(2, 1, 64), &[(1500, 0)], 1460..1500, 2, 4.0)];
+        for head_dim in [4, 16, 64, 72, 128, 256] {
+            let grouped = heads(6, 2, head_dim);
+            let packed = &[(rig.int(20..=70), 0), (1, 0), (rig.int(2..=9), 0), (rig.int(40..=70), 0)];
+            let capped = Heads { softcap: Some(3.0), window: Some(rig.int(2..=40) as u32), ..grouped };
+            cases.extend([
+                Self::new(rig, heads(1, 1, head_dim), &[(1, 0)], 0..1, 1, 4.0),
+                Self::new(rig, heads(2, 2, head_dim), &[(131, 0)], 0..131, 1, 4.0),
+                Self::new(rig, grouped, &[(150, 0)], 149..150, 2, 4.0), // one new token, as in sampling
+                Self::new(rig, grouped, packed, rig.int(1..=15)..63, 4, 4.0),
+                Self::new(rig, heads(3, 1, head_dim), &[(50, 37), (70, 70), (9, 4)], 5..125, 3, 4.0),
+                Self::new(rig, capped, &[(100, 0), (30, 11)], 33..130, 3, 4.0),
+                Self::new(rig, Heads { window: Some(1), ..grouped }, &[(20, 0)], 3..20, 2, 4.0),
+                Self::new(rig, heads(2, 1, head_dim), &[(70, 0)], 0..70, 3, 300.0), // would overflow `exp`
+                Self::new(rig, Heads { window: None, ..capped }, &[(40, 0)], 0..40, 2, 300.0), // and `tanh`
+            ]);
+        }
+        cases
+    }
+
+    fn head_count(&self) -> usize {
+        self.heads.heads as usize
+    }
+
+    /// The columns of a query head, and those of its key head.
+    fn columns(&self, head: usize) -> (Range<usize>, Range<usize>) {
+        let (d, kv_head) = (self.heads.head_dim as usize, head / (self.heads.heads / self.heads.kv_heads) as usize);
+        (head * d..(head + 1) * d, kv_head * d..(kv_head + 1) * d)
+    }
+
+    /// The score, and its slope in `q·k`.
+    fn score(&self, query: usize, head: usize, key: usize) -> (f64, f64) {
+        let ((q_cols, kv_cols), scale) = (self.columns(head), f64::from(self.heads.scale));
+        let (score, slope) =
+            cap(scale * dot(&self.q.row(query)[q_cols], &self.k.row(key)[kv_cols]), self.heads.softcap);
+        (score, slope * scale)
+    }
+
+    /// `o` and `lse` before the first range.
+    fn start(&self) -> [Tensor; 2] {
+        let lse = Tensor::full(self.q.rows, self.head_count(), LOG_ZERO.into());
+        [self.q.with(&self.q.each(|_, _| 0.0)), Tensor { first_token: self.q.first_token, ..lse }]
+    }
+
+    /// `o` and `lse` by one plain softmax over all the keys in `ranges`.
+    fn softmax(&self, ranges: &[Range<usize>]) -> [Tensor; 2] {
+        let (mut o, mut lse) = (Vec::new(), Vec::new());
+        for (query, visible) in self.visible.iter().enumerate() {
+            let keys: Vec<_> = ranges.iter().flat_map(Range::clone).filter(|key| visible.contains(key)).collect();
+            for head in 0..self.head_count() {
+                let weights: Vec<_> = keys.iter().map(|&key| self.score(query, head, key).0.exp()).collect();
+                let sum: f64 = weights.iter().sum();
+                let mix = |col| {
+                    keys.iter().zip(&weights).map(|(&key, weight)| weight / sum * self.v.at(key, col)).sum::<f64>()
+                };
+                o.extend(self.columns(head).1.map(mix));
+                lse.push(sum.ln().max(LOG_ZERO.into()));
+            }
+        }
+        let [first_o, first_lse] = self.start();
+        [first_o.with(&o), first_lse.with(&lse)]
+    }
+
+    fn like_q(&self, rig: &Rig) -> Tensor {
+        self.q.with(&self.q.each(|_, _| rig.signed()))
+    }
+}
+
+fn stats(o: &Tensor, d_o: &Tensor, lse: &Tensor) -> Vec<f64> {
+    let d = o.cols / lse.cols;
+    table(o.rows, 2 * lse.cols, |i, j| match (j / 2, j % 2) {
+        (head, 0) => lse.at(i, head),
+        (head, _) => dot(&o.row(i)[head * d..][..d], &d_o.row(i)[head * d..][..d]),
+    })
+}
+
+pub fn attention(rig: &Rig) {
+    for case @ Case { tokens, q, heads, .. } in &Case::all(rig) {
+        let mut state = case.start();
+        for (index, keys) in case.key_ranges.iter().enumerate() {
+            let (k, v, [o, lse]) = (&case.k.block(keys), &case.v.block(keys), &state);
+            let merged = case.softmax(&case.key_ranges[..=index]);
+            let sees = |query: usize| keys.clone().any(|key| case.visible[query].contains(&key));
+            let [want_o, want_lse] = merged.each_ref().map(|x| x.each(|i, j| if sees(i) { x.at(i, j) } else { KEPT }));
+            rig.check(
+                Op::Attention { tokens, q, k, v, o, lse, heads: *heads },
+                &[expect(o, want_o, case.tolerance), expect(lse, want_lse, case.tolerance)],
+            );
+            state = merged;
+        }
+    }
+}
+
+pub fn attention_stats(rig: &Rig) {
+    for head_dim in [4, 16, 64, 72, 128, 256] {
+        for (rows, heads) in [(1, 1), (rig.int(2..=150), 3), (rig.int(2..=150), 8)] {
+            let (o, d_o) = (&rig.uniform(rows, heads * head_dim, 1.0), &rig.uniform(rows, heads * head_dim, 1.0));
+            let (lse, out) = (&rig.uniform(rows, heads, 9.0), &Tensor::nan(rows, 2 * heads));
+            rig.check(Op::AttentionStats { o, d_o, lse, stats: out }, &[expect(out, stats(o, d_o, lse), 1e-5)]);
+        }
+    }
+}
+
+pub fn attention_backward(rig: &Rig) {
+    for case @ Case { tokens, q, heads, .. } in &Case::all(rig) {
+        let ([o, lse], d_o) = (&case.softmax(&case.key_ranges), &case.like_q(rig));
+        let stats = &Tensor { first_token: q.first_token, ..Tensor::new(2 * lse.cols, &stats(o, d_o, lse)) };
+        for keys in &case.key_ranges {
+            let (k, v, dq) = (&case.k.block(keys), &case.v.block(keys), &case.like_q(rig));
+            let [dk, dv] = &[k, v].map(|x| x.with(&x.each(|_, _| rig.signed())));
+            let [mut want_dq, mut want_dk, mut want_dv] = [dq, dk, dv].map(|x| x.values.clone());
+            for (i, head) in (0..q.rows).flat_map(|i| (0..case.head_count()).map(move |head| (i, head))) {
+                let (q_cols, kv_cols) = case.columns(head);
+                for (j, key) in keys.clone().enumerate().filter(|(_, key)| case.visible[i].contains(key)) {
+                    let (score, slope) = case.score(i, head, key);
+                    let probability = (score - stats.at(i, 2 * head)).exp();
+                    let d_probability = dot(&d_o.row(i)[q_cols.clone()], &v.row(j)[kv_cols.clone()]);
+                    let d_product = probability * (d_probability - stats.at(i, 2 * head + 1)) * slope;
+                    for (q_col, kv_col) in q_cols.clone().zip(kv_cols.clone()) {
+                        want_dq[i * q.cols + q_col] += d_product * k.at(j, kv_col);
+                        want_dk[j * k.cols + kv_col] += d_product * q.at(i, q_col);
+                        want_dv[j * v.cols + kv_col] += probability * d_o.at(i, q_col);
+                    }
+                }
+            }
+            // `dk` sums multiples of `q`, so its error grows with `q`.
+            let magnitude = dot(&q.values, &q.values).sqrt() / (q.values.len() as f64).sqrt();
+            let dk_expected = Expected { magnitude, ..expect(dk, want_dk, case.tolerance) };
+            rig.check(
+                Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads: *heads },
+                &[expect(dq, want_dq, case.tolerance), dk_expected, expect(dv, want_dv, case.tolerance)],
+            );
+        }
+    }
+}
+
+pub fn attention_gradient(rig: &Rig) {
+    let capped = Heads { softcap: Some(2.0), window: Some(9), ..heads(4, 2, 16) };
+    for heads in [heads(2, 2, 4), capped, heads(3, 1, 72), heads(2, 1, 256)] {
+        let case @ Case { tokens, q, k, v, .. } = &Case::new(rig, heads, &[(25, 0), (16, 7)], 4..41, 2, 4.0);
+        let forward = |q: &Tensor, k: &Tensor, v: &Tensor| {
+            case.key_ranges.iter().fold(case.start(), |state, keys| {
+                let (k, v, [o, lse]) = (&k.block(keys), &v.block(keys), &state);
+                rig.run(Op::Attention { tokens, q, k, v, o, lse, heads }, [o, lse])
+            })
+        };
+        let ([o, lse], d_o) = (&forward(q, k, v), &case.like_q(rig));
+        let stats = &Tensor { first_token: q.first_token, ..Tensor::nan(q.rows, 2 * lse.cols) };
+        let [stats] = &rig.run(Op::AttentionStats { o, d_o, lse, stats }, [stats]);
+        let [dq, dk, dv] = &[q, k, v].map(|x| x.with(&x.each(|_, _| 0.0)));
+        let [dq, dk, dv] =
+            &rig.run(Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads }, [dq, dk, dv]);
+
+        let loss = |q: &Tensor, k: &Tensor, v: &Tensor| dot(&forward(q, k, v)[0].values, &d_o.values);
+        rig.check_gradient("q", q, dq, |q| loss(q, k, v));
+        rig.check_gradient("k", k, dk, |k| loss(q, k, v));
+        rig.check_gradient("v", v, dv, |v| loss(q, k, v));
+    }
+}

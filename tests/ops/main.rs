@@ -1,0 +1,90 @@
+//! Every op on every executor, against f64 references written from the formulas on [`willfit_graph::Op`].
+//!
+//! Each test exists as `cpu::…` and `gpu::…`. Those against a reference also exist as `agree::…`, which draws other
+//! shapes and compares the two executors with each other too. [`rig`] lists what is checked of every run.
+
+mod attention;
+mod device;
+mod embed;
+mod gated;
+mod loss;
+mod matmul;
+mod norm;
+mod rig;
+mod rope;
+mod rows;
+mod tensor;
+mod update;
+
+macro_rules! suite {
+    (reference: $reference:tt, finite_differences: $differences:tt) => {
+        mod cpu {
+            tests!([cpu], $reference);
+            tests!([cpu], $differences);
+        }
+        mod gpu {
+            tests!([gpu], $reference);
+            tests!([gpu], $differences);
+        }
+        mod agree {
+            tests!([cpu, gpu], $reference);
+        }
+    };
+}
+
+macro_rules! tests {
+    ($devices:tt, [$($family:ident::$name:ident),+ $(,)?]) => {
+        $(#[test]
+        fn $name() {
+            crate::$family::$name(&crate::rig::Rig::new(stringify!($name), tests!($devices)));
+        })+
+    };
+    ([$($device:ident),+]) => {
+        vec![$(crate::device::$device()),+]
+    };
+}
+
+suite! {
+    reference: [
+        attention::attention,
+        attention::attention_stats,
+        attention::attention_backward,
+        embed::embed,
+        embed::embed_backward,
+        gated::gated,
+        gated::gated_backward,
+        loss::loss_stats,
+        loss::loss_sum,
+        loss::loss_backward,
+        matmul::matmul_nt,
+        matmul::matmul_nn,
+        matmul::matmul_tn,
+        norm::rms_norm,
+        norm::rms_norm_backward,
+        norm::rms_norm_weight_backward,
+        rope::rope,
+        rows::fill,
+        rows::copy,
+        rows::gather,
+        rows::gather_backward,
+        rows::bias,
+        rows::bias_backward,
+        update::sum_squares,
+        update::clip,
+        update::adamw,
+        update::adamw8,
+        update::sgd,
+        update::ema,
+    ],
+    finite_differences: [
+        attention::attention_gradient,
+        embed::embed_gradient,
+        gated::gated_gradient,
+        loss::loss_gradient,
+        matmul::matmul_gradient,
+        norm::rms_norm_gradient,
+        rope::rope_gradient,
+        rows::gather_gradient,
+        rows::bias_gradient,
+    ]
+}
