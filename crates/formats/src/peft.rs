@@ -103,13 +103,15 @@ impl AdapterConfig {
 
     /// The text of `adapter_config.json`. It has only keys that old versions of PEFT know too.
     pub fn to_json(&self) -> String {
+        // PEFT declares an integer, so a whole number is written as one.
+        let whole = self.alpha as u32;
+        let alpha = if f64::from(whole) == self.alpha { json!(whole) } else { json!(self.alpha) };
         let config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": self.base_model,
             "r": self.rank,
-            // PEFT declares an integer, and some servers insist on one.
-            "lora_alpha": if self.alpha == self.alpha as u32 as f64 { json!(self.alpha as u32) } else { json!(self.alpha) },
+            "lora_alpha": alpha,
             "lora_dropout": self.dropout,
             "target_modules": if self.targets == [ALL_LINEAR] { json!(ALL_LINEAR) } else { json!(self.targets) },
             "bias": "none",
