@@ -1,0 +1,71 @@
+//! What was wrong, where, and what to do next.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{place}: {}. {next_step}.", printable(cause))]
+    Invalid { place: Place, cause: String, next_step: &'static str },
+    #[error("{place}: text needs a tokenizer, and there is none. Give one with --tokenizer, or use `input_ids` rows.")]
+    NeedsTokenizer { place: Place },
+    #[error("the data holds no rows. Give a .jsonl file with a row on each line, or a .txt or .md file.")]
+    NoRows,
+}
+
+/// A file, and a line of it (from 1) unless the whole file is meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub file: String,
+    pub line: Option<usize>,
+}
+
+impl Place {
+    pub(crate) fn whole(file: &str) -> Self {
+        Self { file: file.into(), line: None }
+    }
+
+    pub(crate) fn line(file: &str, line: usize) -> Self {
+        Self { file: file.into(), line: Some(line) }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&printable(&self.file))?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+/// An error whose place only the caller knows.
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    cause: String,
+    next_step: &'static str,
+}
+
+impl Fault {
+    pub fn new(cause: impl Into<String>, next_step: &'static str) -> Self {
+        Self { cause: cause.into(), next_step }
+    }
+
+    pub fn at(self, place: Place) -> Error {
+        Error::Invalid { place, cause: self.cause, next_step: self.next_step }
+    }
+}
+
+/// The start of a value from the data, short enough to quote.
+pub(crate) fn excerpt(value: impl ToString) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
+/// Escapes what a terminal would obey instead of showing: control characters and changes of writing direction.
+fn printable(text: &str) -> String {
+    let obeyed = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if obeyed(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -1,0 +1,136 @@
+//! A chat template, in a Jinja environment set up like that of transformers.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::Range;
+
+use chrono::DateTime;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{Environment, ErrorKind, State, Value, context};
+use serde::Serialize;
+use serde_json::ser::{PrettyFormatter, Serializer};
+use web_time::{SystemTime, UNIX_EPOCH};
+
+use crate::Message;
+use crate::error::Fault;
+
+const NAME: &str = "chat template";
+/// Ends a runaway template within a second or so. A message costs a real template some hundreds.
+const FUEL: u64 = 10_000_000;
+/// Unicode noncharacters that stand for the two generation tags in a rendering.
+const TAG_MARKS: [char; 2] = ['\u{fdd0}', '\u{fdd1}'];
+pub(crate) const OTHER_TEMPLATE: &str =
+    "Give --tokenizer a folder with another chat_template.jinja, or use `text` or `input_ids` rows";
+
+pub(crate) struct Template {
+    environment: Environment<'static>,
+    has_generation_tags: bool,
+}
+
+impl Template {
+    /// `special_tokens` maps names such as `eos_token` to their text.
+    pub fn new(source: &str, special_tokens: &BTreeMap<String, String>) -> Result<Self, Fault> {
+        let unreadable = |error| Fault::new(format!("the chat template cannot be read: {error}"), OTHER_TEMPLATE);
+        let mut environment = Environment::new();
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        environment.set_syntax(syntax.map_err(unreadable)?);
+        environment.set_fuel(Some(FUEL));
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_filter("tojson", tojson);
+        environment.add_filter("generation", generation);
+        environment.add_function("raise_exception", |message: String| Err::<Value, _>(failure(message)));
+        // Read once, so that all rows and all renderings of a row agree.
+        let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let now = DateTime::from_timestamp(seconds.cast_signed(), 0).unwrap_or_default();
+        environment.add_function("strftime_now", move |format: &str| {
+            let mut text = String::new();
+            write!(text, "{}", now.format(format)).map(|()| text).map_err(|_| failure("unknown date format"))
+        });
+        for (name, token) in special_tokens {
+            environment.add_global(name.clone(), token.clone());
+        }
+        // Jinja reads every line ending of a template as a line feed.
+        let source = source.replace("\r\n", "\n");
+        let rewritten = generation_tags_to_filters(&source);
+        let has_generation_tags = rewritten != source;
+        environment.add_template_owned(NAME, rewritten).map_err(unreadable)?;
+        Ok(Self { environment, has_generation_tags })
+    }
+
+    pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String, Fault> {
+        self.run(messages, add_generation_prompt, false)
+    }
+
+    /// The bytes of the conversation's rendering that lie inside generation tags. Empty if the template has none.
+    pub fn tagged_spans(&self, messages: &[Message], rendering: &str) -> Result<Vec<Range<usize>>, Fault> {
+        if !self.has_generation_tags {
+            return Ok(Vec::new());
+        }
+        let marked = self.run(messages, false, true)?;
+        let mut text = String::new();
+        let mut spans = Vec::new();
+        for piece in marked.split_inclusive(TAG_MARKS) {
+            let start = text.len();
+            text += piece.trim_end_matches(TAG_MARKS);
+            if piece.ends_with(TAG_MARKS[1]) {
+                spans.push(start..text.len());
+            }
+        }
+        if text != rendering {
+            return Err(Fault::new("the chat template's generation tags cannot be located", OTHER_TEMPLATE));
+        }
+        Ok(spans)
+    }
+
+    fn run(&self, messages: &[Message], add_generation_prompt: bool, mark_tags: bool) -> Result<String, Fault> {
+        let messages = Value::from(Serde(messages));
+        let variables = context! { messages, add_generation_prompt, mark_tags, tools => (), documents => () };
+        self.environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(|error| match error
+            .kind()
+        {
+            ErrorKind::OutOfFuel => Fault::new("the chat template does not finish", OTHER_TEMPLATE),
+            _ => Fault::new(
+                format!("the chat template fails on this conversation: {error}"),
+                "Change the conversation to suit it, or give --tokenizer a folder with another chat_template.jinja",
+            ),
+        })
+    }
+}
+
+/// minijinja has no custom tags, so `{% generation %}` becomes a filter block, with its whitespace control kept.
+fn generation_tags_to_filters(source: &str) -> String {
+    let rewrite = |piece: &str| {
+        let tag = piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
+        match tag {
+            Some("generation") => piece.replacen("generation", "filter generation", 1),
+            Some("endgeneration") => piece.replacen("endgeneration", "endfilter", 1),
+            _ => piece.to_owned(),
+        }
+    };
+    source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
+}
+
+fn generation(state: &State, body: String) -> String {
+    let [open, close] = TAG_MARKS;
+    if state.lookup("mark_tags").is_some_and(|mark| mark.is_true()) { format!("{open}{body}{close}") } else { body }
+}
+
+/// Python's `json.dumps`, which unlike Jinja's own filter leaves `<`, `&` and `'` alone.
+fn tojson(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
+    let indent: Option<u8> = options.get("indent")?;
+    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
+        return Err(failure("tojson does not support ensure_ascii"));
+    }
+    options.assert_all_used()?;
+    let spaces = vec![b' '; indent.unwrap_or(0).into()];
+    let mut serializer = Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(&spaces));
+    value.serialize(&mut serializer).map_err(failure)?;
+    let json = String::from_utf8(serializer.into_inner()).map_err(failure)?;
+    // Line feeds inside strings are escaped, so these are all layout.
+    Ok(if indent.is_some() { json } else { json.replace(",\n", ", ").replace('\n', "") })
+}
+
+fn failure(message: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
