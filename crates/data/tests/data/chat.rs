@@ -1,0 +1,145 @@
+use willfit_data::Message;
+
+use super::*;
+
+/// The whole text of a conversation's row, and the trained part of it.
+fn shown(tokenizer: &Tokenizer, contents: &[&str]) -> Result<[String; 2]> {
+    let row = read(Some(tokenizer), 999, "a.jsonl", chat_line(contents))?.rows.remove(0);
+    Ok([tokenizer.decode(&row.input_ids)?, tokenizer.decode(&trained_ids(&row))?])
+}
+
+fn prompt_text(tokenizer: &Tokenizer) -> Result<String> {
+    tokenizer.decode(&tokenizer.prompt(&[Message::new("user", "Hi")])?)
+}
+
+#[test]
+fn ids_masks_and_prompts_match_transformers_with_and_without_generation_tags() {
+    let cases = cases("chats.jsonl");
+    assert_eq!(cases.len(), 35);
+    for case in cases {
+        let style = case["style"].as_str().unwrap();
+        for template in [stock(style), fixture(&format!("{style}.jinja"))] {
+            let tokenizer = Tokenizer::new(&files(case["tokenizer"].as_str().unwrap(), Some(&template))).unwrap();
+            let line = json!({"messages": case["messages"]}).to_string();
+            let dataset = read(Some(&tokenizer), 999, "a.jsonl", &line).unwrap();
+            let expected = json!([{"input_ids": case["input_ids"], "labels": case["labels"]}]);
+            assert_eq!(json!(dataset.rows), expected, "{style} {line}");
+            assert_eq!(case["system_merged"], dataset.system_merged.len() == 1, "{style} {line}");
+
+            if !case["prompt"].is_null() {
+                let (_, asked) = case["messages"].as_array().unwrap().split_last().unwrap();
+                let message = |m: &Value| Message::new(m["role"].as_str().unwrap(), m["content"].as_str().unwrap());
+                let prompt = tokenizer.prompt(&asked.iter().map(message).collect::<Vec<_>>()).unwrap();
+                assert_eq!(json!(prompt), case["prompt"], "{style} {line}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_chat_has_only_the_templates_bos() {
+    for (style, count) in [("llama3", 1), ("chatml", 0)] {
+        let [text, _] = shown(&tokenizer(Some(&stock(style))), &["a", "b"]).unwrap();
+        assert_eq!(text.matches("<s>").count(), count, "{text}");
+    }
+}
+
+#[test]
+fn the_terminator_is_trained_and_stops_an_answer() {
+    let mut files = files("bytes", Some(&stock("llama3")));
+    files.generation_config = bytes(json!({"eos_token_id": [1, 3]}));
+    let tokenizer = Tokenizer::new(&files).unwrap();
+    assert_eq!(shown(&tokenizer, &["a", "b"]).unwrap()[1], "b<|eot_id|>");
+    assert_eq!(tokenizer.decode(tokenizer.stop_tokens()).unwrap(), "</s><|im_end|><|eot_id|>");
+}
+
+#[test]
+fn generation_tags_choose_the_span_but_cannot_omit_the_terminator() {
+    let template = "{% for m in messages %}{% if m.role == 'user' %}Q{{ m.content }}{% else %}\
+        {% generation %}A{{ m.content }}{% endgeneration %}</s>.{% endif %}{% endfor %}{{ 'A' if add_generation_prompt }}";
+    assert_eq!(shown(&tokenizer(Some(template)), &["1", "2"]).unwrap(), ["Q1A2</s>.", "A2</s>"]);
+}
+
+#[test]
+fn a_generation_prompt_that_answers_lack_is_not_needed_to_find_them() {
+    let template = "{% for m in messages %}{{ m.role }}:{{ m.content }}</s>{% endfor %}\
+        {{ 'assistant:<think>' if add_generation_prompt }}";
+    assert_eq!(shown(&tokenizer(Some(template)), &["1", "2", "3", "4"]).unwrap()[1], "2</s>4</s>");
+}
+
+#[test]
+fn a_base_model_gets_the_plain_format_and_its_own_eos() {
+    let plain = tokenizer(None);
+    let expected = ["<s>User: 1\n\nAssistant: 2</s>\n\nUser: 3\n\nAssistant: 4</s>\n\n", " 2</s> 4</s>"];
+    assert!(!plain.has_template());
+    assert_eq!(plain.stop_tokens(), [EOS]);
+    assert_eq!(prompt_text(&plain).unwrap(), "<s>User: Hi\n\nAssistant:");
+    assert_eq!(shown(&plain, &["1", "2", "3", "4"]).unwrap(), expected);
+    let exported = tokenizer(Some(plain.chat_template()));
+    assert_eq!(shown(&exported, &["1", "2", "3", "4"]).unwrap(), expected);
+}
+
+#[test]
+fn the_template_file_comes_before_the_config() {
+    let template = |name: &str| format!("{name}{{% for m in messages %}}{{{{ m.content }}}}{{% endfor %}}");
+    let listed = ["tool_use", "default"].map(|name| json!({"name": name, "template": template(name)}));
+    for (file, field, expected) in [
+        (Some(template("file")), json!(template("field")), "fileHi"),
+        (None, json!(template("field")), "fieldHi"),
+        (None, json!(listed), "defaultHi"),
+    ] {
+        let mut files = files("bytes", file.as_deref());
+        files.tokenizer_config = bytes(json!({"chat_template": field}));
+        let tokenizer = Tokenizer::new(&files).unwrap();
+        assert!(tokenizer.has_template());
+        assert_eq!(prompt_text(&tokenizer).unwrap(), expected);
+    }
+}
+
+#[test]
+fn templates_have_the_helpers_of_transformers() {
+    let rendered = |start: &str| {
+        let template = format!("{start}{{% for m in messages %}}{{{{ m.content }}}}{{% endfor %}}");
+        prompt_text(&tokenizer(Some(&template))).unwrap().strip_suffix("Hi").unwrap().to_owned()
+    };
+    assert_eq!(rendered(r"{{ {'b': ['<é>,\n', 1], 'a': none} | tojson }}"), r#"{"b": ["<é>,\n", 1], "a": null}"#);
+    assert_eq!(rendered("{{ {'a': [1]} | tojson(indent=2) }}"), "{\n  \"a\": [\n    1\n  ]\n}");
+    let date = chrono::NaiveDate::parse_from_str(&rendered("{{ strftime_now('%d %b %Y') }}"), "%d %b %Y").unwrap();
+    assert!(date > chrono::NaiveDate::from_ymd_opt(2025, 1, 1).unwrap());
+}
+
+#[test]
+fn a_template_that_cannot_be_trained_on_stops_chat_but_not_text() {
+    let each = |body: &str| format!("{{% for m in messages %}}{body}{{% endfor %}}");
+    for (template, expected) in [
+        (each("{{ m.content if m.role != 'user' }}</s>"), "a.jsonl:1: the chat template leaves out message 1 (user)"),
+        (each("{{ m.content | upper }}</s>"), "message 2: the chat template leaves out or rewrites"),
+        (each("{{ m.content.split('</think>')[-1] }}</s>"), "message 2: the chat template leaves out or rewrites"),
+        (each("{{ m.content }}\n"), "no token that the model could stop on"),
+        (each("{{ raise_exception('not \u{1b}[2Jtoday') }}"), r"not \u{1b}[2Jtoday"),
+        (each("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"), "does not finish"),
+        ("{% for".into(), "the chat template cannot be read"),
+    ] {
+        let tokenizer = tokenizer(Some(&template));
+        assert_refused(shown(&tokenizer, &["a", "<think>b</think>c"]), expected);
+        assert_eq!(read(Some(&tokenizer), 9, "a.txt", "a").unwrap().rows.len(), 1);
+    }
+}
+
+#[test]
+fn cut_rows_and_rows_with_nothing_to_train_are_named() {
+    let tokenizer = tokenizer(Some(&stock("qwen3")));
+    let long = "x".repeat(60);
+    let lines = [&["a", "b"][..], &["a", &long], &[&long, "b"], &["a"]].map(chat_line);
+    let whole = read(Some(&tokenizer), 999, "a.jsonl", lines.concat()).unwrap();
+    let dataset = read(Some(&tokenizer), 40, "a.jsonl", lines.concat()).unwrap();
+    assert_eq!(dataset.rows[0], whole.rows[0]);
+    assert_eq!(dataset.rows[1].input_ids, whole.rows[1].input_ids[..40]);
+    assert_eq!(dataset.rows[1].labels, whole.rows[1].labels[..40]);
+    assert_eq!(dataset.rows.len(), 2);
+    assert_eq!(Vec::from_iter(dataset.cut.iter().map(ToString::to_string)), ["a.jsonl:2"]);
+    assert_eq!(Vec::from_iter(dataset.dropped.iter().map(ToString::to_string)), ["a.jsonl:3", "a.jsonl:4"]);
+    assert_eq!(dataset.longest_before_cut, whole.rows[1].input_ids.len());
+    assert_refused(read(Some(&tokenizer), 40, "a.jsonl", &lines[2]), "Raise --max-length");
+    assert_refused(read(Some(&tokenizer), 40, "a.jsonl", &lines[3]), "needs an `assistant` message");
+}
