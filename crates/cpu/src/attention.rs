@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use willfit_graph::{Heads, LOG_ZERO, Token};
 
-use crate::math::{capped, dot, exp, larger};
+use crate::math::{cap_all, cap_slope, dot, exp, larger};
 use crate::memory::Operand;
 use crate::simd::{transpose, vectorised};
 use crate::threads::{for_each, for_rows_costing, with_scratch};
@@ -41,9 +41,10 @@ struct Mask {
 }
 
 impl Mask {
+    /// Whether each query sees this key.
     #[inline(always)]
-    fn sees(&self, query: usize, key: usize) -> bool {
-        (key as u32).wrapping_sub(self.first[query]) < self.count[query]
+    fn sees(&self, key: usize) -> impl Iterator<Item = bool> {
+        zip(&self.first, &self.count).map(move |(&first, &count)| (key as u32).wrapping_sub(first) < count)
     }
 }
 
@@ -140,23 +141,24 @@ impl Softmax {
         scores: &mut [f32],
         weighted: &mut [f32],
     ) {
-        let n = (scores.len() / keys.len()).min(TILE_QUERIES);
+        let n = scores.len() / keys.len();
+        cap_all(scores, softcap);
         let mut largest = self.largest;
         for (key, scores) in zip(keys, scores.chunks_exact_mut(n)) {
-            for i in 0..n {
-                scores[i] = if mask.sees(i, key) { capped(scores[i], softcap).0 } else { f32::NEG_INFINITY };
-                largest[i] = larger(largest[i], scores[i]);
+            for ((score, largest), seen) in zip(zip(scores, &mut largest), mask.sees(key)) {
+                *score = if seen { *score } else { f32::NEG_INFINITY };
+                *largest = larger(*largest, *score);
             }
         }
-        let mut shrink: Lanes<f32> = [0.0; _];
-        for i in 0..n {
-            shrink[i] = exp(self.largest[i] - largest[i]);
+        let mut shrink = self.largest;
+        for (shrink, largest) in zip(&mut shrink, &largest) {
+            *shrink = exp(*shrink - largest);
         }
         let mut sum: Lanes<f32> = [0.0; _];
         for scores in scores.chunks_exact_mut(n) {
-            for i in 0..n {
-                scores[i] = exp(scores[i] - largest[i]);
-                sum[i] += scores[i];
+            for ((score, sum), largest) in zip(zip(scores, &mut sum), &largest) {
+                *score = exp(*score - largest);
+                *sum += *score;
             }
         }
         let d = weighted.len() / n;
@@ -229,17 +231,17 @@ pub fn backward(inputs: &Inputs, d_o: View, stats: View, [dq, dk, dv]: [ViewMut;
 /// Turns the scores in `p[keys, n]` into probabilities, and the probabilities' gradients in `ds` into the scores'.
 #[inline(always)]
 fn softmax_backward(mask: &Mask, keys: Range<usize>, softcap: Option<f32>, stats: View, p: &mut [f32], ds: &mut [f32]) {
-    let n = stats.rows().min(TILE_QUERIES);
+    let n = stats.rows();
     let (mut lse, mut o_dot_d_o): (Lanes<f32>, Lanes<f32>) = ([0.0; _], [0.0; _]);
     for i in 0..n {
         [lse[i], o_dot_d_o[i]] = *stats.record(i);
     }
+    cap_all(&mut p[..keys.len() * n], softcap);
     for (key, (p, ds)) in zip(keys, zip(p.chunks_exact_mut(n), ds.chunks_exact_mut(n))) {
-        for i in 0..n {
-            let (score, slope) = capped(p[i], softcap);
-            let probability = exp(score - lse[i]);
-            let gradient = probability * (ds[i] - o_dot_d_o[i]) * slope;
-            (p[i], ds[i]) = if mask.sees(i, key) { (probability, gradient) } else { (0.0, 0.0) };
+        for (((p, ds), (lse, o_dot_d_o)), seen) in zip(zip(zip(p, ds), zip(&lse, &o_dot_d_o)), mask.sees(key)) {
+            let probability = exp(*p - lse);
+            let gradient = probability * (*ds - o_dot_d_o) * cap_slope(*p, softcap);
+            (*p, *ds) = if seen { (probability, gradient) } else { (0.0, 0.0) };
         }
     }
 }

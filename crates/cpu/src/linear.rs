@@ -38,7 +38,7 @@ pub fn matmul(a: View, b: Weights, c: ViewMut, transpose: Transpose, scale: f32,
     let task_rows = m.div_ceil(tasks_down).next_multiple_of(STRIP_ROWS);
 
     for_each(c.tiles(task_rows, PANEL_COLS), |(rows, cols, mut c)| {
-        with_scratch([PANEL_DEPTH * PANEL_COLS, 8 * PANEL_DEPTH], |[panel, spare]| {
+        with_scratch([PANEL_DEPTH * PANEL_COLS, PANEL_DEPTH * STRIP_ROWS], |[panel, spare]| {
             for depth in pieces(0..k, k.div_ceil(k.div_ceil(PANEL_DEPTH)).next_multiple_of(PANEL_COLS)) {
                 match transpose {
                     Transpose::Nt => widen_transposed(b, cols.clone(), depth.clone(), panel, spare),
@@ -49,7 +49,7 @@ pub fn matmul(a: View, b: Weights, c: ViewMut, transpose: Transpose, scale: f32,
                     let c = c.part(strip.start - rows.start..strip.end - rows.start, 0..cols.len());
                     let a = match transpose {
                         Transpose::Nt | Transpose::Nn => Left::Plain(a.part(strip, depth.clone())),
-                        Transpose::Tn => Left::Transposed(a.part(depth.clone(), strip)),
+                        Transpose::Tn => Left::Transposed(compact(a.part(depth.clone(), strip), spare)),
                     };
                     product(a, panel, c, scale, accumulate || depth.start > 0);
                 }
@@ -77,6 +77,14 @@ fn widen_transposed(b: Weights, rows: Range<usize>, cols: Range<usize>, panel: &
         let widened = View::new(spare, eight.len(), cols.len(), cols.len());
         transpose(widened, &mut panel[eight.start - rows.start..], rows.len());
     }
+}
+
+/// Copies a strip of columns, whose distant rows would otherwise push each other out of the cache.
+fn compact<'a>(strip: View, spare: &'a mut [f32]) -> View<'a> {
+    for (row, values) in (0..strip.rows()).zip(spare.chunks_exact_mut(strip.cols())) {
+        values.copy_from_slice(strip.row(row));
+    }
+    View::new(spare, strip.rows(), strip.cols(), strip.cols())
 }
 
 /// `Nt` for sampling, where memory sets the pace: each row of `b` is read once, in order, and dotted with `a`'s rows.

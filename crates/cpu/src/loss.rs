@@ -2,7 +2,7 @@
 
 use willfit_graph::{LOG_ZERO, Metrics, Target};
 
-use crate::math::{self, capped, exp, larger, reduce};
+use crate::math::{self, cap_all, cap_slope, capped, exp, larger, reduce};
 use crate::threads::{for_rows, for_rows_costing};
 use crate::view::{View, ViewMut};
 
@@ -21,15 +21,22 @@ pub fn stats(targets: View, logits: View, stats: ViewMut, first_id: u32, softcap
             let [old_largest, old_sum, old_target] =
                 if first_id == 0 { [LOG_ZERO, 0.0, 0.0] } else { [stats[0], stats[1], stats[2]] };
             let logits = logits.row(i);
+            let cap_one = |logit| softcap.map_or(logit, |cap| capped(logit, cap));
             // The cap keeps the logits' order.
-            let largest = larger(old_largest, capped(reduce([logits], LOG_ZERO, |[x]| x, larger), softcap).0);
-            let sum = math::sum(
-                [logits],
-                #[inline(always)]
-                |[logit]| exp(capped(logit, softcap).0 - largest),
-            );
-            let target = logits.get(target_col(targets.record(i), first_id));
-            let target = target.map_or(old_target, |&logit| capped(logit, softcap).0);
+            let largest = larger(old_largest, cap_one(reduce([logits], LOG_ZERO, |[logit]| logit, larger)));
+            let sum = match softcap {
+                None => math::sum(
+                    [logits],
+                    #[inline(always)]
+                    |[logit]| exp(logit - largest),
+                ),
+                Some(cap) => math::sum(
+                    [logits],
+                    #[inline(always)]
+                    |[logit]| exp(capped(logit, cap) - largest),
+                ),
+            };
+            let target = logits.get(target_col(targets.record(i), first_id)).copied().map_or(old_target, cap_one);
             stats.copy_from_slice(&[largest, old_sum * exp(old_largest - largest) + sum, target, 0.0]);
         },
     );
@@ -51,14 +58,14 @@ pub fn backward(targets: View, logits: ViewMut, stats: View, first_id: u32, soft
         |i, [logits]| {
             let &[largest, sum, ..] = stats.record::<[f32; 4]>(i);
             let target_col = target_col(targets.record(i), first_id);
+            cap_all(logits, softcap);
             let target = logits.get(target_col).copied();
             let factor = loss_scale / sum;
             for logit in logits.iter_mut() {
-                let (value, slope) = capped(*logit, softcap);
-                *logit = exp(value - largest) * factor * slope;
+                *logit = exp(*logit - largest) * factor * cap_slope(*logit, softcap);
             }
             if let Some(target) = target {
-                logits[target_col] -= loss_scale * capped(target, softcap).1;
+                logits[target_col] -= loss_scale * cap_slope(target, softcap);
             }
         },
     );

@@ -2,6 +2,15 @@
 
 use std::f32::consts::{LOG2_E, TAU};
 
+/// Adding this to a small float rounds it to a whole number, and leaves that number in the sum's low bits.
+const ROUND: f32 = (3 << 22) as f32;
+
+/// The low byte of the nearest whole number. A cast would saturate, one element at a time.
+#[inline(always)]
+pub fn nearest_byte(x: f32) -> u8 {
+    (x + ROUND).to_bits() as u8
+}
+
 /// `coefficients[0] + coefficients[1] * x + ...`
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
@@ -16,8 +25,6 @@ fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
 /// soon be subnormal, and those slow a product a hundredfold.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    /// Adding this rounds to a whole number, and leaves that number plus the exponent's bias in the low bits.
-    const ROUND: f32 = (3 << 22) as f32 + 127.0;
     /// ln 2 in two parts, the first so short that its multiples are exact.
     const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
     let x = if x > 89.0 { 89.0 } else { x };
@@ -25,7 +32,7 @@ pub fn exp(x: f32) -> f32 {
     let n = rounded - ROUND;
     let r = x - n * LN_2.0 - n * LN_2.1;
     let series = polynomial(r, [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0]);
-    if x < -60.0 { 0.0 } else { series * f32::from_bits(rounded.to_bits() << 23) }
+    if x < -60.0 { 0.0 } else { series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23) }
 }
 
 #[inline(always)]
@@ -41,12 +48,26 @@ pub fn tanh(x: f32) -> f32 {
     if x.abs() < 0.35 { series } else { formula }
 }
 
-/// `cap * tanh(x / cap)` and its slope, or `x` and 1 where there is no cap.
+/// Bends `x` so that it stays within `±cap`.
 #[inline(always)]
-pub fn capped(x: f32, softcap: Option<f32>) -> (f32, f32) {
-    let Some(cap) = softcap else { return (x, 1.0) };
-    let tanh = tanh(x / cap);
-    (cap * tanh, 1.0 - tanh * tanh)
+pub fn capped(x: f32, cap: f32) -> f32 {
+    cap * tanh(x / cap)
+}
+
+/// A pass of its own because, within another loop, the compiler works out `tanh` even where there is no cap.
+#[inline(always)]
+pub fn cap_all(values: &mut [f32], softcap: Option<f32>) {
+    let Some(cap) = softcap else { return };
+    for value in values {
+        *value = capped(*value, cap);
+    }
+}
+
+/// The cap's slope, `1 - tanh²`, from the value that it gave. Without a cap it is 1.
+#[inline(always)]
+pub fn cap_slope(capped: f32, softcap: Option<f32>) -> f32 {
+    let tanh = capped * softcap.map_or(0.0, f32::recip);
+    1.0 - tanh * tanh
 }
 
 /// The sine and cosine of an angle in 2⁻³² turns.

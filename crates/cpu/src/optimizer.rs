@@ -5,7 +5,7 @@ use std::iter::zip;
 use willfit_graph::{ADAM_BETAS, ADAM_EPSILON, Metrics, QUANT_BLOCK, Scalars};
 
 use crate::copy::fill;
-use crate::math::{dot, larger, reduce};
+use crate::math::{dot, larger, nearest_byte, reduce};
 use crate::simd::vectorised;
 use crate::threads::{TASK_ELEMENTS, for_each, for_rows};
 use crate::view::{View, ViewMut, pieces};
@@ -116,12 +116,12 @@ fn widen_m(codes: &[i8], scale: f32, m: &mut [f32]) {
     }
 }
 
-/// Writes the codes and returns the scale. In a block of zeros, 0 / 0 is NaN, which the cast makes 0.
+/// Writes the codes and returns the scale.
 #[inline(always)]
 fn round_m(m: &[f32], codes: &mut [i8]) -> f32 {
     let scale = reduce([m], 0.0, |[m]| m.abs(), larger);
     for (code, &m) in zip(codes, m) {
-        *code = (127.0 * (m.abs() / scale).sqrt()).round().copysign(m) as i8;
+        *code = if m == 0.0 { 0 } else { nearest_byte((127.0 * (m.abs() / scale).sqrt()).copysign(m)) as i8 };
     }
     scale
 }
@@ -139,7 +139,7 @@ fn widen_v(codes: &[u8], scale: f32, v: &mut [f32]) {
 fn round_v(v: &[f32], codes: &mut [u8]) -> f32 {
     let scale = reduce([v], 0.0, |[v]| v, larger);
     for (code, &v) in zip(codes, v) {
-        *code = ((255.0 * (v / scale).sqrt().sqrt()).round() as u8).max(u8::from(v > 0.0));
+        *code = if v == 0.0 { 0 } else { nearest_byte(255.0 * (v / scale).sqrt().sqrt()).max(1) };
     }
     scale
 }

@@ -11,9 +11,9 @@ use crate::view::{ViewMut, pieces};
 /// The elements of an elementwise task. Less is not worth waking a thread for.
 pub const TASK_ELEMENTS: usize = 1 << 15;
 /// Each thread's own scratch, which is small enough to stay in a core's cache.
-const SCRATCH_BYTES: u64 = 512 << 10;
-/// The scratch, the copies that gemm may make of one product's two sides, and the stack.
-pub const BYTES_PER_THREAD: u64 = 4 * SCRATCH_BYTES;
+const SCRATCH_BYTES: u64 = 256 << 10;
+/// Covers the scratch, the stack, and gemm's copies of a product's two sides, which fit the scratch too.
+pub const BYTES_PER_THREAD: u64 = 2 << 20;
 
 pub fn count() -> usize {
     rayon::current_num_threads()

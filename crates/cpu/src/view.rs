@@ -111,7 +111,7 @@ impl<'a> ViewMut<'a> {
 
     /// Callers see to it that no element is reachable through two views.
     fn alias(&self, rows: Range<usize>, cols: Range<usize>) -> Self {
-        assert!(rows.end <= self.rows && cols.end <= self.cols);
+        assert!(!rows.is_empty() && rows.end <= self.rows && !cols.is_empty() && cols.end <= self.cols);
         let first = self.first.wrapping_add(rows.start * self.stride + cols.start);
         Self { first, rows: rows.len(), cols: cols.len(), ..*self }
     }

@@ -17,6 +17,12 @@ static NF4_PAIRS: [[f32; 2]; 256] = {
     pairs
 };
 
+/// Not inlined, since among wide vectors the compiler would use gathers, which are slower than these plain loads.
+#[inline(never)]
+fn nf4_levels(codes: &[u8; BLOCK / 2]) -> [[f32; 2]; BLOCK / 2] {
+    std::array::from_fn(|i| NF4_PAIRS[usize::from(codes[i])])
+}
+
 #[derive(Clone, Copy)]
 pub struct Weights<'a> {
     bytes: &'a [u8],
@@ -57,10 +63,7 @@ impl<'a> Weights<'a> {
             DType::Nf4 => {
                 for (block, values) in (first_block..).zip(values.chunks_mut(BLOCK)) {
                     let scale = f32::from_le_bytes(scales.as_chunks().0[block]);
-                    let mut levels = [[0.0; 2]; BLOCK / 2];
-                    for (pair, &byte) in levels.iter_mut().zip(&codes.as_chunks::<{ BLOCK / 2 }>().0[block]) {
-                        *pair = NF4_PAIRS[usize::from(byte)];
-                    }
+                    let levels = nf4_levels(&codes.as_chunks().0[block]);
                     for (value, level) in values.iter_mut().zip(levels.as_flattened()) {
                         *value = level * scale;
                     }
