@@ -88,7 +88,7 @@ pub(crate) fn not_read(what: &str) -> Fault {
 
 fn unsupported(owner: &str, field: &str) -> Fault {
     Fault::new(
-        format!("`{}` in {owner} would change what is trained, and is not supported", excerpt(field)),
+        format!("`{}` in {owner} could change what is trained, and is not supported", excerpt(field)),
         "Remove the field, move its text into a message's `content`, or use `input_ids` and `labels` rows",
     )
 }
@@ -111,6 +111,7 @@ fn text(row: &Map<String, Value>) -> Result<String, Fault> {
     match row.get("text") {
         Some(Value::String(text)) => Ok(text.clone()),
         Some(other) => Err(Fault::new(format!("`text` is {}, not a string", excerpt(other)), ACCEPTED)),
+        None if row.is_empty() => Err(Fault::new("this row has no fields, or only null ones", ACCEPTED)),
         None => {
             let fields = excerpt(Value::from_iter(row.keys().cloned()));
             Err(Fault::new(format!("this row has no `messages`, `text` or `input_ids`, only {fields}"), ACCEPTED))

@@ -60,6 +60,7 @@ fn rows_that_cannot_be_honoured_are_refused_by_name() {
         (r#"{"instruction": "a", "output": "b", "text": "ab"}"#, "Alpaca"),
         (r#"{"prompt": "a", "completion": "b"}"#, "prompt and completion"),
         (r#"{"text": "a", "weight": 0.5}"#, "`weight` in this row"),
+        (r#"{"text": null}"#, "only null"),
         (r#"{"text": 7}"#, "not a string"),
         (r#"{"body": "a"}"#, r#"only ["body"]"#),
         (r#"{"input_ids": [1, 2], "attention_mask": [1, 0]}"#, "`attention_mask[1]` is 0"),
