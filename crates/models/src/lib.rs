@@ -1,1 +1,41 @@
 //! Model configs and their forward graphs. Internal to willfit: no stable API.
+
+mod config;
+mod decoder;
+mod gemma;
+mod llama;
+mod qwen;
+mod rope;
+mod sizes;
+
+pub use config::ConfigError;
+pub use decoder::Model;
+pub use sizes::{BuiltIn, built_ins};
+
+use config::Config;
+
+type Family = fn(&Config) -> Result<Model, ConfigError>;
+
+/// By `model_type`.
+const FAMILIES: [(&str, Family); 7] = [
+    ("llama", llama::llama),
+    ("mistral", llama::mistral),
+    ("qwen2", qwen::qwen2),
+    ("qwen3", qwen::qwen3),
+    ("gemma", gemma::gemma),
+    ("gemma2", gemma::gemma2),
+    ("gemma3_text", gemma::gemma3),
+];
+
+impl Model {
+    /// Reads the contents of a transformers `config.json`.
+    pub fn from_config(json: &serde_json::Value) -> Result<Self, ConfigError> {
+        let config = Config::new(json)?;
+        let model_type: String = config.required("model_type")?;
+        let Some((_, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
+            let known = FAMILIES.map(|(name, _)| name).join(", ");
+            return Err(config.unsupported("model_type", &format!("choose a model of one of these types: {known}")));
+        };
+        family(&config)
+    }
+}

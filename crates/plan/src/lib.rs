@@ -1,1 +1,17 @@
 //! Lifetimes, offsets and the fit search. Internal to willfit: no stable API.
+
+mod cards;
+mod cost;
+mod fit;
+mod lifetimes;
+mod offsets;
+mod plan;
+mod walk;
+
+pub use cards::{CARDS, Card, usable_bytes};
+pub use cost::{Cost, Rates, Workload};
+pub use fit::{Budget, Choice, Pins, RecomputePin, Request};
+pub use lifetimes::Lifetime;
+pub use offsets::Placement;
+pub use plan::{Plan, TooLarge};
+pub use walk::{Action, Walk};

@@ -1,0 +1,211 @@
+//! A fixed model of how long a step takes, from the program's arithmetic and bytes. It ranks the levers, and gives
+//! the run a rough length.
+
+use willfit_graph::{Levers, Loop, Op, Operand, Phase, Program, Rows, Space, Statement, Transpose};
+
+/// What a device sustains.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rates {
+    pub flops_per_second: f64,
+    pub bytes_per_second: f64,
+    /// Between device and host, the host's own copy included.
+    pub bus_bytes_per_second: f64,
+    pub seconds_per_op: f64,
+    /// A product with fewer outputs leaves part of the device idle.
+    pub saturating_outputs: f64,
+    /// A longer dispatch gains nothing, and on a GPU would risk the driver's watchdog.
+    pub largest_block_tokens: u32,
+}
+
+impl Rates {
+    /// From a card's advertised f32 and memory peaks.
+    pub const fn gpu(peak_teraflops: f64, peak_gigabytes_per_second: f64) -> Self {
+        Self {
+            flops_per_second: 0.3e12 * peak_teraflops,
+            bytes_per_second: 0.6e9 * peak_gigabytes_per_second,
+            bus_bytes_per_second: 8e9,
+            seconds_per_op: 1e-5,
+            saturating_outputs: 8192.0 * peak_teraflops,
+            largest_block_tokens: 2048,
+        }
+    }
+
+    pub const fn cpu(threads: u32) -> Self {
+        Self::on_cores(50e9 * threads as f64)
+    }
+
+    /// A Vulkan driver that runs on the CPU.
+    pub const fn software(threads: u32) -> Self {
+        Self::on_cores(6e9 * threads as f64)
+    }
+
+    const fn on_cores(flops_per_second: f64) -> Self {
+        Self {
+            flops_per_second,
+            bytes_per_second: 15e9,
+            bus_bytes_per_second: 8e9,
+            seconds_per_op: 2e-5,
+            saturating_outputs: 1.0,
+            largest_block_tokens: 1024,
+        }
+    }
+}
+
+/// Offloaded updates are bound by memory, so the number of cores hardly matters.
+const HOST: Rates = Rates::cpu(4);
+
+/// The data, as far as planning cares.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Workload {
+    pub longest_row: u32,
+    /// The tokens of a step made of the longest rows.
+    pub largest_step_tokens: u64,
+    pub rows_per_step: u32,
+    pub mean_row: f64,
+    /// How many keys a query sees on average, without a window.
+    pub mean_keys: f64,
+    pub trained_share: f64,
+}
+
+impl Workload {
+    /// `lengths` is not empty.
+    pub fn new(mut lengths: Vec<u32>, trained_tokens: u64, batch: u32) -> Self {
+        lengths.sort_unstable_by_key(|&length| std::cmp::Reverse(length));
+        let tokens: f64 = lengths.iter().copied().map(f64::from).sum();
+        let rows_per_step = batch.min(lengths.len().try_into().unwrap_or(u32::MAX));
+        Self {
+            longest_row: lengths[0],
+            largest_step_tokens: lengths[..rows_per_step as usize].iter().copied().map(u64::from).sum(),
+            rows_per_step,
+            mean_row: tokens / lengths.len() as f64,
+            mean_keys: lengths.iter().map(|&length| f64::from(length).powi(2) / 2.0).sum::<f64>() / tokens,
+            trained_share: trained_tokens as f64 / tokens,
+        }
+    }
+
+    /// Every row of one length, and all of it trained.
+    pub fn uniform(length: u32, batch: u32) -> Self {
+        let one = Self::new(vec![length], length.into(), 1);
+        Self { rows_per_step: batch, largest_step_tokens: u64::from(length) * u64::from(batch), ..one }
+    }
+}
+
+/// Of one step.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    pub compute_seconds: f64,
+    /// wgpu has one queue, so the device does not compute while a copy crosses the bus.
+    pub bus_seconds: f64,
+    pub bus_bytes: f64,
+}
+
+impl Cost {
+    pub fn of(program: &Program, levers: &Levers, workload: &Workload, rates: &Rates) -> Self {
+        let rows = f64::from(workload.rows_per_step);
+        let rows_together = (f64::from(levers.micro_batch_tokens) / workload.mean_row).floor().max(1.0);
+        let micro_batches = (rows / rows_together).ceil();
+        let tokens = rows * workload.mean_row / micro_batches;
+        let blocks = (tokens / f64::from(levers.block_tokens)).ceil();
+        let block_rows = tokens / blocks;
+        let targets = block_rows * workload.trained_share;
+        let tiles = (targets / f64::from(levers.tile_tokens)).ceil().max(1.0);
+        let seen = |window: &Option<u32>| workload.mean_keys.min(window.map_or(f64::MAX, f64::from));
+        let keys = program.windows.iter().map(seen).sum::<f64>() / program.windows.len() as f64;
+        let key_blocks = (1.0 + keys / block_rows).min((blocks + 1.0) / 2.0);
+        let counts = Counts { blocks, block_rows, tiles, tile_rows: targets / tiles, key_blocks, keys };
+
+        let mut tally = Tally { program, rates, counts, cost: Self::default() };
+        let trains = !program.phase(Phase::Forward).is_empty();
+        for (phase, body) in &program.phases {
+            let times = match phase {
+                Phase::Forward | Phase::Loss | Phase::Backward => micro_batches,
+                Phase::Validation | Phase::Sampling if !trains => micro_batches,
+                Phase::Update => 1.0,
+                Phase::Loading | Phase::Validation | Phase::Sampling => continue,
+            };
+            tally.add(body, times);
+        }
+        tally.cost
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.compute_seconds + self.bus_seconds
+    }
+}
+
+/// Means over a micro-batch.
+struct Counts {
+    blocks: f64,
+    block_rows: f64,
+    tiles: f64,
+    tile_rows: f64,
+    key_blocks: f64,
+    keys: f64,
+}
+
+struct Tally<'a> {
+    program: &'a Program,
+    rates: &'a Rates,
+    counts: Counts,
+    cost: Cost,
+}
+
+impl Tally<'_> {
+    fn add(&mut self, body: &[Statement], times: f64) {
+        for statement in body {
+            match statement {
+                Statement::Op(op) => self.cost.compute_seconds += times * self.seconds(op),
+                Statement::Transfer { from, .. } => {
+                    let bytes = self.bytes(from);
+                    self.cost.bus_bytes += times * bytes;
+                    self.cost.bus_seconds +=
+                        times * (self.rates.seconds_per_op + bytes / self.rates.bus_bytes_per_second);
+                }
+                Statement::Loop(over, body) => {
+                    let turns = match over {
+                        Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.len() as f64,
+                        Loop::Blocks => self.counts.blocks,
+                        Loop::Keys => self.counts.key_blocks,
+                        Loop::Tiles => self.counts.tiles,
+                    };
+                    self.add(body, times * turns);
+                }
+            }
+        }
+    }
+
+    fn rows(&self, operand: &Operand) -> f64 {
+        match operand.rows {
+            Rows::All => self.program.tensor(operand.tensor).rows.into(),
+            Rows::Block | Rows::Keys => self.counts.block_rows,
+            Rows::Tile => self.counts.tile_rows,
+        }
+    }
+
+    fn bytes(&self, operand: &Operand) -> f64 {
+        let row_bytes = self.program.tensor(operand.tensor).dtype.row_bytes(operand.cols);
+        self.rows(operand) * f64::from(operand.fold) * row_bytes as f64
+    }
+
+    fn seconds(&self, op: &Op<Operand>) -> f64 {
+        let operands = op.operands();
+        let rates = if self.program.tensor(operands[0].tensor).space == Space::Host { &HOST } else { self.rates };
+        let elements = |operand: &Operand| self.rows(operand) * f64::from(operand.cols);
+        let keys = self.counts.keys / self.counts.key_blocks;
+        let (outputs, flops_each) = match op {
+            Op::Matmul { a, c, transpose: Transpose::Tn, .. } => (elements(c), 2.0 * self.rows(a)),
+            Op::Matmul { a, c, .. } => (elements(c), 2.0 * f64::from(a.cols)),
+            // Two products forward and seven backward, at about half a plain product's rate.
+            Op::Attention { q, .. } => (elements(q), 8.0 * keys),
+            Op::AttentionBackward { q, .. } => (elements(q), 28.0 * keys),
+            _ => (0.0, 0.0),
+        };
+        let bytes = match op {
+            // A lookup touches few of the table's rows.
+            Op::Embed { y, .. } | Op::EmbedBackward { dy: y, .. } => self.bytes(y),
+            _ => operands.iter().map(|operand| self.bytes(operand)).sum(),
+        };
+        let arithmetic = outputs.max(rates.saturating_outputs) * flops_each / rates.flops_per_second;
+        rates.seconds_per_op + arithmetic + bytes / rates.bytes_per_second
+    }
+}

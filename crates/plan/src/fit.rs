@@ -1,0 +1,229 @@
+//! Auto-fit: the fastest exact levers whose plan stays within the budget.
+
+use willfit_graph::{Graph, Job, Levers, Limits, Offload, Program, Recompute, largest_block, lower};
+
+use crate::{Cost, Plan, Rates, TooLarge, Workload};
+
+/// Below this, blocks save next to nothing and waste the device.
+const SMALLEST_BLOCK_TOKENS: u32 = 64;
+/// A micro-batch of more blocks than this is no faster, unless it spreads the cost of fetching weights or gradients.
+const USEFUL_BLOCKS: [u64; 2] = [2, 16];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub device_bytes: u64,
+    pub host_bytes: u64,
+    /// On unified memory and on the CPU, what device and host may take together.
+    pub pool_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecomputePin {
+    Layers(u32),
+    Nested,
+}
+
+/// The levers that the user has set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pins {
+    pub micro_batch_tokens: Option<u32>,
+    pub block_tokens: Option<u32>,
+    pub recompute: Option<RecomputePin>,
+    pub may_offload: Offload,
+    pub must_offload: Offload,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub graph: &'a Graph,
+    pub job: Job,
+    pub workload: Workload,
+    pub limits: Limits,
+    pub rates: Rates,
+    /// Whether the device is reached through staging buffers.
+    pub staged: bool,
+    pub budget: Budget,
+    /// What the run takes on the host besides offloaded tensors.
+    pub other_host_bytes: u64,
+    pub pins: Pins,
+}
+
+pub struct Choice {
+    pub plan: Plan,
+    pub cost: Cost,
+    pub host_bytes: u64,
+    /// How far the device and the host are over their budgets. A pool's excess counts as the device's.
+    pub shortfall_bytes: [u64; 2],
+}
+
+impl Choice {
+    pub fn fits(&self) -> bool {
+        self.shortfall_bytes == [0; 2]
+    }
+
+    fn shortfall(&self) -> u64 {
+        self.shortfall_bytes.iter().sum()
+    }
+}
+
+impl Request<'_> {
+    /// The fastest plan that fits or, if none does, the one that comes closest.
+    pub fn fit(&self) -> Result<Choice, TooLarge> {
+        let mut best: Option<Choice> = None;
+        let mut closest: Option<Choice> = None;
+        for offload in self.offloads() {
+            let ladder = self.ladder(offload);
+            if best.as_ref().is_some_and(|best| self.least_seconds(ladder[0]) >= best.cost.seconds()) {
+                continue;
+            }
+            let smallest = self.smallest(ladder[ladder.len() - 1])?;
+            if !smallest.fits() {
+                closest = closest.into_iter().chain([smallest]).min_by_key(Choice::shortfall);
+                continue;
+            }
+            for levers in ladder {
+                if best.as_ref().is_some_and(|best| self.least_seconds(levers) >= best.cost.seconds()) {
+                    break;
+                }
+                let found = best.into_iter().chain(self.fitting(levers)?);
+                best = found.min_by(|a, b| a.cost.seconds().total_cmp(&b.cost.seconds()));
+            }
+        }
+        Ok(best.or(closest).expect("there is always a set of levers to try"))
+    }
+
+    /// The same as `self.fit()?.fits()`, but quicker.
+    pub fn can_fit(&self) -> Result<bool, TooLarge> {
+        for offload in self.offloads().rev() {
+            let ladder = self.ladder(offload);
+            if self.smallest(ladder[ladder.len() - 1])?.fits() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Plans these levers, whether they fit or not.
+    pub fn with(&self, levers: Levers) -> Result<Choice, TooLarge> {
+        let (program, cost) = self.lower(levers);
+        let plan = Plan::new(program, levers, self.limits, self.staged)?;
+        let (device_bytes, host_bytes) = (plan.device_bytes(), plan.host_bytes() + self.other_host_bytes);
+        let over_pool = (device_bytes + host_bytes).saturating_sub(self.budget.pool_bytes.unwrap_or(u64::MAX));
+        let shortfall_bytes = [
+            device_bytes.saturating_sub(self.budget.device_bytes).max(over_pool),
+            host_bytes.saturating_sub(self.budget.host_bytes),
+        ];
+        Ok(Choice { plan, cost, host_bytes, shortfall_bytes })
+    }
+
+    fn lower(&self, levers: Levers) -> (Program, Cost) {
+        let program = lower(self.graph, &self.job, &levers, self.limits);
+        let cost = Cost::of(&program, &levers, &self.workload, &self.rates);
+        (program, cost)
+    }
+
+    /// The permitted sets, nothing first.
+    fn offloads(&self) -> impl DoubleEndedIterator<Item = Offload> {
+        let bits = |set: Offload| u8::from(set.activations) | u8::from(set.optimizer) << 1 | u8::from(set.weights) << 2;
+        let trains = self.job.optimizer.is_some();
+        let frozen = !self.graph.param(self.graph.head.table).trained;
+        let useful = bits(Offload { activations: trains, optimizer: trains, weights: frozen });
+        let must = bits(self.pins.must_offload) & useful;
+        let may = bits(self.pins.may_offload) & useful | must;
+        let sets = (0..8).filter(move |set| set & !may == 0 && set & must == must);
+        sets.map(|set| Offload { activations: set & 1 != 0, optimizer: set & 2 != 0, weights: set & 4 != 0 })
+    }
+
+    /// Sizes from the fastest to the smallest: first fewer rows at once, then smaller blocks.
+    fn ladder(&self, offload: Offload) -> Vec<Levers> {
+        let longest = self.workload.longest_row;
+        let most_block = self.rates.largest_block_tokens.min(largest_block(self.graph, self.limits));
+        let useful = u64::from(most_block) * USEFUL_BLOCKS[usize::from(offload.weights || offload.optimizer)];
+        let fullest = self.workload.largest_step_tokens.min(useful) as u32;
+        let mut micro_batch_tokens = self.pins.micro_batch_tokens.unwrap_or(fullest.max(longest));
+        if self.pins.micro_batch_tokens.is_none() && self.workload.mean_row == f64::from(longest) {
+            micro_batch_tokens = micro_batch_tokens / longest * longest;
+        }
+        let mut block_limit = self.pins.block_tokens.unwrap_or(most_block);
+        let mut ladder = Vec::new();
+        loop {
+            let block_tokens = block_limit.min(micro_batch_tokens.max(self.job.sample_tokens));
+            let tile_tokens = (block_tokens / 2).clamp(block_tokens.min(SMALLEST_BLOCK_TOKENS / 2), 512);
+            let recompute = Recompute::Layers(0);
+            ladder.push(Levers { micro_batch_tokens, block_tokens, tile_tokens, recompute, offload });
+            if self.pins.micro_batch_tokens.is_none() && micro_batch_tokens > longest {
+                micro_batch_tokens = (micro_batch_tokens / longest / 2).max(1) * longest;
+            } else if self.pins.block_tokens.is_none() && block_tokens > SMALLEST_BLOCK_TOKENS {
+                block_limit = block_tokens.next_power_of_two() / 2;
+            } else {
+                return ladder;
+            }
+        }
+    }
+
+    /// The permitted kinds of recomputation, from the least to the most.
+    fn recomputations(&self, levers: Levers) -> Vec<Levers> {
+        let layers = self.graph.layers();
+        let nested = Recompute::Nested((layers - 1).isqrt() + 1);
+        let kinds = match self.pins.recompute {
+            _ if self.job.optimizer.is_none() => vec![Recompute::Layers(0)],
+            Some(RecomputePin::Layers(count)) => vec![Recompute::Layers(count.min(layers))],
+            Some(RecomputePin::Nested) => vec![nested],
+            None => vec![Recompute::Layers(0), Recompute::Layers(layers), nested],
+        };
+        kinds.into_iter().map(|recompute| Levers { recompute, ..levers }).collect()
+    }
+
+    /// No plan of these sizes is faster. Recomputing can beat keeping only when what is kept crosses the bus.
+    fn least_seconds(&self, levers: Levers) -> f64 {
+        let rivals = self.recomputations(levers).into_iter().take(1 + usize::from(levers.offload.activations));
+        rivals.map(|levers| self.lower(levers).1.seconds()).fold(f64::MAX, f64::min)
+    }
+
+    fn smallest(&self, levers: Levers) -> Result<Choice, TooLarge> {
+        let mut tried = Vec::new();
+        for levers in self.recomputations(levers).into_iter().rev() {
+            let choice = self.with(levers)?;
+            if choice.fits() {
+                return Ok(choice);
+            }
+            tried.push(choice);
+        }
+        Ok(tried.into_iter().rev().min_by_key(Choice::shortfall).expect("there is a kind of recomputation"))
+    }
+
+    /// The plans of these sizes that fit and might be the fastest.
+    fn fitting(&self, levers: Levers) -> Result<Vec<Choice>, TooLarge> {
+        let (mut found, mut missed) = (Vec::new(), None);
+        for levers in self.recomputations(levers) {
+            let choice = self.with(levers)?;
+            if !choice.fits() {
+                missed = Some(choice);
+                continue;
+            }
+            if let (Some(keeping), Recompute::Layers(_)) = (missed.take(), levers.recompute) {
+                found.extend(self.partly_recomputed(&keeping, &choice)?);
+            }
+            found.push(choice);
+            if !levers.offload.activations || levers.recompute != Recompute::Layers(0) {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Each recomputed layer saves about the same, which says how many it takes.
+    fn partly_recomputed(&self, none: &Choice, all: &Choice) -> Result<Option<Choice>, TooLarge> {
+        let layers = self.graph.layers();
+        let total = |choice: &Choice| choice.plan.device_bytes() + choice.host_bytes;
+        let saving_each = (total(none).saturating_sub(total(all)) / u64::from(layers)).max(1);
+        let enough = none.shortfall().div_ceil(saving_each).min(layers.into()) as u32;
+        for count in (enough..layers).take(3) {
+            let choice = self.with(Levers { recompute: Recompute::Layers(count), ..none.plan.levers })?;
+            if choice.fits() {
+                return Ok(Some(choice));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,111 @@
+//! A program with an address for every tensor. What is printed, drawn and run is this one thing.
+
+use std::collections::BTreeMap;
+
+use willfit_graph::{
+    ALIGN_BYTES, Levers, Limits, Offload, Phase, Program, Region, Role, Space, Staging, Tensor, TensorId,
+};
+
+use crate::lifetimes::{Lifetime, Timeline};
+use crate::offsets::{Placement, place};
+
+pub struct Plan {
+    pub program: Program,
+    pub levers: Levers,
+    /// By tensor.
+    pub placements: Vec<Placement>,
+    pub device_buffers: Vec<u64>,
+    pub host_buffers: Vec<u64>,
+    /// None on the CPU executor, whose memory the host reaches directly.
+    pub staging: Option<Staging>,
+    timeline: Timeline,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the smallest piece of {name} takes {size_bytes} bytes, but a binding holds only {limit_bytes}")]
+pub struct TooLarge {
+    name: String,
+    size_bytes: u64,
+    limit_bytes: u64,
+}
+
+impl Plan {
+    pub fn new(program: Program, levers: Levers, limits: Limits, staged: bool) -> Result<Self, TooLarge> {
+        let timeline = Timeline::new(&program);
+        let mut placements: Vec<_> =
+            program.tensors.iter().map(|tensor| Placement::cut(tensor, program.block_tokens, limits)).collect();
+        let limit_bytes = limits.binding_bytes.min(limits.buffer_bytes / ALIGN_BYTES * ALIGN_BYTES);
+        let piece_bytes = |id: usize| placements[id].pieces[0].size_bytes;
+        let largest = (0..placements.len()).max_by_key(|&id| piece_bytes(id)).expect("a program has tensors");
+        let size_bytes = piece_bytes(largest);
+        if size_bytes > limit_bytes {
+            return Err(TooLarge { name: program.tensors[largest].name.clone(), size_bytes, limit_bytes });
+        }
+        let [device_buffers, host_buffers] = [Space::Device, Space::Host]
+            .map(|space| place(&program, space, &timeline.lifetimes, &mut placements, limits.buffer_bytes));
+        let staging = staged.then(|| staging(size_bytes, levers.offload));
+        Ok(Self { program, levers, placements, device_buffers, host_buffers, staging, timeline })
+    }
+
+    pub fn staging_bytes(&self) -> u64 {
+        self.staging.map_or(0, Staging::size_bytes)
+    }
+
+    /// Every buffer that the executor creates.
+    pub fn device_bytes(&self) -> u64 {
+        self.device_buffers.iter().sum::<u64>() + self.staging_bytes()
+    }
+
+    /// The offloaded tensors.
+    pub fn host_bytes(&self) -> u64 {
+        self.host_buffers.iter().sum()
+    }
+
+    pub fn lifetime(&self, id: TensorId) -> &Lifetime {
+        &self.timeline.lifetimes[id.0]
+    }
+
+    /// The piece that holds `row` of a layer's copy, and where in the piece that row starts.
+    pub fn locate(&self, id: TensorId, layer: u32, row: u32) -> (Region, u64) {
+        let (tensor, placement) = (self.program.tensor(id), &self.placements[id.0]);
+        let copy = tensor.layers.as_ref().map_or(0, |layers| layer - layers.start);
+        let piece = copy * tensor.rows.div_ceil(placement.piece_rows) + row / placement.piece_rows;
+        (placement.pieces[piece as usize], u64::from(row % placement.piece_rows) * tensor.row_bytes())
+    }
+
+    /// Rows that lie within one piece.
+    pub fn rows(&self, id: TensorId, layer: u32, first: u32, count: u32) -> Region {
+        let (piece, offset_bytes) = self.locate(id, layer, first);
+        piece.slice(offset_bytes, u64::from(count) * self.program.tensor(id).row_bytes())
+    }
+
+    /// The phase in which the most bytes of a space are live, and the tensors live then, with their sizes.
+    pub fn peak(&self, space: Space) -> (Phase, Vec<(&Tensor, u64)>) {
+        let all = self.program.tensors.iter().zip(&self.placements).zip(&self.timeline.lifetimes);
+        let tensors: Vec<_> = all
+            .filter(|((tensor, _), _)| tensor.space == space)
+            .map(|((tensor, placement), life)| (tensor, placement.size_bytes(), life))
+            .collect();
+        let live_at = |time| tensors.iter().filter(move |(_, _, life)| life.contains(&time));
+        let time = (0..self.timeline.end()).rev().max_by_key(|&time| live_at(time).map(|entry| entry.1).sum::<u64>());
+        let time = time.expect("a program has statements");
+        (self.timeline.phase_at(time), live_at(time).map(|&(tensor, size_bytes, _)| (tensor, size_bytes)).collect())
+    }
+
+    pub fn peak_by_role(&self, space: Space) -> BTreeMap<Role, u64> {
+        let mut by_role = BTreeMap::new();
+        for (tensor, size_bytes) in self.peak(space).1 {
+            *by_role.entry(tensor.role).or_default() += size_bytes;
+        }
+        by_role
+    }
+}
+
+/// Loading and saving need only a small ring. Offloading gets a deeper one, so that the host can copy ahead while
+/// the device computes.
+fn staging(largest_piece_bytes: u64, offload: Offload) -> Staging {
+    let (most_bytes, upload_slots, download_slots) =
+        if offload == Offload::NONE { (4 << 20, 2, 1) } else { (32 << 20, 4, 2) };
+    let slot_bytes = (largest_piece_bytes / 4).clamp(64 << 10, most_bytes).next_multiple_of(ALIGN_BYTES);
+    Staging { slot_bytes, upload_slots, download_slots }
+}

@@ -1,0 +1,151 @@
+//! Unrolls a phase's loops for one micro-batch, and gives each op its addresses and real counts.
+
+use std::ops::Range;
+
+use willfit_graph::{Feed, Loop, Matrix, Op, Operand, Phase, Region, Rows, Space, Statement};
+
+use crate::Plan;
+
+#[derive(Debug)]
+pub enum Action {
+    Run(Space, Op<Matrix>),
+    Upload { host: Region, device: Region },
+    Download { device: Region, host: Region, accumulate: bool },
+}
+
+pub struct Walk<'a> {
+    plan: &'a Plan,
+    feed: &'a Feed,
+    /// The loops entered, outermost first.
+    frames: Vec<Frame<'a>>,
+    layer: u32,
+    block: u32,
+    key_block: u32,
+    tile: u32,
+}
+
+struct Frame<'a> {
+    over: Option<&'a Loop>,
+    body: &'a [Statement],
+    turns: Range<u32>,
+    rest: &'a [Statement],
+}
+
+impl Plan {
+    pub fn walk<'a>(&'a self, phase: Phase, feed: &'a Feed) -> Walk<'a> {
+        let outermost = Frame { over: None, body: self.program.phase(phase), turns: 0..1, rest: &[] };
+        Walk { plan: self, feed, frames: vec![outermost], layer: 0, block: 0, key_block: 0, tile: 0 }
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = Action;
+
+    fn next(&mut self) -> Option<Action> {
+        loop {
+            let frame = self.frames.last_mut()?;
+            match frame.rest.split_off_first() {
+                Some(Statement::Op(op)) => return Some(self.run(op)),
+                Some(&Statement::Transfer { from, to, accumulate }) => {
+                    return Some(self.transfer(from, to, accumulate));
+                }
+                Some(Statement::Loop(over, body)) => {
+                    self.frames.push(Frame { over: Some(over), body, turns: self.turns(over), rest: &[] });
+                }
+                None => self.next_turn(),
+            }
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// The layer of the last action.
+    pub fn layer(&self) -> u32 {
+        self.layer
+    }
+
+    fn next_turn(&mut self) {
+        let Some(mut frame) = self.frames.pop() else { return };
+        let reversed = matches!(frame.over, Some(Loop::LayersReversed(_)));
+        let Some(turn) = (if reversed { frame.turns.next_back() } else { frame.turns.next() }) else { return };
+        match frame.over {
+            Some(Loop::Layers(_) | Loop::LayersReversed(_)) => self.layer = turn,
+            Some(Loop::Blocks) => self.block = turn,
+            Some(Loop::Keys) => self.key_block = turn,
+            Some(Loop::Tiles) => self.tile = turn,
+            None => {}
+        }
+        self.frames.push(Frame { rest: frame.body, ..frame });
+    }
+
+    fn fed(&self) -> Range<u32> {
+        self.feed.fed(self.block, self.plan.program.block_tokens)
+    }
+
+    fn targets(&self) -> u32 {
+        self.feed.targets_in(self.fed()).len() as u32
+    }
+
+    fn window(&self) -> Option<u32> {
+        self.plan.program.windows[self.layer as usize]
+    }
+
+    fn turns(&self, over: &Loop) -> Range<u32> {
+        let program = &self.plan.program;
+        match over {
+            Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.clone(),
+            Loop::Blocks => self.feed.blocks(program.block_tokens),
+            Loop::Keys => {
+                let keys = self.feed.keys_seen_by(self.fed(), self.window());
+                keys.start / program.block_tokens..keys.end.div_ceil(program.block_tokens)
+            }
+            Loop::Tiles => 0..self.targets().div_ceil(program.tile_tokens),
+        }
+    }
+
+    fn space(&self, operand: &Operand) -> Space {
+        self.plan.program.tensor(operand.tensor).space
+    }
+
+    fn run(&self, op: &Op<Operand>) -> Action {
+        let mut resolved = op.map(|operand| self.matrix(operand));
+        if let Op::Attention { heads, .. } | Op::AttentionBackward { heads, .. } = &mut resolved {
+            heads.window = self.window();
+        }
+        Action::Run(self.space(op.operands()[0]), resolved)
+    }
+
+    fn transfer(&self, from: Operand, to: Operand, accumulate: bool) -> Action {
+        let [source, sink] = [from, to].map(|operand| self.matrix(&operand).region());
+        match self.space(&to) {
+            Space::Device => Action::Upload { host: source, device: sink },
+            Space::Host => Action::Download { device: source, host: sink, accumulate },
+        }
+    }
+
+    fn matrix(&self, operand: &Operand) -> Matrix {
+        let program = &self.plan.program;
+        let (tensor, block_tokens) = (program.tensor(operand.tensor), program.block_tokens);
+        let rows = match operand.rows {
+            Rows::All => 0..tensor.rows,
+            Rows::Block => self.fed(),
+            Rows::Keys => self.key_block * block_tokens..self.feed.end().min((self.key_block + 1) * block_tokens),
+            // A block's targets are stored from the block's first row on.
+            Rows::Tile => {
+                let (start, first) = (self.block * block_tokens, self.tile * program.tile_tokens);
+                start + first..start + self.targets().min(first + program.tile_tokens)
+            }
+        };
+        let first_row = if tensor.by_token { rows.start } else { 0 };
+        let (binding, row_offset_bytes) = self.plan.locate(operand.tensor, self.layer, first_row);
+        Matrix {
+            binding,
+            offset_bytes: row_offset_bytes + tensor.dtype.code_bytes(operand.first_col),
+            stride_bytes: tensor.row_bytes() / u64::from(operand.fold),
+            rows: (rows.end - rows.start) * operand.fold,
+            cols: operand.cols,
+            dtype: tensor.dtype,
+            first_token: rows.start,
+        }
+    }
+}
