@@ -1,0 +1,87 @@
+//! Finds the machine's adapters and describes them.
+
+use serde::Serialize;
+use willfit_graph::Limits;
+
+/// Ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Discrete,
+    Integrated,
+    /// What a browser reports for any hardware.
+    Other,
+    Virtual,
+    Software,
+}
+
+/// What an adapter offers beyond WebGPU's core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Features {
+    pub f16: bool,
+    pub subgroups: bool,
+    pub cooperative_matrices: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AdapterInfo {
+    pub name: String,
+    /// "vulkan", "metal", "dx12" or "webgpu".
+    pub backend: &'static str,
+    pub kind: Kind,
+    pub driver: String,
+    /// The adapter's own, capped at [`Limits::NATIVE`].
+    pub limits: Limits,
+    pub features: Features,
+    /// A browser tells neither figure.
+    pub total_bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+}
+
+/// One device, seen through one graphics API.
+#[derive(Clone, Debug)]
+pub struct Adapter(pub(crate) wgpu::Adapter);
+
+/// Every adapter, best first. A card that two APIs reach is listed for each, Vulkan first.
+pub async fn adapters() -> Vec<Adapter> {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let mut adapters: Vec<_> =
+        instance.enumerate_adapters(wgpu::Backends::PRIMARY).await.into_iter().map(Adapter).collect();
+    adapters.sort_by_cached_key(|adapter| (adapter.kind(), adapter.0.get_info().backend == wgpu::Backend::Dx12));
+    adapters
+}
+
+impl Adapter {
+    /// Asks the driver afresh, so `free_bytes` is current.
+    pub fn info(&self) -> AdapterInfo {
+        let (info, limits, features) = (self.0.get_info(), self.0.limits(), self.0.features());
+        let memory = crate::memory::query(&self.0);
+        AdapterInfo {
+            name: info.name,
+            backend: info.backend.to_str(),
+            kind: self.kind(),
+            driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
+            limits: Limits {
+                binding_bytes: limits.max_storage_buffer_binding_size.min(Limits::NATIVE.binding_bytes),
+                buffer_bytes: limits.max_buffer_size.min(Limits::NATIVE.buffer_bytes),
+            },
+            features: Features {
+                f16: features.contains(wgpu::Features::SHADER_F16),
+                subgroups: features.contains(wgpu::Features::SUBGROUP),
+                cooperative_matrices: features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
+            },
+            total_bytes: memory.map(|memory| memory.total_bytes),
+            free_bytes: memory.and_then(|memory| memory.free_bytes),
+        }
+    }
+
+    fn kind(&self) -> Kind {
+        match self.0.get_info().device_type {
+            wgpu::DeviceType::DiscreteGpu => Kind::Discrete,
+            wgpu::DeviceType::IntegratedGpu => Kind::Integrated,
+            wgpu::DeviceType::VirtualGpu => Kind::Virtual,
+            wgpu::DeviceType::Cpu => Kind::Software,
+            wgpu::DeviceType::Other => Kind::Other,
+        }
+    }
+}

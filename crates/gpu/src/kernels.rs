@@ -1,0 +1,95 @@
+//! Pipelines and bind groups, each made the first time it is needed.
+
+use std::collections::HashMap;
+use std::num::NonZeroU64;
+
+use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, ComputePipeline};
+use willfit_graph::Region;
+use willfit_shaders::{Kernel, PARAMS_BINDING};
+
+use crate::arena::Arena;
+use crate::lower::{Bindings, Dispatch, PARAMS_BYTES};
+
+pub struct Kernels {
+    device: wgpu::Device,
+    /// Every dispatch's `Params`, at a dynamic offset.
+    pub uniform: wgpu::Buffer,
+    /// By which bindings are in use, so that kernels with the same operands share a bind group.
+    layouts: HashMap<Bindings<()>, BindGroupLayout>,
+    pub pipelines: HashMap<Kernel, ComputePipeline>,
+    pub bind_groups: HashMap<Bindings<Region>, BindGroup>,
+}
+
+impl Kernels {
+    pub fn new(device: wgpu::Device, uniform: wgpu::Buffer) -> Self {
+        Self { device, uniform, layouts: HashMap::new(), pipelines: HashMap::new(), bind_groups: HashMap::new() }
+    }
+
+    pub fn prepare(&mut self, dispatch: &Dispatch, arena: &Arena) -> (ComputePipeline, BindGroup) {
+        let Self { device, uniform, .. } = self;
+        let used = dispatch.bindings.map(|region| region.map(drop));
+        let layout = self.layouts.entry(used).or_insert_with(|| create_layout(device, used));
+        let pipeline =
+            self.pipelines.entry(dispatch.kernel).or_insert_with(|| compile(device, dispatch.kernel, layout));
+        let bind_group = self.bind_groups.entry(dispatch.bindings).or_insert_with(|| {
+            let entry = |binding, (buffer, offset), size_bytes| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+                    buffer,
+                    offset,
+                    size: NonZeroU64::new(size_bytes),
+                }),
+            };
+            let operands =
+                numbered(dispatch.bindings).map(|(i, region)| entry(i, arena.locate(region), region.size_bytes));
+            let entries: Vec<_> = operands.chain([entry(PARAMS_BINDING, (uniform, 0), PARAMS_BYTES)]).collect();
+            device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+        });
+        (pipeline.clone(), bind_group.clone())
+    }
+}
+
+fn numbered<T>(bindings: Bindings<T>) -> impl Iterator<Item = (u32, T)> {
+    (0..).zip(bindings).filter_map(|(binding, used)| Some((binding, used?)))
+}
+
+/// Inputs are writable too, because one dispatch may not bind a buffer both ways.
+fn create_layout(device: &wgpu::Device, used: Bindings<()>) -> BindGroupLayout {
+    let entry = |binding, ty, has_dynamic_offset| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset, min_binding_size: None },
+        count: None,
+    };
+    let operands = numbered(used).map(|(i, ())| entry(i, BufferBindingType::Storage { read_only: false }, false));
+    let entries: Vec<_> = operands.chain([entry(PARAMS_BINDING, BufferBindingType::Uniform, true)]).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+}
+
+fn compile(device: &wgpu::Device, kernel: Kernel, layout: &BindGroupLayout) -> ComputePipeline {
+    let shader = kernel.shader();
+    let label = Some(shader.entry_point);
+    let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(shader.source.into()) };
+    // The counter that wgpu would add to each loop keeps drivers from unrolling it.
+    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    #[expect(unsafe_code)]
+    // SAFETY: every loop in the kernels counts up to a size of its operands, or halves down to 0, so each one ends.
+    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
+    let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label,
+        bind_group_layouts: &[Some(layout)],
+        immediate_size: 0,
+    });
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&layout),
+        module: &module,
+        entry_point: label,
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &shader.constants,
+            // No kernel reads workgroup memory that it has not written.
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    })
+}

@@ -1,0 +1,231 @@
+//! Turns an op into dispatches. The operands and scalars of each are in the order of its kernel's `Params`.
+
+use willfit_graph::{
+    ADAM_BETAS, ADAM_EPSILON, ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region,
+    Scalars, Transpose,
+};
+use willfit_shaders::{Kernel, Tiling};
+
+/// The room for one dispatch's `Params`.
+pub const PARAMS_BYTES: u64 = ALIGN_BYTES;
+/// The invocations of a workgroup, in the kernels that give each a small item of its own.
+const THREADS: u32 = 256;
+/// The queries or keys that an attention workgroup owns.
+const ATTENTION_TILE: u32 = 32;
+/// The columns that a workgroup of `columns.wgsl` owns.
+const COLUMN_TILE: u32 = 32;
+/// About how many FLOPs a device does while it moves one element.
+const FLOPS_PER_ELEMENT: u64 = 16;
+
+/// By binding number. Attention's backward pass has the most, and none of its kernels uses all.
+pub type Bindings<T> = [Option<T>; 9];
+
+pub struct Dispatch {
+    pub kernel: Kernel,
+    pub bindings: Bindings<Region>,
+    pub params: [u32; PARAMS_BYTES as usize / 4],
+    words_used: usize,
+    pub workgroups: u32,
+    /// A rough cost, by which submissions are cut.
+    pub flops: u64,
+}
+
+impl Dispatch {
+    /// `None` stands for an operand of the kernel's family that this kernel does not use.
+    pub fn new(kernel: Kernel, workgroups: u32, operands: &[Option<&Matrix>]) -> Self {
+        let mut dispatch = Self { kernel, bindings: [None; _], params: [0; _], words_used: 0, workgroups, flops: 0 };
+        for (binding, operand) in operands.iter().enumerate() {
+            dispatch.bindings[binding] = operand.map(|matrix| matrix.binding);
+            dispatch.flops += operand.map_or(0, |m| FLOPS_PER_ELEMENT * u64::from(m.rows) * u64::from(m.cols));
+            let layout = operand.map(|m| [(m.offset_bytes / 16) as u32, (m.stride_bytes / 16) as u32, m.rows, m.cols]);
+            dispatch = dispatch.words(layout.unwrap_or_default());
+        }
+        dispatch
+    }
+
+    pub fn words<const N: usize>(mut self, words: [u32; N]) -> Self {
+        self.params[self.words_used..][..N].copy_from_slice(&words);
+        self.words_used += N;
+        self
+    }
+
+    fn floats<const N: usize>(self, floats: [f32; N]) -> Self {
+        self.words(floats.map(f32::to_bits))
+    }
+
+    /// Adds the cost of a product with these sides.
+    fn product(mut self, sides: [u32; 3]) -> Self {
+        self.flops += 2 * sides.map(u64::from).iter().product::<u64>();
+        self
+    }
+}
+
+/// Lists operands by binding number, with `_` for those that the kernel does not use.
+macro_rules! bind {
+    (@one _) => { None };
+    (@one $operand:tt) => { Some($operand) };
+    ($($operand:tt),+) => { &[$(bind!(@one $operand)),+] };
+}
+
+pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
+    let new = Dispatch::new;
+    let dispatch = match op {
+        Op::Fill { y, value } => {
+            let words = &Matrix { cols: (y.dtype.row_bytes(y.cols) / 4) as u32, dtype: DType::U32, ..*y };
+            new(Kernel::Fill, per_quad(words), bind![words]).floats([*value])
+        }
+        Op::Copy { x, y, accumulate } => new(Kernel::Copy, per_quad(y), bind![x, y, _]).words([u32::from(*accumulate)]),
+        Op::Gather { targets, x, y } => new(Kernel::Gather, per_quad(y), bind![x, y, targets]),
+        Op::GatherBackward { targets, dy, dx } => new(Kernel::GatherBackward, per_quad(dy), bind![dy, dx, targets]),
+
+        Op::Embed { tokens, table, y, first_id, scale } => {
+            let kernel = Kernel::Embed { table: table.dtype };
+            new(kernel, per_quad(y), bind![tokens, table, y, _]).words([*first_id]).floats([*scale])
+        }
+        Op::EmbedBackward { tokens, dy, d_table, first_id, scale } => {
+            new(Kernel::EmbedBackward, dy.rows, bind![tokens, _, dy, d_table]).words([*first_id]).floats([*scale])
+        }
+
+        Op::Matmul { a, b, c, transpose, scale, accumulate } => {
+            let k = if *transpose == Transpose::Tn { a.rows } else { a.cols };
+            let tiling = tiling(*transpose, c, k);
+            new(Kernel::Matmul { tiling, transpose: *transpose, b: b.dtype }, tiles(tiling, c), bind![a, b, c])
+                .words([k, scale.to_bits(), u32::from(*accumulate)])
+                .product([c.rows, c.cols, k])
+        }
+        Op::Bias { bias, y } => {
+            let repeated = &Matrix { stride_bytes: 0, ..*bias };
+            new(Kernel::Copy, per_quad(y), bind![repeated, y, _]).words([u32::from(true)])
+        }
+        Op::BiasBackward { dy, d_bias } => {
+            new(Kernel::BiasBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_bias, _, _])
+        }
+
+        Op::RmsNorm { x, weight, y, norm } => {
+            new(Kernel::RmsNorm, x.rows, bind![x, weight, y, _, _]).floats([norm.epsilon, norm.weight_offset])
+        }
+        Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate } => {
+            new(Kernel::RmsNormBackward, x.rows, bind![x, weight, dx, dy, inverse_rms])
+                .floats([norm.epsilon, norm.weight_offset])
+                .words([u32::from(*accumulate)])
+        }
+        Op::RmsNormWeightBackward { x, dy, inverse_rms, d_weight } => {
+            new(Kernel::RmsNormWeightBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_weight, x, inverse_rms])
+        }
+
+        Op::Rope { tokens, frequencies, y, inverse } => {
+            let direction = if *inverse { -1.0 } else { 1.0 };
+            new(Kernel::Rope, per_item(y.rows, y.cols / 2), bind![tokens, frequencies, y]).floats([direction])
+        }
+
+        Op::Attention { tokens, q, k, v, o, lse, heads } => {
+            let kernel = Kernel::Attention { head_dim: heads.head_dim };
+            attention(new(kernel, per_head(q, heads), bind![tokens, q, k, v, o, lse, _, _, _]), q, k, heads)
+        }
+        Op::AttentionStats { o, d_o, lse, stats } => {
+            new(Kernel::AttentionStats, per_item(o.rows, lse.cols), bind![o, d_o, lse, stats])
+        }
+        Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads } => {
+            let head_dim = heads.head_dim;
+            let by_query = bind![tokens, q, k, v, d_o, stats, dq, _, _];
+            let by_key = bind![tokens, q, k, v, d_o, stats, _, dk, dv];
+            return vec![
+                attention(new(Kernel::AttentionDq { head_dim }, per_head(q, heads), by_query), q, k, heads),
+                attention(new(Kernel::AttentionDkv { head_dim }, per_head(k, heads), by_key), q, k, heads),
+            ];
+        }
+
+        Op::Gated { gate, up, y, activation } => {
+            new(Kernel::Gated, per_quad(y), bind![gate, up, y]).words([is_gelu(*activation)])
+        }
+        Op::GatedBackward { gate, up, dy, activation } => {
+            new(Kernel::GatedBackward, per_quad(dy), bind![gate, up, dy]).words([is_gelu(*activation)])
+        }
+
+        Op::LossStats { targets, logits, stats, first_id, softcap } => {
+            new(Kernel::LossStats, logits.rows, bind![stats, targets, logits, _])
+                .words([*first_id])
+                .floats([softcap.unwrap_or(0.0)])
+        }
+        Op::LossSum { stats, metrics } => new(Kernel::LossSum, 1, bind![stats, _, _, metrics]),
+        Op::LossBackward { targets, logits, stats, first_id, softcap } => {
+            new(Kernel::LossBackward, per_quad(logits), bind![stats, targets, logits, _])
+                .words([*first_id])
+                .floats([softcap.unwrap_or(0.0), scalars.loss_scale])
+        }
+
+        Op::SumSquares { x, partials } => new(Kernel::SumSquares, per_quad(x).min(PARTIALS), bind![partials, x, _]),
+        Op::Clip { partials, metrics } => new(Kernel::Clip, 1, bind![partials, _, metrics]).floats([scalars.clip]),
+        Op::AdamW { metrics, weight, grad, m, v } => {
+            new(Kernel::AdamW, per_quad(weight), bind![metrics, weight, grad, m, v]).floats(adam(scalars))
+        }
+        Op::AdamW8 { metrics, weight, grad, m, v } => {
+            let workgroups = per_item(weight.rows, weight.cols.next_multiple_of(QUANT_BLOCK) / 4);
+            new(Kernel::AdamW8, workgroups, bind![metrics, weight, grad, m, v]).floats(adam(scalars))
+        }
+        Op::Sgd { metrics, weight, grad } => new(Kernel::Sgd, per_quad(weight), bind![metrics, weight, grad, _, _])
+            .floats([scalars.learning_rate, scalars.weight_decay]),
+        Op::Ema { metrics, weight, average, decay } => {
+            new(Kernel::Ema, per_quad(weight), bind![metrics, weight, _, average, _]).floats([0.0, 0.0, 1.0 - decay])
+        }
+    };
+    vec![dispatch]
+}
+
+fn per_item(rows: u32, items_a_row: u32) -> u32 {
+    (rows * items_a_row).div_ceil(THREADS)
+}
+
+fn per_quad(matrix: &Matrix) -> u32 {
+    per_item(matrix.rows, matrix.cols.div_ceil(4))
+}
+
+fn per_head(matrix: &Matrix, heads: &Heads) -> u32 {
+    matrix.rows.div_ceil(ATTENTION_TILE) * (matrix.cols / heads.head_dim)
+}
+
+fn tiles(tiling: Tiling, c: &Matrix) -> u32 {
+    let (rows, cols) = tiling.tile();
+    c.rows.div_ceil(rows) * c.cols.div_ceil(cols)
+}
+
+/// Depends on the shape alone, so a run repeats.
+fn tiling(transpose: Transpose, c: &Matrix, k: u32) -> Tiling {
+    let thin = c.rows.min(c.cols) <= 32;
+    let few_tiles = tiles(Tiling::Wide, c) <= 16;
+    if c.rows <= 4 && transpose != Transpose::Tn {
+        Tiling::Vector
+    } else if thin && k > 32 || few_tiles && k >= 512 {
+        Tiling::Deep
+    } else {
+        Tiling::Wide
+    }
+}
+
+fn attention(dispatch: Dispatch, q: &Matrix, k: &Matrix, heads: &Heads) -> Dispatch {
+    dispatch
+        .words([heads.heads, heads.kv_heads])
+        .floats([heads.scale, heads.softcap.unwrap_or(0.0)])
+        .words([heads.window.unwrap_or(u32::MAX), q.first_token, k.first_token])
+        .product([q.rows, k.rows, 3 * q.cols])
+}
+
+fn is_gelu(activation: Activation) -> u32 {
+    match activation {
+        Activation::Silu => 0,
+        Activation::GeluTanh => 1,
+    }
+}
+
+fn adam(scalars: &Scalars) -> [f32; 7] {
+    let ((beta1, beta2), step) = (ADAM_BETAS, f64::from(scalars.step));
+    [
+        scalars.learning_rate,
+        scalars.weight_decay,
+        (1.0 - beta1) as f32,
+        (1.0 - beta2) as f32,
+        (1.0 - beta1.powf(step)).recip() as f32,
+        (1.0 - beta2.powf(step)).sqrt().recip() as f32,
+        ADAM_EPSILON,
+    ]
+}
