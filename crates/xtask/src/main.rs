@@ -1,1 +1,94 @@
-fn main() {}
+//! `cargo xtask`: the tests, lints and benchmark, each with the tools that it needs.
+
+mod cross;
+mod process;
+mod tools;
+mod vulkan;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::cross::CrossCompiler;
+use crate::process::{Run, cargo, command};
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK [ARGUMENTS]
+
+  test    Run every test, and build for the web, macOS and Windows. Arguments go to `cargo test`.
+  lint    Check the Rust with rustfmt and clippy, and the Python with ruff and mypy.
+  setup   Only install what `test` and `lint` need.
+  bench   Compare speed and memory with PyTorch + PEFT on the CPU. Takes --rounds N and --steps N.
+  python  Run Python with PyTorch, transformers and PEFT, for the scripts in tests/reference.
+
+Missing tools are installed under willfit/tools in your cache folder, with micromamba, mamba or conda.";
+
+fn main() -> ExitCode {
+    let mut words = std::env::args_os().skip(1);
+    let task = words.next().unwrap_or_default();
+    let arguments: Vec<_> = words.collect();
+    let result = match task.to_str() {
+        Some("test") => test(&arguments),
+        Some("lint") if arguments.is_empty() => lint(),
+        Some("setup") if arguments.is_empty() => setup(),
+        Some("bench") => bench(&arguments),
+        Some("python") => python(&arguments),
+        Some("help" | "--help" | "-h") => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn test(arguments: &[OsString]) -> Result<()> {
+    // A missing tool should show before the long build, not after it.
+    let (vulkan, cross) = (vulkan::variables()?, CrossCompiler::set_up()?);
+    cargo("test --release --workspace --locked").args(arguments).envs(vulkan).run()?;
+    cross.build_all(&target_folder()?.join("cross"))
+}
+
+fn lint() -> Result<()> {
+    tools::rust_linters()?;
+    let python = tools::python_linters()?;
+    cargo("fmt --all --check").run()?;
+    for check in ["-m ruff check", "-m ruff format --check", "-m mypy"] {
+        command(&python, check).run()?;
+    }
+    cargo("clippy --workspace --all-targets --locked -- --deny warnings").run()
+}
+
+fn setup() -> Result<()> {
+    for (name, value) in vulkan::variables()? {
+        println!("{name}={}", value.display());
+    }
+    CrossCompiler::set_up()?;
+    tools::rust_linters()?;
+    tools::python_linters().map(drop)
+}
+
+fn bench(arguments: &[OsString]) -> Result<()> {
+    let python = tools::pytorch()?;
+    cargo("build --release --locked --bin willfit").run()?;
+    let willfit = target_folder()?.join("release/willfit");
+    command(python, "tests/reference/bench.py").arg(willfit).args(arguments).run()
+}
+
+fn python(arguments: &[OsString]) -> Result<()> {
+    command(tools::pytorch()?, "").current_dir(std::env::current_dir()?).args(arguments).run()
+}
+
+fn target_folder() -> Result<PathBuf> {
+    let metadata: serde_json::Value = serde_json::from_str(&cargo("metadata --no-deps --format-version 1").read()?)?;
+    Ok(metadata["target_directory"].as_str().context("`cargo metadata` names no target folder")?.into())
+}

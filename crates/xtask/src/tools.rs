@@ -1,0 +1,86 @@
+//! Tools from conda-forge and pip, each set in a folder of its own in the user's cache. Nothing needs root.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::process::{Run, cargo, command};
+
+/// Packages that serve one purpose.
+pub struct Tools<'a> {
+    pub name: &'a str,
+    pub conda: &'a [&'a str],
+    pub pip: &'a [&'a str],
+    /// What someone who has no conda can do instead.
+    pub otherwise: &'a str,
+}
+
+impl Tools<'_> {
+    /// Installs the packages unless an earlier call did, and returns their folder.
+    pub fn install(&self) -> Result<PathBuf> {
+        let Self { name, conda, pip, otherwise } = *self;
+        let folder = cache_folder()?.join(name);
+        let packages = [conda, pip].concat().join(" ");
+        // Written last, so an interrupted installation is done again.
+        let receipt = folder.join("willfit-packages.txt");
+        if fs::read_to_string(&receipt).is_ok_and(|installed| installed == packages) {
+            return Ok(folder);
+        }
+
+        let installer = ["micromamba", "mamba", "conda"].into_iter().find(|name| command(name, "--version").works());
+        let installer = installer.with_context(|| {
+            format!("installing {packages} takes micromamba, mamba or conda. Put one of them on PATH, or {otherwise}")
+        })?;
+        eprintln!("Installing {packages} into {}", folder.display());
+        if folder.exists() {
+            fs::remove_dir_all(&folder).with_context(|| format!("could not clear {}", folder.display()))?;
+        }
+        let create = "create --yes --quiet --override-channels --channel conda-forge --prefix";
+        command(installer, create).arg(&folder).args(conda).run()?;
+        if !pip.is_empty() {
+            command(python_in(&folder), "-m pip install --quiet --root-user-action ignore").args(pip).run()?;
+        }
+        fs::write(&receipt, packages).with_context(|| format!("could not write {}", receipt.display()))?;
+        Ok(folder)
+    }
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("found no home folder to keep tools in; set XDG_CACHE_HOME")?.join("willfit/tools"))
+}
+
+fn python_in(folder: &Path) -> PathBuf {
+    folder.join(if cfg!(windows) { "python.exe" } else { "bin/python" })
+}
+
+/// The Python that `WILLFIT_PYTHON` names, or else one installed with these packages.
+fn python(name: &str, conda: &[&str], pip: &[&str]) -> Result<PathBuf> {
+    if let Some(own) = env::var_os("WILLFIT_PYTHON") {
+        return Ok(own.into());
+    }
+    let conda = &[&["python=3.12", "pip"], conda].concat();
+    let otherwise = "set WILLFIT_PYTHON to the full path of a Python that has these packages";
+    Ok(python_in(&Tools { name, conda, pip, otherwise }.install()?))
+}
+
+pub fn python_linters() -> Result<PathBuf> {
+    python("lint", &[], &["ruff==0.17.8", "mypy==2.5.0"])
+}
+
+/// The versions that made tests/fixtures.
+pub fn pytorch() -> Result<PathBuf> {
+    python("pytorch", &["pytorch-cpu=2.13"], &["transformers==5.27.1", "peft==0.22.0", "bitsandbytes==0.50.2"])
+}
+
+pub fn rust_linters() -> Result<()> {
+    for (component, probe) in [("rustfmt", "fmt --version"), ("clippy", "clippy --version")] {
+        if !cargo(probe).works() {
+            let added = command("rustup", "component add").arg(component).run();
+            added.with_context(|| format!("this Rust lacks {component}; install it and try again"))?;
+        }
+    }
+    Ok(())
+}
