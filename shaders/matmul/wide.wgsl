@@ -55,10 +55,14 @@ fn matmul_wide(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         b_slab[b_to + 32u] = from_b[2];
         b_slab[b_to + 48u] = from_b[3];
         workgroupBarrier();
-        for (var step = 0u; step < 16u; step++) {
+        // Four steps are written out, since not every driver unrolls a loop this large.
+        for (var step = 0u; step < 16u; step += 4u) {
             let i = slab_at(step, y);
             let j = slab_at(step, x);
             sums = add_step(sums, a_slab[i], a_slab[i + 8u], b_slab[j], b_slab[j + 8u]);
+            sums = add_step(sums, a_slab[i + 16u], a_slab[i + 24u], b_slab[j + 16u], b_slab[j + 24u]);
+            sums = add_step(sums, a_slab[i + 32u], a_slab[i + 40u], b_slab[j + 32u], b_slab[j + 40u]);
+            sums = add_step(sums, a_slab[i + 48u], a_slab[i + 56u], b_slab[j + 48u], b_slab[j + 56u]);
         }
     }
 

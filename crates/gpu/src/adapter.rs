@@ -45,6 +45,12 @@ pub struct Adapter(pub(crate) wgpu::Adapter);
 /// Every adapter, best first. A card that two APIs reach is listed for each, Vulkan first.
 pub async fn adapters() -> Vec<Adapter> {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    if cfg!(target_arch = "wasm32") {
+        // A browser shows one adapter, and on a laptop the weaker unless it is asked.
+        let power_preference = wgpu::PowerPreference::HighPerformance;
+        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+        return instance.request_adapter(&options).await.into_iter().map(Adapter).collect();
+    }
     let mut adapters: Vec<_> =
         instance.enumerate_adapters(wgpu::Backends::PRIMARY).await.into_iter().map(Adapter).collect();
     adapters.sort_by_cached_key(|adapter| (adapter.kind(), adapter.0.get_info().backend == wgpu::Backend::Dx12));

@@ -61,7 +61,7 @@ pub struct GpuExecutor {
 }
 
 impl GpuExecutor {
-    /// Opens `adapter` and allocates all that it will ever use: `buffers`, given by their sizes in bytes, and `staging`.
+    /// Opens `adapter` and allocates all that it will ever use: `buffers` (their sizes in bytes) and `staging`.
     pub async fn new(adapter: &Adapter, buffers: &[u64], staging: Staging) -> Result<Self, DeviceError> {
         Self::open(adapter, adapter.0.limits(), buffers, staging).await
     }

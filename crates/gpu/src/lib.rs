@@ -16,7 +16,7 @@ pub use adapter::{Adapter, AdapterInfo, Features, Kind, adapters};
 pub use check::self_check;
 pub use executor::{GpuExecutor, Stats};
 
-/// For when [`adapters`] found no hardware: names a GPU that the machine has all the same, the likely cause and the fix.
+/// For when [`adapters`] found no hardware: names a GPU that is there all the same, the likely cause and the fix.
 pub fn unreachable_gpu() -> Option<String> {
     // Elsewhere the graphics driver brings its API along.
     cfg_select! {

@@ -83,7 +83,8 @@ fn advice(root: &Path, vendor: Vendor, env: impl Fn(&str) -> Option<String>) -> 
         Vendor::Nvidia => (
             "nvidia",
             "There is no nvidia_icd.json in /usr/share/vulkan/icd.d or /etc/vulkan/icd.d: install the graphics part \
-            of NVIDIA's driver, at the version that `nvidia-smi` shows (on Ubuntu, `apt install libnvidia-gl-VERSION`).",
+            of NVIDIA's driver, at the version that `nvidia-smi` shows \
+            (on Ubuntu, `apt install libnvidia-gl-VERSION`).",
         ),
         Vendor::Amd => ("radeon", MESA),
         Vendor::Intel => ("intel", MESA),
