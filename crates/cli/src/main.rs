@@ -1,1 +1,69 @@
-fn main() {}
+//! The `willfit` command.
+
+mod commands;
+mod flags;
+mod plan_view;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use commands::{bench, chat, data, devices, eval, plan, train};
+use flags::{Common, HEADINGS};
+use terminal::{Failure, Terminal};
+
+/// Fine-tune transformers on any GPU, inside a memory plan.
+#[derive(Parser)]
+#[command(name = "willfit", version, after_help = "Exit status: 0 done, 1 failed, 2 bad input, 3 does not fit.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object on standard output
+    #[arg(long, global = true, help_heading = "Options")]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Plan, train, and save the result
+    Train(train::Args),
+    /// Show a training run's memory plan, with no weights read
+    Plan(Common),
+    /// Measure the loss over some data
+    Eval(Common),
+    /// Talk to a model, or get one answer
+    Chat(chat::Args),
+    /// Show what would be trained
+    Data(data::Args),
+    /// List this machine's devices, and the cards and models that willfit knows
+    Devices,
+    /// Measure the kernels and a training step (default: smollm2-135m, random weights, 1 × 512 tokens)
+    Bench(Common),
+}
+
+fn main() -> ExitCode {
+    let mut parser = Cli::command();
+    for (command, unused) in HEADINGS {
+        parser = parser.mut_subcommand(command, |command| flags::hide(command, unused));
+    }
+    let matches = parser.mut_subcommands(flags::allow_negative_numbers).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let terminal = Terminal::new(cli.json);
+    flags::warn_of_unused(&Cli::command(), &matches, &terminal);
+    match pollster::block_on(run(cli.command, &terminal)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => terminal.fail(&failure),
+    }
+}
+
+async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
+    match command {
+        Command::Train(args) => train::run(args, terminal).await,
+        Command::Plan(common) => plan::run(common, terminal).await,
+        Command::Eval(common) => eval::run(common, terminal).await,
+        Command::Chat(args) => chat::run(args, terminal).await,
+        Command::Data(args) => data::run(args, terminal).await,
+        Command::Devices => devices::run(terminal).await,
+        Command::Bench(common) => bench::run(common, terminal).await,
+    }
+}

@@ -23,7 +23,7 @@ pub struct Model {
     pub max_positions: Option<u32>,
     /// The standard deviation of random weights.
     pub initializer_range: f32,
-    pub(crate) vocabulary: u32,
+    pub vocabulary: u32,
     pub(crate) width: u32,
     pub(crate) mlp_width: u32,
     pub(crate) heads: Heads,

@@ -103,6 +103,11 @@ impl Request<'_> {
         Ok(false)
     }
 
+    /// The sizes that would be chosen with room to spare and nothing pinned.
+    pub fn roomiest(&self, offload: Offload) -> Levers {
+        Self { pins: Pins::default(), ..*self }.ladder(offload)[0]
+    }
+
     /// Plans these levers, whether they fit or not.
     pub fn with(&self, levers: Levers) -> Result<Choice, TooLarge> {
         let (program, cost) = self.lower(levers);

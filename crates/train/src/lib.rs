@@ -1,1 +1,64 @@
 //! Fine-tune transformers on any GPU, inside a memory plan.
+//!
+//! [`Settings`] say what to do. A [`Setup`] plans it without reading a weight. [`Setup::start`] allocates that plan,
+//! once, and gives a [`Run`].
+//!
+//! ```no_run
+//! use willfit_train::{RunFolder, Settings, Setup, Task};
+//!
+//! # async fn example() -> willfit_train::Result<()> {
+//! let mut settings = Settings::default();
+//! settings.model = Some("HuggingFaceTB/SmolLM2-135M-Instruct".into());
+//! settings.data = vec!["examples/captain.jsonl".into()];
+//!
+//! let mut folder = RunFolder::new("run")?;
+//! let setup = Setup::new(settings, Task::Train, |event| eprintln!("{event:?}")).await?;
+//! println!("the run takes {} bytes of the device", setup.plan().device_bytes);
+//! let mut run = setup.start().await?;
+//! while let Some(step) = run.step().await? {
+//!     folder.log(&run, &step)?;
+//! }
+//! folder.save(&mut run).await
+//! # }
+//! ```
+//!
+//! The futures need no particular runtime, and are not `Send`. What these pages show is stable from release to
+//! release; items hidden from them serve willfit's own front ends and tests, and are not.
+
+mod bench;
+mod device;
+mod error;
+mod event;
+mod machine;
+#[cfg(not(target_arch = "wasm32"))]
+mod native;
+mod output;
+mod planning;
+mod rows;
+mod run;
+mod sample;
+mod settings;
+mod setup;
+mod source;
+mod storage;
+mod weights;
+
+pub use device::{DeviceInfo, devices, unreachable_gpu};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, StepMetrics};
+#[cfg(not(target_arch = "wasm32"))]
+pub use native::RunFolder;
+pub use planning::{CardInfo, LeverEffect, LeverReport, PlanReport, Suggestion, Task, TensorReport, cards};
+pub use rows::{DataReport, TokenRow};
+pub use run::{Evaluation, Run};
+pub use sample::{Answer, Message, Sampling};
+pub use settings::{Device, Method, Offload, Optimizer, Precision, Quantize, Recompute, Schedule, Settings, Size};
+pub use setup::Setup;
+pub use source::built_in_models;
+
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bench::{Bench, bench};
+    pub use crate::planning::{Hardware, Lengths, Problem, Solution};
+    pub use crate::storage::{Located, Storage};
+}

@@ -1,0 +1,79 @@
+use std::io::{IsTerminal, stdin};
+
+use willfit_train::{ErrorKind, Message, Sampling, Task};
+
+use crate::flags::Common;
+use crate::terminal::{Failure, Terminal, inert};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Answer this and stop; without it, each line of standard input is a turn
+    #[arg(long, value_name = "TEXT")]
+    prompt: Option<String>,
+    /// Instructions that open the conversation
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// The longest answer
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    max_tokens: u32,
+    /// 0 always takes the likeliest token
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    temperature: f64,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
+    if terminal.json && args.prompt.is_none() {
+        return Err(Failure::bad_input("--json: it gives one answer, so it needs --prompt."));
+    }
+    let mut how = Sampling::default();
+    (how.max_tokens, how.temperature) = (args.max_tokens, args.temperature);
+    let mut run = super::fitting_setup(args.common.settings()?, Task::Chat, terminal).await?.start().await?;
+    terminal.clear_bar();
+    let opening: Vec<_> = args.system.iter().map(|text| Message::system(text)).collect();
+    let mut messages = opening.clone();
+    let interactive = args.prompt.is_none() && stdin().is_terminal();
+    if interactive {
+        terminal.remark("Type a message. /new starts again; /quit or Ctrl-D ends.");
+    }
+    let mut turns: Box<dyn Iterator<Item = std::io::Result<String>>> = match args.prompt.clone() {
+        Some(prompt) => Box::new([Ok(prompt)].into_iter()),
+        None => Box::new(stdin().lines()),
+    };
+    loop {
+        if interactive {
+            terminal.print("\n> ");
+        }
+        let turn = turns.next().transpose().map_err(|error| Failure::bad_input(format!("standard input: {error}.")))?;
+        let Some(turn) = turn else { return Ok(()) };
+        match turn.trim() {
+            _ if args.prompt.is_some() => {}
+            "" => continue,
+            "/quit" => return Ok(()),
+            "/new" => {
+                messages.clone_from(&opening);
+                continue;
+            }
+            _ => {}
+        }
+        messages.push(Message::user(&turn));
+        let show = |text: &str| terminal.print(if terminal.json { String::new() } else { inert(text) });
+        match run.answer(&messages, how, show).await {
+            Ok(answer) => {
+                terminal.result(&answer, || "\n".to_owned());
+                if !answer.finished {
+                    let flag =
+                        if answer.tokens.len() < how.max_tokens as usize { "--max-length" } else { "--max-tokens" };
+                    terminal.remark(format_args!("(The answer was cut short by {flag}.)"));
+                }
+                messages.push(Message::assistant(&answer.text));
+            }
+            Err(error) if interactive && error.kind() == ErrorKind::BadInput => {
+                terminal.warn(&error.to_string());
+                messages.pop();
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The settings that every command takes, from a file and from flags.
+
+use std::path::PathBuf;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command};
+use willfit_train::Settings;
+
+use crate::terminal::{Failure, Terminal};
+
+/// For each command, the headings whose settings it has no use for. It accepts them all the same, so that one
+/// command line or file serves from `plan` to `chat`.
+pub const HEADINGS: [(&str, &[&str]); 3] =
+    [("eval", &["Training"]), ("chat", &["Training", "Data"]), ("data", &["Training", "Device and memory"])];
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// A TOML file of settings, named as the flags are but with underscores; flags override it
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Settings,
+}
+
+impl Common {
+    pub fn settings(self) -> Result<Settings, Failure> {
+        let Some(path) = self.file else { return Ok(self.flags) };
+        let name = path.display().to_string();
+        let text = std::fs::read_to_string(&path).map_err(|error| {
+            Failure::bad_input(format!("{name}: it cannot be read: {error}. Give a settings file saved as UTF-8."))
+        })?;
+        Ok(Settings::from_toml(&name, &text)?.overridden_by(&self.flags))
+    }
+}
+
+fn is_under(arg: &Arg, headings: &[&str]) -> bool {
+    arg.get_help_heading().is_some_and(|heading| headings.contains(&heading))
+}
+
+pub fn hide(command: Command, headings: &[&str]) -> Command {
+    command.mut_args(|arg| if is_under(&arg, headings) { arg.hide(true) } else { arg })
+}
+
+/// So that `--lr -1` is called out of range, and not an unknown flag.
+pub fn allow_negative_numbers(command: Command) -> Command {
+    command.allow_negative_numbers(true)
+}
+
+pub fn warn_of_unused(parser: &Command, matches: &ArgMatches, terminal: &Terminal) {
+    let Some((name, matches)) = matches.subcommand() else { return };
+    let Some((_, headings)) = HEADINGS.iter().find(|(command, _)| *command == name) else { return };
+    for arg in parser.find_subcommand(name).into_iter().flat_map(Command::get_arguments) {
+        if is_under(arg, headings) && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
+            terminal.warn(&format!("--{} has no effect on `willfit {name}`.", arg.get_long().unwrap_or_default()));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A plan, drawn for a terminal of 80 columns.
+
+use std::collections::BTreeMap;
+
+use console::{Color, style};
+use willfit_train::{PlanReport, Recompute, Size};
+
+use crate::terminal::{count, duration, inert};
+
+const BAR_CELLS: f64 = 40.0;
+
+/// In the order drawn.
+const ROLES: [(&str, &str, Color); 14] = [
+    ("frozen_weights", "frozen weights", Color::Blue),
+    ("trained_weights", "trained weights", Color::Cyan),
+    ("gradients", "gradients", Color::Magenta),
+    ("optimizer", "optimizer state", Color::Magenta),
+    ("ema", "moving average", Color::Magenta),
+    ("saved_activations", "saved activations", Color::Yellow),
+    ("stream", "residual, keys, values", Color::Yellow),
+    ("scratch", "block scratch", Color::Green),
+    ("logits", "logits", Color::Green),
+    ("cache", "sampling cache", Color::Green),
+    ("inputs", "token ids and masks", Color::White),
+    ("staging", "staging", Color::White),
+    ("data_and_loading", "data and loading", Color::White),
+    ("gaps", "gaps", Color::White),
+];
+
+pub fn draw(plan: &PlanReport) -> String {
+    let mut lines = vec![heading(plan), String::new()];
+    lines.extend(side("Device", &plan.by_role, plan.device_bytes, plan.budget_bytes));
+    if plan.levers.offload.is_empty() && plan.host_shortfall_bytes == 0 {
+        lines.push(total_line("Host", plan.host_bytes, plan.host_budget_bytes));
+    } else {
+        lines.extend(side("Host", &plan.host_by_role, plan.host_bytes, plan.host_budget_bytes));
+    }
+    lines.push(String::new());
+    lines.extend(levers(plan));
+    lines.push(String::new());
+    lines.extend(if plan.fits { verdict(plan) } else { refusal(plan) });
+    lines.join("\n") + "\n"
+}
+
+fn heading(plan: &PlanReport) -> String {
+    let (parameters, trained) = (count(plan.parameters), count(plan.trainable_parameters));
+    let rows = format!("{} × up to {} tokens a step", count(plan.batch.into()), count(plan.longest_row.into()));
+    let title = style(format!("Plan for {}", inert(&plan.device))).bold();
+    format!("{title}\n{parameters} parameters, {trained} trained; {rows}")
+}
+
+fn total_line(title: &str, bytes: u64, budget_bytes: u64) -> String {
+    format!("{}{:>10} of {}", style(format!("{title:26}")).bold(), Size(bytes), Size(budget_bytes))
+}
+
+/// Each role's bar starts where the last one ended, so together they make one bar against the budget.
+fn side(title: &str, by_role: &BTreeMap<String, u64>, bytes: u64, budget_bytes: u64) -> Vec<String> {
+    let cell = |at: u64| (at as f64 / bytes.max(budget_bytes) as f64 * BAR_CELLS).round() as usize;
+    let limit = cell(budget_bytes);
+    let mut lines = vec![total_line(title, bytes, budget_bytes)];
+    let mut start = 0;
+    for (label, colour, &size) in
+        ROLES.iter().filter_map(|(key, label, colour)| Some((label, colour, by_role.get(*key)?)))
+    {
+        let cells = cell(start)..cell(start + size);
+        let glyph = |index| match index {
+            _ if index == limit => style("│").bold(),
+            _ if cells.contains(&index) => style("█").fg(if index > limit { Color::Red } else { *colour }),
+            _ if index == cells.start => style("▏").fg(*colour),
+            _ if index < limit => style("·").dim(),
+            _ => style(" "),
+        };
+        let bar: String = (0..=limit.max(cells.end)).map(|index| glyph(index).to_string()).collect();
+        lines.push(format!("  {label:24}{:>10}  {bar}", Size(size)));
+        start += size;
+    }
+    lines.push(format!("{:>width$}", "budget ┘", width = 39 + limit));
+    lines
+}
+
+fn levers(plan: &PlanReport) -> Vec<String> {
+    let levers = &plan.levers;
+    let recompute = match levers.recompute {
+        Recompute::None => "nothing".to_owned(),
+        Recompute::Layers => "every layer".to_owned(),
+        Recompute::Nested => "every layer twice (nested)".to_owned(),
+        layers => format!("{layers} of the layers"),
+    };
+    let offload: Vec<_> = levers.offload.iter().map(ToString::to_string).collect();
+    let offload = if offload.is_empty() { "nothing".to_owned() } else { offload.join(", ") };
+    let [micro_batch, block] = [levers.micro_batch_tokens, levers.block_tokens].map(|tokens| count(tokens.into()));
+    let mut lines = vec![
+        format!(
+            "The peak is in the {} phase. Micro-batches of {micro_batch} tokens, blocks of {block}.",
+            plan.peak_phase
+        ),
+        format!("Recomputes {recompute}; offloads {offload}."),
+    ];
+    for effect in plan.lever_effects.iter().filter(|effect| effect.saves_bytes > 0) {
+        let share = 100.0 * effect.adds_seconds / plan.estimated_step_seconds;
+        let cost = if share < 0.5 { "at almost no cost".to_owned() } else { format!("for {share:.0}% of the time") };
+        lines.push(format!("  {:30} saves {:>9} {cost}", effect.flag, Size(effect.saves_bytes as u64)));
+    }
+    lines
+}
+
+fn verdict(plan: &PlanReport) -> Vec<String> {
+    let step = duration(plan.estimated_step_seconds);
+    let time = match plan.steps {
+        Some(steps) => {
+            let whole = duration(plan.estimated_step_seconds * f64::from(steps));
+            format!("{step} a step, {whole} for {}", count(steps.into()))
+        }
+        None => format!("{step} a step"),
+    };
+    vec![format!("{} Rough estimate: {time}.", style("It fits.").green().bold())]
+}
+
+fn refusal(plan: &PlanReport) -> Vec<String> {
+    let short = Size(plan.shortfall_bytes + plan.host_shortfall_bytes);
+    let mut lines =
+        vec![format!("{} Even this, the closest plan, is {short} over.", style("It does not fit.").red().bold())];
+    lines.push("\nThe largest tensors on the device:".to_owned());
+    for tensor in &plan.largest_tensors {
+        lines.push(format!("  {:>9}  {} {} {:?}", Size(tensor.size_bytes), tensor.name, tensor.dtype, tensor.shape));
+    }
+    lines.push(match plan.suggestions.is_empty() {
+        true => "\nNo change of settings would make it fit.".to_owned(),
+        false => "\nEach of these would fit. None has been applied.".to_owned(),
+    });
+    for suggestion in &plan.suggestions {
+        let sizes =
+            format!("{} on the device, {} on the host", Size(suggestion.device_bytes), Size(suggestion.host_bytes));
+        lines.push(format!("  {}\n      {}\n      {sizes}", style(&suggestion.flags).bold(), suggestion.effect));
+    }
+    lines
+}

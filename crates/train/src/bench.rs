@@ -1,0 +1,200 @@
+//! Speeds of the kernels and of a whole step.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use web_time::Instant;
+use willfit_graph::{
+    DType, Executor, Feed, Levers, Matrix, Offload, Op, Phase, Random, Recompute, Region, Scalars, Space, Transpose,
+    lower,
+};
+use willfit_plan::{Action, Plan};
+
+use crate::device::Chosen;
+use crate::machine::Backend;
+use crate::{Error, ErrorKind, Result, Run, Setup};
+
+/// Each kernel repeats for about this long, and its best round of three counts.
+const ROUND_SECONDS: f64 = 0.2;
+
+#[derive(Debug, Serialize)]
+pub struct KernelSpeed {
+    pub kernel: String,
+    /// m, n and k.
+    pub shape: [u32; 3],
+    pub gflops: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OpTime {
+    pub op: String,
+    pub calls: u64,
+    pub seconds: f64,
+    /// For products and attention.
+    pub gflops: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Bench {
+    pub device: String,
+    pub kernels: Vec<KernelSpeed>,
+    pub best_matmul_gflops: f64,
+    pub tokens_per_second: f64,
+    /// The step's products and attention, not counting recomputation.
+    pub model_gflops: f64,
+    /// From one more step that waits after each op, so they sum to more than a real step.
+    pub ops: Vec<OpTime>,
+}
+
+/// The first of the setup's steps warms up, and the median of the others counts.
+pub async fn bench(setup: Setup) -> Result<Bench> {
+    setup.ensure_fits()?;
+    let mut kernels = Vec::new();
+    if let Some(device) = &setup.device {
+        kernels = kernel_speeds(device, setup.problem.hardware.rates.flops_per_second).await?;
+    }
+    let mut run = setup.start().await?;
+    let model_flops = model_flops(&run)?;
+    let mut speeds = Vec::new();
+    let tokens: usize = run.next_step().0.iter().map(|feed| feed.tokens.len()).sum();
+    while let Some(step) = run.step().await? {
+        speeds.push(step.tokens as f64 / step.seconds);
+    }
+    speeds.drain(..1.min(speeds.len() - 1));
+    speeds.sort_by(f64::total_cmp);
+    let tokens_per_second = speeds[speeds.len() / 2];
+    Ok(Bench {
+        device: run.device.name.clone(),
+        best_matmul_gflops: kernels.iter().map(|kernel| kernel.gflops).fold(0.0, f64::max),
+        kernels,
+        tokens_per_second,
+        model_gflops: model_flops / tokens as f64 * tokens_per_second / 1e9,
+        ops: op_times(&mut run).await?,
+    })
+}
+
+async fn kernel_speeds(device: &Chosen, expected_flops_per_second: f64) -> Result<Vec<KernelSpeed>> {
+    // Large enough to fill the device, and small enough to end soon.
+    let side: u32 = if expected_flops_per_second > 5e11 { 4096 } else { 1024 };
+    let size_bytes = 4 * u64::from(side).pow(2);
+    let mut backend = Backend::open(device, &[size_bytes; 3], None).await?;
+    let mut cases = vec![(Transpose::Tn, DType::F32, [side; 3])];
+    for dtype in [DType::F32, DType::Bf16, DType::F16, DType::Int8, DType::Nf4] {
+        cases.extend([Transpose::Nt, Transpose::Nn].map(|transpose| (transpose, dtype, [side; 3])));
+    }
+    cases.extend([
+        (Transpose::Nt, DType::F32, [side, 16, side]),
+        (Transpose::Nt, DType::F32, [side, side, 16]),
+        (Transpose::Tn, DType::F32, [16, side, side]),
+        (Transpose::Nt, DType::Bf16, [1, side, side]),
+    ]);
+    let mut speeds = Vec::new();
+    for (transpose, dtype, [m, n, k]) in cases {
+        let matrix = |buffer, [rows, cols]: [u32; 2], dtype: DType| {
+            let binding = Region { buffer, offset_bytes: 0, size_bytes };
+            Matrix { binding, offset_bytes: 0, stride_bytes: dtype.row_bytes(cols), rows, cols, dtype, first_token: 0 }
+        };
+        let a = matrix(0, if transpose == Transpose::Tn { [k, m] } else { [m, k] }, DType::F32);
+        let b = matrix(1, if transpose == Transpose::Nt { [n, k] } else { [k, n] }, dtype);
+        for input in [a, b] {
+            let values: Vec<f32> = (0..input.cols.into()).map(|index| Random::new(0).signed(index)).collect();
+            let mut row = vec![0; input.stride_bytes as usize];
+            input.dtype.encode_row(&values, &mut row);
+            backend.write(input.region(), &row.repeat(input.rows as usize)).await?;
+        }
+        let op = Op::Matmul { a, b, c: matrix(2, [m, n], DType::F32), transpose, scale: 1.0, accumulate: false };
+        seconds_each(&mut backend, &op, 1).await?;
+        let mut best = seconds_each(&mut backend, &op, 1).await?;
+        let repeats = (ROUND_SECONDS / best).clamp(1.0, 1000.0) as u32;
+        for _ in 0..3 {
+            best = best.min(seconds_each(&mut backend, &op, repeats).await?);
+        }
+        speeds.push(KernelSpeed {
+            kernel: label(&op),
+            shape: [m, n, k],
+            gflops: flops(&op, &Feed::default()) / best / 1e9,
+        });
+    }
+    Ok(speeds)
+}
+
+async fn seconds_each(backend: &mut Backend, op: &Op<Matrix>, repeats: u32) -> Result<f64> {
+    let started = Instant::now();
+    for _ in 0..repeats {
+        backend.run(op, &Scalars::default()).await?;
+    }
+    backend.finish().await?;
+    Ok(started.elapsed().as_secs_f64() / f64::from(repeats))
+}
+
+const MICRO_BATCH: [Phase; 3] = [Phase::Forward, Phase::Loss, Phase::Backward];
+
+/// Of the next step, from the same program with nothing recomputed.
+fn model_flops(run: &Run) -> Result<f64> {
+    let levers = Levers { recompute: Recompute::Layers(0), offload: Offload::NONE, ..run.machine.plan.levers };
+    let job = willfit_graph::Job { optimizer: Some(willfit_graph::Optimizer::Sgd), ..Default::default() };
+    let limits = willfit_graph::Limits::NATIVE;
+    let plan = Plan::new(lower(&run.graph, &job, &levers, limits), levers, limits, false)
+        .map_err(|error| Error::new(ErrorKind::BadInput, error))?;
+    let of_feed = |feed: &Feed| {
+        let actions = MICRO_BATCH.into_iter().flat_map(|phase| plan.walk(phase, feed));
+        actions.map(|action| if let Action::Run(_, op) = action { flops(&op, feed) } else { 0.0 }).sum::<f64>()
+    };
+    Ok(run.next_step().0.iter().map(of_feed).sum())
+}
+
+async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
+    let (feeds, scalars, _) = run.next_step();
+    let (machine, empty) = (&mut run.machine, Feed::default());
+    let mut totals: BTreeMap<String, (u64, f64, f64)> = BTreeMap::new();
+    machine.clear_loss().await?;
+    for (feed, phases) in feeds.iter().map(|feed| (feed, &MICRO_BATCH[..])).chain([(&empty, &[Phase::Update][..])]) {
+        machine.feed(feed).await?;
+        for action in phases.iter().flat_map(|&phase| machine.plan.walk(phase, feed)) {
+            let started = Instant::now();
+            machine.memory.perform(&action, &scalars).await?;
+            machine.memory.device.finish().await?;
+            let (name, work) = match &action {
+                Action::Run(Space::Device, op) => (label(op), flops(op, feed)),
+                Action::Run(Space::Host, op) => (format!("{} on the host", label(op)), 0.0),
+                Action::Upload { .. } => ("Upload".to_owned(), 0.0),
+                Action::Download { .. } => ("Download".to_owned(), 0.0),
+            };
+            let total = totals.entry(name).or_default();
+            *total = (total.0 + 1, total.1 + started.elapsed().as_secs_f64(), total.2 + work);
+        }
+    }
+    let time = |(op, (calls, seconds, work))| OpTime {
+        op,
+        calls,
+        seconds,
+        gflops: (work > 0.0).then(|| work / seconds / 1e9),
+    };
+    let mut times: Vec<_> = totals.into_iter().map(time).collect();
+    times.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    Ok(times)
+}
+
+fn label(op: &Op<Matrix>) -> String {
+    let Op::Matmul { a, b, c, transpose, .. } = op else { return op.name().to_owned() };
+    let thin = if [a.rows, a.cols, c.rows, c.cols].iter().any(|&side| side <= 64) { " thin" } else { "" };
+    format!("Matmul {transpose:?} {}{thin}", b.dtype.name())
+}
+
+/// Attention counts as two products forward and four backward, over the pairs that the mask allows.
+fn flops(op: &Op<Matrix>, feed: &Feed) -> f64 {
+    let (q, k, heads, products) = match op {
+        Op::Matmul { a, c, transpose, .. } => {
+            let depth = if *transpose == Transpose::Tn { a.rows } else { a.cols };
+            return 2.0 * f64::from(c.rows) * f64::from(c.cols) * f64::from(depth);
+        }
+        Op::Attention { q, k, heads, .. } => (q, k, heads, 2.0),
+        Op::AttentionBackward { q, k, heads, .. } => (q, k, heads, 4.0),
+        _ => return 0.0,
+    };
+    let pairs = (q.first_token..q.first_token + q.rows).map(|token| {
+        let seen = feed.keys_seen_by(token..token + 1, heads.window);
+        f64::from(seen.end.min(k.first_token + k.rows).saturating_sub(seen.start.max(k.first_token)))
+    });
+    products * 2.0 * f64::from(q.cols) * pairs.sum::<f64>()
+}

@@ -1,0 +1,186 @@
+//! Finds the devices, and picks one.
+
+use serde::Serialize;
+use willfit_cpu::CpuExecutor;
+use willfit_gpu::{Adapter, Kind};
+use willfit_graph::Limits;
+use willfit_plan::{CARDS, Rates};
+
+use crate::event::Events;
+use crate::planning::Hardware;
+use crate::{Device, Error, Result};
+
+/// A device that willfit can train on.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// What selects it as the `device` setting.
+    pub device: Device,
+    /// As its driver gives it.
+    pub name: String,
+    /// `vulkan`, `metal`, `dx12`, `webgpu` or `cpu`.
+    pub backend: &'static str,
+    /// `discrete`, `integrated`, `virtual`, `software`, `other` or `cpu`.
+    pub kind: &'static str,
+    /// Its name and version.
+    pub driver: String,
+    /// `None` where the driver does not say.
+    pub total_bytes: Option<u64>,
+    /// `None` where the driver does not say.
+    pub free_bytes: Option<u64>,
+    /// The most that one kernel can see of a tensor.
+    pub binding_bytes: u64,
+    /// The largest single allocation.
+    pub buffer_bytes: u64,
+    /// Some of `f16`, `subgroups` and `cooperative-matrices`.
+    pub features: Vec<&'static str>,
+}
+
+/// The GPU adapters, best first, and then the CPU.
+pub async fn devices() -> Vec<DeviceInfo> {
+    let adapters = (0..).zip(willfit_gpu::adapters().await).map(|(number, adapter)| Chosen::Gpu(number, adapter));
+    adapters.chain([Chosen::Cpu]).map(|device| device.info()).collect()
+}
+
+/// For a machine that has a GPU which [`devices`] does not list: its name, the likely cause and the fix.
+pub async fn unreachable_gpu() -> Option<String> {
+    let adapters = willfit_gpu::adapters().await;
+    if adapters.iter().any(is_hardware) { None } else { willfit_gpu::unreachable_gpu() }
+}
+
+fn is_hardware(adapter: &Adapter) -> bool {
+    adapter.info().kind != Kind::Software
+}
+
+pub(crate) enum Chosen {
+    Cpu,
+    Gpu(u32, Adapter),
+}
+
+impl Chosen {
+    pub async fn pick(wanted: Device, events: &Events) -> Result<Self> {
+        if wanted == Device::Cpu {
+            return Ok(Self::Cpu);
+        }
+        let adapters = willfit_gpu::adapters().await;
+        let has_hardware = adapters.iter().any(is_hardware);
+        let unreachable = if has_hardware { None } else { willfit_gpu::unreachable_gpu() };
+        if let Some(diagnosis) = &unreachable {
+            events.warn(format!("THE GPU IS NOT BEING USED. {diagnosis}"));
+        }
+        if wanted == Device::Auto && !has_hardware {
+            let why = if unreachable.is_some() { "Until then" } else { "No GPU was found, so" };
+            events.note(format!("{why} willfit uses the CPU."));
+            return Ok(Self::Cpu);
+        }
+        let (count, number) = (adapters.len(), if let Device::Numbered(number) = wanted { number } else { 0 });
+        adapters.into_iter().nth(number as usize).map(|adapter| Self::Gpu(number, adapter)).ok_or_else(|| {
+            let place = format!("--device {wanted}");
+            if count > 0 {
+                return Error::bad_input(place, "there is no such adapter", "`willfit devices` lists them, from 0");
+            }
+            let next_step = "Install the card's graphics driver (on Linux also the Vulkan loader), or use --device cpu";
+            Error::bad_input(place, "no Vulkan, Metal or DX12 adapter was found", next_step)
+        })
+    }
+
+    pub fn info(&self) -> DeviceInfo {
+        let Self::Gpu(number, adapter) = self else {
+            let memory = host_memory();
+            return DeviceInfo {
+                device: Device::Cpu,
+                name: format!("CPU ({})", CpuExecutor::description()),
+                backend: "cpu",
+                kind: "cpu",
+                driver: String::new(),
+                total_bytes: memory.map(|memory| memory.total_bytes),
+                free_bytes: memory.map(|memory| memory.free_bytes),
+                binding_bytes: Limits::NATIVE.binding_bytes,
+                buffer_bytes: Limits::NATIVE.buffer_bytes,
+                features: Vec::new(),
+            };
+        };
+        let info = adapter.info();
+        let has = &info.features;
+        let features =
+            [("f16", has.f16), ("subgroups", has.subgroups), ("cooperative-matrices", has.cooperative_matrices)];
+        DeviceInfo {
+            device: Device::Numbered(*number),
+            name: info.name.clone(),
+            backend: info.backend,
+            kind: match info.kind {
+                Kind::Discrete => "discrete",
+                Kind::Integrated => "integrated",
+                Kind::Virtual => "virtual",
+                Kind::Software => "software",
+                Kind::Other => "other",
+            },
+            driver: info.driver.clone(),
+            total_bytes: info.total_bytes,
+            free_bytes: info.free_bytes,
+            binding_bytes: info.limits.binding_bytes,
+            buffer_bytes: info.limits.buffer_bytes,
+            features: features.into_iter().filter_map(|(name, has)| has.then_some(name)).collect(),
+        }
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        let info = self.info();
+        let threads = rayon::current_num_threads() as u32;
+        let (rates, unified) = match self {
+            Self::Cpu => (Rates::cpu(threads), true),
+            Self::Gpu(_, adapter) => match adapter.info().kind {
+                Kind::Software => (Rates::software(threads), true),
+                Kind::Integrated => (rates_by_name(&info.name).unwrap_or(Rates::gpu(3.0, 100.0)), true),
+                _ => (rates_by_name(&info.name).unwrap_or(Hardware::TYPICAL_RATES), false),
+            },
+        };
+        Hardware {
+            limits: Limits { binding_bytes: info.binding_bytes, buffer_bytes: info.buffer_bytes },
+            rates,
+            staged: !matches!(self, Self::Cpu),
+            unified,
+            free_bytes: info.free_bytes.or(info.total_bytes),
+            host_free_bytes: host_memory().map(|memory| memory.free_bytes),
+            name: info.name,
+        }
+    }
+}
+
+/// The known card that has the most words of its name, sizes aside, in the adapter's.
+fn rates_by_name(adapter: &str) -> Option<Rates> {
+    let adapter = adapter.to_lowercase();
+    let has = |word: &str| adapter.split(|c: char| !c.is_alphanumeric()).any(|own| own == word);
+    let words = |name: &'static str| name.split('-').filter(|word| !word.ends_with("gb"));
+    let matching = CARDS.iter().filter(|card| words(card.name).all(has));
+    matching.max_by_key(|card| words(card.name).count()).map(|card| card.rates)
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct HostMemory {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+/// Within the container's limit, if there is one.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) fn host_memory() -> Option<HostMemory> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    let (mut total_bytes, mut free_bytes) = (system.total_memory(), system.available_memory());
+    let own = sysinfo::get_current_pid().ok()?;
+    system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, Default::default());
+    for limits in
+        system.process(own).and_then(sysinfo::Process::cgroup_limits).into_iter().chain(system.cgroup_limits())
+    {
+        total_bytes = total_bytes.min(limits.total_memory);
+        // The group's own figure for free memory counts the page cache as used.
+        free_bytes = free_bytes.min(limits.total_memory.saturating_sub(limits.rss));
+    }
+    (total_bytes > 0).then_some(HostMemory { total_bytes, free_bytes })
+}
+
+#[cfg(target_arch = "wasm32")]
+pub(crate) fn host_memory() -> Option<HostMemory> {
+    None
+}

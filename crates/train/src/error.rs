@@ -1,0 +1,73 @@
+use std::fmt::Display;
+
+use willfit_graph::DeviceError;
+
+/// What the library's functions return.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, where, and what to do next, in words for the user.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// Whose move it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Something failed while running. The same request may work another time.
+    Failed,
+    /// A setting or a file has to change.
+    BadInput,
+    /// The plan is over its budget.
+    DoesNotFit,
+}
+
+impl Error {
+    /// Whose move it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn bad_input(place: impl Display, cause: impl Display, next_step: impl Display) -> Self {
+        Self::new(ErrorKind::BadInput, format!("{place}: {cause}. {next_step}."))
+    }
+
+    pub(crate) fn failed(place: impl Display, cause: impl Display, next_step: impl Display) -> Self {
+        Self::new(ErrorKind::Failed, format!("{place}: {cause}. {next_step}."))
+    }
+}
+
+#[doc(hidden)]
+impl From<willfit_formats::Error> for Error {
+    fn from(error: willfit_formats::Error) -> Self {
+        Self::new(if error.is_bad_input() { ErrorKind::BadInput } else { ErrorKind::Failed }, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<willfit_data::Error> for Error {
+    fn from(error: willfit_data::Error) -> Self {
+        Self::new(ErrorKind::BadInput, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<DeviceError> for Error {
+    fn from(error: DeviceError) -> Self {
+        Self::failed("the device", error, "Try again; if it recurs, update the graphics driver or use --device cpu")
+    }
+}
+
+/// The end of a message about a misspelt name.
+pub(crate) fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&given.to_lowercase(), name), name));
+    let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score > 0.75).then(|| format!("The nearest is `{nearest}`"))
+}

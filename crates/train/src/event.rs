@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use serde::Serialize;
+
+/// What a run tells whoever displays it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Worth knowing.
+    Note(String),
+    /// Probably not what the user wants.
+    Warning(String),
+    /// Part of a file has come from the hub.
+    #[non_exhaustive]
+    Download {
+        /// Its name in the repository.
+        file: String,
+        /// With what earlier attempts fetched.
+        done_bytes: u64,
+        /// The file's size.
+        total_bytes: u64,
+    },
+    /// Some of the weights are in place: this share of them, from 0 to 1.
+    Loading(f64),
+    /// This share of the current step or evaluation, from 0 to 1, has been handed to the device.
+    Working(f64),
+}
+
+/// One optimizer step; a line of `metrics.jsonl`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepMetrics {
+    /// From 1.
+    pub step: u32,
+    /// The mean over the step's trained tokens, before the update.
+    pub loss: f64,
+    /// Before clipping.
+    pub grad_norm: f64,
+    /// The learning rate.
+    pub lr: f64,
+    /// All that were fed, trained or not.
+    pub tokens: u64,
+    /// This step's.
+    pub seconds: f64,
+    /// After the update, on the steps that validate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval_loss: Option<f64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Events(pub Arc<dyn Fn(Event) + Send + Sync>);
+
+impl Events {
+    pub fn send(&self, event: Event) {
+        self.0(event);
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.send(Event::Note(text.into()));
+    }
+
+    pub fn warn(&self, text: impl Into<String>) {
+        self.send(Event::Warning(text.into()));
+    }
+}

@@ -1,0 +1,211 @@
+//! A plan with its memory allocated: replays phases, and moves bytes between host and device.
+
+use std::collections::VecDeque;
+
+use willfit_cpu::CpuExecutor;
+use willfit_gpu::GpuExecutor;
+use willfit_graph::{DeviceError, Executor, Feed, Matrix, Op, Phase, Region, Scalars, Space, Staging, TensorId};
+use willfit_plan::{Action, Plan};
+
+use crate::device::Chosen;
+
+type Result<T = ()> = std::result::Result<T, DeviceError>;
+
+/// The CPU executor needs no staging, but its copies are cut up like a GPU's so that they stay small.
+const UNSTAGED: Staging = Staging { slot_bytes: 1 << 20, upload_slots: 1, download_slots: 1 };
+
+pub(crate) enum Backend {
+    Cpu(CpuExecutor),
+    Gpu(Box<GpuExecutor>),
+}
+
+/// Calls the same method on either executor.
+macro_rules! either {
+    ($backend:expr, $method:ident($($argument:expr),*)) => {
+        match $backend {
+            Backend::Cpu(executor) => executor.$method($($argument),*).await,
+            Backend::Gpu(executor) => executor.$method($($argument),*).await,
+        }
+    };
+}
+
+impl Backend {
+    pub async fn open(device: &Chosen, buffers: &[u64], staging: Option<Staging>) -> Result<Self> {
+        Ok(match device {
+            Chosen::Cpu => Self::Cpu(CpuExecutor::new(buffers)?),
+            Chosen::Gpu(_, adapter) => {
+                willfit_gpu::self_check(adapter).await?;
+                Self::Gpu(Box::new(GpuExecutor::new(adapter, buffers, staging.unwrap_or(UNSTAGED)).await?))
+            }
+        })
+    }
+}
+
+impl Executor for Backend {
+    async fn run(&mut self, op: &Op<Matrix>, scalars: &Scalars) -> Result {
+        either!(self, run(op, scalars))
+    }
+
+    async fn write(&mut self, to: Region, bytes: &[u8]) -> Result {
+        either!(self, write(to, bytes))
+    }
+
+    async fn request(&mut self, from: Region) -> Result {
+        either!(self, request(from))
+    }
+
+    async fn receive(&mut self, take: impl FnOnce(&[u8])) -> Result {
+        either!(self, receive(take))
+    }
+
+    async fn finish(&mut self) -> Result {
+        either!(self, finish())
+    }
+}
+
+pub(crate) struct Machine {
+    pub plan: Plan,
+    pub memory: Memory,
+}
+
+pub(crate) struct Memory {
+    pub device: Backend,
+    /// Holds the offloaded tensors, and runs the ops on them.
+    host: CpuExecutor,
+    staging: Staging,
+    /// Where the open downloads go, oldest first, and whether they add to what is there. They are collected as late
+    /// as possible, so that the device works on while the host copies.
+    arriving: VecDeque<(Region, bool)>,
+}
+
+impl Machine {
+    pub fn new(plan: Plan, device: Backend, host: CpuExecutor) -> Self {
+        let staging = plan.staging.unwrap_or(UNSTAGED);
+        Self { plan, memory: Memory { device, host, staging, arriving: VecDeque::new() } }
+    }
+
+    pub async fn run(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
+        for action in self.plan.walk(phase, feed) {
+            self.memory.perform(&action, scalars).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a micro-batch's tokens and targets.
+    pub async fn feed(&mut self, feed: &Feed) -> Result {
+        let (ports, block_tokens) = (self.plan.program.ports.clone(), self.plan.program.block_tokens);
+        for block in feed.blocks(block_tokens) {
+            let fed = feed.fed(block, block_tokens);
+            for &tokens in &ports.tokens {
+                self.write(tokens, 0, fed.start, bytemuck::cast_slice(feed.tokens_in(fed.clone()))).await?;
+            }
+            let targets: Vec<_> = feed.targets_in(fed).collect();
+            if !targets.is_empty() {
+                self.write(ports.targets, 0, block * block_tokens, bytemuck::cast_slice(&targets)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes whole rows, with their padding.
+    pub async fn write(&mut self, tensor: TensorId, layer: u32, first_row: u32, bytes: &[u8]) -> Result {
+        let (space, region) = self.rows(tensor, layer, first_row, bytes.len());
+        self.memory.write(space, region, bytes).await
+    }
+
+    /// Reads whole rows, with their padding.
+    pub async fn read(&mut self, tensor: TensorId, layer: u32, first_row: u32, into: &mut [u8]) -> Result {
+        let (space, region) = self.rows(tensor, layer, first_row, into.len());
+        self.memory.collect(0).await?;
+        if space == Space::Host {
+            into.copy_from_slice(self.memory.host.bytes(region));
+            return Ok(());
+        }
+        let slot_bytes = self.memory.staging.slot_bytes;
+        for (from, into) in slots(region, slot_bytes).zip(into.chunks_mut(slot_bytes as usize)) {
+            self.memory.device.request(from).await?;
+            self.memory.device.receive(|bytes| into.copy_from_slice(bytes)).await?;
+        }
+        Ok(())
+    }
+
+    /// Fills every buffer with NaN, to show that nothing is read before it is written.
+    pub async fn poison(&mut self) -> Result {
+        let nan = vec![0xff; 1 << 20];
+        for (space, buffers) in [(Space::Device, &self.plan.device_buffers), (Space::Host, &self.plan.host_buffers)] {
+            for (buffer, &size_bytes) in (0..).zip(buffers) {
+                for region in slots(Region { buffer, offset_bytes: 0, size_bytes }, nan.len() as u64) {
+                    self.memory.write(space, region, &nan[..region.size_bytes as usize]).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&self, id: TensorId, layer: u32, first_row: u32, size_bytes: usize) -> (Space, Region) {
+        let tensor = self.plan.program.tensor(id);
+        (tensor.space, self.plan.rows(id, layer, first_row, (size_bytes as u64 / tensor.row_bytes()) as u32))
+    }
+}
+
+impl Memory {
+    pub async fn perform(&mut self, action: &Action, scalars: &Scalars) -> Result {
+        match *action {
+            Action::Run(Space::Device, ref op) => self.device.run(op, scalars).await,
+            Action::Run(Space::Host, ref op) => {
+                self.collect(0).await?;
+                self.host.run(op, scalars).await
+            }
+            Action::Upload { host, device } => {
+                if self.arriving.iter().any(|(arriving, _)| overlap(arriving, &host)) {
+                    self.collect(0).await?;
+                }
+                self.device.write(device, self.host.bytes(host)).await
+            }
+            Action::Download { device, host, accumulate } => {
+                let slot_bytes = self.staging.slot_bytes;
+                for (from, to) in slots(device, slot_bytes).zip(slots(host, slot_bytes)) {
+                    self.collect(self.staging.download_slots as usize - 1).await?;
+                    self.device.request(from).await?;
+                    self.arriving.push_back((to, accumulate));
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn write(&mut self, space: Space, to: Region, bytes: &[u8]) -> Result {
+        if space == Space::Device {
+            return self.device.write(to, bytes).await;
+        }
+        self.collect(0).await?;
+        self.host.write(to, bytes).await
+    }
+
+    /// Waits for the oldest downloads until at most `open` remain.
+    async fn collect(&mut self, open: usize) -> Result {
+        while self.arriving.len() > open
+            && let Some((to, accumulate)) = self.arriving.pop_front()
+        {
+            let to = self.host.bytes_mut(to);
+            self.device.receive(|bytes| if accumulate { add(bytes, to) } else { to.copy_from_slice(bytes) }).await?;
+        }
+        Ok(())
+    }
+}
+
+fn add(from: &[u8], to: &mut [u8]) {
+    for (&from, to) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
+        *to = (f32::from_le_bytes(*to) + f32::from_le_bytes(from)).to_le_bytes();
+    }
+}
+
+fn slots(region: Region, slot_bytes: u64) -> impl Iterator<Item = Region> {
+    let starts = (0..region.size_bytes).step_by(slot_bytes as usize);
+    starts.map(move |start| region.slice(start, slot_bytes.min(region.size_bytes - start)))
+}
+
+fn overlap(a: &Region, b: &Region) -> bool {
+    let ends_after = |a: &Region, b: &Region| a.offset_bytes + a.size_bytes > b.offset_bytes;
+    a.buffer == b.buffer && ends_after(a, b) && ends_after(b, a)
+}

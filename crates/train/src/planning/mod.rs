@@ -1,0 +1,193 @@
+//! From settings to a plan. Nothing here reads a file or touches a device.
+
+mod hardware;
+mod report;
+mod suggest;
+
+use std::collections::HashMap;
+
+pub use hardware::{CardInfo, Hardware, cards};
+pub use report::{LeverEffect, LeverReport, PlanReport, TensorReport};
+pub use suggest::Suggestion;
+use willfit_cpu::CpuExecutor;
+use willfit_graph::{DType, Graph, Job, Lora, ParamKind, Tuning};
+use willfit_models::Model;
+use willfit_plan::{Choice, Pins, RecomputePin, Request, Workload};
+
+use crate::weights::PIECE_BYTES;
+use crate::{Error, ErrorKind, Offload, Optimizer, Quantize, Recompute, Result, Settings};
+
+/// What a run is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Task {
+    /// Planning a training run that will not start, which needs no data and, for a named budget, no device.
+    Plan,
+    /// Training.
+    Train,
+    /// Measuring the loss over the data.
+    Evaluate,
+    /// Answering prompts.
+    Chat,
+}
+
+impl Task {
+    pub(crate) fn trains(self) -> bool {
+        matches!(self, Self::Plan | Self::Train)
+    }
+}
+
+/// The lengths of the data's rows.
+#[derive(Clone, Debug, Default)]
+pub struct Lengths {
+    pub rows: Vec<u32>,
+    pub trained_tokens: u64,
+    /// The least length limit that leaves something to train.
+    pub shortest_useful: u32,
+}
+
+/// All that a plan depends on, besides the settings.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub task: Task,
+    pub model: Model,
+    /// The weights' types by parameter, once their headers have been seen.
+    pub stored: HashMap<String, DType>,
+    /// Without them, every row is as long as it may be.
+    pub lengths: Option<Lengths>,
+    pub eval_lengths: Option<Lengths>,
+    /// Room for the longest sample prompt and its answer.
+    pub sample_tokens: u32,
+    pub hardware: Hardware,
+}
+
+pub struct Solution {
+    pub graph: Graph,
+    pub choice: Choice,
+    pub report: PlanReport,
+}
+
+impl Problem {
+    pub fn solve(&self, settings: &Settings) -> Result<Solution> {
+        let graph = self.graph(settings)?;
+        let request = self.request(settings, &graph)?;
+        let choice = request.fit().map_err(too_large)?;
+        let mut report = PlanReport::new(self, settings, &request, &choice);
+        if !choice.fits() {
+            report.suggestions = self.suggestions(settings);
+        }
+        Ok(Solution { graph, choice, report })
+    }
+
+    fn graph(&self, settings: &Settings) -> Result<Graph> {
+        settings.check()?;
+        let lora = Tuning::Lora(Lora { rank: settings.rank(), alpha: settings.alpha(), targets: settings.targets() });
+        let tuning = match self.task.trains() {
+            true if settings.is_full() => Tuning::Full,
+            false if settings.adapter.is_none() => Tuning::Nothing,
+            _ => lora,
+        };
+        let place = if settings.adapter.is_some() { "the adapter's target_modules" } else { "--targets" };
+        let mut graph =
+            self.model.graph(&tuning).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))?;
+        for param in &mut graph.params {
+            if !param.trained && matches!(param.kind, ParamKind::Matrix | ParamKind::Table) {
+                let stored = self.stored.get(&param.name).copied().unwrap_or(param.dtype);
+                param.dtype = match settings.quantize.unwrap_or_default() {
+                    Quantize::Bf16 if stored == DType::F32 => DType::Bf16,
+                    // As in QLoRA, the embedding and the head are left alone.
+                    Quantize::Int8 if param.kind == ParamKind::Matrix => DType::Int8,
+                    Quantize::Nf4 if param.kind == ParamKind::Matrix => DType::Nf4,
+                    _ => stored,
+                };
+            }
+            param.trained &= self.task.trains();
+        }
+        Ok(graph)
+    }
+
+    fn max_length(&self, settings: &Settings) -> u32 {
+        settings.max_length(self.model.max_positions)
+    }
+
+    fn workload(&self, settings: &Settings) -> Workload {
+        let limit = self.max_length(settings);
+        let batch = match self.task {
+            Task::Plan | Task::Train => settings.batch(),
+            Task::Evaluate => u32::MAX,
+            Task::Chat => 1,
+        };
+        let Some(lengths) = &self.lengths else { return Workload::uniform(limit, batch) };
+        let mut workload =
+            Workload::new(lengths.rows.iter().map(|&row| row.min(limit)).collect(), lengths.trained_tokens, batch);
+        workload.trained_share = workload.trained_share.min(1.0);
+        let held_out = self.eval_lengths.iter().flat_map(|lengths| &lengths.rows);
+        workload.longest_row = held_out.map(|&row| row.min(limit)).fold(workload.longest_row, u32::max);
+        workload
+    }
+
+    fn request<'a>(&self, settings: &Settings, graph: &'a Graph) -> Result<Request<'a>> {
+        let workload = self.workload(settings);
+        let (budget, may_offload) = self.hardware.budget(settings)?;
+        let limits = self.hardware.limits(settings)?;
+        let trains = self.task.trains();
+        let optimizer = match settings.optimizer.unwrap_or_default() {
+            Optimizer::AdamW => willfit_graph::Optimizer::AdamW,
+            Optimizer::AdamW8Bit => willfit_graph::Optimizer::AdamW8,
+            Optimizer::Sgd => willfit_graph::Optimizer::Sgd,
+        };
+        let job = Job {
+            optimizer: trains.then_some(optimizer),
+            ema_decay: settings.ema().filter(|_| trains).map(|decay| decay as f32),
+            validates: self.task == Task::Evaluate || self.eval_lengths.is_some(),
+            sample_tokens: if self.task == Task::Chat { self.max_length(settings) } else { self.sample_tokens },
+        };
+        let pins = Pins {
+            micro_batch_tokens: settings.micro_batch_tokens,
+            block_tokens: settings.block_tokens,
+            recompute: match settings.recompute.unwrap_or_default() {
+                Recompute::Auto => None,
+                Recompute::None => Some(RecomputePin::Layers(0)),
+                Recompute::Layers => Some(RecomputePin::Layers(graph.layers())),
+                Recompute::Some(count) => Some(RecomputePin::Layers(count)),
+                Recompute::Nested => Some(RecomputePin::Nested),
+            },
+            may_offload,
+            must_offload: offload_set(&settings.pin_offload),
+        };
+        check_pins(&pins, graph, &workload, limits)?;
+        // Eight bytes a token of data, a weight's piece on its way in or out, and the CPU kernels' own scratch.
+        let tokens: u64 =
+            self.lengths.iter().chain(&self.eval_lengths).flat_map(|all| &all.rows).map(|&row| u64::from(row)).sum();
+        let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
+        let other_host_bytes = 8 * tokens + 2 * PIECE_BYTES + scratch_bytes;
+        let Hardware { rates, staged, .. } = self.hardware;
+        Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
+    }
+}
+
+fn offload_set(list: &[Offload]) -> willfit_graph::Offload {
+    let [activations, optimizer, weights] =
+        [Offload::Activations, Offload::Optimizer, Offload::Weights].map(|what| list.contains(&what));
+    willfit_graph::Offload { activations, optimizer, weights }
+}
+
+fn check_pins(pins: &Pins, graph: &Graph, workload: &Workload, limits: willfit_graph::Limits) -> Result<()> {
+    let (longest, most, layers) = (workload.longest_row, willfit_graph::largest_block(graph, limits), graph.layers());
+    if pins.micro_batch_tokens.is_some_and(|tokens| tokens < longest) {
+        let cause = format!("a row of {longest} tokens must fit in one micro-batch");
+        return Err(Error::bad_input("--micro-batch-tokens", cause, "Raise it, or lower --max-length"));
+    }
+    if pins.block_tokens.is_some_and(|tokens| tokens.min(pins.micro_batch_tokens.unwrap_or(u32::MAX)) > most) {
+        let cause = "a block's activations would not fit one of the device's bindings";
+        return Err(Error::bad_input("--block-tokens", cause, format!("Give at most {most}")));
+    }
+    if matches!(pins.recompute, Some(RecomputePin::Layers(count)) if count > layers) {
+        return Err(Error::bad_input("--recompute", format!("the model has {layers} layers"), "Give at most that"));
+    }
+    Ok(())
+}
+
+fn too_large(error: willfit_plan::TooLarge) -> Error {
+    Error::bad_input("the device's limits", error, "Raise --buffer-limit, or choose another device")
+}

@@ -1,0 +1,220 @@
+//! A plan in figures, for people and for scripts.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::json;
+use willfit_graph::{Levers, Offload, Param, Recompute, Space};
+use willfit_plan::{Choice, Plan, Request};
+
+use super::{Problem, Suggestion};
+use crate::Settings;
+
+const LARGEST_TENSORS: usize = 5;
+
+/// The JSON of `willfit plan`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PlanReport {
+    /// If not, the rest describes the plan that comes closest.
+    pub fits: bool,
+    /// What it was planned for.
+    pub device: String,
+    /// Every buffer that the run creates on the device.
+    pub device_bytes: u64,
+    /// Offloaded tensors, the data's tokens, and the pieces in which weights are loaded and saved.
+    pub host_bytes: u64,
+    /// For `device_bytes`.
+    pub budget_bytes: u64,
+    /// For `host_bytes`.
+    pub host_budget_bytes: u64,
+    /// How far the device is over its budget, or on shared memory how far both together are.
+    pub shortfall_bytes: u64,
+    /// How far the host is over its budget.
+    pub host_shortfall_bytes: u64,
+    /// The base model's.
+    pub parameters: u64,
+    /// The adapter's, or in a full fine-tune the model's.
+    pub trainable_parameters: u64,
+    /// The device's bytes at the peak. They sum to `device_bytes`.
+    pub by_role: BTreeMap<String, u64>,
+    /// The host's bytes at its peak. They sum to `host_bytes`.
+    pub host_by_role: BTreeMap<String, u64>,
+    /// `forward`, `loss`, `backward`, `update`, `validation` or `sampling`.
+    pub peak_phase: String,
+    /// On the device at the peak, largest first.
+    pub largest_tensors: Vec<TensorReport>,
+    /// What auto-fit chose.
+    pub levers: LeverReport,
+    /// What each lever in use saves and costs, against the same plan without it.
+    pub lever_effects: Vec<LeverEffect>,
+    /// Rows in a step.
+    pub batch: u32,
+    /// In tokens.
+    pub longest_row: u32,
+    /// `None` when neither the data nor the settings say.
+    pub steps: Option<u32>,
+    /// By the cost model: a rough guide, not a measurement.
+    pub estimated_step_seconds: f64,
+    /// Changes that would fit, when this plan does not.
+    pub suggestions: Vec<Suggestion>,
+}
+
+/// A tensor with all its layers' copies.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TensorReport {
+    /// With `*` for the layer's number.
+    pub name: String,
+    /// Such as `bf16`.
+    pub dtype: &'static str,
+    /// Layers if it has a copy for each, then rows and columns.
+    pub shape: Vec<u32>,
+    /// Of all the copies.
+    pub size_bytes: u64,
+}
+
+/// The choices that change only memory, speed and rounding.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LeverReport {
+    /// Room for packed rows in one forward and backward pass.
+    pub micro_batch_tokens: u32,
+    /// The tokens that go through a layer at once.
+    pub block_tokens: u32,
+    /// The positions whose logits exist at once.
+    pub tile_tokens: u32,
+    /// As the setting of that name would pin it.
+    pub recompute: crate::Recompute,
+    /// What is kept on the host.
+    pub offload: Vec<crate::Offload>,
+}
+
+/// What one lever does to the plan.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LeverEffect {
+    /// The flag that pins it, with its value.
+    pub flag: String,
+    /// On the device.
+    pub saves_bytes: i64,
+    /// To each step, by the cost model.
+    pub adds_seconds: f64,
+}
+
+impl PlanReport {
+    pub(super) fn new(problem: &Problem, settings: &Settings, request: &Request, choice: &Choice) -> Self {
+        let (plan, graph) = (&choice.plan, request.graph);
+        let levers = LeverReport::new(plan.levers, graph.layers());
+        let rows = problem.lengths.as_ref().map(|lengths| lengths.rows.len());
+        let other_host_bytes = choice.host_bytes - plan.host_bytes();
+        Self {
+            fits: choice.fits(),
+            device: problem.hardware.name.clone(),
+            device_bytes: plan.device_bytes(),
+            host_bytes: choice.host_bytes,
+            budget_bytes: request.budget.device_bytes,
+            host_budget_bytes: request.budget.host_bytes,
+            shortfall_bytes: choice.shortfall_bytes[0],
+            host_shortfall_bytes: choice.shortfall_bytes[1],
+            parameters: graph.count_parameters(Param::is_base),
+            trainable_parameters: graph.count_parameters(|param| param.trained),
+            by_role: by_role(plan, Space::Device, ("staging", plan.staging_bytes()), plan.device_bytes()),
+            host_by_role: by_role(plan, Space::Host, ("data_and_loading", other_host_bytes), choice.host_bytes),
+            peak_phase: word(plan.peak(Space::Device).0),
+            largest_tensors: largest_tensors(plan),
+            lever_effects: lever_effects(request, choice, &levers),
+            levers,
+            batch: request.workload.rows_per_step,
+            longest_row: request.workload.longest_row,
+            steps: rows.map(|rows| settings.steps(rows)).or(settings.steps).filter(|_| problem.task.trains()),
+            estimated_step_seconds: choice.cost.seconds(),
+            suggestions: Vec::new(),
+        }
+    }
+}
+
+impl LeverReport {
+    fn new(levers: Levers, layers: u32) -> Self {
+        let Levers { micro_batch_tokens, block_tokens, tile_tokens, recompute, offload } = levers;
+        let recompute = match recompute {
+            Recompute::Layers(0) => crate::Recompute::None,
+            Recompute::Layers(count) if count == layers => crate::Recompute::Layers,
+            Recompute::Layers(count) => crate::Recompute::Some(count),
+            Recompute::Nested(_) => crate::Recompute::Nested,
+        };
+        let offload = [
+            (crate::Offload::Activations, offload.activations),
+            (crate::Offload::Optimizer, offload.optimizer),
+            (crate::Offload::Weights, offload.weights),
+        ];
+        let offload = offload.into_iter().filter_map(|(what, on)| on.then_some(what)).collect();
+        Self { micro_batch_tokens, block_tokens, tile_tokens, recompute, offload }
+    }
+}
+
+/// The name that serde gives a variant.
+fn word(variant: impl Serialize) -> String {
+    json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+fn by_role(plan: &Plan, space: Space, fixed: (&str, u64), total_bytes: u64) -> BTreeMap<String, u64> {
+    let mut roles: BTreeMap<_, _> =
+        plan.peak_by_role(space).into_iter().map(|(role, bytes)| (word(role), bytes)).collect();
+    roles.insert(fixed.0.to_owned(), fixed.1);
+    roles.insert("gaps".to_owned(), total_bytes - roles.values().sum::<u64>());
+    roles.retain(|_, bytes| *bytes > 0);
+    roles
+}
+
+fn largest_tensors(plan: &Plan) -> Vec<TensorReport> {
+    let mut tensors: Vec<TensorReport> = Vec::new();
+    let mut last = None;
+    for (tensor, size_bytes) in plan.peak(Space::Device).1 {
+        // The parts of a split weight, or of the logits, follow one another.
+        let same = last.replace((&tensor.name, &tensor.layers)) == Some((&tensor.name, &tensor.layers));
+        match tensors.last_mut().filter(|_| same && !tensor.by_token) {
+            Some(whole) => {
+                let from_end = if tensor.role == willfit_graph::Role::Logits { 1 } else { 2 };
+                let axis = whole.shape.len() - from_end;
+                whole.shape[axis] += if from_end == 1 { tensor.cols } else { tensor.rows };
+                whole.size_bytes += size_bytes;
+            }
+            None => {
+                let copies = tensor.layers.as_ref().map(|_| tensor.copies());
+                let shape = copies.into_iter().chain([tensor.rows, tensor.cols]).collect();
+                tensors.push(TensorReport { name: tensor.name.clone(), dtype: tensor.dtype.name(), shape, size_bytes });
+            }
+        }
+    }
+    tensors.sort_by_key(|tensor| std::cmp::Reverse(tensor.size_bytes));
+    tensors.truncate(LARGEST_TENSORS);
+    tensors
+}
+
+fn lever_effects(request: &Request, choice: &Choice, report: &LeverReport) -> Vec<LeverEffect> {
+    let levers = choice.plan.levers;
+    let roomy = request.roomiest(levers.offload);
+    let (Levers { micro_batch_tokens, block_tokens, .. }, offload) = (levers, levers.offload);
+    let with_offload = |offload| Levers { offload, ..levers };
+    let whole_blocks = roomy.block_tokens.min(micro_batch_tokens).max(block_tokens);
+    let larger_blocks =
+        Levers { block_tokens: whole_blocks, tile_tokens: roomy.tile_tokens.min(whole_blocks), ..levers };
+    let undone = [
+        (
+            format!("--micro-batch-tokens {micro_batch_tokens}"),
+            Levers { micro_batch_tokens: roomy.micro_batch_tokens.max(micro_batch_tokens), ..levers },
+        ),
+        (format!("--block-tokens {block_tokens}"), if whole_blocks > block_tokens { larger_blocks } else { levers }),
+        (format!("--recompute {}", report.recompute), Levers { recompute: Recompute::Layers(0), ..levers }),
+        ("--pin-offload activations".to_owned(), with_offload(Offload { activations: false, ..offload })),
+        ("--pin-offload optimizer".to_owned(), with_offload(Offload { optimizer: false, ..offload })),
+        ("--pin-offload weights".to_owned(), with_offload(Offload { weights: false, ..offload })),
+    ];
+    let effect = |(flag, without): (String, Levers)| {
+        let without = request.with(without).ok()?;
+        let saves_bytes = without.plan.device_bytes() as i64 - choice.plan.device_bytes() as i64;
+        Some(LeverEffect { flag, saves_bytes, adds_seconds: choice.cost.seconds() - without.cost.seconds() })
+    };
+    undone.into_iter().filter(|(_, without)| *without != levers).filter_map(effect).collect()
+}

@@ -1,0 +1,177 @@
+//! The settings that take one of a few words.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// Declares an enum that flags and files spell with the same words. The first is its default. A last variant may
+/// hold a number instead.
+macro_rules! choice {
+    (
+        $(#[$doc:meta])* $name:ident {
+            $(#[$first_doc:meta])* $first:ident = $first_word:literal,
+            $($(#[$word_doc:meta])* $variant:ident = $word:literal,)*
+        }
+        $(or $(#[$number_doc:meta])* $number:ident)?
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[$first_doc])* #[default] $first,
+            $($(#[$word_doc])* $variant,)*
+            $($(#[$number_doc])* $number(u32),)?
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.trim().to_lowercase().as_str() {
+                    $first_word => Ok(Self::$first),
+                    $($word => Ok(Self::$variant),)*
+                    _other => {
+                        $(if let Ok(number) = _other.parse() {
+                            return Ok(Self::$number(number));
+                        })?
+                        let words = [$first_word, $($word,)* $({ let _ = Self::$number; "a number" })?];
+                        Err(format!("it must be one of: {}", words.join(", ")))
+                    }
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                match self {
+                    Self::$first => f.pad($first_word),
+                    $(Self::$variant => f.pad($word),)*
+                    $(Self::$number(number) => number.fmt(f),)?
+                }
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = match serde_json::Value::deserialize(deserializer)? {
+                    serde_json::Value::String(text) => text,
+                    other => other.to_string(),
+                };
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+choice! {
+    /// What is trained.
+    Method {
+        /// A low-rank adapter beside frozen weights.
+        Lora = "lora",
+        /// Every weight.
+        Full = "full",
+    }
+}
+
+choice! {
+    /// How the frozen weights are stored.
+    Quantize {
+        /// As in the checkpoint.
+        None = "none",
+        /// Narrows an f32 checkpoint.
+        Bf16 = "bf16",
+        /// The layers' projections in 8 bits, with a scale for every 64.
+        Int8 = "int8",
+        /// The layers' projections in 4 bits, as in QLoRA.
+        Nf4 = "nf4",
+    }
+}
+
+choice! {
+    /// What turns gradients into updates.
+    Optimizer {
+        /// As PyTorch's.
+        AdamW = "adamw",
+        /// With its two moments in 8 bits.
+        AdamW8Bit = "adamw8bit",
+        /// Plain gradient descent, with no state.
+        Sgd = "sgd",
+    }
+}
+
+choice! {
+    /// How the learning rate goes on after its warm-up.
+    Schedule {
+        /// Down to zero along half a cosine.
+        Cosine = "cosine",
+        /// Down to zero along a line.
+        Linear = "linear",
+        /// It stays.
+        Constant = "constant",
+    }
+}
+
+choice! {
+    /// The arithmetic.
+    Precision {
+        /// The fastest that the device has.
+        Auto = "auto",
+        /// All in f32.
+        F32 = "f32",
+    }
+}
+
+choice! {
+    /// Where the run happens.
+    Device {
+        /// A hardware GPU, else the CPU.
+        Auto = "auto",
+        /// The best adapter, a software one included.
+        Gpu = "gpu",
+        /// The CPU executor.
+        Cpu = "cpu",
+    }
+    or
+    /// An adapter by its place in [`devices`](crate::devices).
+    Numbered
+}
+
+choice! {
+    /// What the backward pass computes again instead of keeping.
+    Recompute {
+        /// As little as fits.
+        Auto = "auto",
+        /// Nothing.
+        None = "none",
+        /// Every layer, from its input.
+        Layers = "layers",
+        /// Groups of layers, and then each layer again.
+        Nested = "nested",
+    }
+    or
+    /// This many layers.
+    Some
+}
+
+choice! {
+    /// What may be kept in host memory.
+    Offload {
+        /// Anything.
+        Auto = "auto",
+        /// Nothing.
+        None = "none",
+        /// What the forward pass keeps for the backward pass.
+        Activations = "activations",
+        /// Gradients, moments and the moving average.
+        Optimizer = "optimizer",
+        /// The frozen ones.
+        Weights = "weights",
+    }
+}

@@ -1,0 +1,124 @@
+//! Settings as text: the TOML file and the command line.
+
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use super::Settings;
+use crate::error::did_you_mean;
+use crate::{Error, Result};
+
+/// A file may state it as `version`. One that does not is of version 1.
+const VERSION: i64 = 1;
+
+impl Settings {
+    /// Reads a settings file. `name` is what errors call it.
+    pub fn from_toml(name: &str, text: &str) -> Result<Self> {
+        let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
+            let next_step = "Write each setting as `key = value`, with text in quotes (single ones for a Windows path)";
+            Error::bad_input(format!("{name}:{line}"), error.message().trim(), next_step)
+        })?;
+        if let Some(version) = table.remove("version").filter(|version| version.as_integer() != Some(VERSION)) {
+            let cause = format!("`version` is {version}, and this willfit reads version {VERSION}");
+            return Err(Error::bad_input(name, cause, "Update willfit"));
+        }
+        let known = Self::default().fields();
+        for (key, value) in &table {
+            if !known.contains_key(key) {
+                let nearest = did_you_mean(&key.replace('-', "_"), known.keys().map(String::as_str));
+                let next_step =
+                    nearest.unwrap_or("The keys are the flags of `willfit plan`, with underscores".to_owned());
+                return Err(Error::bad_input(name, format!("there is no setting `{key}`"), next_step));
+            }
+            // One at a time, so that the message can name the key.
+            Self::deserialize(toml::Table::from_iter([(key.clone(), value.clone())])).map_err(|error| {
+                Error::bad_input(name, format!("`{key}` is {value}: {}", error.message()), "Correct its value")
+            })?;
+        }
+        Self::deserialize(table).map_err(|error| Error::bad_input(name, error.message(), "Correct the file"))
+    }
+
+    /// A settings file with the fields that are set.
+    pub fn to_toml(&self) -> String {
+        let lines = self
+            .given()
+            .into_iter()
+            .filter_map(|(key, value)| Some(format!("{key} = {}\n", toml::Value::try_from(value).ok()?)));
+        format!("version = {VERSION}\n{}", lines.collect::<String>())
+    }
+
+    /// These settings with the fields that `other` sets taken from it.
+    #[must_use]
+    pub fn overridden_by(&self, other: &Self) -> Self {
+        macro_rules! merged {
+            ($($option:ident)*; $($list:ident)*; $($switch:ident)*) => {
+                Self {
+                    $($option: other.$option.clone().or(self.$option.clone()),)*
+                    $($list: if other.$list.is_empty() { &self.$list } else { &other.$list }.clone(),)*
+                    $($switch: self.$switch || other.$switch,)*
+                }
+            };
+        }
+        let mut merged = merged!(
+            model tokenizer adapter quantize max_length seed method rank alpha optimizer ema lr schedule warmup
+            weight_decay clip batch steps epochs recompute device precision memory host_memory gpu micro_batch_tokens
+            block_tokens buffer_limit;
+            data eval_data targets sample offload pin_offload;
+            random_weights no_shuffle
+        );
+        // They are two ways to say one thing.
+        if other.steps.is_some() || other.epochs.is_some() {
+            (merged.steps, merged.epochs) = (other.steps, other.epochs);
+        }
+        merged
+    }
+
+    /// The command-line words for the fields that are set, not quoted for any shell.
+    pub fn to_flags(&self) -> Vec<String> {
+        let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let mut words = Vec::new();
+        for (key, value) in self.given() {
+            let flag = format!("--{}", key.replace('_', "-"));
+            match &value {
+                Value::Bool(_) => words.push(flag),
+                Value::Array(items) if matches!(key.as_str(), "targets" | "offload" | "pin_offload") => {
+                    words.extend([flag, items.iter().map(word).collect::<Vec<_>>().join(",")]);
+                }
+                Value::Array(items) => words.extend(items.iter().flat_map(|item| [flag.clone(), word(item)])),
+                _ => words.extend([flag, word(&value)]),
+            }
+        }
+        words
+    }
+
+    fn fields(&self) -> Map<String, Value> {
+        match serde_json::to_value(self) {
+            Ok(Value::Object(fields)) => fields,
+            _ => unreachable!("a struct of plain fields is a JSON object"),
+        }
+    }
+
+    pub(crate) fn given(&self) -> Map<String, Value> {
+        let unset = Self::default().fields();
+        self.fields().into_iter().filter(|(key, value)| unset[key] != *value).collect()
+    }
+}
+
+/// A list, or one item alone.
+pub(super) fn paths<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    list(deserializer, |text| vec![text.into()])
+}
+
+/// A list, or its items in one string with commas, as on the command line.
+pub(super) fn names<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    list(deserializer, |text| text.split(',').map(Value::from).collect())
+}
+
+fn list<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+    split: fn(&str) -> Vec<Value>,
+) -> Result<Vec<T>, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    serde_json::from_value(value.as_str().map(split).map_or(value, Value::Array)).map_err(D::Error::custom)
+}

@@ -1,0 +1,254 @@
+//! Everything up to the first allocation: the config, the data, the device and the plan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use willfit_data::{Dataset, Message, Tokenizer, TokenizerFiles};
+use willfit_formats::Checkpoint;
+
+use crate::device::Chosen;
+use crate::event::Events;
+use crate::planning::{Hardware, Lengths, Problem, Solution};
+use crate::rows::RowReader;
+use crate::source::{AdapterSource, ModelSource, Origin};
+use crate::storage::Storage;
+use crate::weights::Stored;
+use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, Task};
+
+/// The length of a sample's answer.
+pub(crate) const SAMPLE_ANSWER_TOKENS: u32 = 64;
+/// Random rows are made for this many steps, and then repeat.
+const RANDOM_STEPS: u32 = 4;
+
+/// A planned run. No weight has been read, and nothing allocated.
+pub struct Setup {
+    pub(crate) inputs: Inputs,
+    pub(crate) problem: Problem,
+    pub(crate) solution: Solution,
+    /// `None` when planning for a card that is not here.
+    pub(crate) device: Option<Chosen>,
+    pub(crate) base: Option<Stored>,
+    pub(crate) adapter: Option<Stored>,
+}
+
+/// The user's files, as far as they have been read.
+pub(crate) struct Inputs {
+    pub settings: Settings,
+    pub storage: Box<dyn Storage>,
+    pub events: Events,
+    pub source: ModelSource,
+    pub tokenizer: Option<Tokenizer>,
+    /// Kept only by a full fine-tune, which saves them with its model.
+    pub tokenizer_files: Option<TokenizerFiles>,
+    pub data: Dataset,
+    pub eval_data: Dataset,
+}
+
+impl Setup {
+    /// Reads the model's config and the data, picks the device, and plans.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn new(settings: Settings, task: Task, on_event: impl Fn(Event) + Send + Sync + 'static) -> Result<Self> {
+        let on_event = Arc::new(on_event);
+        let disk = crate::native::Disk::new(Events(on_event.clone()));
+        Self::with_storage(settings, task, Box::new(disk), on_event).await
+    }
+
+    #[doc(hidden)]
+    pub async fn with_storage(
+        mut settings: Settings,
+        task: Task,
+        storage: Box<dyn Storage>,
+        on_event: Arc<dyn Fn(Event) + Send + Sync>,
+    ) -> Result<Self> {
+        let events = Events(on_event);
+        settings.check()?;
+        let adapter = match settings.adapter.clone() {
+            Some(name) => Some(AdapterSource::find(&name, &*storage).await?),
+            None => None,
+        };
+        if let Some(adapter) = &adapter {
+            adapter.settle(&mut settings)?;
+            if task.trains() && adapter.config.dropout > 0.0 {
+                events
+                    .warn("The adapter's config has lora_dropout, which is not applied: it trains on without dropout.");
+            }
+        }
+        let imagined = task == Task::Plan
+            && settings.device.unwrap_or_default() == Device::Auto
+            && (settings.gpu.is_some() || settings.memory.is_some());
+        let imagined_hardware = Hardware::imagined(&settings)?;
+        let inputs = Inputs::read(settings, task, storage, events).await?;
+        let settings = &inputs.settings;
+        let device = match imagined {
+            true => None,
+            false => Some(Chosen::pick(settings.device.unwrap_or_default(), &inputs.events).await?),
+        };
+        let problem = Problem {
+            task,
+            model: inputs.source.model.clone(),
+            stored: HashMap::new(),
+            lengths: Lengths::of(&inputs.data),
+            eval_lengths: Lengths::of(&inputs.eval_data),
+            sample_tokens: if task.trains() { inputs.sample_tokens()? } else { 0 },
+            hardware: device.as_ref().map_or(imagined_hardware, Chosen::hardware),
+        };
+        let solution = problem.solve(settings)?;
+        let place = settings.adapter.as_deref().unwrap_or_default();
+        let adapter = adapter.map(|adapter| Stored::adapter(adapter.weights, &solution.graph, place)).transpose()?;
+        let mut setup = Self { inputs, problem, solution, device, base: None, adapter };
+        // Headers on a disk cost nothing to read, and know the weights' types better than the config does. A folder
+        // with only a config can still be planned; its fault comes up again if the run starts.
+        if setup.inputs.source.origin == Origin::Local {
+            setup.open_weights().await.ok();
+        }
+        setup.warn_of_doubts();
+        Ok(setup)
+    }
+
+    /// The plan, whether it fits or not.
+    pub fn plan(&self) -> &PlanReport {
+        &self.solution.report
+    }
+
+    /// The rows that would be trained or evaluated.
+    pub fn data(&self) -> DataReport {
+        DataReport::new(&self.inputs.data)
+    }
+
+    /// The text of some tokens, special ones included. `None` if the run has needed no tokenizer.
+    pub fn decode(&self, ids: &[u32]) -> Option<String> {
+        self.inputs.tokenizer.as_ref()?.decode(ids).ok()
+    }
+
+    /// An error of the kind [`ErrorKind::DoesNotFit`] unless the plan fits.
+    pub fn ensure_fits(&self) -> Result<()> {
+        let plan = self.plan();
+        let over = [("device", plan.shortfall_bytes), ("host", plan.host_shortfall_bytes)];
+        let over = over.into_iter().filter(|(_, bytes)| *bytes > 0);
+        let over: Vec<_> = over.map(|(side, bytes)| format!("{} more {side} memory", Size(bytes))).collect();
+        let next_step = match plan.suggestions.first() {
+            None => "Give it more memory, or choose a smaller model".to_owned(),
+            Some(suggestion) => format!("Give it more memory, or choose a change such as {}", suggestion.flags),
+        };
+        let message = format!("the run does not fit: it needs {}. {next_step}.", over.join(" and "));
+        if plan.fits { Ok(()) } else { Err(Error::new(ErrorKind::DoesNotFit, message)) }
+    }
+
+    /// Downloads the weights if need be, checks their headers, and plans again with what they say.
+    pub(crate) async fn open_weights(&mut self) -> Result<()> {
+        let Inputs { settings, source, storage, .. } = &mut self.inputs;
+        if self.base.is_some() || settings.random_weights {
+            return Ok(());
+        }
+        if source.origin == Origin::BuiltIn {
+            *source = ModelSource::on_hub(&source.lasting_name, &**storage).await?;
+            self.problem.model = source.model.clone();
+            self.solution = self.problem.solve(settings)?;
+        }
+        let checkpoint = Checkpoint::open(&*source.folder).await?;
+        let base = Stored::base(checkpoint, &self.solution.graph, &source.folder.name()).await?;
+        if base.dtypes.values().any(|&dtype| dtype != source.model.stored_as) {
+            self.problem.stored.clone_from(&base.dtypes);
+            self.solution = self.problem.solve(settings)?;
+        }
+        self.base = Some(base);
+        Ok(())
+    }
+
+    fn warn_of_doubts(&self) {
+        let (Inputs { settings, events, source, .. }, plan) = (&self.inputs, self.plan());
+        if let Some(positions) = source.model.max_positions.filter(|&positions| plan.longest_row > positions) {
+            events.warn(format!(
+                "Rows of {} tokens are longer than the {positions} that the model knows.",
+                plan.longest_row
+            ));
+        }
+        if let Some(free_bytes) = self.problem.hardware.free_bytes.filter(|&free| plan.fits && plan.device_bytes > free)
+        {
+            let (needed, free) = (Size(plan.device_bytes), Size(free_bytes));
+            events.warn(format!("--memory allows this plan of {needed}, but the device has only {free} free."));
+        }
+        if self.device.is_some() && self.problem.hardware.free_bytes.is_none() && settings.memory.is_none() {
+            events.note("The device does not say how much memory is free, so the budget is cautious. Set --memory.");
+        }
+        if let Some((warmup, steps)) = settings.warmup.zip(plan.steps).filter(|(warmup, steps)| warmup > steps) {
+            events.warn(format!("--warmup {warmup} outlasts the {steps} steps, so the rate never reaches --lr."));
+        }
+    }
+}
+
+impl Inputs {
+    async fn read(mut settings: Settings, task: Task, storage: Box<dyn Storage>, events: Events) -> Result<Self> {
+        let Some(name) = &settings.model else {
+            let next_step = "Give a hub id, a folder, or a built-in size such as smollm2-135m";
+            return Err(Error::bad_input("--model", "no model was named", next_step));
+        };
+        let source = ModelSource::find(name, &*storage).await?;
+        let max_length = settings.max_length(source.model.max_positions);
+        settings.max_length = Some(max_length);
+        let mut reader = RowReader {
+            settings: &settings,
+            source: &source,
+            storage: &*storage,
+            events: &events,
+            tokenizer: None,
+            tokenizer_files: None,
+        };
+        let data = match task {
+            Task::Chat => Dataset::default(),
+            _ if !settings.data.is_empty() => reader.read(&settings.data).await?,
+            Task::Plan => Dataset::default(),
+            _ if settings.random_weights => {
+                let rows = settings.batch() * settings.steps.unwrap_or(u32::MAX).min(RANDOM_STEPS);
+                Dataset::random(rows as usize, max_length, source.model.vocabulary, settings.seed.unwrap_or_default())
+            }
+            _ => {
+                return Err(Error::bad_input(
+                    "--data",
+                    "no data was named",
+                    "Give a .jsonl, .txt or .md file, or a folder",
+                ));
+            }
+        };
+        let validates = task.trains() && !settings.eval_data.is_empty();
+        let eval_data = if validates { reader.read(&settings.eval_data).await? } else { Dataset::default() };
+        let samples = task == Task::Chat || task.trains() && !settings.sample.is_empty();
+        let saves_it =
+            task == Task::Train && settings.is_full() && (source.origin == Origin::Local || !settings.random_weights);
+        if samples || saves_it || settings.tokenizer.is_some() {
+            reader.fetch_tokenizer().await?;
+        }
+        let (tokenizer, tokenizer_files) = (reader.tokenizer, reader.tokenizer_files.filter(|_| saves_it));
+        let inputs = Self { settings, storage, events, source, tokenizer, tokenizer_files, data, eval_data };
+        if task == Task::Chat {
+            inputs.tokenizer()?;
+        }
+        Ok(inputs)
+    }
+
+    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+        let missing =
+            || Error::bad_input(self.source.folder.name(), "there is no tokenizer.json", "Give one with --tokenizer");
+        self.tokenizer.as_ref().ok_or_else(missing)
+    }
+
+    fn sample_tokens(&self) -> Result<u32> {
+        let mut longest = 0;
+        for prompt in &self.settings.sample {
+            let prompt_tokens = self.tokenizer()?.prompt(&[Message::new("user", prompt)])?.len();
+            longest = longest.max(prompt_tokens as u32 + SAMPLE_ANSWER_TOKENS);
+        }
+        Ok(longest)
+    }
+}
+
+impl Lengths {
+    fn of(data: &Dataset) -> Option<Self> {
+        let first_trained = data.rows.iter().filter_map(|row| row.labels.iter().position(|&label| label >= 0));
+        Some(Self {
+            shortest_useful: first_trained.min()? as u32 + 1,
+            rows: data.rows.iter().map(|row| row.input_ids.len() as u32).collect(),
+            trained_tokens: data.rows.iter().map(|row| row.trained_tokens() as u64).sum(),
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! Finds the model, its tokenizer and an adapter from their names.
+
+use serde_json::Value;
+use willfit_data::TokenizerFiles;
+use willfit_formats::{AdapterConfig, Checkpoint, Folder, parse_json, read_whole};
+use willfit_models::{Model, built_ins};
+
+use crate::error::did_you_mean;
+use crate::storage::{Located, Storage, is_hub_id};
+use crate::{Error, ErrorKind, Result, Settings};
+
+const CONFIG_BYTES: u64 = 16 << 20;
+const TOKENIZER_BYTES: u64 = 256 << 20;
+
+pub(crate) struct ModelSource {
+    /// A hub id or a path that finds it again.
+    pub lasting_name: String,
+    pub folder: Box<dyn Folder>,
+    pub origin: Origin,
+    pub config: Value,
+    pub model: Model,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Local,
+    Hub,
+    /// The config is willfit's own, and the hub has not been asked yet.
+    BuiltIn,
+}
+
+impl ModelSource {
+    /// Reads nothing but the config.
+    pub async fn find(name: &str, storage: &dyn Storage) -> Result<Self> {
+        if let Some(Located { folder, file, lasting_path }) = storage.locate(name) {
+            if let Some(file) = file.as_ref().filter(|file| !file.ends_with(".json")) {
+                let next_step = "Give the folder that holds config.json and the safetensors weights";
+                return Err(Error::bad_input(name, format!("{file} is neither a folder nor a config"), next_step));
+            }
+            return Self::read(lasting_path, folder, file.as_deref().unwrap_or("config.json"), Origin::Local).await;
+        }
+        let sizes = built_ins();
+        if let Some(size) = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(name)) {
+            let (config, folder) = (size.config.clone(), storage.hub(size.hub_id));
+            let model = parse(size.name, &config)?;
+            return Ok(Self { lasting_name: size.hub_id.to_owned(), folder, origin: Origin::BuiltIn, config, model });
+        }
+        if is_hub_id(name) {
+            return Self::on_hub(name, storage).await;
+        }
+        let names: Vec<_> = sizes.iter().map(|size| size.name).collect();
+        let next_step = did_you_mean(name, names.iter().copied())
+            .unwrap_or(format!("Check the path, or give a hub id (owner/name) or one of {}", names.join(", ")));
+        Err(Error::bad_input(format!("--model {name}"), "there is no such folder or built-in size", next_step))
+    }
+
+    pub async fn on_hub(id: &str, storage: &dyn Storage) -> Result<Self> {
+        Self::read(id.to_owned(), storage.hub(id), "config.json", Origin::Hub).await
+    }
+
+    async fn read(lasting_name: String, folder: Box<dyn Folder>, file: &str, origin: Origin) -> Result<Self> {
+        let Some(bytes) = read_whole(&*folder, file, CONFIG_BYTES).await? else {
+            let files = folder.list().await;
+            let next_step = if files.iter().any(|file| file == "adapter_config.json") {
+                "It holds an adapter: give it as --adapter"
+            } else if files.iter().any(|file| file.ends_with(".gguf")) {
+                "GGUF files cannot be trained: give the model that they were made from"
+            } else {
+                "Give a model in the layout of transformers: config.json beside safetensors weights"
+            };
+            return Err(Error::bad_input(folder.name(), format!("there is no {file}"), next_step));
+        };
+        let place = format!("{}/{file}", folder.name());
+        let config = parse_json(&place, &bytes)?;
+        Ok(Self { model: parse(&place, &config)?, lasting_name, folder, origin, config })
+    }
+
+    /// From `--tokenizer`, else from beside the model. `None` when the model has none.
+    pub async fn tokenizer_files(&self, settings: &Settings, storage: &dyn Storage) -> Result<Option<TokenizerFiles>> {
+        let Some(name) = &settings.tokenizer else { return tokenizer_files(&*self.folder, "tokenizer.json").await };
+        let place = format!("--tokenizer {name}");
+        let (folder, file) = match storage.locate(name) {
+            Some(Located { folder, file, .. }) => (folder, file),
+            None if is_hub_id(name) => (storage.hub(name), None),
+            None => return Err(Error::bad_input(place, "there is no such file or folder", "Check the path")),
+        };
+        let files = tokenizer_files(&*folder, file.as_deref().unwrap_or("tokenizer.json")).await?;
+        let missing = || Error::bad_input(place, "there is no tokenizer.json", "Give a folder or hub id that has one");
+        files.map(Some).ok_or_else(missing)
+    }
+}
+
+fn parse(place: &str, config: &Value) -> Result<Model> {
+    Model::from_config(config).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))
+}
+
+async fn tokenizer_files(folder: &dyn Folder, file: &str) -> Result<Option<TokenizerFiles>> {
+    let Some(tokenizer) = read_whole(folder, file, TOKENIZER_BYTES).await? else { return Ok(None) };
+    Ok(Some(TokenizerFiles {
+        origin: folder.name(),
+        tokenizer,
+        tokenizer_config: read_whole(folder, "tokenizer_config.json", CONFIG_BYTES).await?,
+        special_tokens_map: read_whole(folder, "special_tokens_map.json", CONFIG_BYTES).await?,
+        chat_template: read_whole(folder, "chat_template.jinja", CONFIG_BYTES).await?,
+        generation_config: read_whole(folder, "generation_config.json", CONFIG_BYTES).await?,
+    }))
+}
+
+pub(crate) struct AdapterSource {
+    pub config: AdapterConfig,
+    pub weights: Checkpoint,
+    /// The settings of the willfit run that made it, if one did.
+    trained_with: Option<Settings>,
+}
+
+impl AdapterSource {
+    pub async fn find(name: &str, storage: &dyn Storage) -> Result<Self> {
+        let place = format!("--adapter {name}");
+        let folder = match storage.locate(name) {
+            Some(Located { folder, file: None, .. }) => folder,
+            None if is_hub_id(name) => storage.hub(name),
+            _ => return Err(Error::bad_input(place, "there is no such folder", "Give the --out of a finished run")),
+        };
+        let Some(bytes) = read_whole(&*folder, "adapter_config.json", CONFIG_BYTES).await? else {
+            let next_step = if folder.open("config.json").await?.is_some() {
+                "It holds a whole model: give it as --model"
+            } else {
+                "Give the --out of a finished LoRA run, or a folder that PEFT saved"
+            };
+            return Err(Error::bad_input(place, "there is no adapter_config.json", next_step));
+        };
+        let config = AdapterConfig::parse(&format!("{}/adapter_config.json", folder.name()), &bytes)?;
+        let weights = Checkpoint::open_file(&*folder, "adapter_model.safetensors").await?;
+        let record = read_whole(&*folder, "run.json", CONFIG_BYTES).await?;
+        // Another program's run.json says nothing about the base.
+        let record = record.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+        let trained_with = record.and_then(|record| serde_json::from_value(record.get("settings")?.clone()).ok());
+        Ok(Self { config, weights, trained_with })
+    }
+
+    /// Takes the adapter's shape into the settings and, if they name no model, the base that it was trained on.
+    pub fn settle(&self, settings: &mut Settings) -> Result<()> {
+        let config = &self.config;
+        let sorted = |mut names: Vec<String>| {
+            names.sort();
+            names
+        };
+        let targets_differ =
+            !settings.targets.is_empty() && sorted(settings.targets()) != sorted(config.targets.clone());
+        let clashes = [
+            ("--rank", settings.rank.is_some_and(|rank| rank as usize != config.rank), config.rank.to_string()),
+            ("--alpha", settings.alpha.is_some_and(|alpha| alpha != config.alpha), config.alpha.to_string()),
+            ("--targets", targets_differ, config.targets.join(",")),
+        ];
+        if let Some((flag, _, value)) = clashes.iter().find(|(_, differs, _)| *differs) {
+            return Err(Error::bad_input(flag, format!("the adapter has {value}"), "Leave the flag out"));
+        }
+        settings.rank = Some(config.rank.try_into().unwrap_or(u32::MAX));
+        settings.alpha = Some(config.alpha);
+        settings.targets.clone_from(&config.targets);
+        if settings.model.is_none() {
+            settings.model.clone_from(&config.base_model);
+            if let Some(run) = &self.trained_with {
+                settings.quantize = settings.quantize.or(run.quantize);
+                settings.tokenizer = settings.tokenizer.take().or(run.tokenizer.clone());
+                if run.random_weights {
+                    (settings.model, settings.random_weights) = (run.model.clone(), true);
+                    settings.seed = settings.seed.or(run.seed);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The names of the sizes that can be planned with no download.
+pub fn built_in_models() -> Vec<&'static str> {
+    built_ins().iter().map(|size| size.name).collect()
+}

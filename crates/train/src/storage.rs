@@ -1,0 +1,32 @@
+//! Where the core finds its files. It has no file system of its own, so the same code runs in a browser.
+
+use willfit_formats::{BoxFuture, Folder};
+
+use crate::Result;
+
+pub trait Storage {
+    /// What a path of the user's names, if anything.
+    fn locate(&self, path: &str) -> Option<Located>;
+
+    fn hub(&self, id: &str) -> Box<dyn Folder>;
+
+    /// The files that a `--data` path stands for, each with its contents.
+    fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<(String, Vec<u8>)>>>;
+}
+
+pub struct Located {
+    /// The folder itself, or the one that holds the file.
+    pub folder: Box<dyn Folder>,
+    pub file: Option<String>,
+    /// A path that names the same thing from any working directory.
+    pub lasting_path: String,
+}
+
+/// Whether a name that is no local path could be a repository on the hub.
+pub(crate) fn is_hub_id(name: &str) -> bool {
+    let is_word = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    name.split_once('/').is_some_and(|(owner, repository)| is_word(owner) && is_word(repository))
+}

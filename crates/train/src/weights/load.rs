@@ -1,0 +1,84 @@
+//! Puts every parameter in its planned place, converting it on the way, so that no second copy ever exists.
+
+use rayon::prelude::*;
+use willfit_graph::{DType, Graph, Param, ParamKind, Random};
+
+use super::{Stored, pieces, stored_name};
+use crate::event::Events;
+use crate::machine::Machine;
+use crate::{Event, Result};
+
+pub(crate) struct Loader<'a> {
+    /// Without it, the weights are random.
+    pub base: Option<&'a Stored>,
+    /// Without it, an adapter starts as PEFT starts one.
+    pub adapter: Option<&'a Stored>,
+    pub random: Random,
+    /// Of random weights.
+    pub standard_deviation: f32,
+}
+
+impl Loader<'_> {
+    pub async fn load(&self, graph: &Graph, machine: &mut Machine, events: &Events) -> Result<()> {
+        let (total, mut done) = (graph.count_parameters(|_| true), 0);
+        let (mut stored, mut encoded) = (Vec::new(), Vec::new());
+        for (id, param, layer) in graph.instances() {
+            let row_bytes = param.dtype.row_bytes(param.cols) as usize;
+            let program = &machine.plan.program;
+            for (part, rows) in pieces(program, &program.ports.params[id.0]) {
+                let (first, count) = (part.first + rows.start, rows.len());
+                encoded.resize(count * row_bytes, 0);
+                match (&param.kind, if param.is_base() { self.base } else { self.adapter }) {
+                    (ParamKind::Frequencies(layers), _) => {
+                        encoded.fill(0);
+                        encoded[..4 * param.cols as usize]
+                            .copy_from_slice(bytemuck::cast_slice(&layers[layer as usize]));
+                    }
+                    (_, Some(file)) => {
+                        let dtype = file.read(param, layer, first, count as u32, &mut stored).await?;
+                        convert(param, dtype, &mut stored, &mut encoded);
+                    }
+                    (_, None) => self.invent(param, layer, first, &mut encoded),
+                }
+                machine.write(part.tensor, layer, rows.start, &encoded).await?;
+                done += count as u64 * u64::from(param.cols);
+                events.send(Event::Loading(done as f64 / total as f64));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each value depends only on the seed, the tensor's name and its place in it.
+    fn invent(&self, param: &Param, layer: u32, first_row: u32, encoded: &mut [u8]) {
+        let random = self.random.named(&stored_name(param, layer));
+        let (centre, spread) = match param.kind {
+            ParamKind::Vector { neutral } => (neutral, 0.0),
+            ParamKind::LoraA => (0.0, (param.cols as f32).sqrt().recip()),
+            ParamKind::Matrix | ParamKind::Table => (0.0, 3f32.sqrt() * self.standard_deviation),
+            ParamKind::LoraB | ParamKind::Frequencies(_) => (0.0, 0.0),
+        };
+        encode_rows(param, encoded, |row, values| {
+            let start = (u64::from(first_row) + row as u64) * u64::from(param.cols);
+            (start..).zip(values).for_each(|(index, value)| *value = centre + spread * random.signed(index));
+        });
+    }
+}
+
+fn convert(param: &Param, from: DType, stored: &mut Vec<u8>, encoded: &mut Vec<u8>) {
+    if from == param.dtype && stored.len() == encoded.len() {
+        return std::mem::swap(stored, encoded);
+    }
+    let row_bytes = from.code_bytes(param.cols) as usize;
+    encode_rows(param, encoded, |row, values| from.decode_row(&stored[row * row_bytes..][..row_bytes], values));
+}
+
+fn encode_rows(param: &Param, encoded: &mut [u8], make_row: impl Fn(usize, &mut [f32]) + Sync) {
+    let rows = encoded.par_chunks_mut(param.dtype.row_bytes(param.cols) as usize).enumerate();
+    rows.for_each_init(
+        || vec![0.0; param.cols as usize],
+        |values, (index, row)| {
+            make_row(index, values);
+            param.dtype.encode_row(values, row);
+        },
+    );
+}

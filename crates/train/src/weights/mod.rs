@@ -1,0 +1,25 @@
+//! Weights on their way in and out, a bounded piece at a time.
+
+mod inventory;
+mod load;
+mod save;
+
+use std::ops::Range;
+
+pub(crate) use inventory::{Stored, stored_name};
+pub(crate) use load::Loader;
+pub(crate) use save::{Version, write_safetensors};
+use willfit_graph::{DType, Part, Program};
+
+/// The most of a weight that is in host memory at once, in each of its two forms, unless one row is larger.
+pub(crate) const PIECE_BYTES: u64 = 4 << 20;
+
+/// Cuts a parameter's parts into pieces, and gives each piece's rows within its part.
+fn pieces(program: &Program, parts: &[Part]) -> Vec<(Part, Range<u32>)> {
+    let cut = |&part: &Part| {
+        let tensor = program.tensor(part.tensor);
+        let (rows, step) = (tensor.rows, (PIECE_BYTES / DType::F32.row_bytes(tensor.cols.max(20))).max(1) as u32);
+        (0..rows).step_by(step as usize).map(move |first| (part, first..rows.min(first + step)))
+    };
+    parts.iter().flat_map(cut).collect()
+}
