@@ -39,6 +39,10 @@ pub enum Kernel {
     EmbedBackward,
     Matmul { tiling: Tiling, transpose: Transpose, b: DType },
     BiasBackward,
+    Dropout,
+    RowNorms { weight: DType },
+    Rescale,
+    MagnitudeBackward,
     RmsNorm,
     RmsNormBackward,
     RmsNormWeightBackward,
@@ -76,8 +80,10 @@ impl Kernel {
     pub fn shader(self) -> Shader {
         let (entry_point, family) = self.entry();
         let loader = match self {
-            Self::Embed { table: dtype } | Self::Matmul { b: dtype, .. } => loader(dtype),
-            Self::EmbedBackward => loader(DType::F32),
+            Self::Embed { table: dtype } | Self::RowNorms { weight: dtype } | Self::Matmul { b: dtype, .. } => {
+                loader(dtype)
+            }
+            Self::EmbedBackward | Self::Rescale => loader(DType::F32),
             _ => "",
         };
         let constants = match self {
@@ -105,6 +111,10 @@ impl Kernel {
             Self::Matmul { tiling: Tiling::Deep, .. } => ("matmul_deep", wgsl!("matmul/operands", "matmul/deep")),
             Self::Matmul { tiling: Tiling::Vector, .. } => ("matmul_vector", wgsl!("matmul/operands", "matmul/vector")),
             Self::BiasBackward => ("bias_backward", wgsl!("reduce", "columns")),
+            Self::Dropout => ("dropout", wgsl!("dropout")),
+            Self::RowNorms { .. } => ("row_norms", wgsl!("reduce", "dora")),
+            Self::Rescale => ("rescale", wgsl!("reduce", "dora")),
+            Self::MagnitudeBackward => ("magnitude_backward", wgsl!("reduce", "columns")),
             Self::RmsNorm => ("rms_norm", wgsl!("reduce", "norm")),
             Self::RmsNormBackward => ("rms_norm_backward", wgsl!("reduce", "norm")),
             Self::RmsNormWeightBackward => ("rms_norm_weight_backward", wgsl!("reduce", "columns")),

@@ -10,9 +10,10 @@ fn kernels() -> Vec<Kernel> {
     use Kernel::*;
     let mut kernels = vec![Fill, Copy, Gather, GatherBackward, EmbedBackward, BiasBackward, Rope, AttentionStats];
     kernels.extend([RmsNorm, RmsNormBackward, RmsNormWeightBackward, Gated, GatedBackward, Probe]);
+    kernels.extend([Dropout, Rescale, MagnitudeBackward]);
     kernels.extend([LossStats, LossSum, LossBackward, SumSquares, Clip, AdamW, AdamW8, Sgd, Ema]);
     for b in [DType::F32, DType::Bf16, DType::F16, DType::Int8, DType::Nf4] {
-        kernels.push(Embed { table: b });
+        kernels.extend([Embed { table: b }, RowNorms { weight: b }]);
         for tiling in [Tiling::Wide, Tiling::Deep, Tiling::Vector] {
             kernels.extend([Transpose::Nt, Transpose::Nn].map(|transpose| Matmul { tiling, transpose, b }));
         }

@@ -3,6 +3,7 @@
 //! Each test exists as `cpu::…` and `gpu::…`. Those against a reference also exist as `agree::…`, which draws other
 //! shapes and compares the two executors with each other too. [`rig`] lists what is checked of every run.
 
+mod adapter;
 mod attention;
 mod device;
 mod embed;
@@ -46,6 +47,7 @@ macro_rules! tests {
 
 suite! {
     reference: [
+        adapter::rescale,
         attention::attention,
         attention::attention_stats,
         attention::attention_backward,
@@ -77,6 +79,7 @@ suite! {
         update::ema,
     ],
     finite_differences: [
+        adapter::rescale_gradient,
         attention::attention_gradient,
         embed::embed_gradient,
         gated::gated_gradient,

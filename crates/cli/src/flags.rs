@@ -10,8 +10,12 @@ use crate::terminal::{Failure, Terminal};
 
 /// For each command, the headings whose settings it has no use for. It accepts them all the same, so that one
 /// command line or file serves from `plan` to `chat`.
-pub const HEADINGS: [(&str, &[&str]); 3] =
-    [("eval", &["Training"]), ("chat", &["Training", "Data"]), ("data", &["Training", "Device and memory"])];
+pub const HEADINGS: [(&str, &[&str]); 3] = [
+    ("eval", &["Training", VALIDATION]),
+    ("chat", &["Training", VALIDATION, "Data"]),
+    ("data", &["Training", VALIDATION, "Device and memory"]),
+];
+const VALIDATION: &str = "Validation and checkpoints";
 
 #[derive(clap::Args)]
 pub struct Common {

@@ -6,7 +6,7 @@ use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars};
 
 use crate::attention::{self, Inputs};
 use crate::memory::{self, Buffer, Operand};
-use crate::{copy, embed, gated, linear, loss, norm, optimizer, rope, simd, threads};
+use crate::{adapter, copy, embed, gated, linear, loss, norm, optimizer, rope, simd, threads};
 
 /// Runs each op at once, on the threads of rayon's current pool.
 pub struct CpuExecutor {
@@ -93,6 +93,19 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
         }
         Op::Bias { bias, y } => linear::bias(bias.view().row(0), y.view_mut()),
         Op::BiasBackward { dy, d_bias } => linear::bias_backward(dy.view(), d_bias.view_mut().row(0)),
+
+        Op::Dropout { noise, x, y, dropout, accumulate } => {
+            adapter::dropout(noise.view(), x.view(), y.view_mut(), dropout, accumulate);
+        }
+        Op::RowNorms { weight, delta, norms } => {
+            adapter::row_norms(weight.weights(), delta.view(), norms.view_mut().row(0))
+        }
+        Op::Rescale { x, magnitude, norms, y } => {
+            adapter::rescale(x.view(), magnitude.view().row(0), norms.view().row(0), y.view_mut());
+        }
+        Op::MagnitudeBackward { x, dy, norms, d_magnitude } => {
+            adapter::magnitude_backward(x.view(), dy.view(), norms.view().row(0), d_magnitude.view_mut().row(0));
+        }
 
         Op::RmsNorm { x, weight, y, norm } => norm::forward(x.view(), weight.view().row(0), y.view_mut(), norm),
         Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate } => {

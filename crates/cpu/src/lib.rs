@@ -3,6 +3,7 @@
 //! Each kernel cuts its output into pieces and sums within a piece in an order that only the shapes decide, so results
 //! repeat bit for bit on any number of threads. The formulas are in [`willfit_graph::Op`].
 
+mod adapter;
 mod attention;
 mod copy;
 mod embed;

@@ -19,5 +19,5 @@ pub use header::{Dtype, TensorInfo, safetensors_header};
 #[cfg(not(target_arch = "wasm32"))]
 pub use hub::{Download, Hub, HubModel, Progress};
 #[cfg(not(target_arch = "wasm32"))]
-pub use local::LocalFolder;
-pub use peft::{AdapterConfig, Side, adapter_key};
+pub use local::{LocalFolder, open_path};
+pub use peft::{AdapterConfig, Side, adapter_key, wrapped_key};

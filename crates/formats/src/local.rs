@@ -49,7 +49,7 @@ pub(crate) fn file_names(folder: &Path) -> Vec<String> {
     names
 }
 
-pub(crate) fn open_path(path: &Path) -> Result<Box<dyn File>> {
+pub fn open_path(path: &Path) -> Result<Box<dyn File>> {
     let name = path.display().to_string();
     let open = || {
         let metadata = fs::metadata(path)?;

@@ -22,8 +22,11 @@ const INERT: &[&str] = &[
 /// Initialisations that leave the base weights alone and end in an ordinary adapter.
 const PLAIN_INITS: &[&str] = &["gaussian", "eva", "orthogonal"];
 
-/// A plain LoRA adapter: each target computes `W x + (alpha / rank) B A x`.
-#[derive(Debug, Clone, PartialEq)]
+/// The modules that may be saved whole beside an adapter.
+const TABLES: [&str; 2] = ["embed_tokens", "lm_head"];
+
+/// A LoRA adapter: in its plain form, each target computes `W x + (alpha / rank) B A x`.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct AdapterConfig {
     pub rank: usize,
     pub alpha: f64,
@@ -32,6 +35,12 @@ pub struct AdapterConfig {
     pub base_model: Option<String>,
     /// PEFT's `lora_dropout`, which matters only in training.
     pub dropout: f64,
+    pub rslora: bool,
+    pub dora: bool,
+    /// PEFT's `modules_to_save` has `embed_tokens`.
+    pub embeddings: bool,
+    /// It has `lm_head`.
+    pub head: bool,
 }
 
 /// `A` is `[rank, inputs]` and `B` is `[outputs, rank]`.
@@ -44,6 +53,11 @@ pub enum Side {
 /// PEFT's tensor name for a module path such as `model.layers.0.self_attn.q_proj`.
 pub fn adapter_key(module: &str, side: Side) -> String {
     format!("base_model.model.{module}.lora_{side:?}.weight")
+}
+
+/// PEFT's name for a tensor that it stores under the model's own name, such as a trained table.
+pub fn wrapped_key(name: &str) -> String {
+    format!("base_model.model.{name}")
 }
 
 impl AdapterConfig {
@@ -69,7 +83,7 @@ impl AdapterConfig {
         let is_rank = |r: f64| r.fract() == 0.0 && (1.0..=f64::from(u32::MAX)).contains(&r);
         let rank = number("r", 8.0, is_rank, "the adapter's rank, a whole number from 1")? as usize;
         let alpha = number("lora_alpha", 8.0, |alpha| alpha > 0.0, "a number above 0")?;
-        let dropout = number("lora_dropout", 0.0, |share| (0.0..=1.0).contains(&share), "a number from 0 to 1")?;
+        let dropout = number("lora_dropout", 0.0, |share| (0.0..1.0).contains(&share), "a number from 0, below 1")?;
 
         let modules = take("target_modules");
         let wanted = "a list of module names such as [\"q_proj\", \"v_proj\"], or \"all-linear\"";
@@ -86,6 +100,20 @@ impl AdapterConfig {
         };
         let base_model = take("base_model_name_or_path").as_str().filter(|id| !id.is_empty()).map(str::to_owned);
 
+        let mut switch = |key: &str| match take(key) {
+            Value::Null => Ok(false),
+            value => value.as_bool().ok_or_else(|| invalid(key, &value, "true or false")),
+        };
+        let (rslora, dora) = (switch("use_rslora")?, switch("use_dora")?);
+        let saved = take("modules_to_save");
+        let names: Vec<String> = serde_json::from_value::<Option<_>>(saved.clone())
+            .map_err(|_| invalid("modules_to_save", &saved, "a list of module names"))?
+            .unwrap_or_default();
+        let [embeddings, head] = TABLES.map(|table| names.iter().any(|name| name.ends_with(table)));
+        if !names.iter().all(|name| TABLES.iter().any(|table| name.ends_with(table))) {
+            keys.insert("modules_to_save".to_owned(), saved);
+        }
+
         let refused: Vec<_> = keys
             .iter()
             .filter(|(key, value)| changes_the_maths(key, value))
@@ -98,15 +126,25 @@ impl AdapterConfig {
                 "Use a plain LoRA adapter, or merge this one with PEFT's `merge_and_unload` and use that model",
             ));
         }
-        Ok(Self { rank, alpha, targets, base_model, dropout })
+        Ok(Self { rank, alpha, targets, base_model, dropout, rslora, dora, embeddings, head })
     }
 
-    /// The text of `adapter_config.json`. It has only keys that old versions of PEFT know too.
+    /// The modules that it holds whole.
+    pub fn tables(&self) -> Vec<String> {
+        TABLES
+            .into_iter()
+            .zip([self.embeddings, self.head])
+            .filter(|(_, on)| *on)
+            .map(|(name, _)| name.into())
+            .collect()
+    }
+
+    /// The text of `adapter_config.json`. A plain adapter's has only keys that old versions of PEFT know too.
     pub fn to_json(&self) -> String {
         // PEFT declares an integer, so a whole number is written as one.
         let whole = self.alpha as u32;
         let alpha = if f64::from(whole) == self.alpha { json!(whole) } else { json!(self.alpha) };
-        let config = json!({
+        let mut config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": self.base_model,
@@ -118,6 +156,12 @@ impl AdapterConfig {
             "fan_in_fan_out": false,
             "inference_mode": true,
         });
+        for (key, _) in [("use_rslora", self.rslora), ("use_dora", self.dora)].into_iter().filter(|(_, on)| *on) {
+            config[key] = json!(true);
+        }
+        if self.embeddings || self.head {
+            config["modules_to_save"] = json!(self.tables());
+        }
         format!("{config:#}\n")
     }
 }

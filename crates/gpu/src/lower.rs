@@ -101,6 +101,18 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
             new(Kernel::BiasBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_bias, _, _])
         }
 
+        Op::Dropout { noise, x, y, dropout, accumulate } => new(Kernel::Dropout, per_quad(y), bind![noise, x, y])
+            .words([dropout.threshold(), dropout.stream])
+            .floats(dropout.factors())
+            .words([u32::from(*accumulate)]),
+        Op::RowNorms { weight, delta, norms } => {
+            new(Kernel::RowNorms { weight: weight.dtype }, delta.rows, bind![delta, weight, norms, _, _])
+        }
+        Op::Rescale { x, magnitude, norms, y } => new(Kernel::Rescale, per_quad(y), bind![x, _, norms, magnitude, y]),
+        Op::MagnitudeBackward { x, dy, norms, d_magnitude } => {
+            new(Kernel::MagnitudeBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_magnitude, x, norms])
+        }
+
         Op::RmsNorm { x, weight, y, norm } => {
             new(Kernel::RmsNorm, x.rows, bind![x, weight, y, _, _]).floats([norm.epsilon, norm.weight_offset])
         }

@@ -1,7 +1,7 @@
 //! The vocabulary in which a model file states its forward pass.
 
 use crate::graph::{Node, NodeKind};
-use crate::{Activation, DType, Embedding, Graph, Head, Heads, Norm, Param, ParamId, ParamKind, Value};
+use crate::{Activation, DType, Dora, Dropout, Embedding, Graph, Head, Heads, Norm, Param, ParamId, ParamKind, Value};
 
 /// The target that stands for every projection in the layers.
 pub const ALL_LINEAR: &str = "all-linear";
@@ -14,12 +14,25 @@ pub enum Tuning {
     Lora(Lora),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lora {
     pub rank: u32,
     pub alpha: f64,
     /// As in PEFT: a module is adapted when its path ends in one of these.
     pub targets: Vec<String>,
+    pub dropout: f64,
+    pub rslora: bool,
+    pub dora: bool,
+    /// The tables that are trained in full beside it, by the last word of their paths.
+    pub tables: Vec<String>,
+}
+
+impl Lora {
+    /// What `B·A` is multiplied by.
+    pub fn scale(&self) -> f32 {
+        let rank = f64::from(self.rank);
+        (self.alpha / if self.rslora { rank.sqrt() } else { rank }) as f32
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +49,7 @@ pub struct Builder<'a> {
     stored_as: DType,
     params: Vec<Param>,
     layer: Vec<Node>,
+    doras: Vec<Dora>,
     windows: Vec<Option<u32>>,
     /// Inside [`Self::layers`], the path of a layer's modules.
     prefix: Option<String>,
@@ -52,6 +66,7 @@ impl<'a> Builder<'a> {
             stored_as,
             params: Vec::new(),
             layer: Vec::new(),
+            doras: Vec::new(),
             windows: Vec::new(),
             prefix: None,
             projections: Vec::new(),
@@ -61,7 +76,17 @@ impl<'a> Builder<'a> {
     }
 
     pub fn table(&mut self, module: &str, vocabulary: u32, width: u32) -> ParamId {
-        self.param(&format!("{module}.weight"), ParamKind::Table, vocabulary, width)
+        let id = self.param(&format!("{module}.weight"), ParamKind::Table, vocabulary, width);
+        if matches!(self.tuning, Tuning::Lora(lora) if lora.tables.iter().any(|table| module.ends_with(table))) {
+            let param = &mut self.params[id.0];
+            (param.trained, param.in_adapter, param.dtype) = (true, true, DType::F32);
+        }
+        id
+    }
+
+    /// As in PEFT, an adapter that trains either table of a tied model gets a copy of its own.
+    pub fn unties(&self) -> bool {
+        matches!(self.tuning, Tuning::Lora(lora) if !lora.tables.is_empty())
     }
 
     pub fn norm_weight(&mut self, module: &str, cols: u32, norm: Norm) -> ParamId {
@@ -83,17 +108,46 @@ impl<'a> Builder<'a> {
     /// A projection, with its adapter if the tuning gives it one.
     pub fn linear(&mut self, module: &str, x: Value, cols: u32, bias: bool) -> Value {
         let weight = self.param(&format!("{module}.weight"), ParamKind::Matrix, cols, self.cols(x));
-        let mut y = self.node(module, cols, NodeKind::Linear { x, weight, scale: 1.0, onto: None });
-        if bias {
-            let bias = self.param(&format!("{module}.bias"), ParamKind::Vector { neutral: 0.0 }, 1, cols);
-            y = self.node(module, cols, NodeKind::Bias { x: y, bias });
+        let y = match self.adapter_for(module) {
+            Some(lora) => self.adapted(module, x, weight, lora),
+            None => self.product(module, x, weight, 1.0, None),
+        };
+        if !bias {
+            return y;
         }
-        let Some(&Lora { rank, alpha, .. }) = self.adapter_for(module) else { return y };
-        let a = self.param(module, ParamKind::LoraA, rank, self.cols(x));
-        let b = self.param(module, ParamKind::LoraB, cols, rank);
-        let x = self.node(&format!("{module}.lora_A"), rank, NodeKind::Linear { x, weight: a, scale: 1.0, onto: None });
-        let scale = (alpha / f64::from(rank)) as f32;
-        self.node(module, cols, NodeKind::Linear { x, weight: b, scale, onto: Some(y) })
+        let bias = self.param(&format!("{module}.bias"), ParamKind::Vector { neutral: 0.0 }, 1, cols);
+        self.node(module, cols, NodeKind::Bias { x: y, bias })
+    }
+
+    fn product(&mut self, name: &str, x: Value, weight: ParamId, scale: f32, onto: Option<Value>) -> Value {
+        self.node(name, self.params[weight.0].rows, NodeKind::Linear { x, weight, scale, onto })
+    }
+
+    /// With `d` for `x` after dropout, LoRA is `W x + s B A d`. DoRA is `W (x - d) + m / ‖W + s B A‖ (W d + s B A d)`.
+    fn adapted(&mut self, module: &str, x: Value, weight: ParamId, lora: &Lora) -> Value {
+        let (cols, scale) = (self.params[weight.0].rows, lora.scale());
+        let a = self.param(module, ParamKind::LoraA, lora.rank, self.cols(x));
+        let b = self.param(module, ParamKind::LoraB, cols, lora.rank);
+        let dropout = Dropout { probability: lora.dropout as f32, stream: a.0 as u32, remainder: false };
+        let drop = |builder: &mut Self, dropout| {
+            builder.node(&format!("{module} dropout"), builder.cols(x), NodeKind::Dropout { x, dropout })
+        };
+        let kept = if lora.dropout > 0.0 { drop(self, dropout) } else { x };
+        let base = self.product(module, if lora.dora { kept } else { x }, weight, 1.0, None);
+        let narrow = self.product(&format!("{module}.lora_A"), kept, a, 1.0, None);
+        let y = self.product(module, narrow, b, scale, Some(base));
+        if !lora.dora {
+            return y;
+        }
+        let magnitude = self.param(module, ParamKind::Magnitude, 1, cols);
+        let norms = self.param(&format!("{module} row norms"), ParamKind::RowNorms, 1, cols);
+        self.doras.push(Dora { weight, a, b, scale, magnitude, norms });
+        let y = self.node(module, cols, NodeKind::Rescale { x: y, magnitude, norms });
+        if kept == x {
+            return y;
+        }
+        let rest = drop(self, Dropout { remainder: true, ..dropout });
+        self.product(module, rest, weight, 1.0, Some(y))
     }
 
     /// Normalises each run of `cols` columns.
@@ -140,7 +194,7 @@ impl<'a> Builder<'a> {
         {
             return Err(TargetError::Unknown { target: target.clone(), known: self.projections.join(",") });
         }
-        Ok(Graph { params: self.params, embedding, head, layer: self.layer, windows: self.windows })
+        Ok(Graph { params: self.params, embedding, head, doras: self.doras, layer: self.layer, windows: self.windows })
     }
 
     fn adapter_for(&mut self, module: &str) -> Option<&'a Lora> {
@@ -175,14 +229,24 @@ impl<'a> Builder<'a> {
     fn param(&mut self, name: &str, kind: ParamKind, rows: u32, cols: u32) -> ParamId {
         let full = *self.tuning == Tuning::Full;
         let (trained, dtype) = match kind {
-            ParamKind::LoraA | ParamKind::LoraB => (true, DType::F32),
+            ParamKind::LoraA | ParamKind::LoraB | ParamKind::Magnitude => (true, DType::F32),
+            ParamKind::RowNorms => (false, DType::F32),
             ParamKind::Frequencies(_) => (false, DType::U32),
             ParamKind::Matrix | ParamKind::Table if !full => (false, self.stored_as),
             // Vectors are too small for a narrow type to be worth its kernels.
             ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. } => (full, DType::F32),
         };
         let name = format!("{}{name}", self.prefix.as_deref().unwrap_or_default());
-        self.params.push(Param { name, kind, rows, cols, dtype, trained, per_layer: self.prefix.is_some() });
+        self.params.push(Param {
+            name,
+            kind,
+            rows,
+            cols,
+            dtype,
+            trained,
+            per_layer: self.prefix.is_some(),
+            in_adapter: trained && !full,
+        });
         ParamId(self.params.len() - 1)
     }
 }

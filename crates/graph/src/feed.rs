@@ -2,20 +2,24 @@
 
 use std::ops::Range;
 
-use crate::{Target, Token};
+use crate::{NoiseKey, Random, Target, Token};
 
 #[derive(Clone, Debug, Default)]
 pub struct Feed {
     /// The tokens before this one were fed earlier, and their keys and values are cached.
     pub start: u32,
     pub tokens: Vec<Token>,
+    /// For each token of a whole row.
+    pub noise: Vec<NoiseKey>,
     /// Each trained position, ascending, with the id that should follow it.
     trained: Vec<(u32, u32)>,
 }
 
 impl Feed {
     /// Appends a row, causal within itself. `labels` are unshifted, and negative where nothing is trained.
-    pub fn push_row(&mut self, ids: &[u32], labels: &[i32]) {
+    pub fn push_row(&mut self, ids: &[u32], labels: &[i32], noise: Random) {
+        let keys = (0..ids.len() as u64).map(|position| noise.bits(position));
+        self.noise.extend(keys.map(|bits| [bits as u32, (bits >> 32) as u32, 0, 0]));
         let first_key = self.end();
         let token = |(position, &id)| Token { id, position, first_key, end_key: first_key + position + 1 };
         self.tokens.extend((0..).zip(ids).map(token));
@@ -27,7 +31,7 @@ impl Feed {
     pub fn continuing(start: u32, ids: &[u32]) -> Self {
         let token = |(position, &id)| Token { id, position, first_key: 0, end_key: position + 1 };
         let tokens = (start..).zip(ids).map(token).collect();
-        Self { start, tokens, trained: vec![(start + ids.len() as u32 - 1, 0)] }
+        Self { start, tokens, noise: Vec::new(), trained: vec![(start + ids.len() as u32 - 1, 0)] }
     }
 
     pub fn end(&self) -> u32 {

@@ -1,6 +1,6 @@
 //! A model's forward pass: an embedding, one layer that repeats, and a head.
 
-use crate::{Activation, DType, Heads, Norm};
+use crate::{Activation, DType, Dropout, Heads, Norm};
 
 /// An index into [`Graph::params`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,10 @@ pub enum ParamKind {
     LoraA,
     /// The adapter's `[out, rank]`.
     LoraB,
+    /// DoRA's length for each output, `[1, out]`.
+    Magnitude,
+    /// The norms of the rows of DoRA's adapted weight, which the program derives.
+    RowNorms,
     /// Each layer's RoPE frequencies, as [`Op::Rope`](crate::Op::Rope) takes them.
     Frequencies(Vec<Vec<u32>>),
 }
@@ -36,6 +40,8 @@ pub struct Param {
     pub dtype: DType,
     pub trained: bool,
     pub per_layer: bool,
+    /// Whether an adapter holds it: the low-rank matrices, and the tables trained beside them.
+    pub in_adapter: bool,
 }
 
 impl Param {
@@ -51,7 +57,7 @@ impl Param {
     /// As a checkpoint states it.
     pub fn shape(&self) -> Vec<usize> {
         match self.kind {
-            ParamKind::Vector { .. } => vec![self.cols as usize],
+            ParamKind::Vector { .. } | ParamKind::Magnitude => vec![self.cols as usize],
             _ => vec![self.rows as usize, self.cols as usize],
         }
     }
@@ -89,6 +95,16 @@ pub(crate) enum NodeKind {
         x: Value,
         frequencies: ParamId,
     },
+    /// Only in training.
+    Dropout {
+        x: Value,
+        dropout: Dropout,
+    },
+    Rescale {
+        x: Value,
+        magnitude: ParamId,
+        norms: ParamId,
+    },
     /// Attention's second output.
     LogSumExp,
     Attention {
@@ -116,6 +132,8 @@ impl NodeKind {
             Self::Input | Self::LogSumExp => (vec![], None),
             Self::Linear { x, weight, onto, .. } => ([x].into_iter().chain(onto).collect(), Some(weight)),
             Self::Bias { x, bias: param } | Self::Norm { x, weight: param, .. } => (vec![x], Some(param)),
+            Self::Dropout { x, .. } => (vec![x], None),
+            Self::Rescale { x, magnitude, .. } => (vec![x], Some(magnitude)),
             Self::Rope { x, frequencies } => (vec![x], Some(frequencies)),
             Self::Attention { q, k, v, .. } => (vec![q, k, v], None),
             Self::Gated { gate, up, .. } => (vec![gate, up], None),
@@ -139,12 +157,24 @@ pub struct Head {
     pub softcap: Option<f32>,
 }
 
+/// The parameters of one projection that DoRA adapts.
+#[derive(Clone, Copy, Debug)]
+pub struct Dora {
+    pub weight: ParamId,
+    pub a: ParamId,
+    pub b: ParamId,
+    pub scale: f32,
+    pub magnitude: ParamId,
+    pub norms: ParamId,
+}
+
 /// Made by a [`Builder`](crate::Builder).
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub params: Vec<Param>,
     pub embedding: Embedding,
     pub head: Head,
+    pub doras: Vec<Dora>,
     /// In order of computation, from the layer's input to its output.
     pub(crate) layer: Vec<Node>,
     /// Each layer's sliding window.
@@ -178,6 +208,20 @@ impl Graph {
     pub fn count_parameters(&self, counted: impl Fn(&Param) -> bool) -> u64 {
         let sizes = self.instances().filter(|(_, param, _)| counted(param));
         sizes.map(|(_, param, _)| u64::from(param.rows) * u64::from(param.cols)).sum()
+    }
+
+    /// For planning only: the graph of a trainer that keeps every attention probability of rows this long, and
+    /// not just each softmax's sum. No executor can run it.
+    pub fn with_whole_scores(mut self, row_tokens: u32) -> Self {
+        for node in self.layer.iter_mut().filter(|node| matches!(node.kind, NodeKind::LogSumExp)) {
+            (node.name, node.cols) =
+                ("attention probabilities".to_owned(), node.cols.saturating_mul(row_tokens).min(1 << 30));
+        }
+        self
+    }
+
+    pub(crate) fn has_dropout(&self) -> bool {
+        self.layer.iter().any(|node| matches!(node.kind, NodeKind::Dropout { .. }))
     }
 
     /// The layer's attention node, with its keys and values.

@@ -15,6 +15,8 @@ pub struct Job {
     /// Present when it trains.
     pub optimizer: Option<Optimizer>,
     pub ema_decay: Option<f32>,
+    /// Whether an adapter starts from nothing, and not from a file.
+    pub fresh_adapter: bool,
     pub validates: bool,
     /// Room for a prompt and its answer; 0 when it does not sample.
     pub sample_tokens: u32,

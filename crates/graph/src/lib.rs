@@ -4,6 +4,7 @@
 //! a [`Program`]. An [`Executor`] runs that program's [`Op`]s once a plan has given them addresses.
 
 mod builder;
+mod dropout;
 mod dtype;
 mod executor;
 mod feed;
@@ -15,10 +16,11 @@ mod program;
 mod random;
 
 pub use builder::*;
+pub use dropout::*;
 pub use dtype::*;
 pub use executor::*;
 pub use feed::Feed;
-pub use graph::{Embedding, Graph, Head, Param, ParamId, ParamKind, Value};
+pub use graph::{Dora, Embedding, Graph, Head, Param, ParamId, ParamKind, Value};
 pub use levers::*;
 pub use lower::{largest_block, lower};
 pub use op::*;

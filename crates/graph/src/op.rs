@@ -4,6 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::Dropout;
+
 /// What kernels know of one fed token: a row of the `[n, 4]` u32 operand `tokens`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -45,6 +47,8 @@ pub const LOG_ZERO: f32 = -1e30;
 pub const PARTIALS: u32 = 256;
 /// The largest head size that attention takes.
 pub const MAX_HEAD_DIM: u32 = 256;
+/// Stands for a row norm of zero, which would be divided by.
+pub const SMALLEST_NORM: f32 = 1e-18;
 /// PyTorch's defaults.
 pub const ADAM_BETAS: (f64, f64) = (0.9, 0.999);
 pub const ADAM_EPSILON: f32 = 1e-8;
@@ -141,6 +145,15 @@ ops! {
     Bias { bias, y; }
     /// `d_bias[0] += Σ dy[i]`.
     BiasBackward { dy, d_bias; }
+
+    /// `y[i, j] = x[i, j] * dropout.factor(noise[i], j)`, or `+=`. With `dy` for `x`, it is its own backward pass.
+    Dropout { noise, x, y; dropout: Dropout, accumulate: bool }
+    /// `norms[0, j] = max(‖weight[j] + delta[j]‖, SMALLEST_NORM)`. `weight` may be of any weight type.
+    RowNorms { weight, delta, norms; }
+    /// `y[i] = x[i] * magnitude[0] / norms[0]`. With `dy` for `x`, it gives the gradient of `x`.
+    Rescale { x, magnitude, norms, y; }
+    /// `d_magnitude[0] += Σ dy[i] * x[i] / norms[0]`.
+    MagnitudeBackward { x, dy, norms, d_magnitude; }
 
     /// See [`Norm`]. `weight` is `[1, cols]`.
     RmsNorm { x, weight, y; norm: Norm }

@@ -78,6 +78,10 @@ impl Tensor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
     All,
+    Some {
+        first: u32,
+        count: u32,
+    },
     /// The fed tokens of the current block.
     Block,
     /// The tokens of the current block of keys.
@@ -142,6 +146,8 @@ pub enum Statement {
 pub enum Phase {
     /// Runs once, after the weights are written.
     Loading,
+    /// Runs before a forward pass whenever the weights have changed.
+    Derive,
     Forward,
     Loss,
     Backward,
@@ -178,6 +184,8 @@ pub struct Ports {
     /// One for each space that reads them.
     pub tokens: Vec<TensorId>,
     pub targets: TensorId,
+    /// Each token's key, when training has dropout.
+    pub noise: Option<TensorId>,
     /// The metrics that the loss adds to.
     pub loss: TensorId,
     /// The metrics after an update.

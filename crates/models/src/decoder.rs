@@ -159,7 +159,7 @@ impl Model {
         let head = Head {
             norm_weight: b.norm_weight("model.norm", width, norm),
             norm,
-            table: if self.tied { table } else { b.table("lm_head", self.vocabulary, width) },
+            table: if self.tied && !b.unties() { table } else { b.table("lm_head", self.vocabulary, width) },
             softcap: self.logit_softcap,
         };
         b.finish(Embedding { table, scale: self.embedding_scale }, head)

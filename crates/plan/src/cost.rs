@@ -120,7 +120,7 @@ impl Cost {
             let times = match phase {
                 Phase::Forward | Phase::Loss | Phase::Backward => micro_batches,
                 Phase::Validation | Phase::Sampling if !trains => micro_batches,
-                Phase::Update => 1.0,
+                Phase::Update | Phase::Derive => 1.0,
                 Phase::Loading | Phase::Validation | Phase::Sampling => continue,
             };
             tally.add(body, times);
@@ -177,6 +177,7 @@ impl Tally<'_> {
     fn rows(&self, operand: &Operand) -> f64 {
         match operand.rows {
             Rows::All => self.program.tensor(operand.tensor).rows.into(),
+            Rows::Some { count, .. } => count.into(),
             Rows::Block | Rows::Keys => self.counts.block_rows,
             Rows::Tile => self.counts.tile_rows,
         }

@@ -131,7 +131,7 @@ impl Request<'_> {
     fn offloads(&self) -> impl DoubleEndedIterator<Item = Offload> {
         let bits = |set: Offload| u8::from(set.activations) | u8::from(set.optimizer) << 1 | u8::from(set.weights) << 2;
         let trains = self.job.optimizer.is_some();
-        let frozen = !self.graph.param(self.graph.head.table).trained;
+        let frozen = self.graph.params.iter().any(|param| param.is_base() && !param.trained);
         let useful = bits(Offload { activations: trains, optimizer: trains, weights: frozen });
         let must = bits(self.pins.must_offload) & useful;
         let may = bits(self.pins.may_offload) & useful | must;

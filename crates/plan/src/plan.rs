@@ -61,6 +61,11 @@ impl Plan {
         self.host_buffers.iter().sum()
     }
 
+    /// Each phase's span of time. Time counts ops and transfers as they are written, each loop's body once.
+    pub fn phases(&self) -> &[(Phase, Lifetime)] {
+        &self.timeline.phases
+    }
+
     pub fn lifetime(&self, id: TensorId) -> &Lifetime {
         &self.timeline.lifetimes[id.0]
     }

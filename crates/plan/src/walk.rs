@@ -18,6 +18,7 @@ pub struct Walk<'a> {
     feed: &'a Feed,
     /// The loops entered, outermost first.
     frames: Vec<Frame<'a>>,
+    phase_end: u32,
     layer: u32,
     block: u32,
     key_block: u32,
@@ -34,7 +35,8 @@ struct Frame<'a> {
 impl Plan {
     pub fn walk<'a>(&'a self, phase: Phase, feed: &'a Feed) -> Walk<'a> {
         let outermost = Frame { over: None, body: self.program.phase(phase), turns: 0..1, rest: &[] };
-        Walk { plan: self, feed, frames: vec![outermost], layer: 0, block: 0, key_block: 0, tile: 0 }
+        let phase_end = self.phases().iter().find(|(found, _)| *found == phase).map_or(0, |(_, span)| span.end);
+        Walk { plan: self, feed, phase_end, frames: vec![outermost], layer: 0, block: 0, key_block: 0, tile: 0 }
     }
 }
 
@@ -62,6 +64,12 @@ impl Walk<'_> {
     /// The layer of the last action.
     pub fn layer(&self) -> u32 {
         self.layer
+    }
+
+    /// Where the last action stands in the program, as lifetimes count time.
+    pub fn time(&self) -> u32 {
+        let ahead: u32 = self.frames.iter().map(|frame| statements(frame.rest)).sum();
+        self.phase_end.saturating_sub(ahead + 1)
     }
 
     fn next_turn(&mut self) {
@@ -109,8 +117,10 @@ impl Walk<'_> {
 
     fn run(&self, op: &Op<Operand>) -> Action {
         let mut resolved = op.map(|operand| self.matrix(operand));
-        if let Op::Attention { heads, .. } | Op::AttentionBackward { heads, .. } = &mut resolved {
-            heads.window = self.window();
+        match &mut resolved {
+            Op::Attention { heads, .. } | Op::AttentionBackward { heads, .. } => heads.window = self.window(),
+            Op::Dropout { dropout, .. } => dropout.stream += self.layer << 16,
+            _ => {}
         }
         Action::Run(self.space(op.operands()[0]), resolved)
     }
@@ -128,6 +138,7 @@ impl Walk<'_> {
         let (tensor, block_tokens) = (program.tensor(operand.tensor), program.block_tokens);
         let rows = match operand.rows {
             Rows::All => 0..tensor.rows,
+            Rows::Some { first, count } => first..first + count,
             Rows::Block => self.fed(),
             Rows::Keys => self.key_block * block_tokens..self.feed.end().min((self.key_block + 1) * block_tokens),
             // A block's targets are stored from the block's first row on.
@@ -136,7 +147,7 @@ impl Walk<'_> {
                 start + first..start + self.targets().min(first + program.tile_tokens)
             }
         };
-        let first_row = if tensor.by_token { rows.start } else { 0 };
+        let first_row = if tensor.by_token || matches!(operand.rows, Rows::Some { .. }) { rows.start } else { 0 };
         let (binding, row_offset_bytes) = self.plan.locate(operand.tensor, self.layer, first_row);
         Matrix {
             binding,
@@ -148,4 +159,8 @@ impl Walk<'_> {
             first_token: rows.start,
         }
     }
+}
+
+fn statements(body: &[Statement]) -> u32 {
+    body.iter().map(|statement| if let Statement::Loop(_, body) = statement { statements(body) } else { 1 }).sum()
 }

@@ -56,7 +56,7 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     let mut run = setup.start().await?;
     let model_flops = model_flops(&run)?;
     let mut speeds = Vec::new();
-    let tokens: usize = run.next_step().0.iter().map(|feed| feed.tokens.len()).sum();
+    let tokens: usize = run.next_step()?.0.iter().map(|feed| feed.tokens.len()).sum();
     while let Some(step) = run.step().await? {
         speeds.push(step.tokens as f64 / step.seconds);
     }
@@ -140,11 +140,11 @@ fn model_flops(run: &Run) -> Result<f64> {
         let actions = MICRO_BATCH.into_iter().flat_map(|phase| plan.walk(phase, feed));
         actions.map(|action| if let Action::Run(_, op) = action { flops(&op, feed) } else { 0.0 }).sum::<f64>()
     };
-    Ok(run.next_step().0.iter().map(of_feed).sum())
+    Ok(run.next_step()?.0.iter().map(of_feed).sum())
 }
 
 async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
-    let (feeds, scalars, _) = run.next_step();
+    let (feeds, scalars, _) = run.next_step()?;
     let (machine, empty) = (&mut run.machine, Feed::default());
     let mut totals: BTreeMap<String, (u64, f64, f64)> = BTreeMap::new();
     machine.clear_loss().await?;

@@ -24,6 +24,9 @@ pub enum Event {
     Loading(f64),
     /// This share of the current step or evaluation, from 0 to 1, has been handed to the device.
     Working(f64),
+    /// Where in the program the run is: the statement's time, as lifetimes count it, and the layer.
+    #[doc(hidden)]
+    At { time: u32, layer: u32 },
 }
 
 /// One optimizer step; a line of `metrics.jsonl`.

@@ -29,10 +29,14 @@ mod bench;
 mod device;
 mod error;
 mod event;
+#[cfg(not(target_arch = "wasm32"))]
+mod export;
+mod inputs;
 mod machine;
 #[cfg(not(target_arch = "wasm32"))]
 mod native;
 mod output;
+mod pack;
 mod planning;
 mod rows;
 mod run;
@@ -47,10 +51,12 @@ pub use device::{DeviceInfo, devices, unreachable_gpu};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, StepMetrics};
 #[cfg(not(target_arch = "wasm32"))]
-pub use native::RunFolder;
+pub use export::*;
+#[cfg(not(target_arch = "wasm32"))]
+pub use native::*;
 pub use planning::{CardInfo, LeverEffect, LeverReport, PlanReport, Suggestion, Task, TensorReport, cards};
-pub use rows::{DataReport, TokenRow};
-pub use run::{Evaluation, Run};
+pub use rows::*;
+pub use run::*;
 pub use sample::{Answer, Message, Sampling};
 pub use settings::{Device, Method, Offload, Optimizer, Precision, Quantize, Recompute, Schedule, Settings, Size};
 pub use setup::Setup;
@@ -59,6 +65,6 @@ pub use source::built_in_models;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bench::{Bench, bench};
-    pub use crate::planning::{Hardware, Lengths, Problem, Solution};
+    pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
     pub use crate::storage::{Located, Storage};
 }

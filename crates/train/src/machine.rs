@@ -1,18 +1,25 @@
 //! A plan with its memory allocated: replays phases, and moves bytes between host and device.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::GpuExecutor;
-use willfit_graph::{DeviceError, Executor, Feed, Matrix, Op, Phase, Region, Scalars, Space, Staging, TensorId};
+use willfit_graph::{DeviceError, Executor, Feed, Matrix, Op, Phase, Region, Role, Scalars, Space, Staging, TensorId};
 use willfit_plan::{Action, Plan};
 
+use crate::Event;
 use crate::device::Chosen;
+use crate::event::Events;
+use crate::inputs::Inputs;
 
 type Result<T = ()> = std::result::Result<T, DeviceError>;
 
 /// The CPU executor needs no staging, but its copies are cut up like a GPU's so that they stay small.
 const UNSTAGED: Staging = Staging { slot_bytes: 1 << 20, upload_slots: 1, download_slots: 1 };
+
+const POSITION_INTERVAL: Duration = Duration::from_millis(40);
 
 pub(crate) enum Backend {
     Cpu(CpuExecutor),
@@ -30,6 +37,10 @@ macro_rules! either {
 }
 
 impl Backend {
+    pub async fn for_plan(device: &Chosen, plan: &Plan, _inputs: &Inputs) -> Result<Self> {
+        Self::open(device, &plan.device_buffers, plan.staging).await
+    }
+
     pub async fn open(device: &Chosen, buffers: &[u64], staging: Option<Staging>) -> Result<Self> {
         Ok(match device {
             Chosen::Cpu => Self::Cpu(CpuExecutor::new(buffers)?),
@@ -66,6 +77,9 @@ impl Executor for Backend {
 pub(crate) struct Machine {
     pub plan: Plan,
     pub memory: Memory,
+    events: Events,
+    /// Whether the weights have changed since [`Phase::Derive`] last ran.
+    stale: bool,
 }
 
 pub(crate) struct Memory {
@@ -79,14 +93,27 @@ pub(crate) struct Memory {
 }
 
 impl Machine {
-    pub fn new(plan: Plan, device: Backend, host: CpuExecutor) -> Self {
+    pub fn new(plan: Plan, device: Backend, host: CpuExecutor, events: Events) -> Self {
         let staging = plan.staging.unwrap_or(UNSTAGED);
-        Self { plan, memory: Memory { device, host, staging, arriving: VecDeque::new() } }
+        Self { plan, memory: Memory { device, host, staging, arriving: VecDeque::new() }, events, stale: true }
     }
 
     pub async fn run(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
-        for action in self.plan.walk(phase, feed) {
+        if matches!(phase, Phase::Forward | Phase::Validation | Phase::Sampling) && std::mem::take(&mut self.stale) {
+            self.replay(Phase::Derive, feed, scalars).await?;
+        }
+        self.stale |= phase == Phase::Update;
+        self.replay(phase, feed, scalars).await
+    }
+
+    async fn replay(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
+        let (mut walk, mut told) = (self.plan.walk(phase, feed), Instant::now());
+        while let Some(action) = walk.next() {
             self.memory.perform(&action, scalars).await?;
+            if told.elapsed() >= POSITION_INTERVAL {
+                self.events.send(Event::At { time: walk.time(), layer: walk.layer() });
+                told = Instant::now();
+            }
         }
         Ok(())
     }
@@ -99,6 +126,10 @@ impl Machine {
             for &tokens in &ports.tokens {
                 self.write(tokens, 0, fed.start, bytemuck::cast_slice(feed.tokens_in(fed.clone()))).await?;
             }
+            if let Some(noise) = ports.noise.filter(|_| !feed.noise.is_empty()) {
+                let keys = &feed.noise[fed.start as usize..fed.end as usize];
+                self.write(noise, 0, fed.start, bytemuck::cast_slice(keys)).await?;
+            }
             let targets: Vec<_> = feed.targets_in(fed).collect();
             if !targets.is_empty() {
                 self.write(ports.targets, 0, block * block_tokens, bytemuck::cast_slice(&targets)).await?;
@@ -110,6 +141,7 @@ impl Machine {
     /// Writes whole rows, with their padding.
     pub async fn write(&mut self, tensor: TensorId, layer: u32, first_row: u32, bytes: &[u8]) -> Result {
         let (space, region) = self.rows(tensor, layer, first_row, bytes.len());
+        self.stale |= self.plan.program.tensor(tensor).role != Role::Inputs;
         self.memory.write(space, region, bytes).await
     }
 

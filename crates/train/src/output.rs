@@ -74,13 +74,10 @@ impl Run {
     fn adapter_files(&self) -> Vec<(&'static str, Vec<u8>)> {
         let settings = &self.inputs.settings;
         let config = AdapterConfig {
-            rank: settings.rank() as usize,
-            alpha: settings.alpha(),
-            targets: settings.targets(),
             // The hub's weights are not the random ones that this adapter was trained on.
             base_model: Some(self.inputs.source.lasting_name.clone())
                 .filter(|_| !settings.random_weights || self.inputs.source.origin == Origin::Local),
-            dropout: 0.0,
+            ..settings.adapter_config()
         };
         vec![("adapter_config.json", config.to_json().into_bytes())]
     }

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 use willfit_data::{Dataset, Place, Reader, Row, Tokenizer, TokenizerFiles};
-use willfit_graph::Feed;
 
 use crate::event::Events;
 use crate::source::ModelSource;
@@ -52,7 +51,11 @@ impl RowReader<'_> {
     pub async fn read(&mut self, paths: &[String]) -> Result<Dataset> {
         let mut files = Vec::new();
         for path in paths {
-            files.extend(self.storage.data(path).await?);
+            for file in self.storage.data(path).await? {
+                let mut bytes = vec![0; file.size_bytes() as usize];
+                file.read(0, &mut bytes).await?;
+                files.push((file.name(), bytes));
+            }
         }
         let mut parsed = self.parse(&files);
         if matches!(parsed, Err(willfit_data::Error::NeedsTokenizer { .. })) {
@@ -103,18 +106,4 @@ impl RowReader<'_> {
         let more = if places.len() > NAMED { ", …" } else { "" };
         self.events.warn(format!("{count} {what} ({}{more}). {advice}.", named.join(", ")));
     }
-}
-
-/// Packs rows into few micro-batches: the longest first, each into the first that has room.
-pub(crate) fn pack<'a>(rows: impl IntoIterator<Item = &'a Row>, capacity: u32) -> Vec<Feed> {
-    let mut rows: Vec<_> = rows.into_iter().collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.input_ids.len()));
-    let mut feeds: Vec<Feed> = Vec::new();
-    for row in rows {
-        let has_room = |feed: &Feed| feed.tokens.len() + row.input_ids.len() <= capacity as usize;
-        let index = feeds.iter().position(has_room).unwrap_or(feeds.len());
-        feeds.resize_with(feeds.len().max(index + 1), Feed::default);
-        feeds[index].push_row(&row.input_ids, &row.labels);
-    }
-    feeds
 }

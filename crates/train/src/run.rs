@@ -3,14 +3,13 @@
 use serde::Serialize;
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
-use willfit_data::{Order, Row};
+use willfit_data::Order;
 use willfit_graph::{DeviceError, Feed, Graph, Metrics, Phase, Random, Scalars, TensorId};
 
-use crate::event::Events;
+use crate::inputs::{Inputs, RowSet};
 use crate::machine::{Backend, Machine};
+use crate::pack::pack;
 use crate::planning::Solution;
-use crate::rows::pack;
-use crate::setup::Inputs;
 use crate::weights::Loader;
 use crate::{DeviceInfo, Error, Event, PlanReport, Result, Setup, Size, StepMetrics, Task};
 
@@ -67,9 +66,9 @@ impl Setup {
         let host = CpuExecutor::new(&plan.host_buffers)
             .map_err(|error| refused(error, "the host", report.host_bytes, "--host-memory"))?;
         let device = chosen.info();
-        let backend = Backend::open(&chosen, &plan.device_buffers, plan.staging).await;
+        let backend = Backend::for_plan(&chosen, &plan, &inputs).await;
         let backend = backend.map_err(|error| refused(error, &device.name, report.device_bytes, "--memory"))?;
-        let mut machine = Machine::new(plan, backend, host);
+        let mut machine = Machine::new(plan, backend, host, inputs.events.clone());
         if poisoned {
             machine.poison().await?;
         }
@@ -77,6 +76,7 @@ impl Setup {
             base: base.as_ref(),
             adapter: adapter.as_ref(),
             random: Random::new(inputs.settings.seed.unwrap_or_default()),
+            tied: inputs.source.model.tied,
             standard_deviation: inputs.source.model.initializer_range,
         };
         loader.load(&graph, &mut machine, &inputs.events).await?;
@@ -125,7 +125,7 @@ impl Run {
             return Ok(None);
         }
         let started = Instant::now();
-        let (feeds, scalars, lr) = self.next_step();
+        let (feeds, scalars, lr) = self.next_step()?;
         let tokens = feeds.iter().map(|feed| feed.tokens.len() as u64).sum();
         self.cached.clear();
         self.machine.clear_loss().await?;
@@ -155,10 +155,9 @@ impl Run {
     }
 
     /// The micro-batches of the next step, its scalars, and its exact learning rate.
-    pub(crate) fn next_step(&self) -> (Vec<Feed>, Scalars, f64) {
-        let Inputs { settings, data, .. } = &self.inputs;
-        let rows: Vec<&Row> =
-            self.order().rows_of_step(self.steps_done as usize).iter().map(|&row| &data.rows[row]).collect();
+    pub(crate) fn next_step(&self) -> Result<(Vec<Feed>, Scalars, f64)> {
+        let settings = &self.inputs.settings;
+        let rows = self.inputs.rows(RowSet::Data, self.order().rows_of_step(self.steps_done as usize))?;
         let step = self.steps_done + 1;
         let lr = settings.learning_rate(step, self.plan.steps.unwrap_or(0).max(step));
         let scalars = Scalars {
@@ -168,28 +167,28 @@ impl Run {
             clip: settings.clip() as f32,
             step,
         };
-        (pack(rows, self.machine.plan.levers.micro_batch_tokens), scalars, lr)
+        let noise = Random::new(settings.seed.unwrap_or_default()).named("dropout").fork(step.into());
+        Ok((pack(&rows, self.machine.plan.levers.micro_batch_tokens, noise), scalars, lr))
     }
 
     fn order(&self) -> Order {
-        let Inputs { settings, data, .. } = &self.inputs;
-        Order::new(data.rows.len(), settings.batch() as usize, settings.seed.unwrap_or_default(), !settings.no_shuffle)
+        let (settings, rows) = (&self.inputs.settings, self.inputs.row_count(RowSet::Data));
+        Order::new(rows, settings.batch() as usize, settings.seed.unwrap_or_default(), !settings.no_shuffle)
     }
 
     fn validates_now(&self) -> bool {
         let epoch_ends = (self.steps_done as usize).is_multiple_of(self.order().steps_per_epoch());
-        !self.inputs.eval_data.rows.is_empty() && (epoch_ends || Some(self.steps_done) == self.plan.steps)
+        self.inputs.row_count(RowSet::HeldOut) > 0 && (epoch_ends || Some(self.steps_done) == self.plan.steps)
     }
 
     /// The loss over the data or, in a training run, over the held-out data.
     pub async fn evaluate(&mut self) -> Result<Evaluation> {
-        let Inputs { data, eval_data, events, .. } = &self.inputs;
-        let rows = if self.task == Task::Evaluate { &data.rows } else { &eval_data.rows };
-        if rows.is_empty() {
+        let set = if self.task == Task::Evaluate { RowSet::Data } else { RowSet::HeldOut };
+        if self.inputs.row_count(set) == 0 {
             return Err(Error::bad_input("--eval-data", "the run has no held-out rows", "Give some in its settings"));
         }
-        let tokens: u64 = rows.iter().map(|row| row.trained_tokens() as u64).sum();
-        let loss = summed_loss(&mut self.machine, rows, events).await? / tokens as f64;
+        let (sum, tokens) = summed_loss(&mut self.machine, &self.inputs, set).await?;
+        let loss = sum / tokens as f64;
         if !loss.is_finite() {
             return Err(Error::failed("evaluation", format!("the loss is {loss}"), "Check that the weights are sound"));
         }
@@ -197,18 +196,23 @@ impl Run {
     }
 }
 
-async fn summed_loss(machine: &mut Machine, rows: &[Row], events: &Events) -> Result<f64> {
-    let total: usize = rows.iter().map(|row| row.input_ids.len()).sum();
-    let (mut sum, mut done, capacity) = (0.0, 0, machine.plan.levers.micro_batch_tokens);
-    for feed in rows.chunks(VALIDATION_ROWS).flat_map(|rows| pack(rows, capacity)) {
-        machine.clear_loss().await?;
-        machine.feed(&feed).await?;
-        machine.run(Phase::Validation, &feed, &Scalars::default()).await?;
-        sum += f64::from(machine.metrics(machine.plan.program.ports.loss).await?.loss_sum);
-        done += feed.tokens.len();
-        events.send(Event::Working(done as f64 / total as f64));
+/// With the number of trained tokens.
+async fn summed_loss(machine: &mut Machine, inputs: &Inputs, set: RowSet) -> Result<(f64, u64)> {
+    let (count, mut sum, mut tokens) = (inputs.row_count(set), 0.0, 0);
+    for first in (0..count).step_by(VALIDATION_ROWS) {
+        let rows = inputs.rows(set, first..count.min(first + VALIDATION_ROWS))?;
+        tokens += rows.iter().map(|row| row.trained_tokens() as u64).sum::<u64>();
+        let feeds = pack(&rows, machine.plan.levers.micro_batch_tokens, Random::new(0));
+        for (index, feed) in feeds.iter().enumerate() {
+            machine.clear_loss().await?;
+            machine.feed(feed).await?;
+            machine.run(Phase::Validation, feed, &Scalars::default()).await?;
+            sum += f64::from(machine.metrics(machine.plan.program.ports.loss).await?.loss_sum);
+            let done = first as f64 + ((index + 1) * rows.len()) as f64 / feeds.len() as f64;
+            inputs.events.send(Event::Working(done / count as f64));
+        }
     }
-    Ok(sum)
+    Ok((sum, tokens))
 }
 
 impl Machine {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use willfit_graph::{Feed, Phase, Random, Scalars};
 
-use crate::setup::SAMPLE_ANSWER_TOKENS;
+use crate::inputs::SAMPLE_ANSWER_TOKENS;
 use crate::{Error, Result, Run};
 
 /// One turn of a conversation.

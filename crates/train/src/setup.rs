@@ -3,22 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use willfit_data::{Dataset, Message, Tokenizer, TokenizerFiles};
 use willfit_formats::Checkpoint;
 
 use crate::device::Chosen;
 use crate::event::Events;
-use crate::planning::{Hardware, Lengths, Problem, Solution};
-use crate::rows::RowReader;
+use crate::inputs::{Inputs, RowSet};
+use crate::planning::{Hardware, Problem, Solution};
 use crate::source::{AdapterSource, ModelSource, Origin};
 use crate::storage::Storage;
 use crate::weights::Stored;
 use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, Task};
-
-/// The length of a sample's answer.
-pub(crate) const SAMPLE_ANSWER_TOKENS: u32 = 64;
-/// Random rows are made for this many steps, and then repeat.
-const RANDOM_STEPS: u32 = 4;
 
 /// A planned run. No weight has been read, and nothing allocated.
 pub struct Setup {
@@ -29,19 +23,6 @@ pub struct Setup {
     pub(crate) device: Option<Chosen>,
     pub(crate) base: Option<Stored>,
     pub(crate) adapter: Option<Stored>,
-}
-
-/// The user's files, as far as they have been read.
-pub(crate) struct Inputs {
-    pub settings: Settings,
-    pub storage: Box<dyn Storage>,
-    pub events: Events,
-    pub source: ModelSource,
-    pub tokenizer: Option<Tokenizer>,
-    /// Kept only by a full fine-tune, which saves them with its model.
-    pub tokenizer_files: Option<TokenizerFiles>,
-    pub data: Dataset,
-    pub eval_data: Dataset,
 }
 
 impl Setup {
@@ -68,10 +49,6 @@ impl Setup {
         };
         if let Some(adapter) = &adapter {
             adapter.settle(&mut settings)?;
-            if task.trains() && adapter.config.dropout > 0.0 {
-                events
-                    .warn("The adapter's config has lora_dropout, which is not applied: it trains on without dropout.");
-            }
         }
         let imagined = task == Task::Plan
             && settings.device.unwrap_or_default() == Device::Auto
@@ -87,8 +64,8 @@ impl Setup {
             task,
             model: inputs.source.model.clone(),
             stored: HashMap::new(),
-            lengths: Lengths::of(&inputs.data),
-            eval_lengths: Lengths::of(&inputs.eval_data),
+            lengths: inputs.lengths(RowSet::Data),
+            eval_lengths: inputs.lengths(RowSet::HeldOut),
             sample_tokens: if task.trains() { inputs.sample_tokens()? } else { 0 },
             hardware: device.as_ref().map_or(imagined_hardware, Chosen::hardware),
         };
@@ -112,7 +89,7 @@ impl Setup {
 
     /// The rows that would be trained or evaluated.
     pub fn data(&self) -> DataReport {
-        DataReport::new(&self.inputs.data)
+        self.inputs.report()
     }
 
     /// The text of some tokens, special ones included. `None` if the run has needed no tokenizer.
@@ -146,7 +123,7 @@ impl Setup {
             self.solution = self.problem.solve(settings)?;
         }
         let checkpoint = Checkpoint::open(&*source.folder).await?;
-        let base = Stored::base(checkpoint, &self.solution.graph, &source.folder.name()).await?;
+        let base = Stored::base(checkpoint, &self.solution.graph, source.model.tied, &source.folder.name()).await?;
         if base.dtypes.values().any(|&dtype| dtype != source.model.stored_as) {
             self.problem.stored.clone_from(&base.dtypes);
             self.solution = self.problem.solve(settings)?;
@@ -174,81 +151,5 @@ impl Setup {
         if let Some((warmup, steps)) = settings.warmup.zip(plan.steps).filter(|(warmup, steps)| warmup > steps) {
             events.warn(format!("--warmup {warmup} outlasts the {steps} steps, so the rate never reaches --lr."));
         }
-    }
-}
-
-impl Inputs {
-    async fn read(mut settings: Settings, task: Task, storage: Box<dyn Storage>, events: Events) -> Result<Self> {
-        let Some(name) = &settings.model else {
-            let next_step = "Give a hub id, a folder, or a built-in size such as smollm2-135m";
-            return Err(Error::bad_input("--model", "no model was named", next_step));
-        };
-        let source = ModelSource::find(name, &*storage).await?;
-        let max_length = settings.max_length(source.model.max_positions);
-        settings.max_length = Some(max_length);
-        let mut reader = RowReader {
-            settings: &settings,
-            source: &source,
-            storage: &*storage,
-            events: &events,
-            tokenizer: None,
-            tokenizer_files: None,
-        };
-        let data = match task {
-            Task::Chat => Dataset::default(),
-            _ if !settings.data.is_empty() => reader.read(&settings.data).await?,
-            Task::Plan => Dataset::default(),
-            _ if settings.random_weights => {
-                let rows = settings.batch() * settings.steps.unwrap_or(u32::MAX).min(RANDOM_STEPS);
-                Dataset::random(rows as usize, max_length, source.model.vocabulary, settings.seed.unwrap_or_default())
-            }
-            _ => {
-                return Err(Error::bad_input(
-                    "--data",
-                    "no data was named",
-                    "Give a .jsonl, .txt or .md file, or a folder",
-                ));
-            }
-        };
-        let validates = task.trains() && !settings.eval_data.is_empty();
-        let eval_data = if validates { reader.read(&settings.eval_data).await? } else { Dataset::default() };
-        let samples = task == Task::Chat || task.trains() && !settings.sample.is_empty();
-        let saves_it =
-            task == Task::Train && settings.is_full() && (source.origin == Origin::Local || !settings.random_weights);
-        if samples || saves_it || settings.tokenizer.is_some() {
-            reader.fetch_tokenizer().await?;
-        }
-        let (tokenizer, tokenizer_files) = (reader.tokenizer, reader.tokenizer_files.filter(|_| saves_it));
-        let inputs = Self { settings, storage, events, source, tokenizer, tokenizer_files, data, eval_data };
-        if task == Task::Chat {
-            inputs.tokenizer()?;
-        }
-        Ok(inputs)
-    }
-
-    pub fn tokenizer(&self) -> Result<&Tokenizer> {
-        let missing =
-            || Error::bad_input(self.source.folder.name(), "there is no tokenizer.json", "Give one with --tokenizer");
-        self.tokenizer.as_ref().ok_or_else(missing)
-    }
-
-    fn sample_tokens(&self) -> Result<u32> {
-        let mut longest = 0;
-        for prompt in &self.settings.sample {
-            let prompt_tokens = self.tokenizer()?.prompt(&[Message::new("user", prompt)])?.len();
-            longest = longest.max(prompt_tokens as u32 + SAMPLE_ANSWER_TOKENS);
-        }
-        Ok(longest)
-    }
-}
-
-impl Lengths {
-    fn of(data: &Dataset) -> Option<Self> {
-        let first_trained = data.rows.iter().filter_map(|row| row.labels.iter().position(|&label| label >= 0));
-        Some(Self {
-            shortest_useful: first_trained.min()? as u32 + 1,
-            rows: data.rows.iter().map(|row| row.input_ids.len() as u32).collect(),
-            trained_tokens: data.rows.iter().map(|row| row.trained_tokens() as u64).sum(),
-        })
     }
 }

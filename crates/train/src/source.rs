@@ -151,6 +151,10 @@ impl AdapterSource {
             ("--rank", settings.rank.is_some_and(|rank| rank as usize != config.rank), config.rank.to_string()),
             ("--alpha", settings.alpha.is_some_and(|alpha| alpha != config.alpha), config.alpha.to_string()),
             ("--targets", targets_differ, config.targets.join(",")),
+            ("--rslora", settings.rslora && !config.rslora, "the plain scale".to_owned()),
+            ("--dora", settings.dora && !config.dora, "no magnitudes".to_owned()),
+            ("--train-embeddings", settings.train_embeddings && !config.embeddings, "no embeddings".to_owned()),
+            ("--train-head", settings.train_head && !config.head, "no head".to_owned()),
         ];
         if let Some((flag, _, value)) = clashes.iter().find(|(_, differs, _)| *differs) {
             return Err(Error::bad_input(flag, format!("the adapter has {value}"), "Leave the flag out"));
@@ -158,6 +162,9 @@ impl AdapterSource {
         settings.rank = Some(config.rank.try_into().unwrap_or(u32::MAX));
         settings.alpha = Some(config.alpha);
         settings.targets.clone_from(&config.targets);
+        (settings.rslora, settings.dora) = (config.rslora, config.dora);
+        (settings.train_embeddings, settings.train_head) = (config.embeddings, config.head);
+        settings.lora_dropout = settings.lora_dropout.or(Some(config.dropout).filter(|&share| share > 0.0));
         if settings.model.is_none() {
             settings.model.clone_from(&config.base_model);
             if let Some(run) = &self.trained_with {

@@ -1,6 +1,6 @@
 //! Where the core finds its files. It has no file system of its own, so the same code runs in a browser.
 
-use willfit_formats::{BoxFuture, Folder};
+use willfit_formats::{BoxFuture, File, Folder};
 
 use crate::Result;
 
@@ -10,8 +10,8 @@ pub trait Storage {
 
     fn hub(&self, id: &str) -> Box<dyn Folder>;
 
-    /// The files that a `--data` path stands for, each with its contents.
-    fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<(String, Vec<u8>)>>>;
+    /// The files that a `--data` path stands for.
+    fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<Box<dyn File>>>>;
 }
 
 pub struct Located {

@@ -8,7 +8,14 @@ const SAVED: &str = include_str!("peft_0.22_config.json");
 
 fn expected() -> AdapterConfig {
     let base_model = Some("owner/base".into());
-    AdapterConfig { rank: 4, alpha: 12.0, targets: vec!["q_proj".into()], base_model, dropout: 0.05 }
+    AdapterConfig {
+        rank: 4,
+        alpha: 12.0,
+        targets: vec!["q_proj".into()],
+        base_model,
+        dropout: 0.05,
+        ..Default::default()
+    }
 }
 
 fn parse_with(key: &str, value: &Value) -> Result<AdapterConfig> {
@@ -42,9 +49,9 @@ fn all_linear_is_written_as_a_string() {
 #[test]
 fn options_that_change_the_maths_and_invalid_values_are_refused_by_name() {
     let cases = json!({
-        "use_rslora": [true], "use_dora": [true], "lora_bias": [true], "fan_in_fan_out": [true],
+        "lora_bias": [true], "fan_in_fan_out": [true],
         "rank_pattern": [{ "q_proj": 2 }], "alpha_pattern": [{ "q_proj": 2 }],
-        "modules_to_save": [["lm_head"]], "exclude_modules": ["q_proj"], "layers_to_transform": [0, [1]],
+        "modules_to_save": [["norm"], ["lm_head", "score"]], "exclude_modules": ["q_proj"], "layers_to_transform": [0, [1]],
         "layer_replication": [[[0, 2]]], "trainable_token_indices": [[0]], "bias": ["all", "lora_only"],
         "peft_type": ["IA3", null], "task_type": ["SEQ_CLS"], "a_future_option": [true, 0, "x"],
         "init_lora_weights": ["pissa", "pissa_niter_4", "olora", "loftq", "corda"],

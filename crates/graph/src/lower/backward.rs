@@ -24,12 +24,13 @@ pub(super) fn needed_by_backward(graph: &Graph) -> Vec<Value> {
     for (index, node) in graph.layer.iter().enumerate() {
         match node.kind {
             NodeKind::Linear { x, weight, .. } => needed.extend(graph.param(weight).trained.then_some(x)),
-            NodeKind::Norm { x, .. } => needed.push(x),
+            NodeKind::Norm { x, .. } | NodeKind::Rescale { x, .. } => needed.push(x),
             NodeKind::Attention { q, k, v, lse, .. } => needed.extend([q, k, v, lse, Value(index)]),
             NodeKind::Gated { gate, up, .. } => needed.extend([gate, up]),
             NodeKind::Input
             | NodeKind::LogSumExp
             | NodeKind::Bias { .. }
+            | NodeKind::Dropout { .. }
             | NodeKind::Rope { .. }
             | NodeKind::Residual { .. } => {}
         }
@@ -99,6 +100,17 @@ impl Emitter<'_> {
                 let (dx, started) = self.gradient_of(grads, x);
                 self.norm_backward([input, dy, dx], weight, norm, started);
             }
+            NodeKind::Dropout { x, dropout } => {
+                let (dx, started) = self.gradient_of(grads, x);
+                self.dropout(dy, dx, dropout, started);
+            }
+            NodeKind::Rescale { x, magnitude, norms } => {
+                let (input, d_magnitude) = (self.value(values, x), self.vector(&self.gradients[magnitude.0]));
+                let [magnitude, norms] = [magnitude, norms].map(|id| self.vector(&self.weights[id.0]));
+                self.push(Op::MagnitudeBackward { x: input, dy, norms, d_magnitude });
+                let (dx, _) = self.gradient_of(grads, x);
+                self.push(Op::Rescale { x: dy, magnitude, norms, y: dx });
+            }
             NodeKind::Rope { x, frequencies } => {
                 hand_on(x, dy);
                 let frequencies = self.vector(&self.weights[frequencies.0]);
@@ -107,7 +119,7 @@ impl Emitter<'_> {
             NodeKind::Attention { q: q_value, k, v, lse, heads } => {
                 let [dk, dv] = [k, v].map(|keys| grads[keys.0].expect("the layer made room").over(Rows::Keys));
                 let [o, lse, q, k, v] = [y, lse, q_value, k, v].map(|input| self.value(values, input));
-                let stats = self.scratch("attention statistics".to_owned(), Rows::Block, 2 * heads.heads);
+                let stats = self.scratch("attention statistics".to_owned(), Rows::Block, 2 * lse.cols);
                 self.push(Op::AttentionStats { o, d_o: dy, lse, stats });
                 let (dq, started) = self.gradient_of(grads, q_value);
                 if !started {

@@ -1,8 +1,8 @@
 //! Collects a program's tensors and statements.
 
 use crate::{
-    DType, Graph, Job, Levers, Loop, Norm, Op, Operand, ParamId, Part, Ports, Role, Rows, Scope, Space, Statement,
-    Tensor, TensorId, Transpose,
+    DType, Dropout, Graph, Job, Levers, Loop, Norm, Op, Operand, ParamId, Part, Ports, Role, Rows, Scope, Space,
+    Statement, Tensor, TensorId, Transpose,
 };
 
 pub(super) struct Emitter<'a> {
@@ -19,6 +19,8 @@ pub(super) struct Emitter<'a> {
     pub moments: Vec<[Vec<Part>; 2]>,
     /// The length of the tensors that have a row for each token, in the phase being written.
     pub row_tokens: u32,
+    /// Whether dropout applies in the phase being written.
+    pub training: bool,
     body: Vec<Statement>,
 }
 
@@ -39,12 +41,22 @@ impl<'a> Emitter<'a> {
             tokens.push(declare(port("tokens", Space::Host, DType::U32, fed, true)));
         }
         let targets = declare(port("targets", Space::Device, DType::U32, fed, true));
+        let drops = job.optimizer.is_some() && graph.has_dropout();
+        let noise = drops.then(|| declare(port("dropout keys", Space::Device, DType::U32, fed, true)));
         let loss = declare(port("metrics", Space::Device, DType::F32, 1, false));
         let metrics =
             if levers.offload.optimizer { declare(port("metrics", Space::Host, DType::F32, 1, false)) } else { loss };
         let none = vec![Vec::new(); graph.params.len()];
-        let ports =
-            Ports { params: none.clone(), averages: none.clone(), tokens, targets, loss, metrics, logits: Vec::new() };
+        let ports = Ports {
+            params: none.clone(),
+            averages: none.clone(),
+            tokens,
+            targets,
+            noise,
+            loss,
+            metrics,
+            logits: Vec::new(),
+        };
         Self {
             graph,
             job,
@@ -55,6 +67,7 @@ impl<'a> Emitter<'a> {
             gradients: none,
             moments: vec![Default::default(); graph.params.len()],
             row_tokens: levers.micro_batch_tokens,
+            training: false,
             body: Vec::new(),
         }
     }
@@ -138,6 +151,11 @@ impl<'a> Emitter<'a> {
 
     pub fn matmul(&mut self, [a, b, c]: [Operand; 3], transpose: Transpose, scale: f32, accumulate: bool) {
         self.push(Op::Matmul { a, b, c, transpose, scale, accumulate });
+    }
+
+    pub fn dropout(&mut self, x: Operand, y: Operand, dropout: Dropout, accumulate: bool) {
+        let noise = self.whole(self.ports.noise.expect("training with dropout has keys"));
+        self.push(Op::Dropout { noise, x, y, dropout, accumulate });
     }
 
     pub fn norm(&mut self, x: Operand, weight: ParamId, norm: Norm, y: Operand) {

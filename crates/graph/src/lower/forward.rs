@@ -36,6 +36,11 @@ impl Emitter<'_> {
         if let Some(at) = values.at[value.0] {
             return at;
         }
+        if let NodeKind::Dropout { x, .. } = self.graph.layer[value.0].kind
+            && !self.training
+        {
+            return self.value(values, x);
+        }
         let y = self.room_for(values, value);
         self.compute(values, value, y);
         self.record(values, value, y);
@@ -62,6 +67,11 @@ impl Emitter<'_> {
                 if let Some(onto) = onto {
                     self.compute(values, onto, y);
                 }
+                // Outside training nothing is dropped, so nothing remains.
+                if matches!(self.graph.layer[x.0].kind, NodeKind::Dropout { dropout, .. } if dropout.remainder && !self.training)
+                {
+                    return;
+                }
                 let x = self.value(values, x);
                 for part in self.weights[weight.0].clone() {
                     let operands = [x, self.whole(part.tensor), self.outputs_of(part, y)];
@@ -75,6 +85,15 @@ impl Emitter<'_> {
             NodeKind::Norm { x, weight, norm } => {
                 let x = self.value(values, x);
                 self.norm(x, weight, norm, y);
+            }
+            NodeKind::Dropout { x, dropout } => {
+                let x = self.value(values, x);
+                self.dropout(x, y, dropout, false);
+            }
+            NodeKind::Rescale { x, magnitude, norms } => {
+                let x = self.value(values, x);
+                let [magnitude, norms] = [magnitude, norms].map(|id| self.vector(&self.weights[id.0]));
+                self.push(Op::Rescale { x, magnitude, norms, y });
             }
             NodeKind::Rope { x, frequencies } => {
                 self.compute(values, x, y);

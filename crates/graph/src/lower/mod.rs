@@ -1,6 +1,7 @@
 //! Turns a forward graph into the program of a whole run.
 
 mod backward;
+mod derive;
 mod emitter;
 mod forward;
 mod head;
@@ -19,10 +20,19 @@ pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Progr
     emitter.declare_params(limits);
     let mut phases = Vec::new();
     if let Some(optimizer) = job.optimizer {
-        phases.push((Phase::Loading, emitter.capture(|emitter| emitter.declare_training_state(optimizer))));
+        let loading = emitter.capture(|emitter| {
+            if job.fresh_adapter {
+                emitter.derive(true);
+            }
+            emitter.declare_training_state(optimizer);
+        });
+        phases.push((Phase::Loading, loading));
+        emitter.training = true;
         phases.extend(emitter.micro_batch());
+        emitter.training = false;
         phases.push((Phase::Update, emitter.capture(|emitter| emitter.update(optimizer))));
     }
+    phases.push((Phase::Derive, emitter.capture(|emitter| emitter.derive(false))));
     if job.validates {
         phases.push((Phase::Validation, emitter.capture(Emitter::validation)));
     }

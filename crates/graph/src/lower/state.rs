@@ -26,6 +26,7 @@ impl Emitter<'_> {
             let name = match param.kind {
                 ParamKind::LoraA => format!("{}.lora_A", param.name),
                 ParamKind::LoraB => format!("{}.lora_B", param.name),
+                ParamKind::Magnitude => format!("{}.lora_magnitude_vector", param.name),
                 _ => param.name.clone(),
             };
             let step = rows_in_part(param, limits);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use willfit_data::reads_extension;
-use willfit_formats::{BoxFuture, Download, Folder, Hub, LocalFolder};
+use willfit_formats::{BoxFuture, Download, File, Folder, Hub, LocalFolder, open_path};
 
 use crate::event::Events;
 use crate::storage::{Located, Storage};
@@ -65,14 +65,10 @@ impl Storage for Disk {
         Box::new(Hub::from_env().model(id, Arc::new(progress)))
     }
 
-    fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<(String, Vec<u8>)>>> {
+    fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<Box<dyn File>>>> {
         Box::pin(async move {
             let files = if Path::new(path).is_dir() { self.files_in(path)? } else { vec![path.into()] };
-            let read = |file: PathBuf| {
-                let name = file.display().to_string();
-                fs::read(file).map_err(|error| unreadable(&name, &error)).map(|bytes| (name, bytes))
-            };
-            files.into_iter().map(read).collect()
+            files.iter().map(|file| Ok(open_path(file)?)).collect()
         })
     }
 }

@@ -3,14 +3,16 @@
 mod hardware;
 mod report;
 mod suggest;
+mod textbook;
 
 use std::collections::HashMap;
 
 pub use hardware::{CardInfo, Hardware, cards};
 pub use report::{LeverEffect, LeverReport, PlanReport, TensorReport};
 pub use suggest::Suggestion;
+pub use textbook::Textbook;
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{DType, Graph, Job, Lora, ParamKind, Tuning};
+use willfit_graph::{DType, Graph, Job, ParamKind, Tuning};
 use willfit_models::Model;
 use willfit_plan::{Choice, Pins, RecomputePin, Request, Workload};
 
@@ -81,11 +83,10 @@ impl Problem {
 
     fn graph(&self, settings: &Settings) -> Result<Graph> {
         settings.check()?;
-        let lora = Tuning::Lora(Lora { rank: settings.rank(), alpha: settings.alpha(), targets: settings.targets() });
         let tuning = match self.task.trains() {
             true if settings.is_full() => Tuning::Full,
             false if settings.adapter.is_none() => Tuning::Nothing,
-            _ => lora,
+            _ => Tuning::Lora(settings.lora()),
         };
         let place = if settings.adapter.is_some() { "the adapter's target_modules" } else { "--targets" };
         let mut graph =
@@ -139,6 +140,7 @@ impl Problem {
         let job = Job {
             optimizer: trains.then_some(optimizer),
             ema_decay: settings.ema().filter(|_| trains).map(|decay| decay as f32),
+            fresh_adapter: settings.adapter.is_none(),
             validates: self.task == Task::Evaluate || self.eval_lengths.is_some(),
             sample_tokens: if self.task == Task::Chat { self.max_length(settings) } else { self.sample_tokens },
         };
@@ -156,11 +158,10 @@ impl Problem {
             must_offload: offload_set(&settings.pin_offload),
         };
         check_pins(&pins, graph, &workload, limits)?;
-        // Eight bytes a token of data, a weight's piece on its way in or out, and the CPU kernels' own scratch.
-        let tokens: u64 =
-            self.lengths.iter().chain(&self.eval_lengths).flat_map(|all| &all.rows).map(|&row| u64::from(row)).sum();
+        // The data, a weight's piece on its way in or out, and the CPU kernels' own scratch.
+        let data_bytes: u64 = self.lengths.iter().chain(&self.eval_lengths).map(crate::inputs::data_host_bytes).sum();
         let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
-        let other_host_bytes = 8 * tokens + 2 * PIECE_BYTES + scratch_bytes;
+        let other_host_bytes = data_bytes + 2 * PIECE_BYTES + scratch_bytes;
         let Hardware { rates, staged, .. } = self.hardware;
         Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
     }

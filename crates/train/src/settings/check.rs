@@ -18,11 +18,26 @@ impl Settings {
         if self.steps.is_some() && self.epochs.is_some() {
             return clash("--steps and --epochs", "both set the length of the run", "Give only one");
         }
+        if self.eval_split.is_some() && !self.eval_data.is_empty() {
+            return clash("--eval-split and --eval-data", "both choose the held-out rows", "Give only one");
+        }
+        let holds_out = self.eval_split.is_some() || !self.eval_data.is_empty();
+        if self.patience.is_some() && !holds_out {
+            return clash("--patience", "there are no held-out rows to judge by", "Add --eval-data or --eval-split");
+        }
+        if self.eval_every.is_some() && !holds_out && self.sample.is_empty() {
+            return clash("--eval-every", "there is nothing to do then", "Add --eval-data, --eval-split or --sample");
+        }
         if self.is_full() {
             let lora_only = [
                 ("--rank", self.rank.is_some()),
                 ("--alpha", self.alpha.is_some()),
                 ("--targets", !self.targets.is_empty()),
+                ("--lora-dropout", self.lora_dropout.is_some()),
+                ("--rslora", self.rslora),
+                ("--dora", self.dora),
+                ("--train-embeddings", self.train_embeddings),
+                ("--train-head", self.train_head),
                 ("--adapter", self.adapter.is_some()),
                 ("--quantize", self.quantize.unwrap_or_default() != Quantize::None),
                 ("--pin-offload weights", self.pin_offload.contains(&Offload::Weights)),
@@ -56,6 +71,10 @@ impl Settings {
             ("--rank", self.rank, 1, MAX_RANK),
             ("--batch", self.batch, 1, MAX_BATCH),
             ("--steps", self.steps, 1, i32::MAX as u32),
+            ("--eval-every", self.eval_every, 1, i32::MAX as u32),
+            ("--patience", self.patience, 1, i32::MAX as u32),
+            ("--save-every", self.save_every, 1, i32::MAX as u32),
+            ("--keep-checkpoints", self.keep_checkpoints, 1, i32::MAX as u32),
             ("--micro-batch-tokens", self.micro_batch_tokens, 2, MAX_TOKENS),
             ("--block-tokens", self.block_tokens, 1, MAX_BLOCK_TOKENS),
         ];
@@ -70,6 +89,9 @@ impl Settings {
             ("--lr", self.lr, 0.0..1e6, "from 0, below a million"),
             ("--weight-decay", self.weight_decay, 0.0..1e6, "from 0, below a million"),
             ("--clip", self.clip, 0.0..1e30, "from 0, which turns clipping off"),
+            ("--lora-dropout", self.lora_dropout, 0.0..1.0, "from 0, below 1"),
+            ("--eval-split", self.eval_split, f64::MIN_POSITIVE..1.0, "above 0, below 1"),
+            ("--save-minutes", self.save_minutes, f64::MIN_POSITIVE..1e6, "above 0, below a million"),
             ("--ema", self.ema, 0.0..1.0, "from 0, below 1"),
         ];
         for (flag, value, range, wanted) in numbers {

@@ -125,6 +125,8 @@ choice! {
         Auto = "auto",
         /// All in f32.
         F32 = "f32",
+        /// 16-bit inputs to products, and 16-bit saved activations; all sums in f32.
+        Mixed = "mixed",
     }
 }
 

@@ -63,13 +63,20 @@ impl Settings {
         let mut merged = merged!(
             model tokenizer adapter quantize max_length seed method rank alpha optimizer ema lr schedule warmup
             weight_decay clip batch steps epochs recompute device precision memory host_memory gpu micro_batch_tokens
-            block_tokens buffer_limit;
+            block_tokens buffer_limit messages_column prompt_column completion_column system_column text_column
+            lora_dropout eval_split eval_every patience save_every save_minutes keep_checkpoints;
             data eval_data targets sample offload pin_offload;
-            random_weights no_shuffle
+            random_weights no_shuffle skip_bad_rows rslora dora train_embeddings train_head resume no_tune
         );
-        // They are two ways to say one thing.
+        // Each pair is two ways to say one thing.
         if other.steps.is_some() || other.epochs.is_some() {
             (merged.steps, merged.epochs) = (other.steps, other.epochs);
+        }
+        if other.save_every.is_some() || other.save_minutes.is_some() {
+            (merged.save_every, merged.save_minutes) = (other.save_every, other.save_minutes);
+        }
+        if other.eval_split.is_some() || !other.eval_data.is_empty() {
+            (merged.eval_split, merged.eval_data) = (other.eval_split, other.eval_data.clone());
         }
         merged
     }

@@ -9,6 +9,8 @@ pub use choices::*;
 use file::{names, paths};
 use serde::{Deserialize, Serialize};
 pub use size::Size;
+use willfit_formats::AdapterConfig;
+use willfit_graph::Lora;
 
 /// What to do. A field that is `None` or empty takes its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,11 +44,25 @@ pub struct Settings {
     #[serde(deserialize_with = "paths")]
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "PATH", num_args = 1..))]
     pub data: Vec<String>,
+    /// The column that holds each conversation, if it has an unusual name
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
+    pub messages_column: Option<String>,
+    /// The column that holds each prompt
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
+    pub prompt_column: Option<String>,
+    /// The column that holds each answer
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
+    pub completion_column: Option<String>,
+    /// The column that holds each system message
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
+    pub system_column: Option<String>,
+    /// The column that holds plain text, all of it trained
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
+    pub text_column: Option<String>,
+    /// Leave out, and name, the rows that cannot be read, instead of stopping
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
+    pub skip_bad_rows: bool,
 
-    /// Held-out rows, whose loss is measured after each epoch and at the end
-    #[serde(deserialize_with = "paths")]
-    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "PATH", num_args = 1..))]
-    pub eval_data: Vec<String>,
     /// lora or full (default: lora)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
     pub method: Option<Method>,
@@ -60,6 +76,21 @@ pub struct Settings {
     #[serde(deserialize_with = "names")]
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "LIST", value_delimiter = ','))]
     pub targets: Vec<String>,
+    /// The share of the adapter's inputs to drop in training (default: 0)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
+    pub lora_dropout: Option<f64>,
+    /// Scale the adapter by alpha over the square root of the rank
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
+    pub rslora: bool,
+    /// Also train each output's magnitude (DoRA)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
+    pub dora: bool,
+    /// Train the embedding table in full beside the adapter
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
+    pub train_embeddings: bool,
+    /// Train the head in full beside the adapter
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
+    pub train_head: bool,
     /// adamw, adamw8bit or sgd (default: adamw)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "NAME"))]
     pub optimizer: Option<Optimizer>,
@@ -93,20 +124,49 @@ pub struct Settings {
     /// Take the rows in the order of their files
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
     pub no_shuffle: bool,
-    /// Show the answer to this prompt before and after training; may be repeated
-    #[serde(deserialize_with = "paths")]
-    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "PROMPT"))]
-    pub sample: Vec<String>,
     /// Pin recomputation: auto, none, layers, nested, or a number of layers (default: auto)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "WHAT"))]
     pub recompute: Option<Recompute>,
 
+    /// Held-out rows, whose loss is measured during the run
+    #[serde(deserialize_with = "paths")]
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "PATH", num_args = 1..))]
+    pub eval_data: Vec<String>,
+    /// Hold out this share of --data instead, such as 0.05
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "SHARE"))]
+    pub eval_split: Option<f64>,
+    /// Validate and sample every N steps (default: after each epoch)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "N"))]
+    pub eval_every: Option<u32>,
+    /// Stop after N validations in a row with no better loss
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "N"))]
+    pub patience: Option<u32>,
+    /// Show the answer to this prompt before, during and after training; may be repeated
+    #[serde(deserialize_with = "paths")]
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "PROMPT"))]
+    pub sample: Vec<String>,
+    /// Write a checkpoint every N steps, instead of by the clock
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "N"))]
+    pub save_every: Option<u32>,
+    /// Minutes between checkpoints (default: 15)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "X"))]
+    pub save_minutes: Option<f64>,
+    /// How many checkpoints to keep, besides the best (default: 2)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "N"))]
+    pub keep_checkpoints: Option<u32>,
+    /// Go on from the last checkpoint in --out, or start if there is none
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints"))]
+    pub resume: bool,
+
     /// auto, gpu, cpu, or a number from `willfit devices` (default: auto)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory"))]
     pub device: Option<Device>,
-    /// auto or f32 (default: auto)
+    /// auto, f32 or mixed (default: auto)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory"))]
     pub precision: Option<Precision>,
+    /// Use the portable kernels, and do not measure faster ones
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory"))]
+    pub no_tune: bool,
     /// The device's budget, such as 20GiB (default: what is free, less a reserve)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory", value_name = "SIZE"))]
     pub memory: Option<Size>,
@@ -158,6 +218,27 @@ impl Settings {
     pub(crate) fn targets(&self) -> Vec<String> {
         let given = self.targets.iter().map(|target| target.trim().to_owned());
         if self.targets.is_empty() { vec![willfit_graph::ALL_LINEAR.to_owned()] } else { given.collect() }
+    }
+
+    /// The adapter that these settings describe, on no base.
+    pub(crate) fn adapter_config(&self) -> AdapterConfig {
+        AdapterConfig {
+            rank: self.rank() as usize,
+            alpha: self.alpha(),
+            targets: self.targets(),
+            base_model: None,
+            dropout: self.lora_dropout.unwrap_or_default(),
+            rslora: self.rslora,
+            dora: self.dora,
+            embeddings: self.train_embeddings,
+            head: self.train_head,
+        }
+    }
+
+    pub(crate) fn lora(&self) -> Lora {
+        let config = self.adapter_config();
+        let (tables, AdapterConfig { alpha, targets, dropout, rslora, dora, .. }) = (config.tables(), config);
+        Lora { rank: self.rank(), alpha, targets, dropout, rslora, dora, tables }
     }
 
     pub(crate) fn ema(&self) -> Option<f64> {

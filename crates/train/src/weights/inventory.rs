@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use willfit_formats::{Checkpoint, Dtype, Side, adapter_key};
+use willfit_formats::{Checkpoint, Dtype, Side, adapter_key, wrapped_key};
 use willfit_graph::{DType, Graph, Param, ParamKind};
 
 use super::PIECE_BYTES;
@@ -13,8 +13,9 @@ const HEAD: &str = "lm_head.weight";
 /// A checkpoint that holds exactly the parameters expected of it.
 pub(crate) struct Stored {
     checkpoint: Checkpoint,
-    /// For a tied model whose one table was saved under the head's name, the embedding's name.
-    stored_as_head: Option<String>,
+    is_adapter: bool,
+    /// For a tied model, the name of the one table that serves as both.
+    tied_table: Option<String>,
     /// For each parameter, a type that holds all its layers exactly.
     pub dtypes: HashMap<String, DType>,
 }
@@ -24,18 +25,19 @@ pub(crate) fn stored_name(param: &Param, layer: u32) -> String {
     match param.kind {
         ParamKind::LoraA => adapter_key(&param.name_in(layer), Side::A),
         ParamKind::LoraB => adapter_key(&param.name_in(layer), Side::B),
+        ParamKind::Magnitude => wrapped_key(&format!("{}.lora_magnitude_vector", param.name_in(layer))),
+        _ if param.in_adapter => wrapped_key(&param.name),
         _ => param.name_in(layer),
     }
 }
 
 impl Stored {
-    pub async fn base(checkpoint: Checkpoint, graph: &Graph, place: &str) -> Result<Self> {
+    pub async fn base(checkpoint: Checkpoint, graph: &Graph, tied: bool, place: &str) -> Result<Self> {
         let embedding = &graph.param(graph.embedding.table).name;
         let has = |name: &str| checkpoint.tensors().contains_key(name);
-        let tied = graph.embedding.table == graph.head.table;
-        let (twice, stored_as_head) = (tied && has(HEAD) && has(embedding), tied && has(HEAD) && !has(embedding));
-        let stored_as_head = stored_as_head.then(|| embedding.clone());
-        let mut stored = Self { checkpoint, stored_as_head, dtypes: HashMap::new() };
+        let twice = tied && has(HEAD) && has(embedding);
+        let tied_table = tied.then(|| if has(HEAD) && !twice { HEAD.to_owned() } else { embedding.clone() });
+        let mut stored = Self { checkpoint, is_adapter: false, tied_table, dtypes: HashMap::new() };
         // Old checkpoints carry RoPE's frequencies, which follow from the config.
         let redundant = |name: &str| name.ends_with(".rotary_emb.inv_freq") || tied && name == HEAD;
         stored.check(graph, Param::is_base, redundant, place, "Check that config.json belongs to these weights")?;
@@ -47,9 +49,14 @@ impl Stored {
     }
 
     pub fn adapter(checkpoint: Checkpoint, graph: &Graph, place: &str) -> Result<Self> {
-        let mut stored = Self { checkpoint, stored_as_head: None, dtypes: HashMap::new() };
-        let is_adapter = |param: &Param| matches!(param.kind, ParamKind::LoraA | ParamKind::LoraB);
-        stored.check(graph, is_adapter, |_| false, place, "Check that the adapter was made for this model")?;
+        let mut stored = Self { checkpoint, is_adapter: true, tied_table: None, dtypes: HashMap::new() };
+        stored.check(
+            graph,
+            |param| param.in_adapter,
+            |_| false,
+            place,
+            "Check that the adapter was made for this model",
+        )?;
         Ok(stored)
     }
 
@@ -64,7 +71,11 @@ impl Stored {
     }
 
     fn name(&self, param: &Param, layer: u32) -> String {
-        if self.stored_as_head.as_ref() == Some(&param.name) { HEAD.to_owned() } else { stored_name(param, layer) }
+        match &self.tied_table {
+            _ if self.is_adapter => stored_name(param, layer),
+            Some(table) if param.kind == ParamKind::Table => table.clone(),
+            _ => param.name_in(layer),
+        }
     }
 
     fn check(

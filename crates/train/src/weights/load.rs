@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use willfit_graph::{DType, Graph, Param, ParamKind, Random};
 
-use super::{Stored, pieces, stored_name};
+use super::{Stored, pieces};
 use crate::event::Events;
 use crate::machine::Machine;
 use crate::{Event, Result};
@@ -14,6 +14,7 @@ pub(crate) struct Loader<'a> {
     /// Without it, an adapter starts as PEFT starts one.
     pub adapter: Option<&'a Stored>,
     pub random: Random,
+    pub tied: bool,
     /// Of random weights.
     pub standard_deviation: f32,
 }
@@ -28,7 +29,8 @@ impl Loader<'_> {
             for (part, rows) in pieces(program, &program.ports.params[id.0]) {
                 let (first, count) = (part.first + rows.start, rows.len());
                 encoded.resize(count * row_bytes, 0);
-                match (&param.kind, if param.is_base() { self.base } else { self.adapter }) {
+                let file = self.adapter.filter(|_| param.in_adapter).or(self.base.filter(|_| param.is_base()));
+                match (&param.kind, file) {
                     (ParamKind::Frequencies(layers), _) => {
                         encoded.fill(0);
                         encoded[..4 * param.cols as usize]
@@ -50,12 +52,14 @@ impl Loader<'_> {
 
     /// Each value depends only on the seed, the tensor's name and its place in it.
     fn invent(&self, param: &Param, layer: u32, first_row: u32, encoded: &mut [u8]) {
-        let random = self.random.named(&stored_name(param, layer));
+        // The two tables of a tied model start alike even when an adapter unties them.
+        let is_tied_table = param.kind == ParamKind::Table && self.tied;
+        let random = self.random.named(&if is_tied_table { "table".to_owned() } else { param.name_in(layer) });
         let (centre, spread) = match param.kind {
             ParamKind::Vector { neutral } => (neutral, 0.0),
             ParamKind::LoraA => (0.0, (param.cols as f32).sqrt().recip()),
             ParamKind::Matrix | ParamKind::Table => (0.0, 3f32.sqrt() * self.standard_deviation),
-            ParamKind::LoraB | ParamKind::Frequencies(_) => (0.0, 0.0),
+            ParamKind::LoraB | ParamKind::Magnitude | ParamKind::RowNorms | ParamKind::Frequencies(_) => (0.0, 0.0),
         };
         encode_rows(param, encoded, |row, values| {
             let start = (u64::from(first_row) + row as u64) * u64::from(param.cols);
