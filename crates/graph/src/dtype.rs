@@ -29,7 +29,7 @@ pub const NF4_LEVELS: [f32; 16] = [
 ///
 /// Every row starts on a 16-byte boundary, so kernels can use vector loads. A quantised row holds the codes of
 /// all its blocks (a short last block takes a whole block's room), then one f32 scale a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DType {
     F32,

@@ -68,7 +68,7 @@ impl Staging {
 }
 
 /// The limits that a plan must respect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     pub binding_bytes: u64,
     pub buffer_bytes: u64,

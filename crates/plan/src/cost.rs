@@ -4,7 +4,7 @@
 use willfit_graph::{Levers, Loop, Op, Operand, Phase, Program, Rows, Space, Statement, Transpose};
 
 /// What a device sustains.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rates {
     pub flops_per_second: f64,
     pub bytes_per_second: f64,

@@ -26,6 +26,7 @@
 //! release; items hidden from them serve willfit's own front ends and tests, and are not.
 
 mod bench;
+mod compare;
 mod device;
 mod error;
 mod event;
@@ -43,6 +44,8 @@ mod run;
 mod sample;
 mod settings;
 mod setup;
+#[doc(hidden)]
+pub mod snapshot;
 mod source;
 mod storage;
 mod weights;

@@ -112,6 +112,7 @@ impl Machine {
             self.memory.perform(&action, scalars).await?;
             if told.elapsed() >= POSITION_INTERVAL {
                 self.events.send(Event::At { time: walk.time(), layer: walk.layer() });
+                give_a_turn().await;
                 told = Instant::now();
             }
         }
@@ -224,6 +225,19 @@ impl Memory {
         }
         Ok(())
     }
+}
+
+/// Lets whoever polls the run pause it or drop it between two ops. The CPU executor would never wait otherwise.
+async fn give_a_turn() {
+    let mut given = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut given, true) {
+            return std::task::Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        std::task::Poll::Pending
+    })
+    .await;
 }
 
 fn add(from: &[u8], to: &mut [u8]) {

@@ -25,7 +25,7 @@ pub fn cards() -> Vec<CardInfo> {
     CARDS.iter().map(|card| CardInfo { name: card.name, budget_bytes: usable_bytes(card.size_bytes) }).collect()
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, serde::Deserialize)]
 pub struct Hardware {
     pub name: String,
     pub limits: Limits,

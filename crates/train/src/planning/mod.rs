@@ -40,7 +40,7 @@ impl Task {
 }
 
 /// The lengths of the data's rows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Lengths {
     pub rows: Vec<u32>,
     pub trained_tokens: u64,

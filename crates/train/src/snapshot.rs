@@ -1,0 +1,109 @@
+//! What a user interface on another thread, or in another web worker, needs to know of a run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use willfit_graph::DType;
+use willfit_models::Model;
+
+use crate::event::Events;
+use crate::inputs::{Inputs, RowSet};
+use crate::planning::{Hardware, Lengths, Problem, Solution};
+use crate::source::ModelSource;
+use crate::storage::Storage;
+use crate::{DataReport, Error, ErrorKind, Event, Result, Settings, Setup, Task};
+
+type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// All that a plan was made from. Planning is deterministic, so this stands for the plan itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub config: Value,
+    pub settings: Settings,
+    stored: HashMap<String, DType>,
+    lengths: Option<Lengths>,
+    eval_lengths: Option<Lengths>,
+    sample_tokens: u32,
+    hardware: Hardware,
+}
+
+impl Snapshot {
+    pub fn problem(&self) -> Result<Problem> {
+        Ok(Problem {
+            task: Task::Train,
+            model: Model::from_config(&self.config).map_err(|error| Error::new(ErrorKind::BadInput, error))?,
+            stored: self.stored.clone(),
+            lengths: self.lengths.clone(),
+            eval_lengths: self.eval_lengths.clone(),
+            sample_tokens: self.sample_tokens,
+            hardware: self.hardware.clone(),
+        })
+    }
+
+    pub fn solve(&self) -> Result<Solution> {
+        self.problem()?.solve(&self.settings)
+    }
+}
+
+impl Setup {
+    #[doc(hidden)]
+    pub fn snapshot(&self) -> Snapshot {
+        let Problem { stored, lengths, eval_lengths, sample_tokens, hardware, .. } = self.problem.clone();
+        let (config, settings) = (self.inputs.source.config.clone(), self.inputs.settings.clone());
+        Snapshot { config, settings, stored, lengths, eval_lengths, sample_tokens, hardware }
+    }
+
+    /// Fetches the weights, after which the plan no longer changes.
+    #[doc(hidden)]
+    pub async fn settle(&mut self) -> Result<()> {
+        self.ensure_fits()?;
+        self.open_weights().await
+    }
+
+    /// Plans room for a prompt and its answer, if there is a tokenizer and the plan still fits. Says whether it did.
+    #[doc(hidden)]
+    pub fn make_room_to_answer(&mut self, tokens: u32) -> Result<bool> {
+        let problem = Problem { sample_tokens: self.problem.sample_tokens.max(tokens), ..self.problem.clone() };
+        let solution = problem.solve(&self.inputs.settings)?;
+        let has_room = self.inputs.tokenizer.is_some() && solution.report.fits;
+        if has_room {
+            (self.problem, self.solution) = (problem, solution);
+        }
+        Ok(has_room)
+    }
+}
+
+/// The `config.json` of whatever `--model` may name.
+pub async fn model_config(name: &str, storage: &dyn Storage) -> Result<Value> {
+    Ok(ModelSource::find(name, storage).await?.config)
+}
+
+/// The data of a run, read with no look at its weights or its device.
+pub struct Rows(Inputs);
+
+impl Rows {
+    pub async fn read(settings: Settings, storage: Box<dyn Storage>, on_event: Listener) -> Result<Self> {
+        settings.check()?;
+        Ok(Self(Inputs::read(settings, Task::Train, storage, Events(on_event)).await?))
+    }
+
+    pub fn report(&self) -> DataReport {
+        self.0.report()
+    }
+
+    pub fn lengths(&self) -> Lengths {
+        self.0.lengths(RowSet::Data).unwrap_or_default()
+    }
+
+    pub fn decode(&self, ids: &[u32]) -> Option<String> {
+        self.0.tokenizer.as_ref()?.decode(ids).ok()
+    }
+}
+
+/// The user's files and the hub.
+#[cfg(not(target_arch = "wasm32"))]
+pub fn disk(on_event: Listener) -> Box<dyn Storage> {
+    Box::new(crate::native::Disk::new(Events(on_event)))
+}
