@@ -1,0 +1,139 @@
+//! Dropped files, the site's own host and the hub, as `web/files.js` offers them.
+
+use std::sync::Arc;
+
+use js_sys::Uint8Array;
+use wasm_bindgen::prelude::*;
+use willfit_formats::{BoxFuture, Error, File, Folder};
+use willfit_train::Event;
+use willfit_train::internal::{Located, Storage};
+
+#[wasm_bindgen(js_namespace = willfitFiles)]
+extern "C" {
+    /// "file" or "folder".
+    #[wasm_bindgen(js_name = kindOf)]
+    fn kind_of(path: &str) -> Option<String>;
+    fn list(folder: &str) -> Vec<String>;
+    #[wasm_bindgen(catch)]
+    async fn open(path: &str, on_hub: bool) -> Result<JsValue, JsValue>;
+}
+
+#[wasm_bindgen]
+extern "C" {
+    type Source;
+    #[wasm_bindgen(method, getter)]
+    fn size(this: &Source) -> f64;
+    #[wasm_bindgen(method, catch)]
+    async fn read(this: &Source, offset: f64, length: usize) -> Result<JsValue, JsValue>;
+
+    type Fault;
+    #[wasm_bindgen(method, getter)]
+    fn message(this: &Fault) -> Option<String>;
+    #[wasm_bindgen(method, getter)]
+    fn advice(this: &Fault) -> Option<String>;
+}
+
+pub fn storage(on_event: Arc<dyn Fn(Event) + Send + Sync>) -> Box<dyn Storage> {
+    Box::new(Browser { on_event })
+}
+
+struct Browser {
+    on_event: Arc<dyn Fn(Event) + Send + Sync>,
+}
+
+struct Directory {
+    path: String,
+    on_hub: bool,
+}
+
+struct Opened {
+    path: String,
+    source: Source,
+}
+
+impl Storage for Browser {
+    fn locate(&self, path: &str) -> Option<Located> {
+        let (folder, file) = match kind_of(path)?.as_str() {
+            "folder" => (path.trim_end_matches('/'), None),
+            _ => path.rsplit_once('/').map_or(("", Some(path)), |(folder, file)| (folder, Some(file))),
+        };
+        let folder = Box::new(Directory { path: folder.to_owned(), on_hub: false });
+        Some(Located { folder, file: file.map(str::to_owned), lasting_path: path.to_owned() })
+    }
+
+    fn hub(&self, id: &str) -> Box<dyn Folder> {
+        Box::new(Directory { path: id.to_owned(), on_hub: true })
+    }
+
+    fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, willfit_train::Result<Vec<Box<dyn File>>>> {
+        Box::pin(async move {
+            let mut paths = vec![path.to_owned()];
+            if kind_of(path).as_deref() == Some("folder") {
+                let is_data =
+                    |name: &String| willfit_data::reads_extension(name) && !name.to_lowercase().starts_with("readme.");
+                let (names, others): (Vec<_>, Vec<_>) = list(path).into_iter().partition(is_data);
+                if names.is_empty() {
+                    return Err(Error::bad_input(path, "the folder holds no data files", "Name the file itself").into());
+                }
+                let passed = if others.is_empty() { String::new() } else { format!("; not {}", others.join(", ")) };
+                (self.on_event)(Event::Note(format!("From {path}, reading {}{passed}.", names.join(", "))));
+                paths = names.iter().map(|name| format!("{path}/{name}")).collect();
+            }
+            let mut files = Vec::new();
+            for path in paths {
+                let missing = Error::bad_input(&path, "the page has no such file", "Pick it, or drop it on the page");
+                files.push(open_file(path, false).await?.ok_or(missing)?);
+            }
+            Ok(files)
+        })
+    }
+}
+
+impl Folder for Directory {
+    fn name(&self) -> String {
+        self.path.clone()
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, willfit_formats::Result<Option<Box<dyn File>>>> {
+        let path = if self.path.is_empty() { file.to_owned() } else { format!("{}/{file}", self.path) };
+        Box::pin(open_file(path, self.on_hub))
+    }
+
+    fn list(&self) -> BoxFuture<'_, Vec<String>> {
+        Box::pin(async { list(&self.path) })
+    }
+}
+
+async fn open_file(path: String, on_hub: bool) -> willfit_formats::Result<Option<Box<dyn File>>> {
+    let source = open(&path, on_hub).await.map_err(|fault| explain(&path, fault))?;
+    Ok((!source.is_undefined()).then(|| Box::new(Opened { path, source: source.unchecked_into() }) as _))
+}
+
+impl File for Opened {
+    fn name(&self) -> String {
+        self.path.clone()
+    }
+
+    fn size_bytes(&self) -> u64 {
+        self.source.size() as u64
+    }
+
+    fn read<'a>(&'a self, offset_bytes: u64, into: &'a mut [u8]) -> BoxFuture<'a, willfit_formats::Result<()>> {
+        Box::pin(async move {
+            let bytes = self.source.read(offset_bytes as f64, into.len()).await;
+            let bytes = Uint8Array::new(&bytes.map_err(|fault| explain(&self.path, fault))?);
+            if bytes.length() as usize != into.len() {
+                return Err(Error::bad_input(&self.path, "it ends too soon", "Download or copy it again"));
+            }
+            bytes.copy_to(into);
+            Ok(())
+        })
+    }
+}
+
+fn explain(path: &str, fault: JsValue) -> Error {
+    let fault: Fault = fault.unchecked_into();
+    let cause = fault.message().unwrap_or("it cannot be read".to_owned());
+    let advice = fault.advice().unwrap_or("If it has changed since it was picked, pick it again".to_owned());
+    Error::failure(path, cause.trim_end_matches('.'), advice)
+}

@@ -1,0 +1,144 @@
+//! The engine in a web worker. `web/page.js` starts it, and `web/worker.js` lends it files and the network.
+
+mod files;
+mod page;
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::spawn_local;
+use willfit_formats::Error;
+use willfit_train::{Device, Event, Result, Run, Settings, Setup, StepMetrics, Task};
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
+
+pub use self::files::storage;
+pub use self::page::{Link, Page};
+use crate::control::{Control, Outbox, Router};
+use crate::{Update, bug_report, engine, lookup};
+
+#[wasm_bindgen(js_namespace = willfitHost)]
+extern "C" {
+    fn post(update: &str);
+    /// The page then replaces this worker.
+    fn die(message: &str);
+    #[wasm_bindgen(js_name = rest)]
+    async fn let_messages_in();
+    #[wasm_bindgen(js_name = whyNoGpu)]
+    fn explain_missing_gpu() -> String;
+    #[wasm_bindgen(js_name = beginDownload)]
+    fn begin_download();
+    #[wasm_bindgen(js_name = extendDownload)]
+    fn extend_download(bytes: &[u8]);
+    #[wasm_bindgen(js_name = offerDownload)]
+    fn offer_download(name: &str);
+}
+
+/// The worker's end.
+#[wasm_bindgen]
+pub struct Engine(Router);
+
+#[wasm_bindgen]
+impl Engine {
+    pub fn start() -> Self {
+        std::panic::set_hook(Box::new(|panic| die(&bug_report(&panic.to_string()))));
+        let outbox: Outbox = Arc::new(|update| post(&serde_json::json!(update).to_string()));
+        let (mut control, router, mut lookups) = Control::new(outbox.clone());
+        spawn_local(async move { engine::serve(&mut control).await });
+        spawn_local(async move {
+            outbox(Update::Backend(lookup::backend().await));
+            lookup::serve(&mut lookups, &outbox).await;
+        });
+        Self(router)
+    }
+
+    pub fn receive(&self, command: &str) {
+        match serde_json::from_str(command) {
+            Ok(command) => self.0.send(command),
+            Err(error) => {
+                post(&serde_json::json!(Update::Error(format!("The command is wrong: {error}."))).to_string())
+            }
+        }
+    }
+}
+
+/// Here every read waits for the browser, so loading is simply dropped.
+pub fn break_off_loading() {}
+
+pub async fn rest() {
+    let_messages_in().await;
+}
+
+pub async fn why_no_gpu() -> String {
+    explain_missing_gpu()
+}
+
+/// `auto` takes whatever WebGPU offers, even in software.
+pub async fn completed(mut settings: Settings) -> Settings {
+    if settings.device.unwrap_or_default() == Device::Auto {
+        settings.device = Some(if lookup::backend().await.backend == "cpu" { Device::Cpu } else { Device::Gpu });
+    }
+    settings
+}
+
+pub async fn setup(settings: Settings, on_event: impl Fn(Event) + Send + Sync + 'static) -> Result<Setup> {
+    let on_event = Arc::new(on_event);
+    Setup::with_storage(completed(settings).await, Task::Train, storage(on_event.clone()), on_event).await
+}
+
+/// The browser holds the pieces, so the archive is never whole in wasm memory.
+struct Download;
+
+impl Write for Download {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        extend_download(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A page cannot write a folder, so this is a zip archive of what the folder would hold.
+pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
+    let archive = format!("{folder}.zip");
+    let failed = |error: io::Error| Error::failure(&archive, error, "Try the desktop app");
+    begin_download();
+    let (mut zip, mut open, record) = (ZipWriter::new_stream(Download), String::new(), run.record());
+    let mut append = |name: &str, bytes: &[u8]| {
+        if open != name {
+            name.clone_into(&mut open);
+            zip.start_file(name, SimpleFileOptions::default()).map_err(|error| failed(error.into()))?;
+        }
+        Ok(zip.write_all(bytes).map_err(failed)?)
+    };
+    run.save(&mut append).await?;
+    append("run.json", format!("{record:#}\n").as_bytes())?;
+    zip.finish().map_err(|error| failed(error.into()))?;
+    offer_download(&archive);
+    Ok(archive)
+}
+
+/// A browser has no folder to keep a run in.
+pub struct Keeper(Infallible);
+
+impl Keeper {
+    pub fn new(path: &str) -> Result<Self> {
+        Err(Error::bad_input(path, "a browser cannot write to a folder", "Save the result as a download").into())
+    }
+
+    pub fn begin(&mut self, _: &Run) -> Result<()> {
+        match self.0 {}
+    }
+
+    pub fn log(&mut self, _: &Run, _: &StepMetrics) -> Result<()> {
+        match self.0 {}
+    }
+
+    pub async fn finish(&mut self, _: &mut Run) -> Result<String> {
+        match self.0 {}
+    }
+}

@@ -1,0 +1,60 @@
+//! The page's end of the link to the web worker.
+
+use wasm_bindgen::prelude::*;
+
+use crate::{Command, FileKind, Update, Updates, Worker, bug_report};
+
+#[wasm_bindgen]
+extern "C" {
+    /// The class of that name in `web/page.js`.
+    #[derive(Clone)]
+    pub type Page;
+
+    #[wasm_bindgen(method)]
+    fn send(this: &Page, command: &str);
+    #[wasm_bindgen(method)]
+    fn listen(this: &Page, on_update: JsValue);
+    #[wasm_bindgen(method)]
+    fn pick(this: &Page, folder: bool);
+
+    /// Keeps the address and the question before leaving in step with the app.
+    #[wasm_bindgen(method)]
+    pub fn reflect(this: &Page, link: &str, has_unsaved_work: bool);
+    /// The address after `#`, if the user has changed it since the last call. `wake` is called when they do.
+    #[wasm_bindgen(method, js_name = takeLink)]
+    pub fn take_link(this: &Page) -> Option<String>;
+    /// Puts a message in place of the app.
+    #[wasm_bindgen(method)]
+    pub fn fail(this: &Page, message: &str);
+}
+
+pub struct Link(Page);
+
+impl Link {
+    pub fn send(&self, command: Command) {
+        self.0.send(&serde_json::json!(command).to_string());
+    }
+}
+
+impl Worker {
+    /// Listens to the page's web worker, and calls `wake` whenever there is something new to poll.
+    pub fn connect(page: Page, wake: impl Fn() + 'static) -> Self {
+        let updates = Updates::default();
+        let queue = updates.clone();
+        let on_update = move |update: Option<String>| {
+            if let Some(update) = update {
+                let unreadable = |error: serde_json::Error| Update::Error(bug_report(&error.to_string()));
+                queue.push(serde_json::from_str(&update).unwrap_or_else(unreadable));
+            }
+            wake();
+        };
+        page.listen(Closure::<dyn Fn(Option<String>)>::new(on_update).into_js_value());
+        Self { link: Link(page), updates }
+    }
+
+    /// Opens the browser's dialog: for files if they are data, else for a folder. [`Update::Files`] follows, as it
+    /// does when something is dropped on the page.
+    pub fn pick(&self, kind: FileKind) {
+        self.link.0.pick(kind != FileKind::Data);
+    }
+}

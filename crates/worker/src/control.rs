@@ -1,0 +1,232 @@
+//! Keeps an ear on the commands while the engine works, so that a run can be paused or stopped inside a step.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use web_time::Instant;
+use willfit_train::Event;
+
+use crate::{Command, State, Update, host};
+
+/// A browser delivers commands only while the engine rests, which it does this often.
+const REST_INTERVAL: Duration = Duration::from_millis(100);
+
+pub type Outbox = Arc<dyn Fn(Update) + Send + Sync>;
+
+/// Sends each command to the task that answers it.
+pub struct Router {
+    lookups: UnboundedSender<Command>,
+    runs: UnboundedSender<Command>,
+    signals: Arc<Signals>,
+}
+
+impl Router {
+    pub fn send(&self, command: Command) {
+        self.signals.endings_unread.fetch_add(command.ends_training().into(), Relaxed);
+        // The receivers outlive any panic.
+        _ = if command.is_lookup() { &self.lookups } else { &self.runs }.unbounded_send(command);
+    }
+}
+
+#[derive(Default)]
+struct Signals {
+    /// The library has just said where it is, and waits for its next turn with nothing half done.
+    between_ops: AtomicBool,
+    /// The step has begun to change the weights.
+    updating: AtomicBool,
+    endings_unread: AtomicU32,
+}
+
+/// When a piece of work may be dropped, once the run is to end.
+#[derive(Clone, Copy)]
+pub enum Abandon {
+    Anywhere,
+    /// Between two ops, while the weights are still those of the last step.
+    BeforeUpdate,
+}
+
+pub struct Control {
+    inbox: UnboundedReceiver<Command>,
+    /// Commands that must wait for the step's end.
+    waiting: VecDeque<Command>,
+    pub outbox: Outbox,
+    signals: Arc<Signals>,
+    state: State,
+    paused: bool,
+    ending: bool,
+    paused_for: Duration,
+    rested: Instant,
+}
+
+enum Turn<T> {
+    Command(Option<Command>),
+    BetweenOps,
+    Done(T),
+}
+
+impl Control {
+    /// With the router that feeds it, and the queue of look-ups.
+    pub fn new(outbox: Outbox) -> (Self, Router, UnboundedReceiver<Command>) {
+        let ((runs, inbox), (lookups, lookup_inbox), signals) = (unbounded(), unbounded(), Arc::<Signals>::default());
+        let control = Self {
+            inbox,
+            waiting: VecDeque::new(),
+            outbox,
+            signals: signals.clone(),
+            state: State::Idle,
+            paused: false,
+            ending: false,
+            paused_for: Duration::ZERO,
+            rested: Instant::now(),
+        };
+        (control, Router { lookups, runs, signals }, lookup_inbox)
+    }
+
+    pub fn tell(&self, update: Update) {
+        (self.outbox)(update);
+    }
+
+    pub fn set_state(&mut self, state: State) {
+        if std::mem::replace(&mut self.state, state) != state || state == State::Loading {
+            self.tell(Update::State(state));
+        }
+    }
+
+    /// Passes the library's events on.
+    pub fn listener(&self) -> impl Fn(Event) + Send + Sync + 'static {
+        let (outbox, signals) = (self.outbox.clone(), self.signals.clone());
+        move |event| {
+            if matches!(event, Event::Download { .. } | Event::Loading(_)) && signals.endings_unread.load(Relaxed) > 0 {
+                host::break_off_loading();
+            }
+            outbox(match event {
+                Event::Note(text) => Update::Note(text),
+                Event::Warning(text) => Update::Warning(text),
+                Event::Download { file, done_bytes, total_bytes, .. } => {
+                    Update::Download { file, done_bytes, total_bytes }
+                }
+                Event::Loading(share) => Update::Loading(share),
+                Event::Working(share) => {
+                    signals.updating.fetch_or(share >= 1.0, Relaxed);
+                    Update::Working(share)
+                }
+                Event::At { time, layer } => {
+                    signals.between_ops.store(true, Relaxed);
+                    Update::At { time, layer }
+                }
+                _ => return,
+            });
+        }
+    }
+
+    /// The next command while nothing trains. `None` once the interface is gone.
+    pub async fn next(&mut self) -> Option<Command> {
+        (self.paused, self.ending) = (false, false);
+        let command = match self.waiting.pop_front() {
+            Some(command) => command,
+            None => {
+                let command = self.inbox.recv().await.ok()?;
+                self.signals.endings_unread.fetch_sub(command.ends_training().into(), Relaxed);
+                command
+            }
+        };
+        Some(command)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending
+    }
+
+    /// Between two steps: waits out a pause, and gives what must be done before the next one.
+    pub async fn errand(&mut self) -> Option<Command> {
+        self.listen().await;
+        self.waiting.pop_front_if(|command| !command.ends_training())
+    }
+
+    /// The time spent paused since the last call.
+    pub fn take_paused_time(&mut self) -> Duration {
+        std::mem::take(&mut self.paused_for)
+    }
+
+    /// Does `work`, unless the run is to end. `None` if it was dropped.
+    pub async fn drive<T>(&mut self, abandon: Abandon, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        self.signals.updating.store(false, Relaxed);
+        loop {
+            let turn = poll_fn(|context| {
+                if !self.ending
+                    && let Poll::Ready(command) = pin!(self.inbox.recv()).poll(context)
+                {
+                    return Poll::Ready(Turn::Command(command.ok()));
+                }
+                self.signals.between_ops.store(false, Relaxed);
+                match work.as_mut().poll(context) {
+                    Poll::Pending if self.signals.between_ops.load(Relaxed) => Poll::Ready(Turn::BetweenOps),
+                    polled => polled.map(Turn::Done),
+                }
+            });
+            let may_drop = match turn.await {
+                Turn::Done(result) => return Some(result),
+                Turn::Command(command) => {
+                    self.hear(command);
+                    matches!(abandon, Abandon::Anywhere)
+                }
+                Turn::BetweenOps => {
+                    self.listen().await;
+                    !self.signals.updating.load(Relaxed)
+                }
+            };
+            if self.ending && may_drop {
+                return None;
+            }
+        }
+    }
+
+    /// Takes the commands that have come, and waits for more while the run is paused and nothing else is wanted.
+    async fn listen(&mut self) {
+        if self.rested.elapsed() >= REST_INTERVAL {
+            host::rest().await;
+            self.rested = Instant::now();
+        }
+        while !self.ending {
+            match self.inbox.try_recv() {
+                Ok(command) => self.hear(Some(command)),
+                Err(error) if error.is_closed() => self.hear(None),
+                Err(_) if self.paused && self.waiting.is_empty() && self.state != State::Loading => {
+                    self.set_state(State::Paused);
+                    let since = Instant::now();
+                    let command = self.inbox.recv().await;
+                    self.paused_for += since.elapsed();
+                    self.hear(command.ok());
+                }
+                Err(_) => break,
+            }
+        }
+    }
+
+    fn hear(&mut self, command: Option<Command>) {
+        let Some(command) = command else { return self.ending = true };
+        if command.ends_training() {
+            self.ending = true;
+            self.signals.endings_unread.fetch_sub(1, Relaxed);
+        }
+        match command {
+            Command::Pause => self.paused = true,
+            Command::GoOn => {
+                self.paused = false;
+                if self.state == State::Paused {
+                    self.set_state(State::Training);
+                }
+            }
+            Command::Stop => {}
+            other => self.waiting.push_back(other),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The built-in demo: a tiny transformer learns to say numbers, and then an adapter teaches it an older way.
+//!
+//! Both are ordinary runs of the library, whose files happen to be in memory.
+
+mod memory;
+mod numbers;
+
+use std::sync::Arc;
+
+use willfit_train::{Method, Result, Sampling, Settings, Setup, Task};
+
+use self::memory::Memory;
+use self::numbers::{Style, UNSEEN};
+use crate::control::Control;
+use crate::engine::{Session, Watch};
+use crate::{State, Update, host};
+
+/// The folders of the model before and after the first run, and the data's file.
+const BLANK: &str = "blank-model";
+const BASE: &str = "demo-model";
+const ROWS: &str = "numbers.jsonl";
+/// More than the longest number takes, in digits and in words.
+const ROW_TOKENS: u32 = 16;
+
+struct Stage {
+    title: &'static str,
+    text: &'static str,
+    style: Style,
+    method: Method,
+    steps: u32,
+    lr: f64,
+}
+
+const STAGES: [Stage; 2] = [
+    Stage {
+        title: "Training a tiny transformer from nothing",
+        text: "It starts with random weights, and all of them are trained. It learns to say three-digit numbers in \
+               words. The samples are numbers that it is never shown.",
+        style: Style::Modern,
+        method: Method::Full,
+        steps: 80,
+        lr: 0.01,
+    },
+    Stage {
+        title: "Adapting it with LoRA",
+        text: "Now its weights are frozen, and only a small adapter is trained. It learns the old way of counting, as \
+               in \u{201c}four and twenty blackbirds\u{201d}.",
+        style: Style::Old,
+        method: Method::Lora,
+        steps: 60,
+        lr: 0.01,
+    },
+];
+
+/// Gives the last run that was loaded.
+pub async fn run(control: &mut Control) -> Result<Option<Session>> {
+    let mut files = Memory::default();
+    for (name, bytes) in numbers::model_files(ROW_TOKENS) {
+        files.append(&format!("{BLANK}/{name}"), bytes.as_bytes());
+    }
+    let Some(mut first) = run_stage(control, 0, &files).await? else { return Ok(None) };
+    if control.is_ending() {
+        return Ok(Some(first));
+    }
+    let keep = |name: &str, bytes: &[u8]| {
+        files.append(&format!("{BASE}/{name}"), bytes);
+        Ok(())
+    };
+    first.run.save(keep).await?;
+    drop(first);
+    run_stage(control, 1, &files).await
+}
+
+async fn run_stage(control: &mut Control, index: usize, files: &Memory) -> Result<Option<Session>> {
+    let Stage { title, text, style, method, steps, lr } = STAGES[index];
+    control.set_state(State::Loading);
+    let (number, of) = (index as u32 + 1, STAGES.len() as u32);
+    control.tell(Update::Stage { number, of, title: title.to_owned(), text: text.to_owned() });
+
+    let mut files = files.clone();
+    files.append(ROWS, numbers::rows(style).as_bytes());
+    let mut settings = Settings::default();
+    settings.random_weights = method == Method::Full;
+    settings.model = Some(if settings.random_weights { BLANK } else { BASE }.to_owned());
+    settings.data = vec![ROWS.to_owned()];
+    (settings.method, settings.steps, settings.lr) = (Some(method), Some(steps), Some(lr));
+    (settings.batch, settings.rank) = (Some(16), (method == Method::Lora).then_some(4));
+    // Measuring kernels would take longer than the demo does.
+    settings.no_tune = true;
+    let (storage, on_event) = (Box::new(files), Arc::new(control.listener()));
+    let setup = async { Setup::with_storage(host::completed(settings).await, Task::Train, storage, on_event).await };
+
+    let mut how = Sampling::default();
+    how.max_tokens = 7;
+    let prompts = UNSEEN.map(|number| (number.to_string(), Some(style.say(number)))).into();
+    let Some(mut session) = Session::load(control, setup, ROW_TOKENS).await? else { return Ok(None) };
+    session.train(control, &Watch { prompts, every_steps: Some(10), how }).await?;
+    Ok(Some(session))
+}

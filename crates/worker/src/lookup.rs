@@ -1,0 +1,87 @@
+//! Questions about the device and the files, which are answered beside any run.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures_channel::mpsc::UnboundedReceiver;
+use willfit_train::internal::{Located, Storage};
+use willfit_train::snapshot::{Rows, model_config};
+use willfit_train::{Event, Result, Settings, TokenRow};
+
+use crate::control::Outbox;
+use crate::{Backend, Command, FileKind, Preview, Span, Update, host};
+
+pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
+    while let Ok(command) = inbox.recv().await {
+        let storage = host::storage(Arc::new(drop));
+        match command {
+            Command::Identify { paths } => {
+                let mut found = [FileKind::Model, FileKind::Adapter, FileKind::Data].map(|kind| (kind, Vec::new()));
+                for path in paths {
+                    let kind = identify(&path, &*storage).await;
+                    found.iter_mut().filter(|found| found.0 == kind).for_each(|found| found.1.push(path.clone()));
+                }
+                let found = found.into_iter().filter(|(_, paths)| !paths.is_empty());
+                found.for_each(|(kind, paths)| outbox(Update::Files { kind, paths }));
+            }
+            Command::FetchConfig { model } => {
+                let config = model_config(&model, &*storage).await.map_err(|error| error.to_string());
+                outbox(Update::Config { model, config });
+            }
+            Command::Preview { settings, rows } => {
+                let preview = preview(&settings, rows).await.map_err(|error| error.to_string());
+                outbox(Update::Preview { settings, preview });
+            }
+            _ => unreachable!("the router sends only look-ups here"),
+        }
+    }
+}
+
+/// The device that `--device auto` picks. A browser's software adapter counts, as its CPU has only one thread.
+pub async fn backend() -> Backend {
+    let usable = |kind| kind != "software" || cfg!(target_arch = "wasm32");
+    let devices = willfit_train::devices().await;
+    let device = devices.into_iter().find(|device| usable(device.kind)).expect("the CPU is always listed");
+    let why = match device.kind {
+        "cpu" => Some(host::why_no_gpu().await),
+        "software" => Some("The browser offers WebGPU only in software, which is slow.".to_owned()),
+        _ => None,
+    };
+    Backend { backend: device.backend.to_owned(), name: device.name, why, free_bytes: device.free_bytes }
+}
+
+/// Whatever is neither a model nor an adapter is data, whose reader can best say what is wrong with it.
+async fn identify(path: &str, storage: &dyn Storage) -> FileKind {
+    let Some(Located { folder, file, .. }) = storage.locate(path) else { return FileKind::Data };
+    let holds = async |name| file.is_none() && matches!(folder.open(name).await, Ok(Some(_)));
+    if holds("adapter_config.json").await {
+        FileKind::Adapter
+    } else if holds("config.json").await || file.as_ref().is_some_and(|file| file.ends_with("config.json")) {
+        FileKind::Model
+    } else {
+        FileKind::Data
+    }
+}
+
+async fn preview(settings: &Settings, count: usize) -> Result<Preview> {
+    let remarks = Arc::new(Mutex::new(Vec::new()));
+    let heard = remarks.clone();
+    let on_event = Arc::new(move |event| {
+        if let Event::Note(text) | Event::Warning(text) = event {
+            heard.lock().unwrap_or_else(PoisonError::into_inner).push(text);
+        }
+    });
+    let data = Rows::read(settings.clone(), host::storage(on_event.clone()), on_event).await?;
+    let report = data.report();
+    let rows = report.rows.iter().take(count).map(|row| spans(row, &data)).collect();
+    let remarks = remarks.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    Ok(Preview { rows, lengths: data.lengths(), cut: report.cut, dropped: report.dropped, remarks })
+}
+
+fn spans(row: &TokenRow, data: &Rows) -> Vec<Span> {
+    let mut rest = &row.input_ids[..];
+    let runs = row.labels.chunk_by(|a, b| (*a >= 0) == (*b >= 0)).map(|labels| {
+        let ids = rest.split_off(..labels.len()).unwrap_or_default();
+        Span { text: data.decode(ids).unwrap_or_else(|| format!("{ids:?}")), trained: labels[0] >= 0 }
+    });
+    runs.collect()
+}

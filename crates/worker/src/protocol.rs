@@ -1,0 +1,231 @@
+//! What a user interface and the engine say to each other. In a browser it travels as JSON.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use willfit_train::Settings;
+use willfit_train::internal::Lengths;
+use willfit_train::snapshot::Snapshot;
+
+/// A request to the engine. `Identify`, `FetchConfig` and `Preview` are answered even while a run trains.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Asks what some dropped paths are, and gets an [`Update::Files`] for each kind among them.
+    Identify {
+        paths: Vec<String>,
+    },
+    /// Takes whatever `Settings::model` may be, and gets [`Update::Config`].
+    FetchConfig {
+        model: String,
+    },
+    /// Reads the data of these settings, and gets [`Update::Preview`] with its first `rows`.
+    Preview {
+        settings: Box<Settings>,
+        rows: usize,
+    },
+    /// Replaces the current run, saved or not. With `out`, which a browser cannot have, the run keeps its metrics,
+    /// checkpoints and result in that folder as `willfit train --out` does, and `Settings::resume` goes on from there.
+    Start {
+        settings: Box<Settings>,
+        out: Option<String>,
+    },
+    /// Replaces the current run with the built-in demo, which is two runs, one after the other.
+    StartDemo,
+    /// Holds the run where it is, even inside a step.
+    Pause,
+    GoOn,
+    /// Ends training for good, with the weights of the last whole step. They can still be asked and saved.
+    Stop,
+    /// Gets [`Update::Answering`] and then [`Update::Answered`]. A step that has begun is finished first.
+    Ask {
+        prompt: String,
+    },
+    /// Saves into `folder`; in a browser, as a download of that name. A step that has begun is finished first.
+    Save {
+        folder: String,
+    },
+}
+
+impl Command {
+    pub(crate) fn is_lookup(&self) -> bool {
+        matches!(self, Self::Identify { .. } | Self::FetchConfig { .. } | Self::Preview { .. })
+    }
+
+    pub(crate) fn ends_training(&self) -> bool {
+        matches!(self, Self::Stop | Self::Start { .. } | Self::StartDemo)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Update {
+    /// Sent once, unasked, at the start.
+    Backend(Backend),
+    /// Paths that can go into `Settings` as they are. In a browser they come unasked, after a drop or a pick.
+    Files {
+        kind: FileKind,
+        paths: Vec<String>,
+    },
+    /// The contents of `config.json`, or an error in words.
+    Config {
+        model: String,
+        config: Result<Value, String>,
+    },
+    /// With the settings that were asked about, so that a late answer can be told from the current one.
+    Preview {
+        settings: Box<Settings>,
+        preview: Result<Preview, String>,
+    },
+
+    /// Each run begins with `Loading`, which is the moment to forget the last one's steps and samples.
+    State(State),
+    /// What the demo's current run is doing, in words. It follows that run's `Loading`.
+    Stage {
+        number: u32,
+        of: u32,
+        title: String,
+        text: String,
+    },
+    /// The plan that is running. It comes again if the weights' headers change it.
+    Plan(Box<RunPlan>),
+    Note(String),
+    Warning(String),
+    Download {
+        file: String,
+        done_bytes: u64,
+        total_bytes: u64,
+    },
+    /// This share of the weights is in place, from 0 to 1.
+    Loading(f64),
+    /// This share of the current step or validation has been handed to the device.
+    Working(f64),
+    /// The running op: its time, as the plan's lifetimes count it, and its layer.
+    At {
+        time: u32,
+        layer: u32,
+    },
+    Step(Step),
+    /// The answers to the `sample` prompts after this many steps.
+    Samples {
+        step: u32,
+        samples: Vec<Sample>,
+    },
+    /// The next piece of one of the two answers to [`Command::Ask`].
+    Answering {
+        adapted: bool,
+        text: String,
+    },
+    /// `base` is the answer without the adapter; a full fine-tune has none.
+    Answered {
+        prompt: String,
+        trained: String,
+        base: Option<String>,
+    },
+    /// Where the result went, and how many steps it holds.
+    Saved {
+        place: String,
+        step: u32,
+    },
+    /// In words. It ended the run only if [`State::Failed`] follows.
+    Error(String),
+}
+
+impl Update {
+    pub(crate) fn is_progress(&self) -> bool {
+        matches!(self, Self::Download { .. } | Self::Loading(_) | Self::Working(_) | Self::At { .. })
+    }
+
+    pub(crate) fn outdates(&self, progress: &Self) -> bool {
+        matches!(self, Self::Step(_)) || std::mem::discriminant(self) == std::mem::discriminant(progress)
+    }
+}
+
+/// What runs will train on, unless their settings name another device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backend {
+    /// `vulkan`, `metal`, `dx12`, `webgpu` or `cpu`.
+    pub backend: String,
+    pub name: String,
+    /// Why it is no graphics card, and what would help.
+    pub why: Option<String>,
+    /// `None` where the driver or the browser does not say.
+    pub free_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileKind {
+    /// For `Settings::data`.
+    Data,
+    /// For `Settings::model`: a folder or a config file.
+    Model,
+    /// For `Settings::adapter`.
+    Adapter,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Also after a stop that came before the model was loaded.
+    #[default]
+    Idle,
+    Loading,
+    Training,
+    Paused,
+    /// Finished or stopped. The model can be asked and saved.
+    Done,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunPlan {
+    /// Has the config and the settings, and `solve` gives the very plan that runs.
+    pub snapshot: Snapshot,
+    pub device: String,
+    pub planned_bytes: u64,
+    pub steps: u32,
+    /// False when there is no tokenizer, or no room for an answer.
+    pub can_ask: bool,
+}
+
+/// As in `metrics.jsonl`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub step: u32,
+    pub loss: f64,
+    pub grad_norm: f64,
+    pub lr: f64,
+    pub tokens: u64,
+    /// Without the time spent paused.
+    pub seconds: f64,
+    pub eval_loss: Option<f64>,
+    /// The most that the allocator has reserved so far. A browser and the CPU executor keep no such record.
+    pub measured_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub prompt: String,
+    pub answer: String,
+    /// The demo knows the right answer.
+    pub expected: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preview {
+    /// The first rows, each as runs of text.
+    pub rows: Vec<Vec<Span>>,
+    /// Of all the rows, for the planner.
+    pub lengths: Lengths,
+    pub cut: usize,
+    pub dropped: usize,
+    /// The notes and warnings that reading the data gave.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// Token ids, where there is no tokenizer.
+    pub text: String,
+    pub trained: bool,
+}

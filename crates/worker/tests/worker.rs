@@ -1,0 +1,222 @@
+//! Drives the engine as the app does.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use willfit_train::Settings;
+use willfit_worker::{Command, FileKind, Sample, State, Update, Worker};
+
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
+/// Only so that a hang fails.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+struct Interface {
+    worker: Worker,
+    woken: Receiver<()>,
+    unread: VecDeque<Update>,
+}
+
+impl Interface {
+    fn new() -> Self {
+        let (wake, woken) = channel();
+        Self { worker: Worker::spawn(move || _ = wake.send(())), woken, unread: VecDeque::new() }
+    }
+
+    /// Up to and with the first that `is_last`. Each passes through JSON, as it does in a browser.
+    fn until(&mut self, is_last: impl Fn(&Update) -> bool) -> Vec<Update> {
+        let mut updates: Vec<Update> = Vec::new();
+        while !updates.last().is_some_and(&is_last) {
+            match self.unread.pop_front() {
+                Some(update) => updates.push(serde_json::from_str(&json!(update).to_string()).unwrap()),
+                None => {
+                    self.woken.recv_timeout(PATIENCE).unwrap();
+                    self.unread.extend(self.worker.poll());
+                }
+            }
+        }
+        updates
+    }
+
+    fn reach(&mut self, wanted: State) -> Vec<Update> {
+        let updates = self.until(|update| matches!(update, Update::State(s) if [wanted, State::Failed].contains(s)));
+        assert!(matches!(updates.last(), Some(Update::State(state)) if *state == wanted), "{updates:?}");
+        updates
+    }
+
+    fn start(&self, settings: &Settings, out: Option<&Path>) {
+        self.worker.send(Command::Start { settings: Box::new(settings.clone()), out: out.map(text) });
+    }
+
+    /// The answers of the base and of the trained model.
+    fn ask(&mut self, prompt: &str) -> (String, String) {
+        self.worker.send(Command::Ask { prompt: prompt.to_owned() });
+        match self.until(|update| matches!(update, Update::Answered { .. } | Update::Error(_))).pop() {
+            Some(Update::Answered { trained, base, .. }) => (base.unwrap(), trained),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn save(&mut self, folder: &Path) -> Vec<u8> {
+        self.worker.send(Command::Save { folder: text(folder) });
+        let last = self.until(|update| matches!(update, Update::Saved { .. } | Update::Error(_))).pop();
+        assert!(matches!(last, Some(Update::Saved { .. })), "{last:?}");
+        weights(folder)
+    }
+}
+
+fn text(path: &Path) -> String {
+    path.display().to_string()
+}
+
+fn weights(folder: &Path) -> Vec<u8> {
+    std::fs::read(folder.join("adapter_model.safetensors")).unwrap()
+}
+
+fn losses(updates: &[Update]) -> Vec<f64> {
+    updates.iter().filter_map(|update| if let Update::Step(step) = update { Some(step.loss) } else { None }).collect()
+}
+
+fn samples(updates: &[Update]) -> Vec<&[Sample]> {
+    let all = updates.iter();
+    all.filter_map(|update| if let Update::Samples { samples, .. } = update { Some(&samples[..]) } else { None })
+        .collect()
+}
+
+fn fixture(more: Value) -> Settings {
+    let mut settings =
+        json!({"model": format!("{FIXTURE}/model"), "data": format!("{FIXTURE}/rows.jsonl"), "device": "cpu"});
+    settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    serde_json::from_value(settings).unwrap()
+}
+
+/// The fixture's model has none. In this one, each id's word is its number.
+fn write_tokenizer(folder: &Path) {
+    let vocabulary: serde_json::Map<_, _> = (0..128).map(|id| (id.to_string(), json!(id))).collect();
+    let model = json!({"type": "WordLevel", "vocab": vocabulary, "unk_token": "1"});
+    let tokenizer = json!({"pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model});
+    std::fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    std::fs::write(folder.join("tokenizer_config.json"), json!({"eos_token": "127"}).to_string()).unwrap();
+}
+
+#[test]
+fn a_run_has_pytorchs_losses_and_tells_the_plan_that_it_runs() {
+    let expected: Value = serde_json::from_slice(&std::fs::read(format!("{FIXTURE}/expected.json")).unwrap()).unwrap();
+    let more = json!({"adapter": format!("{FIXTURE}/adapter"), "no_shuffle": true, "schedule": "constant"});
+    let settings = fixture(expected["settings"].clone()).overridden_by(&fixture(more));
+    let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
+    ui.start(&settings, Some(folder.path()));
+    let updates = ui.reach(State::Done);
+
+    assert_eq!(losses(&updates).len(), 3);
+    for (loss, step) in losses(&updates).iter().zip(expected["steps"].as_array().unwrap()) {
+        assert!((loss - step["loss"].as_f64().unwrap()).abs() < 1e-4, "{loss} against {step}");
+    }
+    let record: Value = serde_json::from_slice(&std::fs::read(folder.path().join("run.json")).unwrap()).unwrap();
+    let Some(Update::Plan(plan)) = updates.iter().rfind(|update| matches!(update, Update::Plan(_))) else { panic!() };
+    let rebuilt = json!(plan.snapshot.solve().unwrap().report);
+    for key in ["device_bytes", "by_role", "levers"] {
+        assert_eq!(rebuilt[key], record["plan"][key]);
+    }
+    assert!(!plan.can_ask && !weights(folder.path()).is_empty());
+}
+
+#[test]
+fn the_demo_learns_both_ways_of_saying_numbers_that_it_never_saw() {
+    let mut ui = Interface::new();
+    ui.worker.send(Command::StartDemo);
+    ui.until(|update| matches!(update, Update::Stage { .. }));
+    for stage in [ui.until(|update| matches!(update, Update::Stage { .. } | Update::Error(_))), ui.reach(State::Done)] {
+        let (losses, samples) = (losses(&stage), samples(&stage));
+        assert!(!losses.is_empty() && losses[losses.len() - 1] < losses[0] / 10.0, "{stage:?}");
+        let right = |samples: &[Sample]| samples.iter().filter(|s| Some(&s.answer) == s.expected.as_ref()).count();
+        assert_eq!([right(samples[0]), right(samples[samples.len() - 1])], [0, 3], "{samples:?}");
+    }
+    assert_eq!(ui.ask("324"), ("three hundred and twenty four".into(), "three hundred four and twenty".into()));
+}
+
+#[test]
+fn asking_shows_the_base_and_changes_nothing() {
+    for kind in ["rslora", "dora", "train_embeddings", "train_head"] {
+        let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
+        write_tokenizer(folder.path());
+        let more = json!({kind: true, "steps": 6, "lr": 0.05, "tokenizer": text(folder.path()), "sample": "5 6 7"});
+        ui.start(&fixture(more), None);
+        let updates = ui.reach(State::Done);
+        let samples = samples(&updates);
+        let (before, after) = (samples[0][0].answer.clone(), samples[samples.len() - 1][0].answer.clone());
+        assert_ne!(before, after);
+
+        let saved = ui.save(&folder.path().join("first"));
+        assert_eq!(ui.ask("5 6 7"), (before, after), "{kind}");
+        assert!(ui.save(&folder.path().join("second")) == saved, "{kind}");
+    }
+}
+
+#[test]
+fn a_run_that_is_paused_and_stopped_keeps_the_weights_of_its_last_step() {
+    let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
+    let settings = |steps: usize| fixture(json!({"steps": steps, "schedule": "constant", "warmup": 0}));
+    ui.start(&settings(1_000_000), None);
+    let mut updates = ui.until(|update| matches!(update, Update::Step(_)));
+    for (command, state) in [
+        (Command::Pause, State::Paused),
+        (Command::GoOn, State::Training),
+        (Command::Pause, State::Paused),
+        (Command::Stop, State::Done),
+    ] {
+        ui.worker.send(command);
+        updates.extend(ui.reach(state));
+    }
+    let stopped = ui.save(&folder.path().join("stopped"));
+
+    ui.start(&settings(losses(&updates).len()), None);
+    assert_eq!(losses(&ui.reach(State::Done)), losses(&updates));
+    assert!(ui.save(&folder.path().join("whole")) == stopped);
+}
+
+#[test]
+fn a_stop_does_not_wait_for_the_end_of_a_long_step() {
+    let mut ui = Interface::new();
+    let more = json!({"random_weights": true, "model": "smollm2-135m", "data": [], "max_length": 512, "batch": 16, "steps": 1});
+    ui.start(&fixture(more), None);
+    ui.until(|update| matches!(update, Update::At { layer: 1.., .. } | Update::Error(_)));
+    ui.worker.send(Command::Stop);
+    assert!(losses(&ui.reach(State::Done)).is_empty());
+}
+
+#[test]
+fn a_failed_run_is_told_in_words_and_the_next_one_works() {
+    let mut ui = Interface::new();
+    ui.start(&fixture(json!({"data": "no-such-rows.jsonl"})), None);
+    let updates = ui.reach(State::Failed);
+    assert!(updates.iter().any(|update| matches!(update, Update::Error(text) if text.contains("no-such-rows.jsonl"))));
+    ui.start(&fixture(json!({"steps": 1})), None);
+    assert_eq!(losses(&ui.reach(State::Done)).len(), 1);
+}
+
+#[test]
+fn dropped_paths_are_told_apart_and_rows_are_marked() {
+    let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
+    let paths = ["model", "adapter", "rows.jsonl"].map(|name| format!("{FIXTURE}/{name}"));
+    ui.worker.send(Command::Identify { paths: paths.to_vec() });
+    for (expected, path) in [FileKind::Model, FileKind::Adapter, FileKind::Data].into_iter().zip(paths) {
+        let files = ui.until(|update| matches!(update, Update::Files { .. })).pop();
+        assert!(matches!(&files, Some(Update::Files { kind, paths }) if *kind == expected && *paths == [path]));
+    }
+
+    write_tokenizer(folder.path());
+    let rows = folder.path().join("rows.jsonl");
+    std::fs::write(&rows, r#"{"input_ids": [3, 4, 5, 6], "labels": [-100, -100, 5, 6]}"#).unwrap();
+    let settings = Box::new(fixture(json!({"data": text(&rows), "tokenizer": text(folder.path())})));
+    ui.worker.send(Command::Preview { settings, rows: 5 });
+    let Some(Update::Preview { preview, .. }) = ui.until(|update| matches!(update, Update::Preview { .. })).pop()
+    else {
+        panic!()
+    };
+    let preview = preview.unwrap();
+    assert_eq!(json!(preview.rows), json!([[{"text": "3 4", "trained": false}, {"text": "5 6", "trained": true}]]));
+    assert_eq!(preview.lengths.rows, [4]);
+}
