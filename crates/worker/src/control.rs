@@ -157,7 +157,7 @@ impl Control {
 
     /// Does `work`, unless the run is to end. `None` if it was dropped.
     pub async fn drive<T>(&mut self, abandon: Abandon, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = pin!(work);
+        let mut work = Box::pin(work);
         self.signals.updating.store(false, Relaxed);
         loop {
             let turn = poll_fn(|context| {

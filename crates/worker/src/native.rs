@@ -35,7 +35,7 @@ impl Worker {
             wake();
         });
         let (mut control, router, mut lookups) = Control::new(outbox.clone());
-        thread::spawn(move || {
+        spawn(move || {
             while let Err(panic) = survive(engine::serve(&mut control)) {
                 if panic.is::<BrokenOff>() {
                     control.set_state(State::Idle);
@@ -45,7 +45,7 @@ impl Worker {
                 }
             }
         });
-        thread::spawn(move || {
+        spawn(move || {
             outbox(survive(lookup::backend()).map_or_else(|panic| report(&*panic), Update::Backend));
             while let Err(panic) = survive(lookup::serve(&mut lookups, &outbox)) {
                 outbox(report(&*panic));
@@ -53,6 +53,11 @@ impl Worker {
         });
         Self { link: Link(router), updates }
     }
+}
+
+/// With a main thread's stack, since a run's futures are large.
+fn spawn(work: impl FnOnce() + Send + 'static) {
+    thread::Builder::new().stack_size(8 << 20).spawn(work).expect("the system has no thread to spare");
 }
 
 /// All that `work` owns is dropped by a panic, so nothing half changed is used again.

@@ -180,9 +180,9 @@ fn a_run_that_is_paused_and_stopped_keeps_the_weights_of_its_last_step() {
 #[test]
 fn a_stop_does_not_wait_for_the_end_of_a_long_step() {
     let mut ui = Interface::new();
-    let more = json!({"random_weights": true, "model": "smollm2-135m", "data": [], "max_length": 512, "batch": 16, "steps": 1});
+    let more = json!({"random_weights": true, "data": [], "max_length": 8192, "batch": 64, "steps": 1});
     ui.start(&fixture(more), None);
-    ui.until(|update| matches!(update, Update::At { layer: 1.., .. } | Update::Error(_)));
+    ui.until(|update| matches!(update, Update::At { .. } | Update::Error(_)));
     ui.worker.send(Command::Stop);
     assert!(losses(&ui.reach(State::Done)).is_empty());
 }
