@@ -8,7 +8,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use commands::{bench, chat, data, devices, eval, plan, train};
+use commands::{bench, chat, data, devices, eval, export, plan, train};
 use flags::{Common, HEADINGS};
 use terminal::{Failure, Terminal};
 
@@ -35,6 +35,8 @@ enum Command {
     Chat(chat::Args),
     /// Show what would be trained
     Data(data::Args),
+    /// Write a result for transformers, llama.cpp or Ollama
+    Export(export::Args),
     /// List this machine's devices, and the cards and models that willfit knows
     Devices,
     /// Measure the kernels and a training step (default: smollm2-135m, random weights, 1 × 512 tokens)
@@ -63,6 +65,7 @@ async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
         Command::Eval(common) => eval::run(common, terminal).await,
         Command::Chat(args) => chat::run(args, terminal).await,
         Command::Data(args) => data::run(args, terminal).await,
+        Command::Export(args) => export::run(args, terminal).await,
         Command::Devices => devices::run(terminal).await,
         Command::Bench(common) => bench::run(common, terminal).await,
     }

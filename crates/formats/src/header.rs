@@ -6,7 +6,7 @@ use safetensors::tensor::Metadata;
 use serde_json::json;
 
 use crate::folder::refuse_lfs_pointer;
-use crate::{Error, File, Result};
+use crate::{Encoding, Error, File, NewTensor, Result};
 
 const PREFIX_BYTES: u64 = 8;
 /// The format's own limit.
@@ -49,13 +49,28 @@ pub struct TensorInfo {
 
 /// The length prefix and header of a file of f32 tensors, whose little-endian data must follow in this order.
 pub fn safetensors_header(tensors: &[(impl AsRef<str>, impl AsRef<[usize]>)]) -> Vec<u8> {
+    let describe = |(name, shape): &(_, _)| NewTensor {
+        name: AsRef::<str>::as_ref(name).to_owned(),
+        shape: AsRef::<[usize]>::as_ref(shape).to_vec(),
+        encoding: Encoding::F32,
+    };
+    typed_safetensors_header(&tensors.iter().map(describe).collect::<Vec<_>>())
+}
+
+/// The same for tensors of any of the floating-point types.
+pub fn typed_safetensors_header<'a>(tensors: impl IntoIterator<Item = &'a NewTensor>) -> Vec<u8> {
     // `Metadata` would write these two keys in a random order, and a run's files must repeat bit for bit.
     let mut header = json!({ "__metadata__": { "format": "pt", "willfit_format": "1" } });
     let mut start = 0;
-    for (name, shape) in tensors {
-        let shape = shape.as_ref();
-        let end = start + 4 * shape.iter().map(|&side| side as u64).product::<u64>();
-        header[name.as_ref()] = json!({ "dtype": "F32", "shape": shape, "data_offsets": [start, end] });
+    for tensor in tensors {
+        let dtype = match tensor.encoding {
+            Encoding::F32 => "F32",
+            Encoding::F16 => "F16",
+            Encoding::Bf16 => "BF16",
+            Encoding::Q8_0 => unreachable!("only GGUF has it"),
+        };
+        let end = start + tensor.size_bytes();
+        header[&tensor.name] = json!({ "dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end] });
         start = end;
     }
     let mut text = header.to_string().into_bytes();

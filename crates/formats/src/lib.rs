@@ -1,10 +1,12 @@
-//! Safetensors, PEFT adapters and the model hub. Internal to willfit: no stable API.
+//! Safetensors, PEFT adapters, GGUF and the model hub. Internal to willfit: no stable API.
 //!
 //! Everything is read through [`Folder`] and [`File`], so the same code serves a disk, the hub and a browser.
 
 mod checkpoint;
+mod encoding;
 mod error;
 mod folder;
+pub mod gguf;
 mod header;
 #[cfg(not(target_arch = "wasm32"))]
 mod hub;
@@ -13,9 +15,10 @@ mod local;
 mod peft;
 
 pub use checkpoint::Checkpoint;
+pub use encoding::{Encoding, NewTensor, Q8_BLOCK};
 pub use error::{Error, Result};
 pub use folder::{BoxFuture, File, Folder, parse_json, read_whole};
-pub use header::{Dtype, TensorInfo, safetensors_header};
+pub use header::{Dtype, TensorInfo, safetensors_header, typed_safetensors_header};
 #[cfg(not(target_arch = "wasm32"))]
 pub use hub::{Download, Hub, HubModel, Progress};
 #[cfg(not(target_arch = "wasm32"))]

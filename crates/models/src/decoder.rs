@@ -24,6 +24,8 @@ pub struct Model {
     /// The standard deviation of random weights.
     pub initializer_range: f32,
     pub vocabulary: u32,
+    /// Its `model_type`.
+    pub(crate) family: &'static str,
     pub(crate) width: u32,
     pub(crate) mlp_width: u32,
     pub(crate) heads: Heads,
@@ -68,6 +70,7 @@ impl Model {
             max_positions: config.nullable("max_position_embeddings", None)?,
             initializer_range: config.or("initializer_range", 0.02)?,
             vocabulary: config.count("vocab_size", None, MAX_VOCABULARY)?,
+            family: "llama",
             width,
             mlp_width: config.count("intermediate_size", None, MAX_WIDTH)?,
             heads: heads(config, width, &defaults)?,

@@ -4,12 +4,14 @@ mod config;
 mod decoder;
 mod gemma;
 mod llama;
+mod llama_cpp;
 mod qwen;
 mod rope;
 mod sizes;
 
 pub use config::ConfigError;
 pub use decoder::Model;
+pub use llama_cpp::{Inexpressible, LlamaCpp, Module};
 pub use sizes::{BuiltIn, built_ins};
 
 use config::Config;
@@ -32,10 +34,10 @@ impl Model {
     pub fn from_config(json: &serde_json::Value) -> Result<Self, ConfigError> {
         let config = Config::new(json)?;
         let model_type: String = config.required("model_type")?;
-        let Some((_, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
+        let Some((name, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
             let known = FAMILIES.map(|(name, _)| name).join(", ");
             return Err(config.unsupported("model_type", &format!("choose a model of one of these types: {known}")));
         };
-        family(&config)
+        Ok(Self { family: name, ..family(&config)? })
     }
 }

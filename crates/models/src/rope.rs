@@ -8,12 +8,12 @@ use crate::config::{Config, ConfigError};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rope {
-    theta: f32,
-    scaling: Scaling,
+    pub theta: f32,
+    pub scaling: Scaling,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Scaling {
+pub(crate) enum Scaling {
     None,
     Linear {
         factor: f32,

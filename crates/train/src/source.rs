@@ -110,7 +110,7 @@ pub(crate) struct AdapterSource {
     pub config: AdapterConfig,
     pub weights: Checkpoint,
     /// The settings of the willfit run that made it, if one did.
-    trained_with: Option<Settings>,
+    pub trained_with: Option<Settings>,
 }
 
 impl AdapterSource {

@@ -1,0 +1,121 @@
+//! Where an export goes. It is written in a hidden folder beside its place, and moved there only when whole.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::{TempDir, TempPath};
+
+use super::{Export, ExportFormat, modelfile};
+use crate::{Error, Result, Size};
+
+const WEIGHTS: &str = "model.safetensors";
+
+pub(super) struct Destination {
+    out: PathBuf,
+    is_folder: bool,
+    /// The nearest folder above it that exists.
+    above: PathBuf,
+}
+
+pub(super) struct Partial {
+    destination: Destination,
+    /// Before `scratch`, so that it is closed before that is removed.
+    weights: File,
+    scratch: TempDir,
+}
+
+impl Destination {
+    /// Checks that the place is free and can be written, and changes nothing.
+    pub fn new(request: &Export) -> Result<Self> {
+        let (out, is_folder) = (request.out.clone(), request.format == ExportFormat::Merged);
+        let place = format!("--out {}", out.display());
+        let names_folder = out.to_string_lossy().ends_with(std::path::is_separator);
+        if out.file_name().is_none() || !is_folder && (names_folder || out.is_dir()) {
+            let next_step = if is_folder { "Name a new folder" } else { "Name a new file, such as model.gguf" };
+            return Err(Error::bad_input(place, "the export cannot take this name", next_step));
+        }
+        let is_empty_folder = !out.is_symlink() && fs::read_dir(&out).is_ok_and(|mut files| files.next().is_none());
+        let modelfile = (request.format == ExportFormat::Gguf).then(|| modelfile::path(&out));
+        if modelfile.as_ref() == Some(&out) {
+            return Err(Error::bad_input(place, "that is the name of its Modelfile", "End the name in .gguf"));
+        }
+        let mut paths = (!is_empty_folder).then_some(&out).into_iter().chain(&modelfile);
+        if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) {
+            return Err(Error::bad_input(path.display(), "it already exists", "Choose another --out, or move it"));
+        }
+        let unusable = |error| Error::bad_input(&place, format!("it cannot be written: {error}"), "Choose another");
+        let absolute = std::path::absolute(&out).map_err(unusable)?;
+        let above = absolute.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&absolute).to_owned();
+        tempfile::tempfile_in(&above).map_err(unusable)?;
+        Ok(Self { out, is_folder, above })
+    }
+
+    pub fn begin(self, size_bytes: u64) -> Result<Partial> {
+        // A file system that cannot say is given the benefit of the doubt.
+        if let Some(free_bytes) = fs4::available_space(&self.above).ok().filter(|&free| free < size_bytes) {
+            let cause = format!("the export takes {}, and the disk has {} free", Size(size_bytes), Size(free_bytes));
+            return Err(Error::failed(self.out.display(), cause, "Free some space, or choose another disk or --type"));
+        }
+        let create = || {
+            let scratch = tempfile::Builder::new().prefix(".partial-").tempdir_in(&self.above)?;
+            // A folder of its own inside gets the user's usual permissions, not a temporary one's.
+            fs::create_dir(files_in(&scratch))?;
+            Ok((File::create_new(files_in(&scratch).join(WEIGHTS))?, scratch))
+        };
+        let (weights, scratch) = create().map_err(|error| self.unwritable(&error))?;
+        Ok(Partial { destination: self, weights, scratch })
+    }
+
+    fn unwritable(&self, error: &io::Error) -> Error {
+        let next_step = "Check the disk's free space and permissions, and that the name is still free";
+        Error::failed(self.out.display(), format!("it cannot be written: {error}"), next_step)
+    }
+
+    /// Moves the weights and the named files out of `files`, and returns their new paths.
+    fn fill(&self, files: &Path, names: &[&str]) -> io::Result<Vec<PathBuf>> {
+        let out = &self.out;
+        fs::create_dir_all(out.parent().unwrap_or(out))?;
+        if self.is_folder {
+            // Neither of these touches a folder that holds anything.
+            fs::remove_dir(out).ok();
+            fs::rename(files, out)?;
+            return Ok([WEIGHTS].iter().chain(names).map(|name| out.join(name)).collect());
+        }
+        // Until all are in place, dropping a `TempPath` takes its file away again.
+        let mut placed = Vec::new();
+        let companions = names.iter().map(|&name| (name, out.with_file_name(name)));
+        for (name, path) in [(WEIGHTS, out.clone())].into_iter().chain(companions) {
+            TempPath::try_from_path(files.join(name))?.persist_noclobber(&path)?;
+            placed.push((TempPath::try_from_path(&path)?, path));
+        }
+        placed.into_iter().map(|(guard, path)| Ok(guard.keep().map(|_| path)?)).collect()
+    }
+}
+
+impl Partial {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.weights.write_all(bytes).map_err(|error| self.destination.unwritable(&error))
+    }
+
+    /// Adds the small files, and puts everything in its place.
+    pub fn finish(self, companions: &[(String, Vec<u8>)]) -> Result<Vec<String>> {
+        let Self { destination, weights, scratch } = self;
+        let files = files_in(&scratch);
+        let finish = || {
+            weights.sync_all()?;
+            drop(weights); // Windows does not move a folder with an open file
+            for (name, bytes) in companions {
+                let mut file = File::create_new(files.join(name))?;
+                file.write_all(bytes).and_then(|()| file.sync_all())?;
+            }
+            destination.fill(&files, &companions.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())
+        };
+        let paths = finish().map_err(|error| destination.unwritable(&error))?;
+        Ok(paths.iter().map(|path| path.display().to_string()).collect())
+    }
+}
+
+fn files_in(scratch: &TempDir) -> PathBuf {
+    scratch.path().join("export")
+}
