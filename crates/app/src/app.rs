@@ -1,0 +1,209 @@
+//! The window: its three views, the bar above them, and the questions before work is lost.
+
+use eframe::egui::{
+    Align, Button, Context, Frame, Id, Layout, Margin, Modal, Panel, Rect, RichText, Sense, Theme, Ui, ViewportCommand,
+    vec2,
+};
+use willfit_worker::{FileKind, Update, Worker};
+
+use crate::form::Form;
+use crate::learn::LearnView;
+use crate::link::{Place, View};
+use crate::plan::PlanView;
+use crate::roles::Group;
+use crate::theme::{self, palette};
+use crate::train::{Launch, TrainView};
+use crate::widgets::{is_narrow, primary};
+use crate::workspace::Workspace;
+
+pub struct Start {
+    pub worker: Worker,
+    /// As [`App::follow`] takes it.
+    pub link: Option<String>,
+}
+
+pub struct App {
+    workspace: Workspace,
+    plan: PlanView,
+    train: TrainView,
+    learn: LearnView,
+    /// Why the last link was not followed.
+    link_fault: Option<String>,
+    /// What would lose unsaved work, and waits for the user's word.
+    doubt: Option<Loss>,
+    may_close: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Loss {
+    Close,
+    Launch(Launch),
+}
+
+impl App {
+    pub fn new(cc: &eframe::CreationContext, start: Start) -> Self {
+        theme::install(&cc.egui_ctx);
+        let mut app = Self {
+            workspace: Workspace::new(&cc.egui_ctx, start.worker),
+            plan: PlanView::default(),
+            train: TrainView::default(),
+            learn: LearnView::default(),
+            link_fault: None,
+            doubt: None,
+            may_close: false,
+        };
+        app.follow(&start.link.unwrap_or_default());
+        app
+    }
+
+    /// What goes after the `#` of an address: the view, the lesson and the settings.
+    pub fn link(&self) -> String {
+        self.workspace.place.link()
+    }
+
+    /// Takes a link, or a whole address. `demo` starts the built-in demo; no other link starts or reads anything.
+    pub fn follow(&mut self, link: &str) {
+        let link = link.split_once('#').map_or(link, |(_, fragment)| fragment);
+        self.link_fault = None;
+        if link == "demo" {
+            self.workspace.place.view = View::Train;
+            return self.attempt(Launch::Demo);
+        }
+        match Place::read(link) {
+            Ok(place) => (self.workspace.place, self.workspace.form) = (place, Form::default()),
+            Err(cause) => self.link_fault = Some(format!("The link was not followed: {cause}.")),
+        }
+    }
+
+    /// A run is going on, or its result has not been saved. The demo is quickly made again, and does not count.
+    pub fn has_unsaved_work(&self) -> bool {
+        self.train.has_unsaved_work()
+    }
+
+    fn attempt(&mut self, launch: Launch) {
+        if self.has_unsaved_work() {
+            self.doubt = Some(Loss::Launch(launch));
+        } else {
+            self.train.launch(&self.workspace, launch);
+        }
+    }
+
+    fn hear(&mut self, update: Update) {
+        let workspace = &mut self.workspace;
+        match update {
+            Update::Backend(backend) => {
+                workspace.planner.meet(backend.clone());
+                workspace.backend = Some(backend);
+            }
+            Update::Config { model, config } => {
+                let learnt = config.and_then(|config| workspace.planner.learn(model.clone(), &config));
+                workspace.fetch = learnt.err().map(|cause| (model, Some(cause)));
+            }
+            Update::Files { kind: FileKind::Data, paths } => {
+                (workspace.place.question.settings.data, workspace.place.view) = (paths, View::Train);
+                self.train.read_data(workspace);
+            }
+            Update::Files { kind: FileKind::Adapter, paths } => {
+                workspace.place.question.settings.adapter = paths.into_iter().next();
+            }
+            Update::Files { kind: FileKind::Model, paths } => {
+                workspace.place.question.settings.model = paths.first().cloned();
+                paths.into_iter().take(1).for_each(|model| workspace.fetch_config(model));
+            }
+            update => self.train.hear(update),
+        }
+    }
+
+    fn bar(&mut self, ui: &mut Ui) {
+        let narrow = is_narrow(ui);
+        logo(ui);
+        ui.label(RichText::new("willfit").size(20.0));
+        ui.add_space(if narrow { 0.0 } else { 186.0 });
+        ui.spacing_mut().item_spacing.x = 2.0;
+        for (view, name) in [(View::Plan, "Plan"), (View::Train, "Train"), (View::Learn, "Learn")] {
+            let tab = Button::selectable(self.workspace.place.view == view, RichText::new(name).size(16.0));
+            if ui.add_sized([if narrow { 60.0 } else { 84.0 }, 30.0], tab).clicked() {
+                self.workspace.place.view = view;
+            }
+        }
+        ui.with_layout(Layout::right_to_left(Align::Center), |ui| {
+            let (other, name) = if ui.visuals().dark_mode { (Theme::Light, "Light") } else { (Theme::Dark, "Dark") };
+            if ui.button(name).on_hover_text("Change the colours").clicked() {
+                ui.ctx().set_theme(other);
+            }
+            if !narrow {
+                ui.add_space(12.0);
+                let elsewhere = self.train.summary().filter(|_| self.workspace.place.view != View::Train);
+                ui.weak(elsewhere.unwrap_or("Fine-tuning, with every byte planned".to_owned()));
+            }
+        });
+    }
+
+    fn ask_before_losing(&mut self, ctx: &Context, loss: Loss) {
+        let modal = Modal::new(Id::unique("unsaved")).frame(Frame::popup(&ctx.global_style()).inner_margin(18));
+        let shown = modal.show(ctx, |ui| {
+            ui.set_width(300.0);
+            ui.heading("Lose this run?");
+            ui.label("It is still training, or its result has not been saved.");
+            ui.add_space(6.0);
+            let go_on = if matches!(loss, Loss::Close) { "Close anyway" } else { "Replace it" };
+            ui.horizontal(|ui| [primary(ui, "Keep it").clicked(), ui.button(go_on).clicked()]).inner
+        });
+        let [keep, lose] = shown.inner;
+        if keep || lose || shown.should_close() {
+            self.doubt = None;
+        }
+        match loss {
+            Loss::Close if lose => {
+                self.may_close = true;
+                ctx.send_viewport_cmd(ViewportCommand::Close);
+            }
+            Loss::Launch(launch) if lose => self.train.launch(&self.workspace, launch),
+            _ => {}
+        }
+    }
+}
+
+impl eframe::App for App {
+    /// This runs while the window is hidden, too.
+    fn logic(&mut self, ctx: &Context, _: &mut eframe::Frame) {
+        let Workspace { worker, picker, .. } = &self.workspace;
+        picker.poll(worker).into_iter().chain(worker.poll()).for_each(|update| self.hear(update));
+        if ctx.input(|input| input.viewport().close_requested()) && self.has_unsaved_work() && !self.may_close {
+            ctx.send_viewport_cmd(ViewportCommand::CancelClose);
+            ctx.send_viewport_cmd(ViewportCommand::Minimized(false));
+            self.doubt = Some(Loss::Close);
+        }
+    }
+
+    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
+        self.workspace.planner.begin_frame();
+        let frame = Frame::NONE.fill(palette(ui).card).inner_margin(Margin::symmetric(14, 0));
+        Panel::top("bar").exact_size(46.0).frame(frame).show(ui, |ui| ui.horizontal_centered(|ui| self.bar(ui)));
+        if let Some(fault) = self.link_fault.clone() {
+            Panel::top("link").frame(frame.inner_margin(8)).show(ui, |ui| {
+                crate::widgets::alert(ui, &fault);
+                if ui.button("Dismiss").clicked() {
+                    self.link_fault = None;
+                }
+            });
+        }
+        match self.workspace.place.view {
+            View::Plan => self.plan.show(ui, &mut self.workspace),
+            View::Learn => self.learn.show(ui, &mut self.workspace),
+            View::Train => self.train.show(ui, &mut self.workspace).into_iter().for_each(|launch| self.attempt(launch)),
+        }
+        if let Some(loss) = self.doubt {
+            self.ask_before_losing(ui.ctx(), loss);
+        }
+    }
+}
+
+/// Three tensors that fill a square.
+fn logo(ui: &mut Ui) {
+    let (rect, _) = ui.allocate_exact_size(vec2(22.0, 22.0), Sense::hover());
+    let pieces = [([0.0, 13.0], [22.0, 9.0], Group::Frozen), ([0.0, 0.0], [13.0, 11.0], Group::Saved)];
+    for (at, size, group) in pieces.into_iter().chain([([15.0, 0.0], [7.0, 11.0], Group::Optimizer)]) {
+        ui.painter().rect_filled(Rect::from_min_size(rect.min + at.into(), size.into()), 2, group.colour());
+    }
+}

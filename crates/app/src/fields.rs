@@ -1,0 +1,71 @@
+//! Settings by key and as text, which is how both the form and the link hold them.
+
+use serde_json::{Map, Value, json};
+use willfit_train::Settings;
+
+fn fields(settings: &Settings) -> Map<String, Value> {
+    serde_json::from_value(json!(settings)).expect("a struct is a JSON object")
+}
+
+/// Every key with its text, which is empty for a setting left at its default. A list has an item a line.
+pub fn texts(settings: &Settings) -> Vec<(String, String)> {
+    fields(settings).into_iter().map(|(key, value)| (key, text(&value))).collect()
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null | Value::Bool(false) => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join("\n"),
+        other => other.to_string(),
+    }
+}
+
+/// The inverse of [`texts`], for one key.
+pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String> {
+    let (mut all, text) = (fields(settings), text.trim());
+    let unset = fields(&Settings::default()).remove(key).ok_or("there is no such setting")?;
+    let separators: &[char] = if matches!(key, "targets" | "offload" | "pin_offload") { &['\n', ','] } else { &['\n'] };
+    let readings = match unset {
+        _ if text.is_empty() => vec![unset],
+        Value::Bool(_) => vec![json!(text.parse::<bool>().map_err(|_| "it must be true or false")?)],
+        Value::Array(_) => vec![text.split(separators).map(str::trim).filter(|item| !item.is_empty()).collect()],
+        _ => {
+            let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+            [Some(text.into()), text.parse::<u64>().ok().map(Value::from), number].into_iter().flatten().collect()
+        }
+    };
+    let mut first_error = None;
+    for reading in readings {
+        all[key] = reading;
+        match serde_json::from_value(Value::Object(all.clone())) {
+            Ok(read) => {
+                *settings = read;
+                return Ok(());
+            }
+            Err(error) => first_error.get_or_insert(error.to_string()),
+        };
+    }
+    Err(match first_error.unwrap_or_default() {
+        error if error.ends_with("expected f64") => "it must be a number".to_owned(),
+        error if error.starts_with("invalid type") => {
+            "it must be a whole number, and not a negative or huge one".into()
+        }
+        error => error,
+    })
+}
+
+/// With these flags, each of which has a value of one word, as in the planner's suggestions.
+pub fn with_flags(settings: &Settings, flags: &str) -> Settings {
+    let (mut changed, words): (_, Vec<_>) = (settings.clone(), flags.split_whitespace().collect());
+    for [flag, value] in words.as_chunks().0 {
+        set(&mut changed, &flag.trim_start_matches('-').replace('-', "_"), value).expect("willfit's own flags parse");
+    }
+    changed
+}
+
+/// For a POSIX shell.
+pub fn command(settings: &Settings) -> String {
+    let quote = |word: &String| shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned();
+    format!("willfit train {} --out run", settings.to_flags().iter().map(quote).collect::<Vec<_>>().join(" "))
+}

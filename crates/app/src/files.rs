@@ -1,0 +1,76 @@
+//! Asking the user for files. The dialogs do not block the window.
+
+pub use host::Picker;
+
+#[cfg(not(target_arch = "wasm32"))]
+mod host {
+    use std::sync::mpsc::{Receiver, Sender, channel};
+
+    use eframe::egui::Context;
+    use rfd::{AsyncFileDialog, FileHandle};
+    use willfit_worker::{Command, FileKind, Update, Worker};
+
+    pub struct Picker {
+        ctx: Context,
+        picked: (Sender<Update>, Receiver<Update>),
+    }
+
+    impl Picker {
+        pub fn new(ctx: &Context) -> Self {
+            Self { ctx: ctx.clone(), picked: channel() }
+        }
+
+        pub fn pick(&self, _: &Worker, kind: FileKind) {
+            if kind == FileKind::Data {
+                self.wait_for(kind, AsyncFileDialog::new().pick_files());
+            } else {
+                let folder = AsyncFileDialog::new().pick_folder();
+                self.wait_for(kind, async { folder.await.map(|folder| vec![folder]) });
+            }
+        }
+
+        fn wait_for(&self, kind: FileKind, dialog: impl Future<Output = Option<Vec<FileHandle>>> + Send + 'static) {
+            let (ctx, picked) = (self.ctx.clone(), self.picked.0.clone());
+            std::thread::spawn(move || {
+                if let Some(files) = pollster::block_on(dialog) {
+                    let paths = files.iter().map(|file| file.path().display().to_string()).collect();
+                    picked.send(Update::Files { kind, paths }).ok();
+                    ctx.request_repaint();
+                }
+            });
+        }
+
+        /// What has been picked. What was dropped goes to the worker, which says what it is.
+        pub fn poll(&self, worker: &Worker) -> Vec<Update> {
+            let dropped = self.ctx.input_mut(|input| std::mem::take(&mut input.raw.dropped_files));
+            let paths: Vec<_> = dropped.iter().map(|file| file.path().display().to_string()).collect();
+            if !paths.is_empty() {
+                worker.send(Command::Identify { paths });
+            }
+            self.picked.1.try_iter().collect()
+        }
+    }
+}
+
+/// The page takes both picks and drops, and the worker reports them.
+#[cfg(target_arch = "wasm32")]
+mod host {
+    use eframe::egui::Context;
+    use willfit_worker::{FileKind, Update, Worker};
+
+    pub struct Picker;
+
+    impl Picker {
+        pub fn new(_: &Context) -> Self {
+            Self
+        }
+
+        pub fn pick(&self, worker: &Worker, kind: FileKind) {
+            worker.pick(kind);
+        }
+
+        pub fn poll(&self, _: &Worker) -> Vec<Update> {
+            Vec::new()
+        }
+    }
+}

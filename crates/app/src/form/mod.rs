@@ -1,0 +1,172 @@
+//! The controls for the settings. Plan and Train show different parts of one form.
+
+mod table;
+
+use std::collections::HashMap;
+
+use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, Slider, TextEdit, Ui, vec2};
+pub use table::{BUDGET, DATA, Field, LENGTH, MODEL, SHAPE};
+use table::{Control, FOLDED};
+use willfit_train::{Method, Settings, Size, cards};
+
+use crate::fields;
+use crate::theme::palette;
+
+const LABEL_WIDTH: f32 = 88.0;
+const NUMBER_WIDTH: f32 = 62.0;
+
+#[derive(Default)]
+pub struct Form {
+    /// What is being typed, which may be spelt differently from the setting that it gives.
+    drafts: HashMap<&'static str, String>,
+    /// Why a draft gives no setting.
+    faults: HashMap<&'static str, String>,
+    /// Where the budget's slider rests while no budget is set.
+    pub auto_budget_bytes: u64,
+}
+
+impl Form {
+    /// While there is one, the settings are not what the form shows.
+    pub fn fault(&self) -> Option<&String> {
+        self.faults.values().min()
+    }
+
+    pub fn show(&mut self, ui: &mut Ui, settings: &mut Settings, group: &'static [Field]) {
+        let texts: HashMap<_, _> = fields::texts(settings).into_iter().collect();
+        for field in group {
+            let text = &texts[field.key];
+            if settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize") && text.is_empty() {
+                continue;
+            }
+            if let Some(text) = ui.push_id(field.key, |ui| self.row(ui, field, text)).inner {
+                match fields::set(settings, field.key, &text) {
+                    Ok(()) => self.faults.remove(field.key),
+                    Err(cause) => self.faults.insert(field.key, format!("{}: {cause}.", field.label)),
+                };
+                if field.key == "method" && settings.method == Some(Method::Full) {
+                    (settings.rank, settings.quantize) = (None, None);
+                }
+                ui.ctx().request_repaint();
+            }
+            if let Some(fault) = self.faults.get(field.key) {
+                ui.label(RichText::new(fault).small().color(palette(ui).bad));
+            }
+        }
+    }
+
+    pub fn show_folded(&mut self, ui: &mut Ui, settings: &mut Settings) {
+        let given: Vec<_> = fields::texts(settings).into_iter().filter(|(_, text)| !text.is_empty()).collect();
+        for (title, group) in FOLDED {
+            let heading = match group.iter().filter(|field| given.iter().any(|(key, _)| key == field.key)).count() {
+                0 => title.to_owned(),
+                set => format!("{title} ({set} set)"),
+            };
+            CollapsingHeader::new(heading).id_salt(title).show_unindented(ui, |ui| self.show(ui, settings, group));
+        }
+    }
+
+    /// Returns the field's new text, if it was changed.
+    fn row(&mut self, ui: &mut Ui, field: &Field, text: &str) -> Option<String> {
+        match field.control {
+            Control::Switch => {
+                let mut on = !text.is_empty();
+                ui.checkbox(&mut on, field.label).on_hover_text(field.help).changed().then(|| on.to_string())
+            }
+            Control::Text(hint) | Control::Lines(hint) => labelled(ui, field, |ui| self.entry(ui, field, text, hint)),
+            Control::Choice(words) => labelled(ui, field, |ui| choice(ui, words, text)),
+            Control::Ladder(rungs, hint) => labelled(ui, field, |ui| {
+                let value = magnitude(text).or(magnitude(hint)).unwrap_or(self.auto_budget_bytes as f64);
+                let slid = ladder(ui, &format!("{} slider", field.label), rungs, value);
+                self.entry(ui, field, text, hint).or(slid)
+            }),
+            Control::Card => labelled(ui, field, |ui| {
+                let cards = cards().into_iter().map(|it| (it.name, format!("{} · {}", it.name, Size(it.budget_bytes))));
+                menu(ui, text, "This computer", [("", "This computer".to_owned())].into_iter().chain(cards))
+            }),
+            Control::Model => {
+                let sizes = willfit_models::built_ins;
+                let built_in = sizes().iter().any(|size| size.name == text);
+                let chosen = labelled(ui, field, |ui| {
+                    let names = sizes().into_iter().map(|size| (size.name, size.name.to_owned()));
+                    menu(ui, if built_in { text } else { "" }, "Built-in sizes", names)
+                });
+                let other = Field { label: "Other model", control: Control::Model, ..*field };
+                let typed = if built_in { "" } else { text };
+                labelled(ui, &other, |ui| self.entry(ui, field, typed, "hub id, folder or config")).or(chosen)
+            }
+        }
+    }
+
+    fn entry(&mut self, ui: &mut Ui, field: &Field, text: &str, hint: &'static str) -> Option<String> {
+        let lines = matches!(field.control, Control::Lines(_));
+        let shown = || if lines { text.to_owned() } else { text.replace('\n', ",") };
+        let mut draft = self.drafts.remove(field.key).unwrap_or_else(shown);
+        let edit = if lines { TextEdit::multiline(&mut draft) } else { TextEdit::singleline(&mut draft) };
+        let edit = edit.desired_rows(1).hint_text(hint).margin(vec2(6.0, 4.0)).desired_width(ui.available_width());
+        let response = ui.add(edit);
+        let changed = response.changed().then(|| draft.clone());
+        if response.has_focus() || self.faults.contains_key(field.key) {
+            self.drafts.insert(field.key, draft);
+        }
+        changed
+    }
+}
+
+fn labelled<R>(ui: &mut Ui, field: &Field, add: impl FnOnce(&mut Ui) -> R) -> R {
+    row(ui, field.label, field.help, add)
+}
+
+/// A label, and beside it the controls that it names.
+pub fn row<R>(ui: &mut Ui, label: &str, help: &str, add: impl FnOnce(&mut Ui) -> R) -> R {
+    let shown = ui.horizontal(|ui| {
+        let size = vec2(LABEL_WIDTH, ui.spacing().interact_size.y);
+        ui.allocate_ui_with_layout(size, Layout::left_to_right(Align::Center), |ui| {
+            ui.set_min_size(size);
+            ui.weak(label).on_hover_text(help);
+        });
+        ui.name_inputs(label, add)
+    });
+    shown.inner
+}
+
+fn choice(ui: &mut Ui, words: &[(&str, &str)], text: &str) -> Option<String> {
+    (ui.spacing_mut().item_spacing.x, ui.spacing_mut().button_padding.x) = (3.0, 2.0);
+    let size = vec2(((ui.available_width() + 3.0) / words.len() as f32 - 3.0).floor(), ui.spacing().interact_size.y);
+    let mut chosen = None;
+    for (index, &(word, label)) in words.iter().enumerate() {
+        let selected = word == text || index == 0 && text.is_empty();
+        if ui.add_sized(size, Button::new(label).selected(selected)).clicked() {
+            chosen = Some(if index == 0 { "" } else { word }.to_owned());
+        }
+    }
+    chosen
+}
+
+fn magnitude(text: &str) -> Option<f64> {
+    text.parse().ok().or(text.parse::<Size>().ok().map(|size| size.0 as f64))
+}
+
+fn ladder(ui: &mut Ui, name: &str, rungs: &[&str], value: f64) -> Option<String> {
+    let mut rung = rungs.iter().position(|rung| magnitude(rung) >= Some(value)).unwrap_or(rungs.len() - 1);
+    ui.spacing_mut().slider_width = ui.available_width() - NUMBER_WIDTH - ui.spacing().item_spacing.x;
+    let response = ui.add(Slider::new(&mut rung, 0..=rungs.len() - 1).show_value(false).smart_aim(false));
+    response.accessible_name(name).changed().then(|| rungs[rung].to_owned())
+}
+
+fn menu(ui: &mut Ui, text: &str, unset: &str, items: impl Iterator<Item = (&'static str, String)>) -> Option<String> {
+    let mut chosen = None;
+    let menu = ComboBox::from_id_salt("menu").width(ui.available_width()).truncate();
+    menu.selected_text(if text.is_empty() { unset } else { text }).show_ui(ui, |ui| {
+        for (word, label) in items {
+            let item = ui.selectable_label(word == text, label);
+            if item.gained_focus() {
+                item.scroll_to_me(None);
+            }
+            if item.clicked() {
+                chosen = Some(word.to_owned());
+                ui.close();
+            }
+        }
+    });
+    chosen
+}

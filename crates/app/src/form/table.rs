@@ -1,0 +1,151 @@
+//! Every setting, with the control that edits it.
+
+pub enum Control {
+    /// One line, with what an empty one means.
+    Text(&'static str),
+    /// An item a line.
+    Lines(&'static str),
+    Switch,
+    /// Words and their labels, the default first.
+    Choice(&'static [(&'static str, &'static str)]),
+    /// A text with a slider over these values, and what an empty one means.
+    Ladder(&'static [&'static str], &'static str),
+    Model,
+    Card,
+}
+
+pub struct Field {
+    pub key: &'static str,
+    pub label: &'static str,
+    pub control: Control,
+    pub help: &'static str,
+}
+
+const fn field(key: &'static str, label: &'static str, control: Control, help: &'static str) -> Field {
+    Field { key, label, control, help }
+}
+
+use Control::{Choice, Ladder, Lines, Switch, Text};
+
+const BUDGETS: &[&str] = &[
+    "1GiB", "2GiB", "3GiB", "4GiB", "6GiB", "8GiB", "10GiB", "12GiB", "16GiB", "18GiB", "20GiB", "24GiB", "32GiB",
+    "40GiB", "48GiB", "64GiB", "80GiB", "96GiB", "140GiB",
+];
+const LENGTHS: &[&str] = &["128", "256", "512", "1024", "2048", "4096", "8192", "16384", "32768", "65536", "131072"];
+const DOUBLINGS: &[&str] = &["1", "2", "4", "8", "16", "32", "64", "128", "256"];
+const METHODS: Control = Choice(&[("lora", "LoRA"), ("full", "Full")]);
+const BASES: Control = Choice(&[("none", "As is"), ("bf16", "bf16"), ("int8", "int8"), ("nf4", "NF4")]);
+const OPTIMIZERS: Control = Choice(&[("adamw", "AdamW"), ("adamw8bit", "8-bit"), ("sgd", "SGD")]);
+const SCHEDULES: Control = Choice(&[("cosine", "Cosine"), ("linear", "Linear"), ("constant", "Flat")]);
+const PRECISIONS: Control = Choice(&[("auto", "Auto"), ("f32", "f32"), ("mixed", "Mixed")]);
+
+pub const MODEL: &[Field] = &[field("model", "Model", Control::Model, "A built-in size, a hub id or a folder.")];
+
+pub const BUDGET: &[Field] = &[
+    field("gpu", "Card", Control::Card, "Plan for this card's memory, less a reserve, and its limits."),
+    field("memory", "Budget", Ladder(BUDGETS, "auto"), "All that willfit may allocate on the device."),
+];
+
+pub const SHAPE: &[Field] = &[
+    field("method", "Method", METHODS, "Train a small adapter beside frozen weights, or every weight."),
+    field("quantize", "Base", BASES, "How the frozen weights are stored. LoRA on NF4 is QLoRA."),
+    field("rank", "Rank", Ladder(DOUBLINGS, "16"), "The adapter's size."),
+    field("max_length", "Row length", Ladder(LENGTHS, "2048"), "The longest row, in tokens. Longer ones are cut."),
+    field("batch", "Batch", Ladder(DOUBLINGS, "4"), "Rows in one optimizer step."),
+    field("optimizer", "Optimizer", OPTIMIZERS, "AdamW, AdamW with 8-bit moments, or plain gradient descent."),
+];
+
+pub const DATA: &[Field] =
+    &[field("data", "Data", Lines("files or folders, one a line"), "Rows in JSON Lines, JSON, CSV or text.")];
+
+pub const LENGTH: &[Field] = &[
+    field("epochs", "Epochs", Text("3"), "Passes over the data."),
+    field("steps", "Steps", Text("from the epochs"), "Train for this many steps instead."),
+    field("lr", "Learning rate", Text("3e-4, or 2e-5 for full"), "The rate at its peak."),
+];
+
+const ADAPTER: &[Field] = &[
+    field("alpha", "Alpha", Text("twice the rank"), "The adapter is scaled by alpha over the rank."),
+    field("targets", "Targets", Text("all-linear"), "Which projections to adapt, such as q_proj,v_proj."),
+    field("lora_dropout", "Dropout", Text("0"), "The share of the adapter's inputs to drop."),
+    field("adapter", "Start from", Text("an adapter's folder"), "Its config gives the rank, alpha and targets."),
+    field("rslora", "rsLoRA", Switch, "Scale by alpha over the square root of the rank."),
+    field("dora", "DoRA", Switch, "Also train each output's magnitude."),
+    field("train_embeddings", "Train the embeddings", Switch, "In full, beside the adapter."),
+    field("train_head", "Train the head", Switch, "In full, beside the adapter."),
+];
+
+const OPTIMIZER: &[Field] = &[
+    field("schedule", "Schedule", SCHEDULES, "How the rate goes on after its warm-up."),
+    field("warmup", "Warm-up", Text("5% of the steps"), "Steps over which the rate rises."),
+    field("weight_decay", "Weight decay", Text("0"), "On every trained weight."),
+    field("clip", "Clip", Text("1"), "The largest global gradient norm; 0 is no limit."),
+    field("ema", "Average", Text("none"), "Save a moving average of the weights with this decay, such as 0.99."),
+    field("seed", "Seed", Text("0"), "For random weights, adapters, the order of rows and sampling."),
+    field("random_weights", "Random weights", Switch, "Download none. With no data, the rows are random too."),
+];
+
+const READING: &[Field] = &[
+    field("tokenizer", "Tokenizer", Text("the model's"), "A hub id, folder or file."),
+    field("messages_column", "Messages", Text("column name"), "The column that holds each conversation."),
+    field("prompt_column", "Prompt", Text("column name"), "The column that holds each prompt."),
+    field("completion_column", "Completion", Text("column name"), "The column that holds each answer."),
+    field("system_column", "System", Text("column name"), "The column that holds each system message."),
+    field("text_column", "Text", Text("column name"), "The column that holds plain text, all of it trained."),
+    field("skip_bad_rows", "Skip bad rows", Switch, "Leave out, and name, the rows that cannot be read."),
+    field("no_shuffle", "Keep the rows' order", Switch, "Take the rows in the order of their files."),
+];
+
+const VALIDATION: &[Field] = &[
+    field("eval_data", "Held-out data", Lines("files, one a line"), "Their loss is measured during the run."),
+    field("eval_split", "Held-out share", Text("none"), "Hold out this share of the data instead, such as 0.05."),
+    field("eval_every", "Validate every", Text("epoch"), "Steps between validations and samples."),
+    field("patience", "Patience", Text("never stop early"), "Stop after this many validations with no better loss."),
+    field("sample", "Samples", Lines("prompts, one a line"), "Answered before, during and after training."),
+    field("save_every", "Save every", Text("by the clock"), "Steps between checkpoints."),
+    field("save_minutes", "Save minutes", Text("15"), "Minutes between checkpoints."),
+    field("keep_checkpoints", "Keep", Text("2"), "How many checkpoints to keep, besides the best."),
+    field("resume", "Resume", Switch, "Go on from the last checkpoint, or start if there is none."),
+];
+
+const MEMORY: &[Field] = &[
+    field("device", "Device", Text("auto"), "auto, gpu, cpu, or a number from `willfit devices`."),
+    field("precision", "Precision", PRECISIONS, "Mixed has 16-bit inputs to products, and f32 sums."),
+    field(
+        "host_memory",
+        "Host budget",
+        Text("auto"),
+        "Such as 32GiB. Unset, Plan imagines 64 GiB; a run takes what is free.",
+    ),
+    field("recompute", "Recompute", Text("auto"), "auto, none, layers, nested, or a number of layers."),
+    field("offload", "May offload", Text("auto"), "auto, none, or some of activations,optimizer,weights."),
+    field("pin_offload", "Must offload", Text("nothing"), "Some of activations,optimizer,weights."),
+    field("micro_batch_tokens", "Micro-batch", Text("auto"), "Room for tokens in one forward and backward pass."),
+    field("block_tokens", "Block", Text("auto"), "The tokens that go through a layer at once."),
+    field("buffer_limit", "Buffer limit", Text("the device's"), "Keep every buffer below this size."),
+    field("no_tune", "Portable kernels", Switch, "Do not measure faster ones."),
+];
+
+/// The less common settings, folded away.
+pub const FOLDED: [(&str, &[Field]); 5] = [
+    ("Adapter", ADAPTER),
+    ("Schedule and seed", OPTIMIZER),
+    ("Reading the data", READING),
+    ("Validation and checkpoints", VALIDATION),
+    ("Device and levers", MEMORY),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_setting_has_one_control() {
+        let groups = [MODEL, BUDGET, SHAPE, DATA, LENGTH].into_iter().chain(FOLDED.map(|(_, fields)| fields));
+        let mut shown: Vec<_> = groups.flatten().map(|field| field.key.to_owned()).collect();
+        let mut keys: Vec<_> = crate::fields::texts(&Default::default()).into_iter().map(|(key, _)| key).collect();
+        shown.sort();
+        keys.sort();
+        assert_eq!(shown, keys);
+    }
+}

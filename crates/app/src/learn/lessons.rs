@@ -1,0 +1,265 @@
+//! The lessons. Each states its cases as settings; its figures and its right answer come from their plans.
+
+use willfit_train::internal::Textbook;
+use willfit_train::{PlanReport, Settings, Size};
+
+use crate::planner::Question;
+use crate::roles::Group;
+use crate::words::{count, parameters, time_change};
+
+/// Every lever is pinned, so that a case differs from its neighbour only in what the lesson is about.
+const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none";
+
+pub struct Lesson {
+    pub slug: &'static str,
+    pub title: &'static str,
+    pub story: &'static str,
+    flags: &'static str,
+    pub cases: &'static [Case],
+    /// From the cases' plans, in their order.
+    pub quiz: fn(&[&PlanReport]) -> Quiz,
+}
+
+pub struct Case {
+    pub label: &'static str,
+    flags: &'static str,
+    textbook: Textbook,
+}
+
+pub struct Quiz {
+    pub question: String,
+    pub options: Vec<&'static str>,
+    pub right: usize,
+    pub explanation: String,
+}
+
+impl Lesson {
+    pub fn question(&self, case: &Case) -> Question {
+        let blank = Question { settings: Settings::default(), textbook: case.textbook };
+        blank.with_flags(COMMON).with_flags(self.flags).with_flags(case.flags)
+    }
+}
+
+const OWN: Textbook =
+    Textbook { whole_logits: false, whole_scores: false, no_recomputation: false, no_accumulation: false };
+
+const fn case(label: &'static str, flags: &'static str) -> Case {
+    Case { label, flags, textbook: OWN }
+}
+
+pub const LESSONS: [Lesson; 6] = [
+    Lesson {
+        slug: "bytes",
+        title: "Where the bytes go",
+        story: "Running a model takes its weights and little else. Training it also takes a gradient for each weight, \
+                whatever the optimizer remembers, and the activations that the forward pass keeps for the backward pass.",
+        flags: "--model llama-3.2-1b --method full --max-length 1024",
+        cases: &[case("AdamW", ""), case("8-bit AdamW", "--optimizer adamw8bit"), case("SGD", "--optimizer sgd")],
+        quiz: bytes,
+    },
+    Lesson {
+        slug: "lora",
+        title: "Full, LoRA and QLoRA",
+        story: "LoRA freezes the model and trains a pair of thin matrices beside each projection. A frozen weight needs \
+                no gradient and no optimizer state. QLoRA goes on to round the frozen weights to four bits.",
+        flags: "--model llama-3.1-8b --max-length 2048 --recompute layers",
+        cases: &[case("Full fine-tune", "--method full"), case("LoRA", ""), case("QLoRA", "--quantize nf4")],
+        quiz: methods,
+    },
+    Lesson {
+        slug: "accumulation",
+        title: "Batch and accumulation",
+        story: "A step's gradient is a sum over its rows. The rows can go through the model all at once, or one after \
+                another while their gradients accumulate. The update is the same either way.",
+        flags: "--model llama-3.2-1b --max-length 512",
+        cases: &[
+            case("One row", ""),
+            case("A batch, a row at a time", "--batch 16 --micro-batch-tokens 512"),
+            Case { textbook: Textbook { no_accumulation: true, ..OWN }, ..case("A batch, all at once", "--batch 16") },
+        ],
+        quiz: accumulation,
+    },
+    Lesson {
+        slug: "recomputation",
+        title: "Recomputation",
+        story: "The backward pass needs what each layer computed on the way forward. Instead of keeping all that, a \
+                trainer can keep only each layer's input, and run the layer again when its turn comes.",
+        flags: "--model llama-3.2-3b --max-length 4096",
+        cases: &[
+            case("Keep everything", ""),
+            case("Recompute every layer", "--recompute layers"),
+            case("Recompute twice (nested)", "--recompute nested"),
+        ],
+        quiz: recomputation,
+    },
+    Lesson {
+        slug: "long-rows",
+        title: "Long rows",
+        story: "Two tensors grow dangerous as rows get longer. The logits have a score for every word of the vocabulary \
+                at every position. Attention has, in each head, a score for every pair of positions.",
+        flags: "--model llama-3.2-1b --max-length 16384 --recompute layers",
+        cases: &[
+            case("Both in tiles, as willfit does", ""),
+            Case { textbook: Textbook { whole_logits: true, ..OWN }, ..case("Whole logits", "") },
+            Case { textbook: Textbook { whole_scores: true, ..OWN }, ..case("Whole attention scores", "") },
+        ],
+        quiz: long_rows,
+    },
+    Lesson {
+        slug: "offloading",
+        title: "Offloading",
+        story: "A computer usually has more memory than its card. What is not needed just now can wait there, and \
+                cross the bus when its layer runs. The result is the same; the price is the time of the copies.",
+        flags: "--model llama-3.1-8b --gpu rtx-3060 --max-length 2048 --recompute layers",
+        cases: &[
+            case("Everything on the card", ""),
+            case("Activations on the host", "--offload activations --pin-offload activations"),
+            case("Optimizer on the host", "--offload optimizer --pin-offload optimizer"),
+            case("Weights on the host", "--offload weights --pin-offload weights"),
+        ],
+        quiz: offloading,
+    },
+];
+
+fn bytes_of(report: &PlanReport, group: Group) -> u64 {
+    Group::sum(&report.by_role).get(&group).copied().unwrap_or(0)
+}
+
+fn size(report: &PlanReport) -> Size {
+    Size(report.device_bytes)
+}
+
+fn size_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
+    a.device_bytes as f64 / b.device_bytes as f64
+}
+
+fn time_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
+    a.estimated_step_seconds / b.estimated_step_seconds
+}
+
+impl Quiz {
+    /// The right option is the one with the highest score.
+    fn highest(question: String, scored: &[(&'static str, f64)], explanation: String) -> Self {
+        let right = (0..scored.len()).max_by(|&a, &b| scored[a].1.total_cmp(&scored[b].1)).unwrap_or(0);
+        Self { question, options: scored.iter().map(|option| option.0).collect(), right, explanation }
+    }
+
+    /// The right option is the guess nearest to a ratio.
+    fn nearest(question: String, guesses: [(&'static str, f64); 4], ratio: f64, explanation: String) -> Self {
+        Self::highest(question, &guesses.map(|(label, guess)| (label, -(guess / ratio).ln().abs())), explanation)
+    }
+}
+
+fn bytes(plans: &[&PlanReport]) -> Quiz {
+    let adamw = plans[0];
+    let groups = [Group::Trained, Group::Gradients, Group::Optimizer, Group::Saved];
+    let [weights, gradients, optimizer, saved] = groups.map(|group| Size(bytes_of(adamw, group)));
+    let question = format!(
+        "You train all {} weights of a model with AdamW, on a row of {} tokens. What takes the most memory?",
+        parameters(adamw.parameters),
+        count(adamw.longest_row)
+    );
+    let explanation = format!(
+        "The weights take {weights} and their gradients {gradients}. AdamW keeps two more numbers for each weight: \
+         {optimizer}. The activations add {saved}. That is {:.0} bytes a parameter in all; with 8-bit moments the plan \
+         falls from {} to {}.",
+        adamw.device_bytes as f64 / adamw.parameters as f64,
+        size(adamw),
+        size(plans[1]),
+    );
+    Quiz::highest(question, &groups.map(|group| (group.label(), bytes_of(adamw, group) as f64)), explanation)
+}
+
+fn methods(plans: &[&PlanReport]) -> Quiz {
+    let (full, lora, qlora) = (plans[0], plans[1], plans[2]);
+    let question = format!(
+        "For a model of {} parameters, how many times QLoRA's memory does a full fine-tune need?",
+        parameters(full.parameters)
+    );
+    let explanation = format!(
+        "A full fine-tune needs {}. LoRA trains {:.2}% as many weights and needs {}, of which {} is the frozen model. \
+         QLoRA shrinks that to {} and needs {}: the full fine-tune takes {:.0} times as much.",
+        size(full),
+        100.0 * lora.trainable_parameters as f64 / full.parameters as f64,
+        size(lora),
+        Size(bytes_of(lora, Group::Frozen)),
+        Size(bytes_of(qlora, Group::Frozen)),
+        size(qlora),
+        size_ratio(full, qlora),
+    );
+    let guesses = [("2 times", 2.0), ("4 times", 4.0), ("8 times", 8.0), ("16 times", 16.0)];
+    Quiz::nearest(question, guesses, size_ratio(full, qlora), explanation)
+}
+
+fn accumulation(plans: &[&PlanReport]) -> Quiz {
+    let (one, accumulated, at_once) = (plans[0], plans[1], plans[2]);
+    let question = format!(
+        "A step of one row takes {}. What does a step of {} rows take, if they go through one at a time?",
+        size(one),
+        accumulated.batch
+    );
+    let explanation = format!(
+        "A row at a time, the batch takes {}, because each row reuses the last one's bytes. All at once it takes {}: \
+         the saved activations grow from {} to {}. So choose the batch for learning, and let memory decide the split.",
+        size(accumulated),
+        size(at_once),
+        Size(bytes_of(accumulated, Group::Saved)),
+        Size(bytes_of(at_once, Group::Saved)),
+    );
+    let guesses = [("The same", 1.0), ("Twice as much", 2.0), ("4 times", 4.0), ("16 times", 16.0)];
+    Quiz::nearest(question, guesses, size_ratio(accumulated, one), explanation)
+}
+
+fn recomputation(plans: &[&PlanReport]) -> Quiz {
+    let (kept, layers, nested) = (plans[0], plans[1], plans[2]);
+    let question = format!(
+        "This LoRA run keeps {} of activations. If it recomputes every layer instead, how much longer is a step?",
+        Size(bytes_of(kept, Group::Saved))
+    );
+    let explanation = format!(
+        "For {}, the saved activations fall to {} and the plan from {} to {}. Recomputing twice reaches {}, for {}. \
+         On the first map, watch the activations pile up layer by layer and drain in reverse.",
+        time_change(time_ratio(layers, kept)),
+        Size(bytes_of(layers, Group::Saved)),
+        size(kept),
+        size(layers),
+        size(nested),
+        time_change(time_ratio(nested, kept)),
+    );
+    let guesses = [("No longer", 1.0), ("Up to half as long again", 1.4), ("Twice as long", 2.0), ("4 times", 4.0)];
+    Quiz::nearest(question, guesses, time_ratio(layers, kept), explanation)
+}
+
+fn long_rows(plans: &[&PlanReport]) -> Quiz {
+    let (tiled, logits, scores) = (plans[0], plans[1], plans[2]);
+    let question = format!("For one row of {} tokens, which costs more to hold whole?", count(tiled.longest_row));
+    let explanation = format!(
+        "With whole logits the plan is {}, and with whole attention scores {}. Logits grow in step with the row, and \
+         scores with its square, so scores always win in the end. Neither need exist whole: in tiles the plan is {}.",
+        size(logits),
+        size(scores),
+        size(tiled),
+    );
+    let scored = [("The logits", logits.device_bytes as f64), ("The attention scores", scores.device_bytes as f64)];
+    Quiz::highest(question, &scored, explanation)
+}
+
+fn offloading(plans: &[&PlanReport]) -> Quiz {
+    let (resident, weights) = (plans[0], plans[3]);
+    let freed = |report: &PlanReport| resident.device_bytes.saturating_sub(report.device_bytes);
+    let question = format!(
+        "This LoRA run needs {} and the card has {}. What frees the most by moving to the host?",
+        size(resident),
+        Size(resident.budget_bytes)
+    );
+    let explanation = format!(
+        "Moving the activations frees {}, and the optimizer {}. Moving the frozen weights frees {} for {}, since the \
+         card then holds one layer of them at a time. The lane below the map is the host.",
+        Size(freed(plans[1])),
+        Size(freed(plans[2])),
+        Size(freed(weights)),
+        time_change(time_ratio(weights, resident)),
+    );
+    let options = [(Group::Saved, plans[1]), (Group::Optimizer, plans[2]), (Group::Frozen, weights)];
+    Quiz::highest(question, &options.map(|(group, report)| (group.label(), freed(report) as f64)), explanation)
+}

@@ -1,0 +1,86 @@
+//! The part of the app's state that an address holds: `plan?model=llama-3.1-8b&gpu=rtx-4090`, `learn/offloading`.
+
+use willfit_train::Settings;
+use willfit_train::internal::Textbook;
+
+use crate::fields;
+use crate::learn::LESSONS;
+use crate::planner::{HABITS, Question};
+
+/// A link may state it as `version`. One that does not is of version 1.
+const VERSION: &str = "1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Plan,
+    Train,
+    Learn,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Place {
+    pub view: View,
+    /// An index into [`LESSONS`].
+    pub lesson: usize,
+    pub question: Question,
+}
+
+impl Default for Place {
+    fn default() -> Self {
+        let settings = fields::with_flags(&Settings::default(), "--model llama-3.1-8b --gpu rtx-4090");
+        Self { view: View::Plan, lesson: 0, question: Question { settings, textbook: Textbook::default() } }
+    }
+}
+
+impl Place {
+    pub fn link(&self) -> String {
+        let path = match self.view {
+            View::Plan => "plan".to_owned(),
+            View::Train => "train".to_owned(),
+            View::Learn => format!("learn/{}", LESSONS[self.lesson].slug),
+        };
+        if self.question == Self::default().question {
+            return path;
+        }
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.append_pair("version", VERSION);
+        query.extend_pairs(fields::texts(&self.question.settings).into_iter().filter(|(_, text)| !text.is_empty()));
+        let mut textbook = self.question.textbook;
+        for habit in HABITS.iter().filter(|habit| *(habit.switch)(&mut textbook)) {
+            query.append_pair("textbook", habit.word);
+        }
+        format!("{path}?{}", query.finish())
+    }
+
+    /// All of the link or nothing: half of someone's settings would be another plan.
+    pub fn read(link: &str) -> Result<Self, String> {
+        let (path, query) = link.split_once('?').unwrap_or((link, ""));
+        let mut place = Self::default();
+        match path.split_once('/').unwrap_or((path, "")) {
+            ("" | "plan", "") => {}
+            ("train", "") => place.view = View::Train,
+            ("learn", "") => place.view = View::Learn,
+            ("learn", slug) => {
+                place.view = View::Learn;
+                place.lesson = LESSONS.iter().position(|it| it.slug == slug).ok_or("it names no known lesson")?;
+            }
+            _ => return Err("it names no view".to_owned()),
+        }
+        if !query.is_empty() {
+            place.question.settings = Settings::default();
+        }
+        for (key, text) in form_urlencoded::parse(query.as_bytes()) {
+            match &*key {
+                "version" if text == VERSION => {}
+                "version" => return Err("it was made by a newer willfit".to_owned()),
+                "textbook" => {
+                    let habit = HABITS.iter().find(|it| it.word == text).ok_or("it names no known textbook switch")?;
+                    *(habit.switch)(&mut place.question.textbook) = true;
+                }
+                _ => fields::set(&mut place.question.settings, &key, &text)
+                    .map_err(|cause| format!("as for `{key:.40}`, {cause}"))?,
+            }
+        }
+        Ok(place)
+    }
+}

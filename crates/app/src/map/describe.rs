@@ -1,0 +1,45 @@
+//! Tensors and ops in words.
+
+use eframe::egui::Ui;
+use willfit_graph::{Phase, Scope};
+use willfit_train::Size;
+
+use super::layout::{Block, Layout};
+use crate::widgets::{key, note};
+use crate::words::count;
+
+pub fn phase(phase: Phase) -> String {
+    format!("{phase:?}")
+}
+
+pub fn moment(layout: &Layout, index: usize) -> String {
+    let moment = &layout.moments[index];
+    let layer = moment.layer.map(|layer| format!(", layer {layer}")).unwrap_or_default();
+    format!("{} ({}{layer})", moment.op, phase(moment.phase).to_lowercase())
+}
+
+/// Without the prefixes that every weight has.
+pub fn short_name<'a>(layout: &'a Layout, block: &Block) -> &'a str {
+    let name = layout.tensors[block.tensor].name.trim_start_matches("model.").trim_start_matches("layers.*.");
+    name.trim_end_matches(".weight")
+}
+
+pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {
+    let tensor = &layout.tensors[block.tensor];
+    ui.spacing_mut().item_spacing.y = 3.0;
+    ui.label(match block.layer {
+        Some(layer) if tensor.name.contains('*') => tensor.name.replace('*', &layer.to_string()),
+        Some(layer) => format!("{}, layer {layer}", tensor.name),
+        None => tensor.name.clone(),
+    });
+    key(ui, block.group.colour(), block.group.label());
+    let (rows, size) = (block.size_bytes() / tensor.row_bytes(), Size(block.size_bytes()));
+    let shape = format!("{} × {} {}", count(rows), count(tensor.cols), tensor.dtype.name());
+    note(ui, format!("{shape}: {size}, at {}", Size(block.address.start)));
+    if tensor.scope == Scope::Run {
+        note(ui, "Made when the run starts, and kept until it ends");
+    } else {
+        note(ui, format!("Made by {}", moment(layout, block.live.start)));
+        note(ui, format!("Last needed by {}", moment(layout, block.live.end - 1)));
+    }
+}

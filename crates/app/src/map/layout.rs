@@ -1,0 +1,242 @@
+//! A plan with its layer loops unrolled: a rectangle for each piece of each tensor, each time that it is live.
+//!
+//! Loops over micro-batches and token blocks stay rolled, because every turn of them has the same addresses.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use willfit_graph::{Loop, Operand, Phase, Scope, Space, Statement, Tensor, TensorId};
+use willfit_plan::Plan;
+
+use crate::roles::Group;
+
+/// The loss is a few ops among thousands, and often the peak, so no phase is drawn narrower than this.
+const LEAST_PHASE_SHARE: f64 = 0.09;
+
+/// One op, in one layer.
+pub struct Moment {
+    pub op: &'static str,
+    /// As the plan's lifetimes count it.
+    pub time: u32,
+    pub phase: Phase,
+    pub layer: Option<u32>,
+}
+
+pub struct Block {
+    pub tensor: usize,
+    pub group: Group,
+    pub space: Space,
+    /// Whose copy it is, or in which layer it is used.
+    pub layer: Option<u32>,
+    /// With the space's buffers laid end to end.
+    pub address: Range<u64>,
+    /// The moments from the op that makes it to the last that needs it.
+    pub live: Range<usize>,
+    /// The moments for which the plan keeps its bytes. A loop reserves all its layers' copies at once.
+    pub reserved: Range<usize>,
+}
+
+impl Block {
+    pub fn size_bytes(&self) -> u64 {
+        self.address.end - self.address.start
+    }
+}
+
+/// Neighbouring blocks of one name that last for the whole run, to be labelled together.
+pub struct Band {
+    pub first: usize,
+    pub address: Range<u64>,
+}
+
+pub struct Layout {
+    pub tensors: Vec<Tensor>,
+    pub moments: Vec<Moment>,
+    /// Where each moment starts, and the last ends, from 0 to 1.
+    pub edges: Vec<f64>,
+    pub phases: Vec<(Phase, Range<usize>)>,
+    /// Each turn of a layer loop.
+    pub turns: Vec<(u32, Range<usize>)>,
+    pub blocks: Vec<Block>,
+    pub bands: Vec<Band>,
+    /// The moment at which most of the device is live.
+    pub peak: usize,
+    /// The staging ring, which lies above the tensors and ends the device's addresses.
+    pub staging: Range<u64>,
+    pub host_bytes: u64,
+}
+
+#[derive(Default)]
+struct Unrolled {
+    time: u32,
+    moments: Vec<Moment>,
+    turns: Vec<(u32, Range<usize>)>,
+    /// The times of each layer loop.
+    loops: Vec<Range<u32>>,
+    /// By tensor and layer.
+    uses: HashMap<(usize, Option<u32>), Range<usize>>,
+}
+
+impl Unrolled {
+    fn visit(&mut self, body: &[Statement], phase: Phase, layer: Option<u32>) {
+        for statement in body {
+            match statement {
+                Statement::Op(op) => self.push(op.name(), &op.operands(), phase, layer),
+                Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], phase, layer),
+                Statement::Loop(Loop::Layers(layers), body) => self.unroll(layers.clone(), body, phase),
+                Statement::Loop(Loop::LayersReversed(layers), body) => self.unroll(layers.clone().rev(), body, phase),
+                Statement::Loop(_, body) => self.visit(body, phase, layer),
+            }
+        }
+    }
+
+    fn unroll(&mut self, layers: impl Iterator<Item = u32>, body: &[Statement], phase: Phase) {
+        let start = self.time;
+        for layer in layers {
+            let first = self.moments.len();
+            self.time = start;
+            self.visit(body, phase, Some(layer));
+            self.turns.push((layer, first..self.moments.len()));
+        }
+        self.loops.push(start..self.time);
+    }
+
+    fn push(&mut self, op: &'static str, operands: &[&Operand], phase: Phase, layer: Option<u32>) {
+        let now = self.moments.len();
+        for operand in operands {
+            self.uses.entry((operand.tensor.0, layer)).or_insert(now..now).end = now + 1;
+        }
+        self.moments.push(Moment { op, time: self.time, phase, layer });
+        self.time += 1;
+    }
+
+    /// For each of the plan's times, the moments from its first turn to its last. Loading has none.
+    fn by_time(&self) -> Vec<Vec<usize>> {
+        let mut by_time = vec![Vec::new(); self.time as usize];
+        for (index, moment) in self.moments.iter().enumerate() {
+            by_time[moment.time as usize].push(index);
+        }
+        by_time
+    }
+
+    /// When a lifetime holds its bytes: once, or once in each turn of the loop that it lies within.
+    fn spans(&self, by_time: &[Vec<usize>], life: &Range<u32>) -> Vec<(Option<u32>, Range<usize>)> {
+        let (starts, ends) = (&by_time[life.start as usize], &by_time[life.end as usize - 1]);
+        if self.loops.iter().any(|times| times.start <= life.start && life.end <= times.end) {
+            return starts.iter().zip(ends).map(|(&start, &end)| (self.moments[start].layer, start..end + 1)).collect();
+        }
+        starts.first().zip(ends.last()).map(|(&start, &end)| (None, start..end + 1)).into_iter().collect()
+    }
+}
+
+impl Layout {
+    pub fn new(plan: &Plan) -> Self {
+        let (mut unrolled, mut phases) = (Unrolled::default(), Vec::new());
+        for ((phase, body), (_, times)) in plan.program.phases.iter().zip(plan.phases()) {
+            let first = unrolled.moments.len();
+            if *phase != Phase::Loading && !body.is_empty() {
+                unrolled.visit(body, *phase, None);
+                phases.push((*phase, first..unrolled.moments.len()));
+            }
+            unrolled.time = times.end;
+        }
+        let blocks = blocks(plan, &unrolled);
+        let (tensors, Unrolled { moments, turns, .. }) = (plan.program.tensors.clone(), unrolled);
+        Self {
+            edges: edges(&phases, moments.len()),
+            bands: bands(&blocks, &tensors),
+            peak: peak(&blocks, moments.len()),
+            staging: plan.device_bytes() - plan.staging_bytes()..plan.device_bytes(),
+            host_bytes: plan.host_bytes(),
+            tensors,
+            moments,
+            phases,
+            turns,
+            blocks,
+        }
+    }
+
+    /// The moment at a share of the map's width.
+    pub fn moment_at(&self, share: f64) -> usize {
+        self.edges.partition_point(|&edge| edge <= share).clamp(1, self.moments.len()) - 1
+    }
+
+    /// The moment of a running op.
+    pub fn find(&self, time: u32, layer: u32) -> Option<usize> {
+        self.moments.iter().position(|moment| moment.time == time && moment.layer.is_none_or(|own| own == layer))
+    }
+
+    pub fn live_at(&self, moment: usize, space: Space) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().filter(move |block| block.space == space && block.live.contains(&moment))
+    }
+}
+
+fn blocks(plan: &Plan, unrolled: &Unrolled) -> Vec<Block> {
+    let starts = |buffers: &[u64]| -> Vec<u64> {
+        buffers.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect()
+    };
+    let (device, host, by_time) = (starts(&plan.device_buffers), starts(&plan.host_buffers), unrolled.by_time());
+    let mut blocks = Vec::new();
+    for (id, (tensor, placement)) in plan.program.tensors.iter().zip(&plan.placements).enumerate() {
+        let spans = match tensor.scope {
+            Scope::Run => vec![(None, 0..unrolled.moments.len())],
+            _ => unrolled.spans(&by_time, plan.lifetime(TensorId(id))),
+        };
+        let (group, space) = (Group::of(tensor.role), tensor.space);
+        let pieces_a_copy = placement.pieces.len() / tensor.copies() as usize;
+        for (index, piece) in placement.pieces.iter().enumerate() {
+            let copy = tensor.layers.as_ref().map(|layers| layers.start + (index / pieces_a_copy) as u32);
+            let start =
+                if space == Space::Device { &device } else { &host }[piece.buffer as usize] + piece.offset_bytes;
+            let used = unrolled.uses.get(&(id, copy)).filter(|_| copy.is_some() && tensor.scope == Scope::Uses);
+            blocks.extend(spans.iter().map(|(turn, reserved)| Block {
+                tensor: id,
+                group,
+                space,
+                layer: copy.or(*turn),
+                address: start..start + piece.size_bytes,
+                live: used.unwrap_or(reserved).clone(),
+                reserved: reserved.clone(),
+            }));
+        }
+    }
+    blocks
+}
+
+fn edges(phases: &[(Phase, Range<usize>)], moments: usize) -> Vec<f64> {
+    let share = |span: &Range<usize>| (span.len() as f64 / moments as f64).max(LEAST_PHASE_SHARE);
+    let whole: f64 = phases.iter().map(|(_, span)| share(span)).sum();
+    let widths = phases.iter().flat_map(|(_, span)| span.clone().map(|_| share(span) / whole / span.len() as f64));
+    let ends = widths.scan(0.0, |edge, width| {
+        *edge += width;
+        Some(*edge)
+    });
+    [0.0].into_iter().chain(ends).collect()
+}
+
+fn bands(blocks: &[Block], tensors: &[Tensor]) -> Vec<Band> {
+    let mut order: Vec<_> = (0..blocks.len()).filter(|&at| tensors[blocks[at].tensor].scope == Scope::Run).collect();
+    order.sort_by_key(|&at| (blocks[at].space == Space::Host, blocks[at].address.start));
+    let kind = |at: usize| (blocks[at].space, &tensors[blocks[at].tensor].name);
+    let runs = order.chunk_by(|&a, &b| kind(a) == kind(b));
+    runs.map(|run| Band {
+        first: run[0],
+        address: blocks[run[0]].address.start..blocks[run[run.len() - 1]].address.end,
+    })
+    .collect()
+}
+
+fn peak(blocks: &[Block], moments: usize) -> usize {
+    let mut changes = vec![0; moments + 1];
+    for block in blocks.iter().filter(|block| block.space == Space::Device) {
+        changes[block.live.start] += i128::from(block.size_bytes());
+        changes[block.live.end] -= i128::from(block.size_bytes());
+    }
+    let (mut live, mut most) = (0, (0, 0));
+    for (moment, change) in changes.into_iter().enumerate() {
+        live += change;
+        if live > most.0 {
+            most = (live, moment);
+        }
+    }
+    most.1
+}

@@ -1,0 +1,240 @@
+//! The memory map: every tensor as a rectangle, at its real offset and for its real lifetime.
+
+mod camera;
+mod describe;
+mod lane;
+mod layout;
+mod treemap;
+
+use std::rc::{Rc, Weak};
+
+use camera::Camera;
+use eframe::egui::{Align2, Button, Rect, Response, Role, Sense, Slider, StrokeKind, Ui, Vec2, WidgetInfo, pos2, vec2};
+use lane::{Lane, tag};
+pub use layout::Layout;
+use willfit_graph::Space;
+use willfit_train::Size;
+
+use crate::theme::{palette, small_font};
+use crate::widgets::{GAP, header, note, well};
+
+const AXIS_WIDTH: f32 = 50.0;
+const RULER_HEIGHT: f32 = 20.0;
+const LAYER_HEIGHT: f32 = 15.0;
+const TREEMAP_WIDTH: f32 = 200.0;
+
+/// What a map shows besides its tensors.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub layout: &'a Rc<Layout>,
+    pub budget_bytes: u64,
+    /// The highest address to leave room for, so that two maps can share a scale.
+    pub top_bytes: u64,
+    pub height: f32,
+    /// The running op, which the cursor then follows.
+    pub running: Option<usize>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(layout: &'a Rc<Layout>, budget_bytes: u64, height: f32) -> Self {
+        let used_bytes = layout.staging.end;
+        // A budget far above the plan would squash it flat.
+        let top_bytes = if budget_bytes / 2 > used_bytes { used_bytes } else { used_bytes.max(budget_bytes) };
+        Self { layout, budget_bytes, top_bytes, height, running: None }
+    }
+
+    fn ceiling(&self) -> f64 {
+        self.top_bytes as f64 * (1.0 + 30.0 / f64::from(self.height))
+    }
+}
+
+#[derive(Default)]
+pub struct MapView {
+    camera: Camera,
+    /// The layout that `cursor` and `picked` index.
+    shown: Weak<Layout>,
+    cursor: usize,
+    /// The block last clicked, which is how a finger asks for its details.
+    picked: Option<usize>,
+}
+
+impl MapView {
+    pub fn show(&mut self, ui: &mut Ui, scene: Scene) {
+        let layout = scene.layout;
+        if !self.shown.ptr_eq(&Rc::downgrade(layout)) {
+            *self = Self { shown: Rc::downgrade(layout), cursor: layout.peak, ..Self::default() };
+        }
+        self.cursor = scene.running.unwrap_or(self.cursor);
+        header(ui, "Memory map", |ui| self.buttons(ui, scene));
+        let (width, beside) = (ui.available_width(), ui.available_width() > 640.0);
+        let map_width = if beside { width - TREEMAP_WIDTH - GAP } else { width };
+        ui.horizontal_top(|ui| {
+            ui.spacing_mut().item_spacing.x = GAP;
+            self.canvas(ui, scene, vec2(map_width, scene.height));
+            if beside {
+                treemap::show(ui, layout, self.cursor, vec2(TREEMAP_WIDTH, scene.height));
+            }
+        });
+        self.scrubber(ui, layout, map_width, beside);
+        if let Some(picked) = self.picked {
+            well(ui, |ui| describe::block(ui, layout, &layout.blocks[picked]));
+        }
+        if !beside {
+            treemap::show(ui, layout, self.cursor, vec2(width, 150.0));
+        }
+    }
+
+    fn buttons(&mut self, ui: &mut Ui, scene: Scene) {
+        let (layout, zoomed) = (scene.layout, self.camera.is_zoomed());
+        ui.spacing_mut().item_spacing.x = 4.0;
+        if ui.add_enabled(zoomed, Button::new("Fit")).clicked() {
+            self.camera = Camera::default();
+        }
+        for (label, name, factor, enabled) in [("+", "Zoom in", 2.0, true), ("−", "Zoom out", 0.5, zoomed)] {
+            let button = ui.add_enabled(enabled, Button::new(label).min_size(vec2(28.0, 0.0)));
+            if button.accessible_name(name).on_hover_text(name).clicked() {
+                // What comes and goes lies on top, and is what there is to look at.
+                let top = layout.live_at(self.cursor, Space::Device).map(|block| block.address.end).max();
+                let about = [layout.edges[self.cursor], top.unwrap_or(0) as f64 / scene.ceiling()];
+                self.camera.zoom(Vec2::splat(factor), about);
+            }
+        }
+        if ui.button("Peak").on_hover_text("Move the cursor to the peak").clicked() {
+            self.cursor = layout.peak;
+            self.camera.reveal(layout.edges[self.cursor]);
+        }
+        if ui.available_width() > 480.0 {
+            ui.add_space(GAP);
+            note(ui, "One step: time across, address up. Ctrl and the wheel zoom; dragging pans.");
+        }
+    }
+
+    fn scrubber(&mut self, ui: &mut Ui, layout: &Layout, width: f32, beside: bool) {
+        ui.horizontal(|ui| {
+            ui.add_space(AXIS_WIDTH);
+            ui.spacing_mut().slider_width = width - AXIS_WIDTH;
+            // The slider's travel is the map's width, so its handle lies under the cursor. A key moves at least one op.
+            let before = layout.edges[self.cursor].midpoint(layout.edges[self.cursor + 1]);
+            let mut share = before;
+            let slider = ui.add(Slider::new(&mut share, 0.0..=1.0).show_value(false).smart_aim(false).max_decimals(9));
+            if slider.changed() {
+                let next = self.cursor.saturating_add_signed((share - before).signum() as isize);
+                self.cursor = match layout.moment_at(share) {
+                    same if same == self.cursor && !slider.is_pointer_button_down_on() => next,
+                    other => other,
+                }
+                .min(layout.moments.len() - 1);
+                self.camera.reveal(layout.edges[self.cursor]);
+            }
+            slider.accessible_name("Cursor");
+            if beside {
+                let op = eframe::egui::RichText::new(describe::moment(layout, self.cursor)).small().weak();
+                ui.add(eframe::egui::Label::new(op).truncate());
+            }
+        });
+        if !beside {
+            note(ui, describe::moment(layout, self.cursor));
+        }
+    }
+
+    fn canvas(&mut self, ui: &mut Ui, scene: Scene, size: Vec2) {
+        let layout = &**scene.layout;
+        // Until it is zoomed there is nothing to pan, and a finger should scroll the page.
+        let sense = if self.camera.is_zoomed() { Sense::click_and_drag() } else { Sense::click() };
+        let (whole, response) = ui.allocate_exact_size(size, sense);
+        response.widget_info(|| WidgetInfo::labeled(Role::Image, true, "Tensors by time and address"));
+        if !ui.is_rect_visible(whole) {
+            return;
+        }
+        let body = whole.with_min_x(whole.left() + AXIS_WIDTH).with_min_y(whole.top() + RULER_HEIGHT);
+        let host_height = if layout.host_bytes > 0 { (size.y * 0.24).round() } else { 18.0 };
+        let host = body.with_min_y(body.bottom() - host_height);
+        let device = body.with_max_y(host.top() - LAYER_HEIGHT);
+        self.camera.steer(ui, &response, device);
+        let [times, shares] = self.camera.0.clone();
+        let bytes = shares.start * scene.ceiling()..shares.end * scene.ceiling();
+        let device = Lane { layout, space: Space::Device, rect: device, times: times.clone(), bytes };
+        let host_top = layout.host_bytes.max(1) as f64 * f64::from(host_height / (host_height - 17.0));
+        let host = Lane { layout, space: Space::Host, rect: host, times, bytes: 0.0..host_top };
+
+        device.paint(ui);
+        device.paint_axis(ui);
+        host.paint(ui);
+        let caption = match layout.host_bytes {
+            0 => "Host memory: nothing is offloaded".to_owned(),
+            bytes => format!("Host memory: {} offloaded", Size(bytes)),
+        };
+        ui.painter().text(host.rect.min + vec2(6.0, 2.0), Align2::LEFT_TOP, caption, small_font(), palette(ui).muted);
+        paint_ruler(ui, &device, whole.with_min_x(body.left()));
+        self.paint_marks(ui, scene, &device, body);
+        self.point(ui, &response, [&device, &host]);
+        if response.has_focus() {
+            ui.painter().rect_stroke(body, 0, (2.0, palette(ui).accent), StrokeKind::Inside);
+        }
+    }
+
+    fn paint_marks(&self, ui: &Ui, scene: Scene, device: &Lane, body: Rect) {
+        let (layout, palette, painter) = (device.layout, palette(ui), ui.painter_at(body));
+        let used_bytes = layout.staging.end;
+        let budget = format!("Budget {}", Size(scene.budget_bytes));
+        if scene.budget_bytes as f64 > scene.ceiling() {
+            let at = device.rect.right_top() + vec2(-3.0, 2.0);
+            tag(&painter, at, Align2::RIGHT_TOP, format!("{budget}, far above"), [palette.muted, palette.well]);
+        }
+        device.paint_level(ui, scene.budget_bytes, budget, palette.bad, Align2::RIGHT_BOTTOM);
+        device.paint_level(ui, used_bytes, format!("Plan {}", Size(used_bytes)), palette.ink, Align2::LEFT_BOTTOM);
+        let middle = |moment| device.x(moment).midpoint(device.x(moment + 1));
+        painter.vline(middle(self.cursor), body.y_range(), (3.0, palette.card.gamma_multiply(0.6)));
+        painter.vline(middle(self.cursor), body.y_range(), (1.2, palette.ink));
+        let at = pos2(middle(layout.peak), device.y(used_bytes) - 2.0);
+        if device.rect.contains(at) {
+            tag(&painter, at, Align2::CENTER_BOTTOM, "Peak".to_owned(), [palette.card, palette.ink]);
+        }
+    }
+
+    fn point(&mut self, ui: &Ui, response: &Response, lanes: [&Lane; 2]) {
+        let layout = lanes[0].layout;
+        let pointer = response.hover_pos().or(response.interact_pointer_pos()).filter(|_| !response.dragged());
+        let hovered = pointer.and_then(|at| lanes.iter().find(|lane| lane.rect.contains(at))?.block_at(at));
+        if let Some(at) = pointer.filter(|_| response.clicked()) {
+            self.cursor = layout.moment_at(self.camera.under(lanes[0].rect, at)[0]);
+            self.picked = hovered.filter(|_| hovered != self.picked);
+        }
+        for block in hovered.into_iter().chain(self.picked).map(|index| &layout.blocks[index]) {
+            let lane = lanes[usize::from(block.space == Space::Host)];
+            let area = lane.area(&block.live, &block.address);
+            ui.painter_at(lane.rect).rect_stroke(area, 0, (1.5, palette(ui).ink), StrokeKind::Outside);
+        }
+        if let Some(index) = hovered {
+            response.clone().on_hover_ui_at_pointer(|ui| describe::block(ui, layout, &layout.blocks[index]));
+        }
+    }
+}
+
+/// The phases above the device's lane, and the layers below it.
+fn paint_ruler(ui: &Ui, device: &Lane, area: Rect) {
+    let (palette, painter) = (palette(ui), ui.painter_at(area));
+    for (phase, span) in &device.layout.phases {
+        let across = device.x(span.start) + 1.0..=device.x(span.end) - 1.0;
+        let tab = Rect::from_x_y_ranges(across, area.top()..=area.top() + RULER_HEIGHT - 2.0).intersect(area);
+        if tab.is_positive() {
+            painter.rect_filled(tab, 3, palette.tint);
+            let name = painter.layout_no_wrap(describe::phase(*phase), small_font(), palette.ink);
+            let text = if name.size().x <= tab.width() { name.text() } else { &name.text()[..1] };
+            painter.text(tab.center(), Align2::CENTER_CENTER, text, small_font(), palette.ink);
+        }
+    }
+    let (y, mut free_from) = (device.rect.bottom(), f32::MIN);
+    ui.painter().text(pos2(area.left() - 5.0, y + 1.0), Align2::RIGHT_TOP, "layer", small_font(), palette.muted);
+    for (layer, span) in &device.layout.turns {
+        let (x, width) = (device.x(span.start), device.x(span.end) - device.x(span.start));
+        let every = ((26.0 / width.max(0.01)).ceil() as u32).next_power_of_two();
+        if width > 3.0 {
+            painter.vline(x, y..=y + 3.0, (1.0, palette.muted));
+        }
+        if layer % every == 0 && x >= free_from && area.x_range().contains(x) {
+            let label = painter.text(pos2(x + 2.0, y + 1.0), Align2::LEFT_TOP, layer, small_font(), palette.muted);
+            free_from = label.right() + 6.0;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The peak against the length of the rows.
+
+use eframe::egui::Ui;
+use egui_plot::{HLine, HoverPosition, Line, LineStyle, Points, uniform_grid_spacer};
+use willfit_train::internal::Textbook;
+use willfit_train::{Method, Offload, Recompute, Size};
+
+use crate::planner::{Planned, Planner, Question};
+use crate::roles::Group;
+use crate::theme::palette;
+use crate::widgets::{chart, key, legend, note};
+use crate::words::count;
+
+const GIB: f64 = (1 << 30) as f64;
+/// Of the lengths drawn.
+const POWERS: std::ops::RangeInclusive<u32> = 7..=17;
+const ORDINARY: Textbook =
+    Textbook { whole_logits: true, whole_scores: true, no_recomputation: true, no_accumulation: true };
+
+pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
+    let (report, palette) = (&planned.report, palette(ui));
+    let top = 2.0 * report.budget_bytes.max(report.device_bytes) as f64 / GIB;
+    let held = planned.question.held_at(report);
+    let mut ordinary = Question { textbook: ORDINARY, ..held.clone() };
+    (ordinary.settings.block_tokens, ordinary.settings.pin_offload) = (None, Vec::new());
+    let rows_at_once = report.levers.micro_batch_tokens / report.longest_row;
+    let curves = [
+        ("All four textbook switches", Group::Gradients.colour(), ordinary, 1),
+        ("This plan's levers", palette.accent, held.clone(), rows_at_once),
+        ("Every exact lever", Group::Saved.colour(), leanest(held, planned.unified), 1),
+    ];
+    let mut lines = Vec::new();
+    for (name, colour, question, rows) in &curves {
+        let mut points = Vec::new();
+        for power in POWERS {
+            let mut question = question.clone();
+            question.settings.max_length = Some(1 << power);
+            question.settings.micro_batch_tokens = (!question.textbook.no_accumulation).then(|| rows << power);
+            let Some(Ok(point)) = planner.soon(ui.ctx(), &question) else { break };
+            points.push([f64::from(power), point.report.device_bytes as f64 / GIB]);
+            if point.report.device_bytes as f64 / GIB > top {
+                break;
+            }
+        }
+        lines.push(Line::new(*name, points).color(*colour).width(2.2));
+    }
+    ui.heading("Peak against row length");
+    let plot = chart("peak", 290.0)
+        .default_x_bounds(f64::from(*POWERS.start()) - 0.4, f64::from(*POWERS.end()) + 0.6)
+        .default_y_bounds(0.0, top)
+        .x_grid_spacer(uniform_grid_spacer(|_| [2.0, 2.0, 2.0]))
+        .x_axis_formatter(|mark, _| count(mark.value.exp2() as u64))
+        .y_axis_formatter(|mark, _| format!("{} GiB", mark.value as f32))
+        .label_formatter(|hover| match hover {
+            HoverPosition::NearDataPoint { plot_name, position, .. } => {
+                let (tokens, size) = (count(position.x.exp2().round() as u64), Size((position.y * GIB) as u64));
+                Some(format!("{plot_name}\n{tokens} tokens: {size}"))
+            }
+            HoverPosition::Elsewhere { .. } => None,
+        });
+    let shown = plot.show(ui, |plot| {
+        let budget = HLine::new("Budget", report.budget_bytes as f64 / GIB).allow_hover(false);
+        plot.hline(budget.color(palette.ink).style(LineStyle::dashed_loose()));
+        lines.into_iter().for_each(|line| plot.line(line));
+        let here = [f64::from(report.longest_row).log2(), report.device_bytes as f64 / GIB];
+        plot.points(Points::new("This plan", vec![here]).radius(4.5).color(palette.ink));
+    });
+    shown.response.accessible_name("Peak memory by row length");
+    legend(ui, |ui| curves.iter().for_each(|(name, colour, ..)| drop(key(ui, *colour, name))));
+    note(ui, "Tokens in a row across. The dot is this plan, and the dashed line the budget.");
+}
+
+fn leanest(held: Question, unified: bool) -> Question {
+    let mut settings = held.settings;
+    (settings.recompute, settings.block_tokens) = (Some(Recompute::Nested), Some(128));
+    if !unified {
+        let frozen = (settings.method != Some(Method::Full)).then_some(Offload::Weights);
+        settings.offload = [Offload::Activations, Offload::Optimizer].into_iter().chain(frozen).collect();
+        settings.pin_offload.clone_from(&settings.offload);
+    }
+    Question { settings, textbook: Textbook::default() }
+}

@@ -1,0 +1,140 @@
+//! The Plan view: will it fit, and where does every byte go?
+
+pub mod bar;
+mod curve;
+mod levers;
+mod verdict;
+
+use std::rc::Rc;
+
+use eframe::egui::{CollapsingHeader, Ui};
+
+use crate::form::{BUDGET, SHAPE};
+use crate::map::{MapView, Scene};
+use crate::planner::{HABITS, Planned};
+use crate::widgets::{alert, card, is_narrow, note, page, pair, primary, section, sidebar};
+use crate::workspace::Workspace;
+
+/// What the bar, the verdict and the map's own header take of the window's height.
+const AROUND_MAP: f32 = 305.0;
+
+#[derive(Default)]
+pub struct PlanView {
+    map: MapView,
+    pinned: Option<Rc<Planned>>,
+    pinned_map: MapView,
+}
+
+impl PlanView {
+    pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
+        let narrow = is_narrow(ui);
+        if !narrow {
+            sidebar(ui, "plan", |ui| controls(ui, workspace));
+        }
+        page(ui, "plan", |ui| {
+            let planned = planned(ui, workspace);
+            if let Some(planned) = &planned {
+                self.verdicts(ui, workspace, planned);
+            }
+            if narrow {
+                let settings = CollapsingHeader::new("Model, card and settings");
+                // The cards above it come and go, and must not take the focus with them.
+                let scope = eframe::egui::UiBuilder::new().scope_id(eframe::egui::Id::unique("plan controls"));
+                ui.scope_builder(scope, |ui| card(ui, |ui| settings.show_unindented(ui, |ui| controls(ui, workspace))));
+            }
+            let Some(planned) = planned else { return };
+            self.maps(ui, &planned);
+            pair(ui, |ui, side| {
+                card(ui, |ui| {
+                    if side == 1 {
+                        curve::show(ui, &mut workspace.planner, &planned);
+                    } else if let Some(question) = levers::show(ui, &mut workspace.planner, &planned) {
+                        workspace.place.question = question;
+                    }
+                });
+            });
+        });
+    }
+
+    fn verdicts(&mut self, ui: &mut Ui, workspace: &mut Workspace, planned: &Rc<Planned>) {
+        let extent = |planned: &Rc<Planned>| planned.report.device_bytes.max(planned.report.budget_bytes);
+        let pinned = self.pinned.clone();
+        let full_bytes = pinned.iter().map(extent).fold(extent(planned), u64::max);
+        let mut show = |ui: &mut Ui, side| {
+            card(ui, |ui| match &pinned {
+                Some(pinned) if side == 0 => verdict::show(ui, pinned, full_bytes, |ui| {
+                    if ui.button("Unpin").clicked() {
+                        self.pinned = None;
+                    }
+                    ui.weak("Pinned");
+                }),
+                _ => {
+                    verdict::show(ui, planned, full_bytes, |ui| {
+                        if ui.button("Pin to compare").clicked() {
+                            self.pinned = Some(planned.clone());
+                        }
+                    });
+                    if let Some(question) = (!planned.report.fits).then(|| verdict::ways_out(ui, planned)).flatten() {
+                        workspace.place.question = question;
+                    }
+                }
+            });
+        };
+        if pinned.is_some() { pair(ui, show) } else { show(ui, 1) }
+    }
+
+    fn maps(&mut self, ui: &mut Ui, planned: &Planned) {
+        let height = if is_narrow(ui) { 340.0 } else { (ui.ctx().content_rect().height() - AROUND_MAP).max(300.0) };
+        let own = Scene::new(planned.layout(), planned.report.budget_bytes, height);
+        let Some(pinned) = &self.pinned else { return card(ui, |ui| self.map.show(ui, own)) };
+        let scenes = [Scene::new(pinned.layout(), pinned.report.budget_bytes, height), own];
+        let top_bytes = scenes[0].top_bytes.max(own.top_bytes);
+        pair(ui, |ui, side| {
+            let map = if side == 0 { &mut self.pinned_map } else { &mut self.map };
+            card(ui, |ui| map.show(ui, Scene { top_bytes, height: height - 70.0, ..scenes[side] }));
+        });
+    }
+}
+
+fn controls(ui: &mut Ui, workspace: &mut Workspace) {
+    workspace.model_fields(ui);
+    workspace.fields(ui, BUDGET);
+    section(ui, "The run");
+    workspace.fields(ui, SHAPE);
+    section(ui, "Textbook switches");
+    note(ui, "See what an ordinary trainer would allocate.");
+    ui.scope(|ui| {
+        ui.spacing_mut().interact_size.y = 20.0;
+        for habit in HABITS {
+            ui.checkbox((habit.switch)(&mut workspace.place.question.textbook), habit.label).on_hover_text(habit.help);
+        }
+    });
+    workspace.more_fields(ui);
+}
+
+/// The current plan, or else a card that says what is in its way.
+fn planned(ui: &mut Ui, workspace: &mut Workspace) -> Option<Rc<Planned>> {
+    if let Some(model) = workspace.place.question.settings.model.clone().filter(|it| !workspace.planner.knows(it)) {
+        card(ui, |ui| unknown_model(ui, workspace, model));
+        return None;
+    }
+    let answer = workspace.planner.now(&workspace.place.question);
+    let planned = answer.inspect_err(|cause| card(ui, |ui| alert(ui, cause))).ok()?;
+    workspace.form.auto_budget_bytes = planned.report.budget_bytes;
+    Some(planned)
+}
+
+fn unknown_model(ui: &mut Ui, workspace: &mut Workspace, model: String) {
+    ui.heading(format!("{model:.80}"));
+    ui.label(
+        "To plan this model, willfit needs its config.json, from the hub or from its folder. No weights are read.",
+    );
+    match &workspace.fetch {
+        Some((asked, None)) if *asked == model => return drop(ui.spinner()),
+        Some((asked, Some(cause))) if *asked == model => alert(ui, cause),
+        _ => {}
+    }
+    if primary(ui, "Read its config").clicked() {
+        workspace.fetch_config(model);
+    }
+}

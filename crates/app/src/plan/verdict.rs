@@ -1,0 +1,88 @@
+//! Whether a plan fits, and if not, what would.
+
+use eframe::egui::{RichText, Ui};
+use willfit_train::{PlanReport, Recompute, Size};
+
+use super::bar::{bar, roles};
+use crate::planner::{Planned, Question};
+use crate::theme::palette;
+use crate::widgets::{header, note, section};
+use crate::words::{count, duration, parameters};
+
+pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOnce(&mut Ui)) {
+    let (report, palette) = (&planned.report, palette(ui));
+    let (word, colour) = if report.fits { ("It fits", palette.good) } else { ("It does not fit", palette.bad) };
+    let wide = ui.available_width() > 700.0;
+    let figures = figures(report);
+    ui.horizontal(|ui| {
+        ui.label(RichText::new(word).size(26.0).color(colour));
+        if wide {
+            header(ui, RichText::new(&figures).size(16.0), controls);
+        } else {
+            header(ui, "", controls);
+        }
+    });
+    if !wide {
+        ui.label(figures);
+    }
+    bar(ui, report, full_bytes);
+    roles(ui, report);
+    note(ui, summary(planned));
+}
+
+fn figures(report: &PlanReport) -> String {
+    let used = format!("{} of {} on {}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
+    match (report.shortfall_bytes, report.host_shortfall_bytes) {
+        (0, 0) => format!("{used}, at roughly {} a step", duration(report.estimated_step_seconds)),
+        (0, host) => format!("{used}, but the host is {} short", Size(host)),
+        (device, 0) => format!("{used}: {} over", Size(device)),
+        (device, host) => format!("{used}: {} over, and {} on the host", Size(device), Size(host)),
+    }
+}
+
+fn summary(planned: &Planned) -> String {
+    let (report, levers) = (&planned.report, &planned.report.levers);
+    let recomputes = match levers.recompute {
+        Recompute::None => "nothing".to_owned(),
+        Recompute::Layers => "every layer".to_owned(),
+        Recompute::Nested => "every layer twice".to_owned(),
+        some => format!("{some} of the layers"),
+    };
+    let offloads = match levers.offload.iter().map(ToString::to_string).collect::<Vec<_>>() {
+        list if list.is_empty() => "nothing".to_owned(),
+        list => format!("{} ({} on the host)", list.join(", "), Size(report.host_bytes)),
+    };
+    format!(
+        "{}{}: {} parameters, {} trained. {} × {} tokens a step, {} at once. Recomputes {recomputes}; offloads {offloads}.",
+        if planned.question.is_textbook() { "A textbook trainer on " } else { "" },
+        planned.question.settings.model.as_deref().unwrap_or_default(),
+        parameters(report.parameters),
+        parameters(report.trainable_parameters),
+        count(report.batch),
+        count(report.longest_row),
+        count(levers.micro_batch_tokens),
+    )
+}
+
+/// Returns the change that the user takes.
+pub fn ways_out(ui: &mut Ui, planned: &Planned) -> Option<Question> {
+    let (question, mut taken) = (&planned.question, None);
+    section(ui, "What would fit");
+    if question.is_textbook() {
+        let own = Question { textbook: Default::default(), ..question.clone() };
+        return ui.button("Turn the textbook switches off").clicked().then_some(own);
+    }
+    if planned.report.suggestions.is_empty() {
+        ui.label("No change of settings is enough. Give it more memory, or choose a smaller model.");
+    }
+    for suggestion in &planned.report.suggestions {
+        ui.horizontal_wrapped(|ui| {
+            if ui.button(RichText::new(&suggestion.flags).monospace()).clicked() {
+                taken = Some(question.with_flags(&suggestion.flags));
+            }
+            let kind = if suggestion.lossy { "Lossy" } else { "Exact" };
+            note(ui, format!("{kind}: {}. {} on the device.", suggestion.effect, Size(suggestion.device_bytes)));
+        });
+    }
+    taken
+}

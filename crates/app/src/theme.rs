@@ -1,0 +1,104 @@
+//! Colours, type and spacing, for light and for dark.
+
+use eframe::egui::{Color32, Context, CornerRadius, FontId, Stroke, Style, TextStyle, Theme, Ui, style, vec2};
+
+pub struct Palette {
+    pub page: Color32,
+    pub card: Color32,
+    /// Behind maps, bars and text fields.
+    pub well: Color32,
+    pub line: Color32,
+    pub ink: Color32,
+    pub muted: Color32,
+    pub accent: Color32,
+    pub on_accent: Color32,
+    pub tint: Color32,
+    pub good: Color32,
+    pub bad: Color32,
+}
+
+pub const fn rgb(hex: u32) -> Color32 {
+    Color32::from_rgb((hex >> 16) as u8, (hex >> 8) as u8, hex as u8)
+}
+
+const LIGHT: Palette = Palette {
+    page: rgb(0xEEF1F5),
+    card: rgb(0xFFFFFF),
+    well: rgb(0xF3F5F8),
+    line: rgb(0xD5DBE3),
+    ink: rgb(0x0B1220),
+    muted: rgb(0x475264),
+    accent: rgb(0x0B63AD),
+    on_accent: rgb(0xFFFFFF),
+    tint: rgb(0xD6E8F8),
+    good: rgb(0x00705A),
+    bad: rgb(0xB23C00),
+};
+
+const DARK: Palette = Palette {
+    page: rgb(0x0D1117),
+    card: rgb(0x171D26),
+    well: rgb(0x0F141B),
+    line: rgb(0x2E3846),
+    ink: rgb(0xEDF1F7),
+    muted: rgb(0xA3AFC0),
+    accent: rgb(0x62B8F0),
+    on_accent: rgb(0x04101C),
+    tint: rgb(0x1B3D5A),
+    good: rgb(0x4CD6B0),
+    bad: rgb(0xFF9660),
+};
+
+pub fn palette(ui: &Ui) -> &'static Palette {
+    if ui.visuals().dark_mode { &DARK } else { &LIGHT }
+}
+
+/// For the labels that are painted on maps and bars.
+pub fn small_font() -> FontId {
+    FontId::proportional(12.0)
+}
+
+pub fn install(ctx: &Context) {
+    ctx.style_mut_of(Theme::Light, |style| dress(style, &LIGHT));
+    ctx.style_mut_of(Theme::Dark, |style| dress(style, &DARK));
+}
+
+fn dress(style: &mut Style, palette: &Palette) {
+    style.text_styles.extend([
+        (TextStyle::Small, FontId::proportional(12.5)),
+        (TextStyle::Body, FontId::proportional(14.0)),
+        (TextStyle::Button, FontId::proportional(14.0)),
+        (TextStyle::Heading, FontId::proportional(18.0)),
+        (TextStyle::Monospace, FontId::monospace(12.5)),
+    ]);
+    style.interaction.tooltip_delay = 0.25;
+    let spacing = &mut style.spacing;
+    (spacing.item_spacing, spacing.button_padding) = (vec2(8.0, 6.0), vec2(10.0, 4.0));
+    (spacing.interact_size.y, spacing.slider_rail_height, spacing.combo_height) = (26.0, 4.0, 420.0);
+    (spacing.icon_width, spacing.icon_spacing, spacing.tooltip_width) = (16.0, 7.0, 340.0);
+
+    let visuals = &mut style.visuals;
+    (visuals.panel_fill, visuals.window_fill) = (palette.page, palette.card);
+    (visuals.extreme_bg_color, visuals.faint_bg_color) = (palette.well, palette.well);
+    (visuals.warn_fg_color, visuals.error_fg_color) = (palette.bad, palette.bad);
+    (visuals.weak_text_color, visuals.hyperlink_color) = (Some(palette.muted), palette.accent);
+    visuals.selection.bg_fill = palette.tint;
+    visuals.selection.stroke = Stroke::new(1.0, palette.accent);
+    visuals.window_stroke = Stroke::new(1.0, palette.line);
+    (visuals.slider_trailing_fill, visuals.indent_has_left_vline) = (true, false);
+    visuals.handle_shape = style::HandleShape::Rect { aspect_ratio: 0.5 };
+    let widgets = &mut visuals.widgets;
+    for (widget, fill, edge) in [
+        (&mut widgets.noninteractive, palette.card, Stroke::new(1.0, palette.line)),
+        (&mut widgets.inactive, palette.well, Stroke::new(1.0, palette.line)),
+        (&mut widgets.hovered, palette.tint, Stroke::new(1.0, palette.accent)),
+        // Also the look of whatever has the keyboard's focus.
+        (&mut widgets.active, palette.tint, Stroke::new(2.0, palette.accent)),
+        (&mut widgets.open, palette.tint, Stroke::new(1.0, palette.accent)),
+    ] {
+        (widget.bg_fill, widget.weak_bg_fill, widget.bg_stroke) = (fill, fill, edge);
+        (widget.corner_radius, widget.expansion) = (CornerRadius::same(5), 0.0);
+        widget.fg_stroke = Stroke::new(1.2, palette.ink);
+    }
+    widgets.inactive.bg_fill = palette.line;
+}

@@ -1,0 +1,138 @@
+//! A run's figures, curves and samples, as they come.
+
+use eframe::egui::{Grid, Label, ProgressBar, RichText, Ui};
+use egui_plot::{HoverPosition, Line, Points};
+use willfit_train::Size;
+use willfit_worker::{Sample, State, Step};
+
+use super::record::Record;
+use crate::roles::Group;
+use crate::theme::palette;
+use crate::widgets::{chart, header, key, note, well};
+use crate::words::{count, duration};
+
+/// More points than a plot has pixels would only cost time.
+const MOST_POINTS: usize = 1000;
+const PLOT_HEIGHT: f32 = 170.0;
+
+pub fn meter(ui: &mut Ui, record: &Record) {
+    let (text, share) = match (&record.loading, record.state) {
+        (Some((text, share)), State::Loading) => (text.clone(), *share),
+        (None, State::Loading) => ("Reading the data, and planning".to_owned(), 0.0),
+        _ => {
+            let (done, planned) = (record.steps_done(), record.steps_planned());
+            let device = record.plan.as_ref().map_or("", |plan| &plan.info.device);
+            let share = (f64::from(done) + record.share) / f64::from(planned.max(1));
+            (format!("Step {} of {}, on {device}", count(done), count(planned)), share)
+        }
+    };
+    ui.add(ProgressBar::new(share as f32).desired_height(6.0).fill(palette(ui).accent)).accessible_name("Progress");
+    note(ui, text);
+}
+
+pub fn figures(ui: &mut Ui, record: &Record) {
+    let (last, pace) = (record.steps.last(), record.pace());
+    let measured = last.map(|step| step.measured_bytes.map_or("not reported".to_owned(), |it| Size(it).to_string()));
+    let figures = [
+        ("Loss", last.map(|step| format!("{:.3}", step.loss))),
+        ("Gradient norm", last.map(|step| format!("{:.3}", step.grad_norm))),
+        ("Tokens a second", pace.map(|pace| count(pace.0 as u64))),
+        ("Time left", pace.filter(|_| record.is_going()).map(|pace| duration(pace.1))),
+        ("Memory planned", record.plan.as_ref().map(|plan| Size(plan.info.planned_bytes).to_string())),
+        ("Memory measured", measured),
+    ];
+    let across = if ui.available_width() > 640.0 { 6 } else { 3 };
+    for row in figures.chunks(across) {
+        ui.columns(across, |columns| {
+            for (ui, (name, value)) in columns.iter_mut().zip(row) {
+                ui.spacing_mut().item_spacing.y = 0.0;
+                ui.add(Label::new(RichText::new(*name).small().weak()).truncate());
+                let size = if across == 6 { 20.0 } else { 17.0 };
+                ui.add(Label::new(RichText::new(value.as_deref().unwrap_or("–")).size(size)).truncate());
+            }
+        });
+    }
+}
+
+/// `norm` says which of the two curves is shown; with `choose`, the user may change it.
+pub fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
+    let name = if *norm { "Gradient norm" } else { "Loss" };
+    let validated = record.steps.iter().filter_map(|step| Some([f64::from(step.step), step.eval_loss?]));
+    let validated: Vec<_> = validated.filter(|point| !*norm && point[1].is_finite()).collect();
+    let value = if *norm { |step: &Step| step.grad_norm } else { |step: &Step| step.loss };
+    header(ui, name, |ui| {
+        if choose && ui.button(if *norm { "Show the loss" } else { "Show the gradient norm" }).clicked() {
+            *norm = !*norm;
+        }
+        if !validated.is_empty() {
+            key(ui, Group::Saved.colour(), "Held out");
+        }
+    });
+    let means = record.steps.chunks(record.steps.len() / MOST_POINTS + 1).map(|steps| {
+        [f64::from(steps[steps.len() - 1].step), steps.iter().map(value).sum::<f64>() / steps.len() as f64]
+    });
+    let line = Line::new(name, means.filter(|point| point[1].is_finite()).collect::<Vec<_>>());
+    let (line, steps) = (line.color(palette(ui).accent).width(2.0), record.steps_planned());
+    let plot =
+        chart(name, PLOT_HEIGHT).include_x(0).include_x(steps).include_y(0).label_formatter(|hover| match hover {
+            HoverPosition::NearDataPoint { plot_name, position, .. } => {
+                Some(format!("{plot_name} {:.4}\nat step {:.0}", position.y, position.x))
+            }
+            HoverPosition::Elsewhere { .. } => None,
+        });
+    let shown = plot.show(ui, |plot| {
+        plot.line(line);
+        plot.points(Points::new("Held-out loss", validated).radius(4.0).color(Group::Saved.colour()));
+    });
+    shown.response.accessible_name(format!("{name} by step"));
+}
+
+/// The first answers beside the latest.
+pub fn samples(ui: &mut Ui, record: &Record) {
+    let (Some((first_step, first)), Some((step, latest))) = (record.samples.first(), record.samples.last()) else {
+        return;
+    };
+    let is_right = |sample: &Sample| sample.expected.as_deref().map(|expected| expected.trim() == sample.answer.trim());
+    let marked = latest.iter().all(|sample| sample.expected.is_some());
+    header(ui, "Samples", |ui| {
+        if marked {
+            ui.weak(format!(
+                "{} of {} right",
+                latest.iter().filter(|it| is_right(it) == Some(true)).count(),
+                latest.len()
+            ));
+        }
+    });
+    if !marked {
+        for (before, now) in first.iter().zip(latest) {
+            ui.label(&now.prompt);
+            well(ui, |ui| {
+                note(ui, format!("Step {first_step}: {}", before.answer));
+                if step != first_step {
+                    ui.label(format!("Step {step}: {}", now.answer));
+                }
+            });
+        }
+        return;
+    }
+    let width = (ui.available_width() - 24.0) / 3.0;
+    ui.set_min_height(PLOT_HEIGHT);
+    ui.spacing_mut().interact_size.y = 18.0;
+    Grid::new("samples").min_col_width(width).max_col_width(width).show(ui, |ui| {
+        for title in ["Prompt".to_owned(), format!("At step {first_step}"), format!("At step {step}")] {
+            note(ui, title);
+        }
+        ui.end_row();
+        for (before, now) in first.iter().zip(latest) {
+            // Struck through, so that right and wrong differ in more than colour.
+            let answer = |sample: &Sample| match (is_right(sample), RichText::new(sample.answer.trim())) {
+                (Some(true), text) => text.color(palette(ui).good),
+                (_, text) => text.weak().strikethrough(),
+            };
+            for text in [RichText::new(&now.prompt), answer(before), answer(now)] {
+                ui.add(Label::new(text).truncate());
+            }
+            ui.end_row();
+        }
+    });
+}

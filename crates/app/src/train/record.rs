@@ -1,0 +1,127 @@
+//! All that the worker has said about the current run.
+
+use std::rc::Rc;
+
+use willfit_train::{Method, PlanReport, Size};
+use willfit_worker::{RunPlan, Sample, State, Step, Update};
+
+use crate::map::Layout;
+
+/// The steps over which speed is averaged.
+const RECENT_STEPS: usize = 20;
+
+pub struct Running {
+    pub info: RunPlan,
+    pub report: PlanReport,
+    pub layout: Rc<Layout>,
+}
+
+#[derive(Default)]
+pub struct Answers {
+    pub base: String,
+    pub trained: String,
+    pub finished: bool,
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub state: State,
+    /// The demo's title and text for this run.
+    pub stage: Option<(String, String)>,
+    pub plan: Option<Running>,
+    /// What is loading, and how far it has come.
+    pub loading: Option<(String, f64)>,
+    /// Of the step under way.
+    pub share: f64,
+    /// The running op, as an index into the layout's moments.
+    pub moment: Option<usize>,
+    pub steps: Vec<Step>,
+    /// By the step that they followed.
+    pub samples: Vec<(u32, Vec<Sample>)>,
+    pub answers: Option<Answers>,
+    /// Where, and after how many steps.
+    pub saved: Option<(String, u32)>,
+    /// With whether each is a warning.
+    pub remarks: Vec<(bool, String)>,
+    pub error: Option<String>,
+}
+
+impl Record {
+    pub fn hear(&mut self, update: Update) {
+        match update {
+            Update::State(State::Loading) => *self = Self { state: State::Loading, ..Self::default() },
+            Update::State(state) => self.state = state,
+            Update::Stage { number, of, title, text } => {
+                self.stage = Some((format!("{title} ({number} of {of})"), text))
+            }
+            Update::Plan(info) => match info.snapshot.solve() {
+                Ok(solution) => {
+                    let layout = Rc::new(Layout::new(&solution.choice.plan));
+                    (self.plan, self.moment) = (Some(Running { info: *info, report: solution.report, layout }), None);
+                }
+                Err(error) => self.error = Some(error.to_string()),
+            },
+            Update::Note(text) => self.remarks.push((false, text)),
+            Update::Warning(text) => self.remarks.push((true, text)),
+            Update::Download { file, done_bytes, total_bytes } => {
+                let text = format!("Downloading {file}: {} of {}", Size(done_bytes), Size(total_bytes));
+                self.loading = Some((text, done_bytes as f64 / total_bytes.max(1) as f64));
+            }
+            Update::Loading(share) => self.loading = Some(("Loading the weights".to_owned(), share)),
+            Update::Working(share) => self.share = share,
+            Update::At { time, layer } => {
+                self.moment = self.plan.as_ref().and_then(|plan| plan.layout.find(time, layer))
+            }
+            Update::Step(step) => {
+                self.steps.push(step);
+                self.share = 0.0;
+            }
+            Update::Samples { step, samples } => self.samples.push((step, samples)),
+            Update::Answering { adapted, text } => {
+                let answers = self.answers.get_or_insert_default();
+                *if adapted { &mut answers.trained } else { &mut answers.base } += &text;
+            }
+            Update::Answered { trained, base, .. } => {
+                self.answers = Some(Answers { base: base.unwrap_or_default(), trained, finished: true });
+            }
+            Update::Saved { place, step } => self.saved = Some((place, step)),
+            Update::Error(text) => {
+                self.error = Some(text);
+                self.answers.iter_mut().for_each(|answers| answers.finished = true);
+            }
+            Update::Backend(_) | Update::Files { .. } | Update::Config { .. } | Update::Preview { .. } => {}
+        }
+    }
+
+    pub fn is_going(&self) -> bool {
+        matches!(self.state, State::Loading | State::Training | State::Paused)
+    }
+
+    pub fn has_model(&self) -> bool {
+        matches!(self.state, State::Training | State::Paused | State::Done)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.info.snapshot.settings.method == Some(Method::Full))
+    }
+
+    pub fn steps_done(&self) -> u32 {
+        self.steps.last().map_or(0, |step| step.step)
+    }
+
+    pub fn steps_planned(&self) -> u32 {
+        self.plan.as_ref().map_or(0, |plan| plan.info.steps)
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.state == State::Done && self.steps_done() > self.saved.as_ref().map_or(0, |saved| saved.1)
+    }
+
+    /// Tokens a second, and the seconds left.
+    pub fn pace(&self) -> Option<(f64, f64)> {
+        let recent = self.steps.rchunks(RECENT_STEPS).next()?;
+        let (tokens, seconds) = recent.iter().fold((0, 0.0), |sum, step| (sum.0 + step.tokens, sum.1 + step.seconds));
+        let steps_left = f64::from(self.steps_planned().saturating_sub(self.steps_done()));
+        (seconds > 0.0).then(|| (tokens as f64 / seconds, steps_left * seconds / recent.len() as f64))
+    }
+}

@@ -1,0 +1,82 @@
+//! What can be done with the trained model: ask it, and save it.
+
+use eframe::egui::{Key, TextEdit, Ui, vec2};
+use willfit_worker::{Command, Worker};
+
+use super::record::{Answers, Record};
+use crate::theme::palette;
+use crate::widgets::{note, primary, well};
+
+const IN_BROWSER: bool = cfg!(target_arch = "wasm32");
+
+pub struct ResultCards {
+    prompt: String,
+    folder: String,
+}
+
+impl Default for ResultCards {
+    fn default() -> Self {
+        // A window has no obvious working folder, so the whole path is shown.
+        let folder = std::env::current_dir().unwrap_or_default().join("willfit-result").display().to_string();
+        Self { prompt: String::new(), folder }
+    }
+}
+
+impl ResultCards {
+    pub fn ask(&mut self, ui: &mut Ui, record: &mut Record, worker: &Worker) {
+        ui.heading("Ask the model");
+        if record.plan.as_ref().is_some_and(|plan| !plan.info.can_ask) {
+            return note(ui, "This run cannot answer: it has no tokenizer, or its budget left no room for an answer.");
+        }
+        let example = record.samples.last().and_then(|(_, samples)| samples.first());
+        let hint = example.map_or("Type a prompt".to_owned(), |sample| format!("Such as {}", sample.prompt));
+        let ready = record.answers.as_ref().is_none_or(|answers| answers.finished);
+        if entry(ui, "Prompt", &mut self.prompt, hint, "Ask", ready) {
+            (record.answers, record.error) = (Some(Answers::default()), None);
+            worker.send(Command::Ask { prompt: self.prompt.clone() });
+        }
+        let Some(answers) = &record.answers else { return };
+        let sides = match record.is_full() {
+            true => vec![("The trained model", &answers.trained)],
+            false => vec![("Without the adapter", &answers.base), ("With the adapter", &answers.trained)],
+        };
+        ui.columns(sides.len(), |columns| {
+            for (ui, (title, text)) in columns.iter_mut().zip(sides) {
+                ui.vertical(|ui| {
+                    note(ui, title);
+                    well(ui, |ui| {
+                        drop(if text.is_empty() && !answers.finished { ui.spinner() } else { ui.label(text) })
+                    });
+                });
+            }
+        });
+    }
+
+    pub fn save(&mut self, ui: &mut Ui, record: &mut Record, worker: &Worker) {
+        ui.heading(if record.is_full() { "Save the model" } else { "Save the adapter" });
+        let (name, verb) =
+            if IN_BROWSER { ("Name of the download", "Download") } else { ("Folder to save in", "Save") };
+        if entry(ui, name, &mut self.folder, name.to_owned(), verb, true) {
+            record.error = None;
+            worker.send(Command::Save { folder: self.folder.trim().to_owned() });
+        }
+        match &record.saved {
+            Some((place, step)) => drop(ui.colored_label(palette(ui).good, format!("Saved step {step} in {place}"))),
+            None if record.is_full() => note(ui, "As a model folder that transformers loads."),
+            None => note(ui, "As a PEFT adapter, which transformers and `willfit chat` load."),
+        }
+    }
+}
+
+/// A text and its button. Returns whether it was sent, by the button or by Enter.
+fn entry(ui: &mut Ui, name: &str, text: &mut String, hint: String, verb: &str, ready: bool) -> bool {
+    let shown = ui.horizontal(|ui| {
+        let width = ui.available_width() - 32.0 - 7.5 * verb.len() as f32;
+        let edit = TextEdit::singleline(text).hint_text(hint).margin(vec2(6.0, 4.0)).desired_width(width);
+        let entered =
+            ui.add(edit).accessible_name(name).lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));
+        let ready = ready && !text.trim().is_empty();
+        ui.add_enabled_ui(ready, |ui| primary(ui, verb)).inner.clicked() || ready && entered
+    });
+    shown.inner
+}

@@ -1,0 +1,139 @@
+//! The pieces that every view is built from.
+
+use eframe::egui::{
+    Align, Button, CentralPanel, Color32, Frame, Label, Layout, Margin, Panel, Response, RichText, ScrollArea, Sense,
+    StrokeKind, Ui, vec2,
+};
+
+use crate::theme::palette;
+
+pub const GAP: f32 = 10.0;
+
+/// Too narrow for controls beside the content.
+pub fn is_narrow(ui: &Ui) -> bool {
+    ui.ctx().content_rect().width() < 820.0
+}
+
+pub fn sidebar(ui: &mut Ui, name: &str, add: impl FnOnce(&mut Ui)) {
+    let panel = Panel::left(name).resizable(false).exact_size(312.0).frame(Frame::NONE.fill(palette(ui).card));
+    panel.show(ui, |ui| scrolled(ui, (name, "sidebar"), 14, add));
+}
+
+pub fn page(ui: &mut Ui, name: &str, add: impl FnOnce(&mut Ui)) {
+    let frame = Frame::NONE.fill(palette(ui).page);
+    CentralPanel::no_frame().frame(frame).show(ui, |ui| scrolled(ui, (name, "page"), GAP as i8, add));
+}
+
+fn scrolled(ui: &mut Ui, salt: (&str, &str), margin: i8, add: impl FnOnce(&mut Ui)) {
+    ScrollArea::vertical().id_salt(salt).auto_shrink(false).show(ui, |ui| {
+        Frame::NONE.inner_margin(margin).show(ui, add);
+        // What the keyboard reaches must come into sight.
+        let focused = ui.memory(|memory| memory.focused()).and_then(|id| ui.ctx().read_response(id));
+        if let Some(focused) = focused.filter(|it| it.gained_focus() && ui.min_rect().contains(it.rect.center())) {
+            ui.scroll_to_rect(focused.rect.expand(GAP), None);
+        }
+    });
+}
+
+pub fn card<R>(ui: &mut Ui, add: impl FnOnce(&mut Ui) -> R) -> R {
+    let palette = palette(ui);
+    let frame = Frame::NONE.fill(palette.card).stroke((1.0, palette.line)).corner_radius(10);
+    let shown = frame.inner_margin(Margin::symmetric(14, 10)).show(ui, |ui| {
+        ui.take_available_width();
+        ui.with_layout(Layout::top_down(Align::Min), add).inner
+    });
+    ui.add_space(GAP - ui.spacing().item_spacing.y);
+    shown.inner
+}
+
+/// Side by side where there is room, else one under the other. `add` is called with 0 and then 1.
+pub fn pair(ui: &mut Ui, mut add: impl FnMut(&mut Ui, usize)) {
+    let mut part = |ui: &mut Ui, side| {
+        ui.push_id(side, |ui| ui.with_layout(Layout::top_down(Align::Min), |ui| add(ui, side)));
+    };
+    if ui.available_width() < 700.0 {
+        (0..2).for_each(|side| part(ui, side));
+    } else {
+        ui.columns(2, |columns| columns.iter_mut().enumerate().for_each(|(side, ui)| part(ui, side)));
+    }
+}
+
+/// A title on the left, and controls from the right.
+pub fn header(ui: &mut Ui, title: impl Into<RichText>, controls: impl FnOnce(&mut Ui)) {
+    ui.horizontal(|ui| {
+        ui.heading(title);
+        ui.with_layout(Layout::right_to_left(Align::Center), controls);
+    });
+}
+
+pub fn section(ui: &mut Ui, title: &str) {
+    ui.add_space(4.0);
+    ui.label(RichText::new(title.to_uppercase()).size(11.5).extra_letter_spacing(1.0).color(palette(ui).accent));
+}
+
+pub fn note(ui: &mut Ui, text: impl Into<String>) {
+    ui.add(Label::new(RichText::new(text).small().weak()).wrap());
+}
+
+/// The one thing to press next.
+pub fn primary(ui: &mut Ui, text: &str) -> Response {
+    let palette = palette(ui);
+    let response = ui.add(Button::new(RichText::new(text).color(palette.on_accent)).fill(palette.accent));
+    if response.has_focus() {
+        ui.painter().rect_stroke(response.rect.expand(1.0), 6, (2.0, palette.ink), StrokeKind::Outside);
+    }
+    response
+}
+
+pub fn alert(ui: &mut Ui, text: &str) {
+    let bad = palette(ui).bad;
+    Frame::NONE.fill(bad.gamma_multiply(0.1)).stroke((1.0, bad)).corner_radius(6).inner_margin(8).show(ui, |ui| {
+        ui.take_available_width();
+        ui.add(Label::new(text).wrap());
+    });
+}
+
+pub fn well(ui: &mut Ui, add: impl FnOnce(&mut Ui)) {
+    Frame::NONE.fill(palette(ui).well).corner_radius(6).inner_margin(8).show(ui, |ui| {
+        ui.take_available_width();
+        add(ui);
+    });
+}
+
+/// An entry of a legend. It wraps as one piece.
+pub fn key(ui: &mut Ui, colour: Color32, text: &str) -> Response {
+    let galley = ui.painter().layout_no_wrap(text.to_owned(), crate::theme::small_font(), palette(ui).ink);
+    let (rect, response) = ui.allocate_exact_size(galley.size() + vec2(18.0, 0.0), Sense::hover());
+    let swatch = eframe::egui::Rect::from_center_size(rect.left_center() + vec2(5.0, 0.0), vec2(10.0, 10.0));
+    ui.painter().rect_filled(swatch, 2, colour);
+    ui.painter().galley(rect.min + vec2(15.0, 0.0), galley, colour);
+    response.widget_info(|| eframe::egui::WidgetInfo::labeled(eframe::egui::Role::Label, true, text));
+    response
+}
+
+pub fn legend(ui: &mut Ui, add: impl FnOnce(&mut Ui)) {
+    ui.scope(|ui| {
+        (ui.spacing_mut().interact_size.y, ui.spacing_mut().item_spacing.y) = (14.0, 3.0);
+        ui.horizontal_wrapped(add);
+    });
+}
+
+/// Copies `text()` when pressed, and says so for a moment.
+pub fn copy_button(ui: &mut Ui, label: &str, text: impl FnOnce() -> String) {
+    let (id, now) = (ui.make_persistent_id(label), ui.input(|input| input.time));
+    let copied = ui.data(|data| data.get_temp::<f64>(id)).is_some_and(|then| now - then < 1.5);
+    if copied {
+        ui.ctx().request_repaint_after_secs(0.5);
+    }
+    if ui.button(if copied { "Copied" } else { label }).clicked() {
+        ui.ctx().copy_text(text());
+        ui.data_mut(|data| data.insert_temp(id, now));
+    }
+}
+
+/// A plot that stays put, so that the wheel and a finger scroll the page.
+pub fn chart<'a>(name: &str, height: f32) -> egui_plot::Plot<'a> {
+    let plot = egui_plot::Plot::new(name).height(height).show_background(false).show_crosshair(false);
+    let plot = plot.allow_zoom(false).allow_drag(false).allow_scroll(false).allow_boxed_zoom(false);
+    plot.allow_axis_zoom_drag(false).sense(Sense::hover()).y_axis_min_width(40.0)
+}

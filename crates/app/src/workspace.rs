@@ -1,0 +1,65 @@
+//! What the three views share.
+
+use eframe::egui::{Context, Ui};
+use willfit_worker::{Backend, Command, FileKind, Worker};
+
+use crate::fields;
+use crate::files::Picker;
+use crate::form::{Field, Form, MODEL};
+use crate::link::Place;
+use crate::planner::Planner;
+use crate::widgets::{copy_button, section};
+
+pub struct Workspace {
+    pub place: Place,
+    pub form: Form,
+    pub planner: Planner,
+    pub worker: Worker,
+    pub picker: Picker,
+    pub backend: Option<Backend>,
+    /// The model whose config was last asked for, and once it has failed, why.
+    pub fetch: Option<(String, Option<String>)>,
+}
+
+impl Workspace {
+    pub fn new(ctx: &Context, worker: Worker) -> Self {
+        let (place, form, planner, picker) = (Place::default(), Form::default(), Planner::new(), Picker::new(ctx));
+        Self { place, form, planner, worker, picker, backend: None, fetch: None }
+    }
+
+    pub fn pick(&self, kind: FileKind) {
+        self.picker.pick(&self.worker, kind);
+    }
+
+    /// Only ever at the user's own request, since it may reach the hub.
+    pub fn fetch_config(&mut self, model: String) {
+        self.fetch = Some((model.clone(), None));
+        self.worker.send(Command::FetchConfig { model });
+    }
+
+    pub fn fields(&mut self, ui: &mut Ui, group: &'static [Field]) {
+        self.form.show(ui, &mut self.place.question.settings, group);
+    }
+
+    pub fn model_fields(&mut self, ui: &mut Ui) {
+        self.fields(ui, MODEL);
+        if crate::form::row(ui, "", "", |ui| ui.button("Choose a model folder…")).clicked() {
+            self.pick(FileKind::Model);
+        }
+    }
+
+    /// The less common settings, and the ways to take the settings elsewhere.
+    pub fn more_fields(&mut self, ui: &mut Ui) {
+        section(ui, "More settings");
+        self.form.show_folded(ui, &mut self.place.question.settings);
+        section(ui, "Copy the settings");
+        ui.horizontal_wrapped(|ui| {
+            copy_button(ui, "As a command", || fields::command(&self.place.question.settings));
+            copy_button(ui, "As TOML", || self.place.question.settings.to_toml());
+            // A page's address already is the link.
+            if cfg!(not(target_arch = "wasm32")) {
+                copy_button(ui, "As a link", || self.place.link());
+            }
+        });
+    }
+}
