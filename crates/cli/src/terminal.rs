@@ -12,6 +12,8 @@ use willfit_train::{Error, ErrorKind, Event};
 
 /// The bars count in millionths.
 const WHOLE: f64 = 1e6;
+/// The exit status that shells give a program ended by Ctrl-C.
+pub const STOPPED: u8 = 130;
 
 pub struct Failure {
     status: u8,
@@ -29,6 +31,7 @@ impl From<Error> for Failure {
         let status = match error.kind() {
             ErrorKind::BadInput => 2,
             ErrorKind::DoesNotFit => 3,
+            ErrorKind::Stopped => STOPPED,
             _ => 1,
         };
         Self { status, message: error.to_string() }
@@ -144,7 +147,8 @@ impl Terminal {
 
     pub fn fail(&self, failure: &Failure) -> ExitCode {
         self.clear_bar();
-        self.remark(format_args!("{} {}", style("error:").red().bold().for_stderr(), inert(&failure.message)));
+        let label = if failure.status == STOPPED { "" } else { "error: " };
+        self.remark(format_args!("{}{}", style(label).red().bold().for_stderr(), inert(&failure.message)));
         ExitCode::from(failure.status)
     }
 }

@@ -11,6 +11,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "a browser has no run folder"))]
+    pub(crate) trouble: Option<Trouble>,
+}
+
+/// The failures that a run's folder can do something about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    /// A file could not be written, and the run itself is sound.
+    #[cfg(not(target_arch = "wasm32"))]
+    Disk,
+    /// Training has led to a number that is not finite, and would again.
+    Diverged,
 }
 
 /// Whose move it is.
@@ -23,6 +35,8 @@ pub enum ErrorKind {
     BadInput,
     /// The plan is over its budget.
     DoesNotFit,
+    /// A [`StopHandle`](crate::StopHandle) asked for it. The run is sound, and can go on.
+    Stopped,
 }
 
 impl Error {
@@ -32,7 +46,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), trouble: None }
     }
 
     pub(crate) fn bad_input(place: impl Display, cause: impl Display, next_step: impl Display) -> Self {
@@ -41,6 +55,21 @@ impl Error {
 
     pub(crate) fn failed(place: impl Display, cause: impl Display, next_step: impl Display) -> Self {
         Self::new(ErrorKind::Failed, format!("{place}: {cause}. {next_step}."))
+    }
+
+    pub(crate) fn diverged(place: impl Display, cause: impl Display) -> Self {
+        Self { trouble: Some(Trouble::Diverged), ..Self::failed(place, cause, "Lower --lr") }
+    }
+
+    /// With more sentences at its end.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn and(self, more: impl Display) -> Self {
+        Self { message: format!("{} {more}", self.message), ..self }
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn of_disk(self) -> Self {
+        Self { trouble: Some(Trouble::Disk), ..self }
     }
 }
 

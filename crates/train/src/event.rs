@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What a run tells whoever displays it.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub enum Event {
     Loading(f64),
     /// This share of the current step or evaluation, from 0 to 1, has been handed to the device.
     Working(f64),
+    /// The model has answered one of the `sample` prompts.
+    Sample(Sample),
     /// Where in the program the run is: the statement's time, as lifetimes count it, and the layer.
     #[doc(hidden)]
     At { time: u32, layer: u32 },
@@ -48,6 +50,20 @@ pub struct StepMetrics {
     /// After the update, on the steps that validate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eval_loss: Option<f64>,
+}
+
+/// An answer to one of the `sample` prompts; a line of `samples.jsonl`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The steps done by then; 0 before training.
+    pub step: u32,
+    /// As in the settings.
+    pub prompt: String,
+    /// The likeliest token each time.
+    pub answer: String,
+    /// False when it ran out of tokens before the model ended its turn.
+    pub finished: bool,
 }
 
 #[derive(Clone)]

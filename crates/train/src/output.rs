@@ -12,48 +12,43 @@ const RECORD_VERSION: u32 = 1;
 /// With `--ema` the result is the average, and the last step's weights go in this folder beside it.
 const LATEST: &str = "without-ema/";
 
-/// Every name that a run may write into its folder.
-#[cfg(not(target_arch = "wasm32"))]
-pub(crate) const FILES: [&str; 12] = [
-    "run.json",
-    "metrics.jsonl",
-    "adapter_config.json",
-    "adapter_model.safetensors",
-    "config.json",
-    "model.safetensors",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "generation_config.json",
-    LATEST,
-];
-
 impl Run {
     /// Hands over the trained result: a PEFT adapter or, after a full fine-tune, a transformers model. `append` gets
     /// each file's relative path with the next piece of its contents; a file is whole before the next begins.
     pub async fn save(&mut self, mut append: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
-        if self.task != Task::Train {
-            return Err(Error::bad_input("saving", "this run trains nothing", "Set it up with Task::Train"));
-        }
-        let full = self.inputs.settings.is_full();
-        let versions = match self.inputs.settings.ema() {
-            Some(_) => &[("", Version::Average), (LATEST, Version::Latest)][..],
-            None => &[("", Version::Latest)],
-        };
-        for &(folder, version) in versions {
-            let name = format!("{folder}{}", if full { "model.safetensors" } else { "adapter_model.safetensors" });
-            write_safetensors(&self.graph, &mut self.machine, version, |bytes| append(&name, bytes)).await?;
-            for (name, bytes) in if full { self.model_files() } else { self.adapter_files() } {
-                append(&format!("{folder}{name}"), &bytes)?;
-            }
+        for (folder, version) in self.results() {
+            self.save_version(version, |name, bytes| append(&format!("{folder}{name}"), bytes)).await?;
         }
         Ok(())
     }
 
+    /// Each set of weights that the run ends with, and its folder. The first is the result proper.
+    pub(crate) fn results(&self) -> Vec<(&'static str, Version)> {
+        match self.inputs.settings.ema() {
+            Some(_) => vec![("", Version::Average), (LATEST, Version::Latest)],
+            None => vec![("", Version::Latest)],
+        }
+    }
+
+    pub(crate) async fn save_version(
+        &mut self,
+        version: Version,
+        mut append: impl FnMut(&str, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if self.task != Task::Train {
+            return Err(Error::bad_input("saving", "this run trains nothing", "Set it up with Task::Train"));
+        }
+        let full = self.inputs.settings.is_full();
+        let name = if full { "model.safetensors" } else { "adapter_model.safetensors" };
+        write_safetensors(&self.graph, &mut self.machine, version, |bytes| append(name, bytes)).await?;
+        let files = if full { self.model_files() } else { self.adapter_files() };
+        files.into_iter().try_for_each(|(name, bytes)| append(name, &bytes))
+    }
+
     /// The contents of `run.json`.
     pub fn record(&self) -> Value {
-        let mut settings = self.inputs.settings.spelt_out(self.plan.steps.unwrap_or(0));
+        let mut settings = self.inputs.settings.spelt_out(self.planned_steps());
+        settings.resume = false;
         // So that the adapter finds them from any working directory.
         for path in [&mut settings.model, &mut settings.tokenizer].into_iter().flatten() {
             if let Some(located) = self.inputs.storage.locate(path) {
@@ -62,11 +57,17 @@ impl Run {
         }
         json!({
             "version": RECORD_VERSION,
+            "willfit": env!("CARGO_PKG_VERSION"),
             "settings": settings.given(),
             "device": self.device.name,
             "backend": self.device.backend,
             "plan": self.plan,
-            "steps_done": self.steps_done,
+            "kernels": self.kernels,
+            "fingerprints": self.fingerprints,
+            "steps_done": self.steps_done(),
+            "finished": self.is_finished(),
+            "stopped_early": self.stopped_early(),
+            "best": self.best(),
             "measured_device_bytes": self.measured_device_bytes(),
         })
     }

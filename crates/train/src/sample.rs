@@ -57,7 +57,7 @@ pub struct Answer {
 
 impl Run {
     /// Answers the conversation, and passes each new piece of text to `on_text`. The run must be a chat, or have a
-    /// `sample` setting, so that its plan has room for the cache.
+    /// `sample` setting, so that its plan has room for the cache. The last step's weights answer, even with `ema`.
     pub async fn answer(
         &mut self,
         messages: &[Message],
@@ -123,7 +123,7 @@ impl Run {
         self.cached.clear();
         let feed = Feed::continuing(known as u32, &row[known..]);
         self.machine.feed(&feed).await?;
-        self.machine.run(Phase::Sampling, &feed, &Scalars::default()).await?;
+        self.replay(Phase::Sampling, &feed, &Scalars::default()).await?;
         let mut logits: Vec<f32> = Vec::new();
         for part in self.machine.plan.program.ports.logits.clone() {
             let (start, cols) = (logits.len(), self.machine.plan.program.tensor(part.tensor).cols as usize);
@@ -133,7 +133,7 @@ impl Run {
         }
         self.cached = row.to_vec();
         if !logits.iter().all(|logit| logit.is_finite()) {
-            return Err(Error::failed("sampling", "the logits are not finite", "Check that the weights are sound"));
+            return Err(self.diverged("sampling", "the logits are not finite"));
         }
         if let Some(cap) = self.graph.head.softcap {
             logits.iter_mut().for_each(|logit| *logit = cap * (*logit / cap).tanh());

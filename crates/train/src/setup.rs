@@ -12,7 +12,7 @@ use crate::planning::{Hardware, Problem, Solution};
 use crate::source::{AdapterSource, ModelSource, Origin};
 use crate::storage::Storage;
 use crate::weights::Stored;
-use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, Task};
+use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, StopHandle, Task};
 
 /// A planned run. No weight has been read, and nothing allocated.
 pub struct Setup {
@@ -23,6 +23,9 @@ pub struct Setup {
     pub(crate) device: Option<Chosen>,
     pub(crate) base: Option<Stored>,
     pub(crate) adapter: Option<Stored>,
+    pub(crate) stop: StopHandle,
+    /// The choice of kernels in the checkpoint being resumed, if this device wrote it. Otherwise null.
+    pub(crate) kernels: serde_json::Value,
 }
 
 impl Setup {
@@ -72,7 +75,8 @@ impl Setup {
         let solution = problem.solve(settings)?;
         let place = settings.adapter.as_deref().unwrap_or_default();
         let adapter = adapter.map(|adapter| Stored::adapter(adapter.weights, &solution.graph, place)).transpose()?;
-        let mut setup = Self { inputs, problem, solution, device, base: None, adapter };
+        let (stop, kernels) = Default::default();
+        let mut setup = Self { inputs, problem, solution, device, base: None, adapter, stop, kernels };
         // Headers on a disk cost nothing to read, and know the weights' types better than the config does. A folder
         // with only a config can still be planned; its fault comes up again if the run starts.
         if setup.inputs.source.origin == Origin::Local {
@@ -85,6 +89,11 @@ impl Setup {
     /// The plan, whether it fits or not.
     pub fn plan(&self) -> &PlanReport {
         &self.solution.report
+    }
+
+    /// Interrupts the loading of the weights, and later the run.
+    pub fn stop_handle(&self) -> StopHandle {
+        self.stop.clone()
     }
 
     /// The rows that would be trained or evaluated.

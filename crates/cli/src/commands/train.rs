@@ -1,12 +1,13 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use console::style;
-use willfit_train::{Message, Run, RunFolder, Sampling, Size, StepMetrics, Task};
+use serde_json::json;
+use willfit_train::{Best, ErrorKind, Method, Run, RunFolder, Sample, Settings, Size, StepMetrics, StopHandle, Task};
 
 use crate::flags::Common;
 use crate::plan_view;
-use crate::terminal::{Failure, Terminal, count, duration, inert, shell_word};
+use crate::terminal::{Failure, STOPPED, Terminal, count, duration, inert, shell_word};
 
 /// How often a log file gets a line of progress.
 const LOG_SECONDS: f64 = 10.0;
@@ -15,7 +16,7 @@ const RECENT_STEPS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder for the result, the metrics and the run's record
+    /// The folder for the result, the metrics, the checkpoints and the run's record
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
@@ -24,31 +25,34 @@ pub struct Args {
 
 pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     let settings = args.common.settings()?;
-    let mut folder = RunFolder::new(&args.out)?;
-    let setup = super::fitting_setup(settings.clone(), Task::Train, terminal).await?;
+    let mut folder = RunFolder::open(&args.out, &settings)?;
+    let mut setup = super::fitting_setup(settings.clone(), Task::Train, terminal).await?;
+    folder.prepare(&mut setup).await?;
     terminal.print(plan_view::draw(setup.plan()) + "\n");
-    let mut run = setup.start().await?;
-    folder.begin(&run)?;
-    let before = answers(&mut run, &settings.sample, terminal).await?;
+    let mut run = folder.start(setup).await?;
+    // Until now there was nothing to save, and a signal simply ended the process.
+    stop_on_signal(run.stop_handle(), terminal);
     let started = Instant::now();
-    let steps = take_steps(&mut run, &mut folder, terminal).await?;
+    let steps = take_steps(&mut run, &mut folder, terminal).await;
     let seconds = started.elapsed().as_secs_f64();
+    if steps.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stopped) {
+        terminal.result(&run.record(), String::new);
+    }
+    let steps = steps?;
     terminal.show("Saving", [0.0; 2], String::new());
     folder.save(&mut run).await?;
-    let after = answers(&mut run, &settings.sample, terminal).await?;
 
+    let samples = samples(&run);
     let mut record = run.record();
-    let samples = || settings.sample.iter().zip(&before).zip(&after);
-    let as_json = |((prompt, before), after)| serde_json::json!({"prompt": prompt, "before": before, "after": after});
-    record["samples"] = samples().map(as_json).collect();
+    record["samples"] = json!(samples);
     terminal.result(&record, || {
         let mut lines = summary(&run, &steps, seconds);
-        let flag = if settings.method == Some(willfit_train::Method::Full) { "--model" } else { "--adapter" };
-        lines.push(format!("Saved. Try it: willfit chat {flag} {}", shell_word(&args.out.display().to_string())));
-        for ((prompt, before), after) in samples() {
+        lines.extend(whereabouts(&run, &settings, &args.out));
+        for Compared { prompt, before, after } in &samples {
             lines.push(String::new());
-            for (label, text) in [("Prompt:", prompt), ("Before:", before), ("After: ", after)] {
-                lines.push(format!("{} {}", style(label).bold(), inert(text).replace('\n', "\n        ")));
+            for (label, text) in [("Prompt:", Some(prompt)), ("Before:", before.as_ref()), ("After: ", Some(after))] {
+                let indented = text.map(|text| inert(text).replace('\n', "\n        "));
+                lines.extend(indented.map(|text| format!("{} {text}", style(label).bold())));
             }
         }
         lines.join("\n") + "\n"
@@ -56,24 +60,49 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn take_steps(run: &mut Run, folder: &mut RunFolder, terminal: &Terminal) -> Result<Vec<StepMetrics>, Failure> {
+fn stop_on_signal(stop: StopHandle, terminal: &Terminal) {
+    let (shown, mut asked) = (terminal.clone(), false);
+    let installed = ctrlc::set_handler(move || {
+        if std::mem::replace(&mut asked, true) {
+            std::process::exit(STOPPED.into());
+        }
+        stop.stop();
+        shown.remark("Saving, then stopping. Press Ctrl-C again to leave at once, with only the last checkpoint.");
+    });
+    if let Err(error) = installed {
+        terminal.warn(&format!("Ctrl-C will end the run without saving: {error}."));
+    }
+}
+
+async fn take_steps(
+    run: &mut Run,
+    folder: &mut RunFolder,
+    terminal: &Terminal,
+) -> willfit_train::Result<Vec<StepMetrics>> {
     let total = run.plan().steps.unwrap_or_default();
     let span = |done: u32| [done, total.min(done + 1)].map(|steps| f64::from(steps) / f64::from(total));
-    terminal.show("Training", span(0), format!("step 1/{total}"));
+    let first = run.steps_done() + 1;
+    if !run.is_finished() {
+        terminal.show("Training", span(first - 1), format!("step {}/{total}", first.min(total)));
+    }
     let (mut steps, mut logged) = (Vec::new(), Instant::now());
-    while let Some(step) = run.step().await? {
-        folder.log(run, &step)?;
+    while let Some(step) = folder.step(run).await? {
         steps.push(step.clone());
         let recent = &steps[steps.len().saturating_sub(RECENT_STEPS)..];
         let left = duration(seconds(recent) / recent.len() as f64 * f64::from(total - step.step));
         let status = format!("{}/{total}  loss {:.3}  {} tokens/s  {left} left", step.step, step.loss, speed(recent));
         terminal.show("Training", span(step.step), status.clone());
-        if !terminal.draws_bars() && (step.step == 1 || logged.elapsed().as_secs_f64() >= LOG_SECONDS) {
+        if !terminal.draws_bars() && (steps.len() == 1 || logged.elapsed().as_secs_f64() >= LOG_SECONDS) {
             terminal.remark(format_args!("step {status}"));
             logged = Instant::now();
         }
         if let Some(loss) = step.eval_loss {
             terminal.remark(format_args!("step {}/{total}  held-out loss {loss:.4}", step.step));
+        }
+        // The first and the last answers are shown with the result.
+        for sample in run.samples().iter().filter(|sample| sample.step == step.step && !run.is_finished()) {
+            let [prompt, answer] = [&sample.prompt, &answer(sample)].map(|text| inert(text).replace('\n', " "));
+            terminal.remark(format_args!("step {}/{total}  {prompt} → {answer}", step.step));
         }
     }
     Ok(steps)
@@ -101,12 +130,42 @@ fn summary(run: &Run, steps: &[StepMetrics], seconds: f64) -> Vec<String> {
     lines
 }
 
-async fn answers(run: &mut Run, prompts: &[String], terminal: &Terminal) -> Result<Vec<String>, Failure> {
-    let mut answers = Vec::new();
-    for (index, prompt) in prompts.iter().enumerate() {
-        terminal.show("Sampling", [index as f64 / prompts.len() as f64; 2], String::new());
-        let answer = run.answer(&[Message::user(prompt)], Sampling::default(), |_| ()).await?;
-        answers.push(answer.text + if answer.finished { "" } else { " …" });
+/// Which weights are where.
+fn whereabouts(run: &Run, settings: &Settings, out: &Path) -> Vec<String> {
+    let flag = if settings.method == Some(Method::Full) { "--model" } else { "--adapter" };
+    let chat = |folder: &Path| format!("willfit chat {flag} {}", shell_word(&folder.display().to_string()));
+    let (mut lines, done) = (Vec::new(), run.steps_done());
+    if run.stopped_early() {
+        lines.push(format!("Stopped early at step {done}, as the held-out loss had stopped falling."));
     }
-    Ok(answers)
+    match run.best() {
+        Some(Best { step, eval_loss, .. }) if step < done => lines.extend([
+            format!("Saved step {done}, the last. Try it: {}", chat(out)),
+            format!("The held-out loss was lowest at step {step} ({eval_loss:.4}): {}", chat(&out.join("best"))),
+        ]),
+        _ => lines.push(format!("Saved. Try it: {}", chat(out))),
+    }
+    lines
+}
+
+#[derive(serde::Serialize)]
+struct Compared {
+    prompt: String,
+    /// `None` for a prompt that was added on resuming.
+    before: Option<String>,
+    after: String,
+}
+
+fn samples(run: &Run) -> Vec<Compared> {
+    let (first, latest): (Vec<_>, Vec<_>) = run.samples().iter().partition(|sample| sample.step == 0);
+    let compare = |sample: &Sample| Compared {
+        prompt: sample.prompt.clone(),
+        before: first.iter().copied().find(|first| first.prompt == sample.prompt).map(answer),
+        after: answer(sample),
+    };
+    latest.into_iter().map(compare).collect()
+}
+
+fn answer(sample: &Sample) -> String {
+    sample.answer.clone() + if sample.finished { "" } else { " …" }
 }

@@ -1,7 +1,15 @@
 //! The file system and the network, which the rest of the crate never touches.
 
+mod checkpoint;
 mod disk;
+mod files;
+mod keeping;
+mod logs;
+mod resume;
 mod run_folder;
+mod shelf;
+mod space;
+mod tensorboard;
 
 pub(crate) use disk::Disk;
 pub use run_folder::RunFolder;

@@ -18,6 +18,9 @@ impl Settings {
         if self.steps.is_some() && self.epochs.is_some() {
             return clash("--steps and --epochs", "both set the length of the run", "Give only one");
         }
+        if self.save_every.is_some() && self.save_minutes.is_some() {
+            return clash("--save-every and --save-minutes", "both say when to save", "Give only one");
+        }
         if self.eval_split.is_some() && !self.eval_data.is_empty() {
             return clash("--eval-split and --eval-data", "both choose the held-out rows", "Give only one");
         }

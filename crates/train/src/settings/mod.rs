@@ -261,6 +261,16 @@ impl Settings {
         self.batch.unwrap_or(4)
     }
 
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn save_seconds(&self) -> f64 {
+        60.0 * self.save_minutes.unwrap_or(15.0)
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn keep_checkpoints(&self) -> u32 {
+        self.keep_checkpoints.unwrap_or(2)
+    }
+
     pub(crate) fn steps(&self, rows: usize) -> u32 {
         let per_epoch = rows.div_ceil(self.batch() as usize) as f64;
         self.steps.unwrap_or((self.epochs.unwrap_or(3.0) * per_epoch).ceil() as u32)

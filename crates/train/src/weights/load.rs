@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 use willfit_graph::{DType, Graph, Param, ParamKind, Random};
+use xxhash_rust::xxh3::Xxh3;
 
-use super::{Stored, pieces};
+use super::{Stored, pieces, stored_name};
 use crate::event::Events;
 use crate::machine::Machine;
-use crate::{Event, Result};
+use crate::{Event, Result, StopHandle};
 
 pub(crate) struct Loader<'a> {
     /// Without it, the weights are random.
@@ -19,17 +20,39 @@ pub(crate) struct Loader<'a> {
     pub standard_deviation: f32,
 }
 
+/// Of the bytes that were read from each source, whatever their order, their files and the pieces.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hashes {
+    pub base: u64,
+    pub adapter: u64,
+}
+
 impl Loader<'_> {
     pub async fn load(&self, graph: &Graph, machine: &mut Machine, events: &Events) -> Result<()> {
+        self.load_hashed(graph, machine, events, &StopHandle::default()).await.map(drop)
+    }
+
+    pub async fn load_hashed(
+        &self,
+        graph: &Graph,
+        machine: &mut Machine,
+        events: &Events,
+        stop: &StopHandle,
+    ) -> Result<Hashes> {
+        let mut hashes = Hashes::default();
         let (total, mut done) = (graph.count_parameters(|_| true), 0);
         let (mut stored, mut encoded) = (Vec::new(), Vec::new());
         for (id, param, layer) in graph.instances() {
             let row_bytes = param.dtype.row_bytes(param.cols) as usize;
+            let adapter = self.adapter.filter(|_| param.in_adapter);
+            let file = adapter.or(self.base.filter(|_| param.is_base()));
+            let mut hasher = Xxh3::new();
+            hasher.update(stored_name(param, layer).as_bytes());
             let program = &machine.plan.program;
             for (part, rows) in pieces(program, &program.ports.params[id.0]) {
+                stop.check()?;
                 let (first, count) = (part.first + rows.start, rows.len());
                 encoded.resize(count * row_bytes, 0);
-                let file = self.adapter.filter(|_| param.in_adapter).or(self.base.filter(|_| param.is_base()));
                 match (&param.kind, file) {
                     (ParamKind::Frequencies(layers), _) => {
                         encoded.fill(0);
@@ -38,6 +61,7 @@ impl Loader<'_> {
                     }
                     (_, Some(file)) => {
                         let dtype = file.read(param, layer, first, count as u32, &mut stored).await?;
+                        hasher.update(&stored);
                         convert(param, dtype, &mut stored, &mut encoded);
                     }
                     (_, None) => self.invent(param, layer, first, &mut encoded),
@@ -46,8 +70,10 @@ impl Loader<'_> {
                 done += count as u64 * u64::from(param.cols);
                 events.send(Event::Loading(done as f64 / total as f64));
             }
+            let sum = if adapter.is_some() { &mut hashes.adapter } else { &mut hashes.base };
+            *sum = sum.wrapping_add(file.map_or(0, |_| hasher.digest()));
         }
-        Ok(())
+        Ok(hashes)
     }
 
     /// Each value depends only on the seed, the tensor's name and its place in it.

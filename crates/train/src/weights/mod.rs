@@ -3,12 +3,16 @@
 mod inventory;
 mod load;
 mod save;
+mod state;
 
 use std::ops::Range;
 
 pub(crate) use inventory::{Stored, stored_name};
-pub(crate) use load::Loader;
+pub(crate) use load::{Hashes, Loader};
 pub(crate) use save::{Version, write_safetensors};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use state::Whole;
+pub(crate) use state::{clear_gradients, swap_average};
 use willfit_graph::{DType, Part, Program};
 
 /// The most of a weight that is in host memory at once, in each of its two forms, unless one row is larger.

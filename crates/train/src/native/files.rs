@@ -1,0 +1,78 @@
+//! Files that appear only whole, and the lock on a run's folder.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+const PARTIAL_PREFIX: &str = ".partial-";
+pub(super) const LOCK: &str = ".lock";
+
+/// A file under a passing name until it is whole.
+pub(super) struct Partial {
+    pub path: PathBuf,
+    file: tempfile::NamedTempFile,
+}
+
+impl Partial {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let folder = path.parent().unwrap_or(&path);
+        // Opened by hand to get the user's usual permissions, not a temporary file's.
+        let create = || tempfile::Builder::new().prefix(PARTIAL_PREFIX).make_in(folder, |path| File::create_new(path));
+        let file = fs::create_dir_all(folder).and_then(|()| create()).map_err(|error| unwritable(&path, &error))?;
+        Ok(Self { path, file })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.as_file().write_all(bytes).map_err(|error| unwritable(&self.path, &error))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Self { path, file } = self;
+        let renamed = file.as_file().sync_all().and_then(|()| Ok(file.persist(&path)?));
+        renamed.map_err(|error| unwritable(&path, &error))?;
+        // The new name must outlast a power cut before an older file is deleted. Windows cannot open a folder.
+        if let Some(Ok(folder)) = path.parent().map(File::open) {
+            folder.sync_all().ok();
+        }
+        Ok(())
+    }
+}
+
+/// Deletes what a killed run was writing. Only the holder of the lock may.
+pub(super) fn remove_partials(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) {
+            fs::remove_file(entry.path()).ok();
+        }
+    }
+}
+
+/// The system holds the lock until the file is closed, however the process ends.
+pub(super) fn lock(folder: &Path) -> Result<File> {
+    let (path, place) = (folder.join(LOCK), format!("--out {}", folder.display()));
+    let open = || File::options().write(true).create(true).truncate(false).open(&path);
+    let file = fs::create_dir_all(folder).and_then(|()| open()).map_err(|error| unwritable(&path, &error))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::bad_input(place, "another run is using it", "Stop that run, or choose another folder"))
+        }
+        Err(TryLockError::Error(error)) => {
+            let cause = format!("it cannot be locked against other runs: {error}");
+            Err(Error::bad_input(place, cause, "Choose a folder on a file system that has locks"))
+        }
+    }
+}
+
+/// The folder itself or, until it is made, the nearest one above it.
+pub(super) fn nearest_existing(path: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(path)?;
+    Ok(absolute.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&absolute).to_owned())
+}
+
+pub(super) fn unwritable(path: &Path, error: &io::Error) -> Error {
+    let cause = format!("it cannot be written: {error}");
+    Error::failed(path.display(), cause, "Check the disk's free space and permissions").of_disk()
+}

@@ -1,0 +1,86 @@
+//! Allocates a plan and loads the weights into it.
+
+use willfit_cpu::CpuExecutor;
+use willfit_graph::{DeviceError, Feed, Phase, Random, Scalars};
+
+use super::{Fingerprints, Progress};
+use crate::machine::{Backend, Machine};
+use crate::planning::Solution;
+use crate::weights::Loader;
+use crate::{Error, Result, Run, Setup, Size, Task};
+
+impl Setup {
+    /// Fetches the weights, allocates the plan and loads them into it.
+    pub async fn start(self) -> Result<Run> {
+        self.start_with(false).await
+    }
+
+    /// With `poisoned`, every buffer is first filled with NaN.
+    #[doc(hidden)]
+    pub async fn start_with(mut self, poisoned: bool) -> Result<Run> {
+        self.ensure_fits()?;
+        let planned_bytes = self.plan().device_bytes;
+        self.open_weights().await?;
+        self.ensure_fits()?;
+        let Self {
+            inputs,
+            problem,
+            solution: Solution { graph, choice, report },
+            device,
+            base,
+            adapter,
+            stop,
+            kernels,
+        } = self;
+        if report.device_bytes != planned_bytes {
+            let size = Size(report.device_bytes);
+            inputs.events.note(format!("The weights are not of the type expected, so the plan is now {size}."));
+        }
+        let Some(chosen) = device.filter(|_| problem.task != Task::Plan) else {
+            return Err(Error::bad_input("Task::Plan", "it only plans", "Set the run up with Task::Train"));
+        };
+        let plan = choice.plan;
+        let host = CpuExecutor::new(&plan.host_buffers)
+            .map_err(|error| refused(error, "the host", report.host_bytes, "--host-memory"))?;
+        let device = chosen.info();
+        let backend = Backend::for_plan(&chosen, &plan, &inputs).await;
+        let backend = backend.map_err(|error| refused(error, &device.name, report.device_bytes, "--memory"))?;
+        let mut machine = Machine::new(plan, backend, host, stop.watching(inputs.events.clone()));
+        if poisoned {
+            machine.poison().await?;
+        }
+        let loader = Loader {
+            base: base.as_ref(),
+            adapter: adapter.as_ref(),
+            random: Random::new(inputs.settings.seed.unwrap_or_default()),
+            tied: inputs.source.model.tied,
+            standard_deviation: inputs.source.model.initializer_range,
+        };
+        let hashes = loader.load_hashed(&graph, &mut machine, &inputs.events, &stop).await?;
+        machine.run(Phase::Loading, &Feed::default(), &Scalars::default()).await?;
+        Ok(Run {
+            fingerprints: Fingerprints::of(&inputs).with_weights(hashes),
+            inputs,
+            task: problem.task,
+            graph,
+            machine,
+            plan: report,
+            device,
+            kernels,
+            progress: Progress::default(),
+            stop,
+            cached: Vec::new(),
+            abandoned: false,
+        })
+    }
+}
+
+fn refused(error: DeviceError, place: &str, planned_bytes: u64, flag: &str) -> Error {
+    let DeviceError::OutOfMemory { requested_bytes, allocated_bytes } = error else { return error.into() };
+    let [planned, granted, asked] = [planned_bytes, allocated_bytes, requested_bytes].map(Size);
+    let cause = format!(
+        "the plan needs {planned} and fits its budget, but only {granted} was granted before a further {asked} was refused"
+    );
+    let next_step = format!("Close whatever else has taken the memory, or lower {flag} so that willfit plans for less");
+    Error::failed(place, cause, next_step)
+}

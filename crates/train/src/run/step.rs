@@ -1,0 +1,116 @@
+//! One optimizer step.
+
+use web_time::Instant;
+use willfit_data::Order;
+use willfit_graph::{Feed, Metrics, Phase, Random, Scalars, TensorId};
+
+use crate::inputs::RowSet;
+use crate::machine::Machine;
+use crate::pack::pack;
+use crate::weights::clear_gradients;
+use crate::{Error, Event, Result, Run, StepMetrics};
+
+impl Run {
+    /// Takes the next optimizer step, and validates and samples if that is due. `None` once the run is finished.
+    ///
+    /// After an error of the kind [`Stopped`](crate::ErrorKind::Stopped), the next call gives what this one would have.
+    pub async fn step(&mut self) -> Result<Option<StepMetrics>> {
+        if self.is_finished() {
+            return Ok(None);
+        }
+        if self.steps_done() == 0 && self.progress.samples.is_empty() {
+            self.sample().await?;
+        }
+        let mut step = match self.progress.unreported.clone() {
+            Some(step) => step,
+            None => self.train().await?,
+        };
+        self.progress.unreported = Some(step.clone());
+        if self.validates_now() {
+            step.eval_loss = self.validate().await?;
+        }
+        self.progress.unreported = None;
+        Ok(Some(step))
+    }
+
+    async fn train(&mut self) -> Result<StepMetrics> {
+        let started = Instant::now();
+        let (feeds, scalars, lr) = self.next_step()?;
+        let tokens = feeds.iter().map(|feed| feed.tokens.len() as u64).sum();
+        self.cached.clear();
+        if std::mem::replace(&mut self.abandoned, true) {
+            clear_gradients(&mut self.machine).await?;
+        }
+        self.machine.clear_loss().await?;
+        let phases = [Phase::Forward, Phase::Loss, Phase::Backward];
+        for (index, feed) in feeds.iter().enumerate() {
+            self.machine.feed(feed).await?;
+            for (phase, share) in phases.into_iter().zip([0.35, 0.45, 1.0]) {
+                self.replay(phase, feed, &scalars).await?;
+                self.inputs.events.send(Event::Working((index as f64 + share) / feeds.len() as f64));
+            }
+        }
+        // The one phase that changes the weights is never cut short.
+        self.machine.run(Phase::Update, &Feed::default(), &scalars).await?;
+        self.abandoned = false;
+        let metrics = self.machine.metrics(self.machine.plan.program.ports.metrics).await?;
+        let (loss, grad_norm) =
+            (f64::from(metrics.loss_sum) * f64::from(scalars.loss_scale), f64::from(metrics.grad_norm));
+        if metrics.skip != 0.0 {
+            let cause = format!(
+                "the loss is {loss} and the gradient's norm {grad_norm}, so the weights were left as they were"
+            );
+            return Err(self.diverged(format!("step {}", scalars.step), cause));
+        }
+        self.progress.steps_done = scalars.step;
+        let seconds = started.elapsed().as_secs_f64();
+        Ok(StepMetrics { step: scalars.step, loss, grad_norm, lr, tokens, seconds, eval_loss: None })
+    }
+
+    /// For a number that is not finite.
+    pub(crate) fn diverged(&self, place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+        match self.steps_done() {
+            0 => Error::failed(place, cause, "Check that the model's files are sound"),
+            _ => Error::diverged(place, cause),
+        }
+    }
+
+    /// The micro-batches of the next step, its scalars, and its exact learning rate.
+    pub(crate) fn next_step(&self) -> Result<(Vec<Feed>, Scalars, f64)> {
+        let settings = &self.inputs.settings;
+        let rows = self.inputs.rows(RowSet::Data, self.order().rows_of_step(self.steps_done() as usize))?;
+        let step = self.steps_done() + 1;
+        let lr = settings.learning_rate(step, self.planned_steps().max(step));
+        let scalars = Scalars {
+            loss_scale: (1.0 / rows.iter().map(|row| row.trained_tokens() as f64).sum::<f64>()) as f32,
+            learning_rate: lr as f32,
+            weight_decay: settings.weight_decay.unwrap_or_default() as f32,
+            clip: settings.clip() as f32,
+            step,
+        };
+        let noise = Random::new(settings.seed.unwrap_or_default()).named("dropout").fork(step.into());
+        Ok((pack(&rows, self.machine.plan.levers.micro_batch_tokens, noise), scalars, lr))
+    }
+
+    fn order(&self) -> Order {
+        let (settings, rows) = (&self.inputs.settings, self.inputs.row_count(RowSet::Data));
+        Order::new(rows, settings.batch() as usize, settings.seed.unwrap_or_default(), !settings.no_shuffle)
+    }
+
+    fn validates_now(&self) -> bool {
+        let every = self.inputs.settings.eval_every.map_or(self.order().steps_per_epoch(), |steps| steps as usize);
+        (self.steps_done() as usize).is_multiple_of(every) || self.steps_done() == self.planned_steps()
+    }
+}
+
+impl Machine {
+    pub(crate) async fn clear_loss(&mut self) -> Result<()> {
+        Ok(self.write(self.plan.program.ports.loss, 0, 0, bytemuck::bytes_of(&Metrics::default())).await?)
+    }
+
+    pub(super) async fn metrics(&mut self, tensor: TensorId) -> Result<Metrics> {
+        let mut metrics = Metrics::default();
+        self.read(tensor, 0, 0, bytemuck::bytes_of_mut(&mut metrics)).await?;
+        Ok(metrics)
+    }
+}

@@ -1,0 +1,103 @@
+//! What training changes, seen apart from the parts, the padding and the memory that a plan gives it.
+
+use willfit_graph::{DType, Graph, Part, Program, QUANT_BLOCK, Role, Scope, TensorId};
+
+use super::{pieces, stored_name};
+use crate::machine::Machine;
+use crate::{Error, Result};
+
+/// One layer's copy of a trained parameter, of one of its moments, or of its average.
+pub(crate) struct Whole {
+    /// The parameter's, as a safetensors file has it.
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    /// With no padding. An 8-bit row has the codes of its whole blocks, and then their scales.
+    pub row_bytes: usize,
+    padded_bytes: usize,
+    parts: Vec<Part>,
+    layer: u32,
+}
+
+impl Whole {
+    /// `parts` go by parameter. A trained parameter with none is left out.
+    pub fn each(graph: &Graph, program: &Program, parts: &[Vec<Part>]) -> Vec<Self> {
+        let trained = graph.instances().filter(|(_, param, _)| param.trained);
+        let wholes = trained.filter_map(|(id, param, layer)| {
+            let dtype = program.tensor(parts[id.0].first()?.tensor).dtype;
+            let scales = if dtype.is_quantised() { param.cols.div_ceil(QUANT_BLOCK) } else { 0 };
+            Some(Self {
+                name: stored_name(param, layer),
+                shape: param.shape(),
+                dtype,
+                row_bytes: dtype.code_bytes(param.cols) as usize + 4 * scales as usize,
+                padded_bytes: dtype.row_bytes(param.cols) as usize,
+                parts: parts[id.0].clone(),
+                layer,
+            })
+        });
+        wholes.collect()
+    }
+
+    /// Hands over the rows in order. It refuses numbers that are not finite, so that they never replace sound ones.
+    pub async fn read(&self, machine: &mut Machine, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (exact, padded, mut piece) = (self.row_bytes, self.padded_bytes, Vec::new());
+        for (part, rows) in pieces(&machine.plan.program, &self.parts) {
+            piece.resize(rows.len() * padded, 0);
+            machine.read(part.tensor, self.layer, rows.start, &mut piece).await?;
+            if exact < padded {
+                (1..rows.len()).for_each(|row| piece.copy_within(row * padded..row * padded + exact, row * exact));
+            }
+            let piece = &piece[..rows.len() * exact];
+            if self.dtype == DType::F32 && !piece.as_chunks().0.iter().all(|&x| f32::from_le_bytes(x).is_finite()) {
+                return Err(Error::diverged(&self.name, "it is no longer finite, so it was not saved"));
+            }
+            take(piece)?;
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`Self::read`].
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn write(&self, machine: &mut Machine, mut fill: impl FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+        let mut piece = Vec::new();
+        for (part, rows) in pieces(&machine.plan.program, &self.parts) {
+            piece.resize(rows.len() * self.padded_bytes, 0);
+            piece.chunks_mut(self.padded_bytes).try_for_each(|row| fill(&mut row[..self.row_bytes]))?;
+            machine.write(part.tensor, self.layer, rows.start, &piece).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) async fn swap_average(graph: &Graph, machine: &mut Machine) -> Result<()> {
+    let mut held = [Vec::new(), Vec::new()];
+    for (id, param, layer) in graph.instances().filter(|(_, param, _)| param.trained) {
+        let program = &machine.plan.program;
+        let [weights, averages] =
+            [&program.ports.params, &program.ports.averages].map(|all| pieces(program, &all[id.0]));
+        for ((weight, rows), (average, _)) in weights.into_iter().zip(averages) {
+            for (part, bytes) in [weight, average].into_iter().zip(&mut held) {
+                bytes.resize(rows.len() * param.dtype.row_bytes(param.cols) as usize, 0);
+                machine.read(part.tensor, layer, rows.start, bytes).await?;
+            }
+            for (part, bytes) in [average, weight].into_iter().zip(&held) {
+                machine.write(part.tensor, layer, rows.start, bytes).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn clear_gradients(machine: &mut Machine) -> Result<()> {
+    let tensors = machine.plan.program.tensors.clone().into_iter().enumerate();
+    for (id, tensor) in tensors.filter(|(_, tensor)| tensor.role == Role::Gradients && tensor.scope == Scope::Run) {
+        for (part, rows) in pieces(&machine.plan.program, &[Part { tensor: TensorId(id), first: 0 }]) {
+            let zeros = vec![0; rows.len() * tensor.row_bytes() as usize];
+            for layer in tensor.layers.clone().unwrap_or(0..1) {
+                machine.write(part.tensor, layer, rows.start, &zeros).await?;
+            }
+        }
+    }
+    Ok(())
+}
