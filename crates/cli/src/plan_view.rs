@@ -59,9 +59,9 @@ fn side(title: &str, by_role: &BTreeMap<String, u64>, bytes: u64, budget_bytes: 
     let limit = cell(budget_bytes);
     let mut lines = vec![total_line(title, bytes, budget_bytes)];
     let mut start = 0;
-    for (label, colour, &size) in
-        ROLES.iter().filter_map(|(key, label, colour)| Some((label, colour, by_role.get(*key)?)))
-    {
+    let known = ROLES.iter().filter_map(|(key, label, colour)| Some((*label, colour, by_role.get(*key)?)));
+    let others = by_role.iter().filter(|(key, _)| ROLES.iter().all(|role| role.0 != *key));
+    for (label, colour, &size) in known.chain(others.map(|(key, size)| (key.as_str(), &Color::White, size))) {
         let cells = cell(start)..cell(start + size);
         let glyph = |index| match index {
             _ if index == limit => style("│").bold(),
@@ -90,15 +90,14 @@ fn levers(plan: &PlanReport) -> Vec<String> {
     let offload = if offload.is_empty() { "nothing".to_owned() } else { offload.join(", ") };
     let [micro_batch, block] = [levers.micro_batch_tokens, levers.block_tokens].map(|tokens| count(tokens.into()));
     let mut lines = vec![
-        format!(
-            "The peak is in the {} phase. Micro-batches of {micro_batch} tokens, blocks of {block}.",
-            plan.peak_phase
-        ),
+        format!("The peak is in the {} phase.", plan.peak_phase),
+        format!("Takes micro-batches of {micro_batch} tokens, in blocks of {block}."),
         format!("Recomputes {recompute}; offloads {offload}."),
     ];
     for effect in plan.lever_effects.iter().filter(|effect| effect.saves_bytes > 0) {
         let share = 100.0 * effect.adds_seconds / plan.estimated_step_seconds;
-        let cost = if share < 0.5 { "at almost no cost".to_owned() } else { format!("for {share:.0}% of the time") };
+        let cost =
+            if share < 0.5 { "at almost no cost".to_owned() } else { format!("and costs {share:.0}% of each step") };
         lines.push(format!("  {:30} saves {:>9} {cost}", effect.flag, Size(effect.saves_bytes as u64)));
     }
     lines
@@ -117,21 +116,27 @@ fn verdict(plan: &PlanReport) -> Vec<String> {
 }
 
 fn refusal(plan: &PlanReport) -> Vec<String> {
-    let short = Size(plan.shortfall_bytes + plan.host_shortfall_bytes);
-    let mut lines =
-        vec![format!("{} Even this, the closest plan, is {short} over.", style("It does not fit.").red().bold())];
-    lines.push("\nThe largest tensors on the device:".to_owned());
-    for tensor in &plan.largest_tensors {
-        lines.push(format!("  {:>9}  {} {} {:?}", Size(tensor.size_bytes), tensor.name, tensor.dtype, tensor.shape));
+    let mut lines = vec![format!("{} Even this, the closest plan, is", style("It does not fit.").red().bold())];
+    for (side, bytes) in [("device", plan.shortfall_bytes), ("host", plan.host_shortfall_bytes)] {
+        lines.extend((bytes > 0).then(|| format!("  {:>9}  over the {side}'s budget", Size(bytes))));
+    }
+    // When only the host is short, the device's tensors are not the cause.
+    if plan.shortfall_bytes > 0 {
+        lines.push("\nThe largest tensors on the device:".to_owned());
+        for tensor in &plan.largest_tensors {
+            let (size, name) = (Size(tensor.size_bytes), &tensor.name);
+            lines.push(format!("  {size:>9}  {name} {} {:?}", tensor.dtype, tensor.shape));
+        }
     }
     lines.push(match plan.suggestions.is_empty() {
-        true => "\nNo change of settings would make it fit.".to_owned(),
+        true => "\nNeither quantising, nor a smaller adapter, nor shorter rows would make it fit.".to_owned(),
         false => "\nEach of these would fit. None has been applied.".to_owned(),
     });
     for suggestion in &plan.suggestions {
         let sizes =
             format!("{} on the device, {} on the host", Size(suggestion.device_bytes), Size(suggestion.host_bytes));
-        lines.push(format!("  {}\n      {}\n      {sizes}", style(&suggestion.flags).bold(), suggestion.effect));
+        lines.push(format!("  {}", style(&suggestion.flags).bold()));
+        lines.extend(suggestion.effect.split("; ").chain([sizes.as_str()]).map(|line| format!("      {line}")));
     }
     lines
 }

@@ -17,10 +17,15 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
     max_tokens: u32,
     /// 0 always takes the likeliest token
-    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = temperature)]
     temperature: f64,
     #[command(flatten)]
     common: Common,
+}
+
+/// Checked here too, so that a slip shows before the weights are fetched.
+fn temperature(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
 }
 
 pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {

@@ -46,15 +46,20 @@ impl Hardware {
     pub fn imagined(settings: &Settings) -> Result<Self> {
         let card = named_card(settings)?;
         let unified = card.is_some_and(|card| card.unified);
-        let own_free_bytes = || crate::device::host_memory().map(|memory| memory.free_bytes);
+        let host_free_bytes = match card {
+            Some(card) if card.unified => Some(card.size_bytes),
+            // A page has only its own small address space, whatever this machine has free.
+            Some(card) if card.limits == Limits::WEBGPU => None,
+            _ => crate::device::host_memory().map(|memory| memory.free_bytes),
+        };
         Ok(Self {
             name: card.map_or("a discrete card", |card| card.name).to_owned(),
             limits: card.map_or(Limits::NATIVE, |card| card.limits),
             rates: card.map_or(Self::TYPICAL_RATES, |card| card.rates),
             staged: true,
             unified,
-            free_bytes: None,
-            host_free_bytes: if unified { card.map(|card| card.size_bytes) } else { own_free_bytes() },
+            free_bytes: card.map(|card| card.size_bytes),
+            host_free_bytes,
         })
     }
 
@@ -87,7 +92,12 @@ impl Hardware {
 
 fn named_card(settings: &Settings) -> Result<Option<&'static Card>> {
     let Some(name) = &settings.gpu else { return Ok(None) };
-    let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    // So that `4090` and `NVIDIA GeForce RTX 4090` both name the rtx-4090.
+    let brands = ["nvidia", "geforce", "tesla", "amd", "radeon", "intel", "apple", "rtx", "rx", "arc"];
+    let plain = |name: &str| {
+        let letters = name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        brands.iter().fold(letters.as_str(), |rest, brand| rest.strip_prefix(brand).unwrap_or(rest)).to_owned()
+    };
     CARDS.iter().find(|card| plain(card.name) == plain(name)).map(Some).ok_or_else(|| {
         let nearest = did_you_mean(name, CARDS.iter().map(|card| card.name)).map(|text| text + "; ");
         let next_step =

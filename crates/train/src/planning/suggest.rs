@@ -1,6 +1,8 @@
 //! When nothing fits: the changes that would. Each is planned, and none is applied.
 
 use serde::Serialize;
+use willfit_graph::DType;
+use willfit_plan::Choice;
 
 use super::{Lengths, Problem, Task};
 use crate::{Method, Offload, Optimizer, Quantize, Recompute, Settings};
@@ -35,10 +37,6 @@ impl Change {
         Self { settings, effect: effect.to_owned(), lossy: true }
     }
 
-    fn exact(effect: &str, set: impl FnOnce(&mut Settings)) -> Self {
-        Self { lossy: false, ..Self::lossy(effect, set) }
-    }
-
     fn and(&self, other: &Self) -> Self {
         let (settings, effect) =
             (self.settings.overridden_by(&other.settings), format!("{}; {}", self.effect, other.effect));
@@ -52,12 +50,12 @@ impl Problem {
         let ladders = self.ladders(settings);
         let mut changes: Vec<Change> =
             ladders.iter().flat_map(|ladder| ladder.iter().filter(|step| fits(step)).take(2)).cloned().collect();
-        let alone_is_enough = changes.iter().any(|change| change.lossy);
+        let alone_is_enough = !changes.is_empty();
         changes.extend(self.longest_rows(settings));
         if !alone_is_enough {
             // Pile the changes up until they are enough, with shorter rows as the last resort.
             let mut pile: Option<Change> = None;
-            for strongest in ladders.iter().filter_map(|ladder| ladder.last()).filter(|change| change.lossy) {
+            for strongest in ladders.iter().filter_map(|ladder| ladder.last()) {
                 pile = Some(pile.map_or(strongest.clone(), |pile| pile.and(strongest)));
                 if pile.as_ref().is_some_and(fits) {
                     break;
@@ -68,20 +66,40 @@ impl Problem {
                 false => Some(pile.and(&self.longest_rows(&settings.overridden_by(&pile.settings))?)),
             }));
         }
-        changes.into_iter().filter_map(|change| self.price(settings, change)).collect()
+        self.unpinnings(settings).into_iter().chain(changes).filter_map(|change| self.price(settings, change)).collect()
     }
 
-    /// For each kind of change, its degrees from the mildest on.
+    /// The user's own pins may be all that is in the way: any one of them or, failing that, several together.
+    fn unpinnings(&self, settings: &Settings) -> Vec<Change> {
+        const RELEASES: [fn(&mut Settings); 4] =
+            [|s| s.offload.clear(), |s| s.recompute = None, |s| s.micro_batch_tokens = None, |s| s.block_tokens = None];
+        let without = |releases: &[fn(&mut Settings)]| {
+            let mut free = settings.clone();
+            releases.iter().for_each(|release| release(&mut free));
+            if free == *settings {
+                return None;
+            }
+            let levers = self.fitting(&free)?.plan.levers;
+            // The two sizes have no word for `auto`, so they are given what auto-fit would choose.
+            let size = |pinned: Option<u32>, chosen| pinned.filter(|&pinned| pinned != chosen).map(|_| chosen);
+            let settings = Settings {
+                offload: if free.offload == settings.offload { Vec::new() } else { vec![Offload::Auto] },
+                recompute: (free.recompute != settings.recompute).then_some(Recompute::Auto),
+                micro_batch_tokens: size(settings.micro_batch_tokens, levers.micro_batch_tokens),
+                block_tokens: size(settings.block_tokens, levers.block_tokens).filter(|_| free.block_tokens.is_none()),
+                ..Settings::default()
+            };
+            Some(Change { settings, effect: "changes only the speed".to_owned(), lossy: false })
+        };
+        let single: Vec<_> = RELEASES.chunks(1).filter_map(without).collect();
+        if single.is_empty() { without(&RELEASES).into_iter().collect() } else { single }
+    }
+
+    /// For each kind of lossy change, its degrees from the mildest on.
     fn ladders(&self, settings: &Settings) -> Vec<Vec<Change>> {
         let trains = self.task.trains();
         let mut ladders = Vec::new();
         let mut offer = |applies: bool, ladder: Vec<Change>| ladders.extend(applies.then_some(ladder));
-
-        let slower = "the same result, more slowly";
-        let restricted = !matches!(settings.offload[..], [] | [Offload::Auto]);
-        offer(restricted, vec![Change::exact(slower, |s| s.offload = vec![Offload::Auto])]);
-        let pinned = settings.recompute.unwrap_or_default() != Recompute::Auto;
-        offer(pinned, vec![Change::exact(slower, |s| s.recompute = Some(Recompute::Auto))]);
 
         let full = trains && settings.is_full();
         let lora = Change::lossy("trains an adapter, not every weight", |s| s.method = Some(Method::Lora));
@@ -91,7 +109,8 @@ impl Problem {
             (Quantize::Nf4, "rounds the frozen weights to 4 bits"),
         ];
         let current = degrees.iter().position(|(degree, _)| Some(*degree) == settings.quantize);
-        let quantised = degrees[current.map_or(0, |index| index + 1)..].iter();
+        let wide = self.stored.values().chain([&self.model.stored_as]).any(|&dtype| dtype == DType::F32);
+        let quantised = degrees[current.map_or(usize::from(!wide), |index| index + 1)..].iter();
         let quantised = quantised.map(|&(degree, effect)| Change::lossy(effect, |s| s.quantize = Some(degree)));
         offer(full, [lora.clone()].into_iter().chain(quantised.clone().map(|change| lora.and(&change))).collect());
         offer(!full, quantised.collect());
@@ -142,10 +161,13 @@ impl Problem {
         self.request(settings, &graph).is_ok_and(|request| request.can_fit().unwrap_or(false))
     }
 
+    fn fitting(&self, settings: &Settings) -> Option<Choice> {
+        let graph = self.graph(settings).ok()?;
+        self.request(settings, &graph).ok()?.fit().ok().filter(Choice::fits)
+    }
+
     fn price(&self, settings: &Settings, change: Change) -> Option<Suggestion> {
-        let settings = settings.overridden_by(&change.settings);
-        let graph = self.graph(&settings).ok()?;
-        let choice = self.request(&settings, &graph).ok()?.fit().ok().filter(|choice| choice.fits())?;
+        let choice = self.fitting(&settings.overridden_by(&change.settings))?;
         Some(Suggestion {
             flags: change.settings.to_flags().join(" "),
             lossy: change.lossy,
