@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Rewrite tests/fixtures/ from PyTorch, transformers, PEFT and bitsandbytes.
+"""Rewrite tests/fixtures/, or only the fixtures named as arguments, from PyTorch, transformers, PEFT and bitsandbytes.
 
-Each training case is a tiny random model, an adapter, nine rows, and what three AdamW steps make of them:
+Each training case is a tiny random model, an adapter, nine rows, and what three steps make of them:
 
-    model/, adapter/        as transformers and PEFT save them; full training has no adapter
+    model/, adapter/        as transformers and PEFT save them; full training has no adapter, and a case whose
+                            expected.json names a `base` uses that case's model
     rows.jsonl              pre-tokenised, with masked prompts
     expected.json           the settings, each step's loss and gradient norm, and the untrained loss and greedy ids
     expected.safetensors    the trained tensors, named as in the file that training saves
@@ -14,6 +15,7 @@ long/ is the loss of one 32,768-token row, and nf4.safetensors an NF4 round trip
 import json
 import random
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -24,15 +26,17 @@ import bitsandbytes.functional as bnb
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from transformers import AutoConfig, AutoModelForCausalLM, get_scheduler
 
+import masks
 from common import IGNORED, Row, mean_loss
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 VERSIONS = {name: version(name) for name in ("torch", "transformers", "peft")}
 
 STEPS, BATCH, LONGEST_ROW = 3, 3, 70
-SETTINGS = {"steps": STEPS, "batch": BATCH, "lr": 2e-3, "weight_decay": 0.5, "clip": 0.25}
+SETTINGS: dict[str, Any] = {"steps": STEPS, "batch": BATCH, "lr": 2e-3, "weight_decay": 0.5, "clip": 0.25}
 VOCABULARY, END_ID = 131, 2
 CONFIG: dict[str, Any] = {
     "vocab_size": VOCABULARY,
@@ -57,6 +61,9 @@ class Case:
     dtype: torch.dtype = torch.bfloat16
     shard_size: str = "1GB"
     old_spelling: bool = False
+    base: str | None = None
+    lora: dict[str, Any] = field(default_factory=dict)  # for PEFT's config
+    settings: dict[str, Any] = field(default_factory=dict)  # as willfit names them
 
 
 def llama3_rope(original_length: int) -> dict[str, Any]:
@@ -66,9 +73,11 @@ def llama3_rope(original_length: int) -> dict[str, Any]:
 
 TIED = {"tie_word_embeddings": True}
 WINDOWED = {"sliding_window": 16, "query_pre_attn_scalar": 24}
+FEW = ["q_proj", "v_proj", "down_proj"]
+SGD = {"optimizer": "sgd", "lr": 0.5, "weight_decay": 0.01}
 CASES = {
     "llama": Case("llama", {"tie_word_embeddings": False}, shard_size="50KB"),
-    "llama3": Case("llama", {**TIED, **llama3_rope(64)}, ["q_proj", "v_proj", "down_proj"], old_spelling=True),
+    "llama3": Case("llama", {**TIED, **llama3_rope(64)}, FEW, old_spelling=True),
     "mistral": Case("mistral", {"sliding_window": 24}, dtype=torch.float16),
     "qwen2": Case("qwen2"),
     "qwen3": Case("qwen3", {"head_dim": 24}),
@@ -78,6 +87,15 @@ CASES = {
         "gemma3_text", {**WINDOWED, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
     ),
     "full": Case("llama", TIED, targets=None),
+    "rslora": Case("llama", targets=FEW, base="llama3", lora={"use_rslora": True}),
+    "dora": Case("qwen2", base="qwen2", lora={"use_dora": True}),
+    "tables": Case("llama", targets=FEW, base="llama3", lora={"modules_to_save": ["embed_tokens", "lm_head"]}),
+    "dropout": Case("llama", base="llama", lora={"lora_dropout": 0.25}),
+    "dora_dropout": Case("llama", base="llama", lora={"lora_dropout": 0.25, "use_dora": True}, settings=SGD),
+    # Nine rows in fours: the last batch is partial.
+    "sgd": Case("llama", targets=FEW, base="llama3", settings={**SGD, "batch": 4, "schedule": "linear"}),
+    "ema": Case("llama", targets=FEW, base="llama3", settings={"ema": 0.75, "schedule": "cosine"}),
+    "qlora": Case("llama", targets=FEW, base="llama3", settings={"quantize": "nf4"}),
 }
 
 
@@ -109,11 +127,23 @@ def load_model(folder: Path, attention: str = "eager") -> Any:
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation=attention)
 
 
-def save_adapter(base: Any, targets: str | list[str], folder: Path) -> None:
-    model = get_peft_model(base, LoraConfig(r=5, lora_alpha=8, target_modules=targets, task_type="CAUSAL_LM"))
+@torch.no_grad()
+def round_to_nf4(model: Any) -> None:
+    """Each row of each projection is padded to whole blocks, since willfit's blocks never span rows."""
+    for weight in (weight for weight in model.model.layers.parameters() if weight.ndim == 2):
+        padded = torch.nn.functional.pad(weight, (0, -weight.shape[1] % 64))
+        rounded = bnb.dequantize_4bit(*bnb.quantize_4bit(padded, blocksize=64, quant_type="nf4"))
+        weight.copy_(rounded[:, : weight.shape[1]])
+
+
+def save_adapter(base: Any, case: Case, folder: Path) -> None:
+    lora = LoraConfig(r=5, lora_alpha=8, target_modules=case.targets, task_type="CAUSAL_LM", **case.lora)
+    model = get_peft_model(base, lora)
     for name, weight in model.named_parameters():
         if ".lora_B." in name:  # at zero, A would get no gradient
             torch.nn.init.normal_(weight, std=0.06)
+        elif ".modules_to_save." in name:  # so that it matters which copy is loaded
+            weight.data += torch.randn(weight.shape) / 20
     model.save_pretrained(str(folder))
     (folder / "README.md").unlink()
     config = json.loads((folder / "adapter_config.json").read_text())
@@ -149,35 +179,50 @@ def greedy(model: Any) -> dict[str, list[int]]:
     raise RuntimeError("this model gives no telling continuation")
 
 
-def train(model: Any, rows: list[Row]) -> list[dict[str, float]]:
+def train(model: Any, rows: list[Row], settings: dict[str, Any]) -> tuple[list[dict[str, float]], Any]:
+    """Each step's metrics, and the model to save."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, lr=SETTINGS["lr"], weight_decay=SETTINGS["weight_decay"])
+    kind = torch.optim.SGD if settings.get("optimizer") == "sgd" else torch.optim.AdamW
+    optimizer = kind(weights, lr=settings["lr"], weight_decay=settings["weight_decay"])
+    schedule = get_scheduler(settings.get("schedule", "constant"), optimizer, 0, STEPS)
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(settings.get("ema", 0)))
+    average.update_parameters(model)  # the first call only copies
     steps = []
-    for first in range(0, len(rows), BATCH):
+    for first in range(0, len(rows), settings["batch"]):
         optimizer.zero_grad()
-        loss = mean_loss(model, rows[first : first + BATCH])
+        loss = mean_loss(model.train(), rows[first : first + settings["batch"]])
         loss.backward()
-        grad_norm = float(torch.nn.utils.clip_grad_norm_(weights, SETTINGS["clip"]))
-        assert grad_norm > SETTINGS["clip"], "clipping should take effect"
+        grad_norm = float(torch.nn.utils.clip_grad_norm_(weights, settings["clip"]))
+        assert grad_norm > settings["clip"], "clipping should take effect"
         optimizer.step()
+        schedule.step()
+        average.update_parameters(model)
         steps.append({"loss": loss.item(), "grad_norm": grad_norm})
-    return steps
+    return steps, average.module if "ema" in settings else model
 
 
 def write_case(case: Case, folder: Path) -> None:
-    save_model(random_model(case), case, folder / "model")
-    model = load_model(folder / "model")
+    settings = SETTINGS | case.settings
+    source = (FIXTURES / case.base if case.base else folder) / "model"
+    if case.base is None:
+        save_model(random_model(case), case, source)
+    model = load_model(source)
+    if settings.get("quantize") == "nf4":
+        round_to_nf4(model)
     if case.targets is not None:
-        save_adapter(load_model(folder / "model"), case.targets, folder / "adapter")
+        save_adapter(load_model(source), case, folder / "adapter")
         model = PeftModel.from_pretrained(model, folder / "adapter", is_trainable=True)
+    if "lora_dropout" in case.lora:
+        masks.install(model, case.lora["lora_dropout"], settings["batch"], dora="use_dora" in case.lora)
     rows = random_rows()
     (folder / "rows.jsonl").write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
 
-    untrained = {"eval_loss": mean_loss(model, rows).item(), "greedy": greedy(model)}
-    expected = {"versions": VERSIONS, "settings": SETTINGS, "steps": train(model, rows), **untrained}
-    write_json(folder / "expected.json", expected)
+    untrained = {"eval_loss": mean_loss(model.eval(), rows).item(), "greedy": greedy(model)}
+    steps, trained = train(model, rows, settings)
+    expected = {"versions": VERSIONS, "settings": settings, "steps": steps, **untrained}
+    write_json(folder / "expected.json", expected | ({"base": case.base} if case.base else {}))
     with tempfile.TemporaryDirectory() as saved:
-        model.save_pretrained(saved)
+        trained.save_pretrained(saved)
         [tensors] = Path(saved).glob("*.safetensors")
         shutil.copyfile(tensors, folder / "expected.safetensors")
 
@@ -230,10 +275,12 @@ def fresh(name: str) -> Path:
 
 def main() -> None:
     torch.set_num_threads(1)
-    for name, case in CASES.items():
-        write_case(case, fresh(name))
-    write_long(fresh("long"))
-    write_nf4(fresh("nf4.safetensors"))
+    others = {"long": write_long, "nf4.safetensors": write_nf4}
+    for name in sys.argv[1:] or [*CASES, *others]:
+        if name in others:
+            others[name](fresh(name))
+        else:
+            write_case(CASES[name], fresh(name))
 
 
 if __name__ == "__main__":

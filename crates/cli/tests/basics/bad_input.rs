@@ -1,0 +1,96 @@
+//! Each fault gets one message with its place and the next step, and leaves nothing behind.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::{Desk, TRAIN};
+
+#[track_caller]
+fn refuses(spoil: impl FnOnce(&Desk), parts: &[&str]) {
+    let desk = Desk::new();
+    spoil(&desk);
+    desk.run(TRAIN).fails(2, parts);
+    assert!(!desk.path("run").exists());
+}
+
+fn cut_weights(desk: &Desk) {
+    let whole = desk.read("model/model.safetensors");
+    desk.write("model/model.safetensors", &whole[..whole.len() - 100]);
+}
+
+#[test]
+fn a_missing_model() {
+    refuses(|desk| fs::remove_dir_all(desk.path("model")).unwrap(), &["--model model", "no such folder", "hub id"]);
+    refuses(|desk| fs::remove_file(desk.path("model/config.json")).unwrap(), &["model", "no config.json"]);
+    Desk::new().run("plan --model llama-3-8b").fails(2, &["`llama-3.1-8b`"]);
+    Desk::new().run("plan").fails(2, &["--model"]);
+    Desk::new().run("plan --model owner/name").fails(2, &["owner/name", "HF_HUB_OFFLINE"]);
+}
+
+#[test]
+fn an_unsupported_model() {
+    refuses(|desk| desk.set_config("model_type", json!("gpt2")), &["config.json", "gpt2", "llama, mistral"]);
+    refuses(|desk| desk.set_config("rope_scaling", json!({"rope_type": "yarn"})), &["config.json", "yarn"]);
+    refuses(|desk| desk.write("model/config.json", "{\"model_type\": "), &["config.json", "line 1"]);
+}
+
+#[test]
+fn bad_weights() {
+    refuses(cut_weights, &["model.safetensors", "again"]);
+    refuses(|desk| desk.set_config("num_hidden_layers", json!(4)), &["model.layers.3.", "missing", "config.json"]);
+    refuses(|desk| desk.set_config("num_hidden_layers", json!(2)), &["model.layers.2.", "config.json"]);
+    refuses(|desk| desk.set_config("intermediate_size", json!(71)), &["[70, 36]", "[71, 36]"]);
+    let pickle = |desk: &Desk| fs::rename(desk.path("model/model.safetensors"), desk.path("model/pytorch_model.bin"));
+    refuses(|desk| pickle(desk).unwrap(), &["pytorch_model.bin", "safetensors"]);
+}
+
+#[test]
+fn a_malformed_row() {
+    let good = r#"{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}"#;
+    for bad in [r#"{"input_ids": [1, 2"#, r#"{"input_ids": [1, 2], "labels": [1]}"#, r#"{"input_ids": [1, 131]}"#] {
+        refuses(|desk| desk.write("rows.jsonl", [good, bad, good].join("\n")), &["rows.jsonl:2"]);
+    }
+    refuses(|desk| fs::remove_file(desk.path("rows.jsonl")).unwrap(), &["rows.jsonl"]);
+}
+
+#[test]
+fn an_out_that_is_taken() {
+    let desk = Desk::new();
+    desk.run(&format!("{TRAIN} --json")).json(0);
+    let contents = || {
+        let files = ["run/adapter_model.safetensors", "run/metrics.jsonl", "run/run.json", "model/model.safetensors"];
+        files.map(|name| desk.read(name))
+    };
+    let before = contents();
+    desk.run(&format!("{TRAIN} --seed 1")).fails(2, &["--out run", "already holds"]);
+    desk.run(&TRAIN.replace("--out run", "--out model --method full")).fails(2, &["--out model", "already holds"]);
+    desk.run(&TRAIN.replace("--out run", "--out rows.jsonl")).fails(2, &["--out rows.jsonl"]);
+    assert!(contents() == before);
+}
+
+/// Reading the weights would have failed with status 2.
+#[test]
+fn a_plan_over_its_budget_stops_before_the_weights() {
+    let desk = Desk::new();
+    cut_weights(&desk);
+    let finished = desk.run(&format!("{TRAIN} --memory 100KiB --json"));
+    finished.fails(3, &["does not fit", "more device memory"]);
+    assert_eq!(finished.json(3)["fits"], false);
+    assert!(!desk.path("run").exists());
+}
+
+/// The address space is limited to a quarter of the plan. Nothing is written, so no real memory is taken.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_refused_allocation_gives_both_figures() {
+    let (desk, job) = (Desk::new(), "--model llama-3.1-8b --random-weights --batch 1 --max-length 8 --device cpu");
+    let job = format!("{job} --memory 64GiB --host-memory 64GiB");
+    let planned_bytes = desk.run(&format!("plan {job} --json")).json(0)["device_bytes"].as_u64().unwrap();
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", "ulimit -v 4000000 && exec \"$@\"", "sh", crate::WILLFIT]).env("RAYON_NUM_THREADS", "2");
+    let planned = willfit_train::Size(planned_bytes).to_string();
+    let finished = desk.run_as(limited, &format!("train {job} --steps 1 --out run"));
+    finished.fails(1, &[&planned, "was granted", "was refused", "--memory"]);
+    assert!(!desk.path("run").exists());
+}

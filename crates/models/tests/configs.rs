@@ -1,0 +1,117 @@
+//! Built-in sizes, the spellings of a config, and what is refused.
+
+use serde_json::{Value, json};
+use willfit_graph::{Graph, Param, ParamKind, Tuning};
+use willfit_models::{Model, built_ins};
+
+fn graph(config: &Value) -> Graph {
+    Model::from_config(config).unwrap().graph(&Tuning::Nothing).unwrap()
+}
+
+/// A small Llama's config, with these keys set.
+fn config(changes: Value) -> Value {
+    let mut config = json!({"model_type": "llama", "hidden_size": 64, "intermediate_size": 96, "vocab_size": 50,
+        "num_hidden_layers": 6, "num_attention_heads": 4, "num_key_value_heads": 2});
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    config
+}
+
+/// Each layer's.
+fn frequencies(changes: Value) -> Vec<Vec<u32>> {
+    let table = |param: Param| if let ParamKind::Frequencies(table) = param.kind { Some(table) } else { None };
+    graph(&config(changes)).params.into_iter().find_map(table).unwrap()
+}
+
+#[test]
+fn built_in_sizes_have_their_published_parameter_counts() {
+    let published = [
+        ("smollm2-135m", 134_515_008),
+        ("smollm2-360m", 361_821_120),
+        ("llama-3.2-1b", 1_235_814_400),
+        ("llama-3.2-3b", 3_212_749_824),
+        ("llama-3.1-8b", 8_030_261_248),
+        ("llama-3.1-70b", 70_553_706_496),
+        ("mistral-7b-v0.3", 7_248_023_552),
+        ("qwen2.5-0.5b", 494_032_768),
+        ("qwen2.5-7b", 7_615_616_512),
+        ("qwen3-0.6b", 596_049_920),
+        ("qwen3-8b", 8_190_735_360),
+        ("gemma-2b", 2_506_172_416),
+        ("gemma-2-2b", 2_614_341_888),
+        ("gemma-3-1b", 999_885_952),
+    ];
+    let counted = built_ins().into_iter().map(|size| (size.name, graph(&size.config).count_parameters(Param::is_base)));
+    assert_eq!(counted.collect::<Vec<_>>(), published);
+}
+
+#[test]
+fn every_spelling_of_rope_gives_the_same_frequencies() {
+    let expected = frequencies(json!({"rope_parameters": {"rope_type": "linear", "factor": 4, "rope_theta": 256}}));
+    // With 16 dimensions and a base of 256, each frequency is half the last. The first is 1/4 radian.
+    for (halvings, &found) in (2..).zip(&expected[0]) {
+        let turns = 0.5f64.powi(halvings) / std::f64::consts::TAU;
+        assert!((f64::from(found) / 2f64.powi(32) / turns - 1.0).abs() < 1e-6);
+    }
+    for key in ["type", "rope_type"] {
+        assert_eq!(frequencies(json!({"rope_theta": 256, "rope_scaling": {key: "linear", "factor": 4}})), expected);
+    }
+}
+
+#[test]
+fn gemma_3_scales_only_the_layers_without_a_window() {
+    let scaling = json!({"rope_type": "linear", "factor": 8});
+    let old = frequencies(json!({"model_type": "gemma3_text", "rope_theta": 1e6, "rope_local_base_freq": 100,
+        "rope_scaling": scaling}));
+    let new = frequencies(json!({"model_type": "gemma3_text", "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 1e6},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100}}}));
+    assert_eq!(old, new);
+    assert_eq!(old[0], frequencies(json!({"head_dim": 256, "rope_theta": 100}))[0]);
+    assert_eq!(old[5], frequencies(json!({"head_dim": 256, "rope_theta": 1e6, "rope_scaling": scaling}))[0]);
+}
+
+#[test]
+fn each_family_puts_its_window_where_transformers_does() {
+    let cases = [
+        (json!({"model_type": "llama"}), "......"),
+        (json!({"model_type": "mistral"}), "wwwwww"),
+        (json!({"model_type": "qwen2", "max_window_layers": 4}), "......"),
+        (json!({"model_type": "qwen2", "max_window_layers": 4, "use_sliding_window": true}), "....ww"),
+        (json!({"model_type": "gemma2"}), "w.w.w."),
+        (json!({"model_type": "gemma3_text"}), "wwwww."),
+        (json!({"model_type": "gemma3_text", "sliding_window_pattern": 3}), "ww.ww."),
+    ];
+    for (mut changes, pattern) in cases {
+        changes["sliding_window"] = json!(9);
+        let expected: Vec<_> = pattern.chars().map(|layer| (layer == 'w').then_some(9)).collect();
+        assert_eq!(graph(&config(changes.clone())).windows, expected, "{changes}");
+    }
+}
+
+#[test]
+fn what_is_wrong_or_not_implemented_is_refused_by_name() {
+    let cases = [
+        ("model_type", json!({"model_type": "gpt2"})),
+        ("hidden_size", json!({"hidden_size": null})),
+        ("hidden_size", json!({"hidden_size": "64"})),
+        ("vocab_size", json!({"vocab_size": 0})),
+        ("num_hidden_layers", json!({"num_hidden_layers": u64::MAX})),
+        ("num_key_value_heads", json!({"num_key_value_heads": 3})),
+        ("head_dim", json!({"head_dim": 512})),
+        ("head_dim", json!({"num_attention_heads": 128})),
+        ("hidden_act", json!({"hidden_act": "relu"})),
+        ("rms_norm_eps", json!({"rms_norm_eps": -1})),
+        ("rope_type", json!({"rope_scaling": {"rope_type": "yarn", "factor": 4}})),
+        ("low_freq_factor", json!({"rope_scaling": {"rope_type": "llama3", "factor": 4}})),
+        ("partial_rotary_factor", json!({"rope_parameters": {"partial_rotary_factor": 0.5}})),
+        ("quantization_config", json!({"quantization_config": {"quant_method": "gptq"}})),
+        ("attention_dropout", json!({"attention_dropout": 0.1})),
+        ("torch_dtype", json!({"torch_dtype": "float8_e4m3fn"})),
+        ("sliding_window", json!({"model_type": "mistral", "sliding_window": 0})),
+        ("layer_types", json!({"model_type": "gemma2", "layer_types": ["full_attention"]})),
+    ];
+    for (key, changes) in cases {
+        let error = Model::from_config(&config(changes)).expect_err(key).to_string();
+        assert!(error.starts_with(&format!("`{key}` is ")), "{key}: {error}");
+    }
+}

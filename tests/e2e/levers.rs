@@ -1,0 +1,130 @@
+//! Exact levers change only rounding, and nothing else changes a run at all.
+
+use pollster::block_on;
+use proptest::prelude::*;
+use willfit_graph::Role;
+use willfit_train::{Offload, Setup, Task};
+
+use crate::fixture::{self, CPU, Fixture, GPU, Outcome};
+use crate::{cases, one_of_each, problem, with};
+
+/// A budget of its own keeps the host apart from the device, even where they share their memory.
+const APART: &str = "memory = '1GiB'; host_memory = '1GiB'; offload = 'auto'";
+const TINY_LIMITS: &str = "buffer_limit = '4KiB'; block_tokens = 7; micro_batch_tokens = 90";
+
+const FIXTURES: &[&str] = &["llama", "full", "gemma2", "gemma3", "qwen2", "tables", "dora", "dropout", "dora_dropout"];
+const LOSSY: [&[&str]; 2] = [
+    &[
+        "optimizer = 'sgd'; lr = 0.5; weight_decay = 0.01",
+        "optimizer = 'sgd'; lr = 0.5; weight_decay = 0.01; ema = 0.5",
+        "optimizer = 'adamw'; lr = 0.002",
+        "optimizer = 'adamw8bit'; lr = 0.002",
+    ],
+    &["", "", "quantize = 'nf4'", "quantize = 'int8'"],
+];
+const LEVERS: [&[&str]; 4] = [
+    &["", "micro_batch_tokens = 70", "micro_batch_tokens = 101", "micro_batch_tokens = 300"],
+    &[
+        "",
+        "block_tokens = 64",
+        "block_tokens = 33",
+        "block_tokens = 3",
+        "buffer_limit = '9KiB'",
+        "buffer_limit = '4KiB'",
+    ],
+    &["recompute = 'none'", "recompute = 1", "recompute = 2", "recompute = 'layers'", "recompute = 'nested'"],
+    problem::OFFLOADS,
+];
+
+fn levers_change_only_rounding(name: &'static str, lossy: &str, levers: &str, device: &str) {
+    let mut fixture = Fixture::new(name);
+    fixture.settings = with(&fixture.settings, lossy);
+    let mut pinned = with(&fixture.settings, &format!("{levers}; {device}; {APART}"));
+    problem::reconcile(&mut fixture.settings);
+    problem::reconcile(&mut pinned);
+    pinned.offload = if pinned.pin_offload.is_empty() { vec![Offload::None] } else { pinned.pin_offload.clone() };
+    let mut run = fixture::start(&pinned, Task::Train);
+
+    let used = &run.plan().levers;
+    assert_eq!(used.offload, pinned.pin_offload);
+    assert_eq!(Some(used.recompute), pinned.recompute);
+    assert!(pinned.micro_batch_tokens.is_none_or(|tokens| tokens == used.micro_batch_tokens));
+    assert!(pinned.block_tokens.is_none_or(|tokens| tokens == used.block_tokens));
+    // AdamW turns a gradient that happens to cancel into a whole step of either sign, so SGD is the sharp test.
+    let slack = if lossy.contains("sgd") { 0.2 } else { 20.0 };
+    Outcome::of(&mut run).assert_matches(&fixture.train("").0, &fixture.initial(), slack, name);
+}
+
+proptest! {
+    #![proptest_config(cases(96))]
+    #[test]
+    fn any_levers_train_alike_on_the_cpu(
+        name in prop::sample::select(FIXTURES), lossy in one_of_each(&LOSSY), levers in one_of_each(&LEVERS),
+    ) {
+        levers_change_only_rounding(name, &lossy, &levers, CPU);
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(6))]
+    #[test]
+    fn any_levers_train_alike_on_the_gpu(
+        name in prop::sample::select(FIXTURES), lossy in one_of_each(&LOSSY), levers in one_of_each(&LEVERS),
+    ) {
+        levers_change_only_rounding(name, &lossy, &levers, GPU);
+    }
+}
+
+fn splitting_everything_matches_the_reference(device: &str) {
+    for name in ["llama", "full"] {
+        let fixture = Fixture::new(name);
+        let config = fixture::read_json(&fixture::path(name).join("model/config.json"));
+        let plan = problem::solve(&config, &with(&fixture.settings, &format!("{TINY_LIMITS}; max_length = 70")));
+        let (plan, program) = (&plan.choice.plan, &plan.choice.plan.program);
+        let count = |name: &str| program.tensors.iter().filter(|tensor| tensor.name.ends_with(name)).count();
+        assert!(count("q_proj.weight") > 1, "the weights should split");
+        assert!(count("embed_tokens.weight") > 1, "the vocabulary should split");
+        let mut streams = program.tensors.iter().zip(&plan.placements).filter(|(t, _)| t.role == Role::Stream);
+        assert!(streams.all(|(_, placement)| placement.pieces.len() > 1), "the rows should split");
+
+        let (outcome, report) = fixture.train(&format!("{TINY_LIMITS}; {device}"));
+        assert_eq!((report.levers.block_tokens, report.levers.micro_batch_tokens), (7, 90));
+        outcome.assert_matches(&fixture.reference(), &fixture.initial(), 1.0, name);
+    }
+}
+
+#[test]
+fn weights_vocabulary_and_rows_all_split_on_the_cpu() {
+    splitting_everything_matches_the_reference(CPU);
+}
+
+#[test]
+fn weights_vocabulary_and_rows_all_split_on_the_gpu() {
+    splitting_everything_matches_the_reference(GPU);
+}
+
+/// Once from zeroed memory, and once from NaN.
+fn repeats_bit_for_bit(name: &'static str, changes: &str) {
+    let mut settings = with(&Fixture::new(name).settings, &format!("{changes}; {APART}"));
+    settings.no_shuffle = false;
+    let [plain, poisoned] = [false, true].map(|poisoned| {
+        let setup = block_on(Setup::new(settings.clone(), Task::Train, drop)).unwrap();
+        Outcome::of(&mut block_on(setup.start_with(poisoned)).unwrap())
+    });
+    assert!(plain == poisoned, "{name}, {changes}: {:?} and {:?}", plain.steps, poisoned.steps);
+}
+
+#[test]
+fn a_run_repeats_bit_for_bit_on_the_cpu() {
+    for name in FIXTURES {
+        repeats_bit_for_bit(name, "");
+        repeats_bit_for_bit(name, "block_tokens = 20; recompute = 'nested'; pin_offload = 'activations,optimizer'");
+    }
+}
+
+#[test]
+fn a_run_repeats_bit_for_bit_on_the_gpu() {
+    repeats_bit_for_bit("full", GPU);
+    let offloaded = "block_tokens = 20; pin_offload = 'activations,optimizer,weights'";
+    repeats_bit_for_bit("dora_dropout", &format!("{GPU}; {offloaded}"));
+}
