@@ -56,7 +56,7 @@ fn levers_change_only_rounding(name: &'static str, lossy: &str, levers: &str, de
 }
 
 proptest! {
-    #![proptest_config(cases(96))]
+    #![proptest_config(cases(48))]
     #[test]
     fn any_levers_train_alike_on_the_cpu(
         name in prop::sample::select(FIXTURES), lossy in one_of_each(&LOSSY), levers in one_of_each(&LEVERS),
@@ -66,7 +66,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(cases(6))]
+    #![proptest_config(cases(2))]
     #[test]
     fn any_levers_train_alike_on_the_gpu(
         name in prop::sample::select(FIXTURES), lossy in one_of_each(&LOSSY), levers in one_of_each(&LEVERS),

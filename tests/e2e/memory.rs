@@ -9,7 +9,7 @@ use crate::with;
 /// Rows of unequal length, so that no two steps are encoded alike. The micro-batch has far more room than they need,
 /// which makes the plan large beside the margin at no cost in time.
 fn stays_within_its_plan(name: &'static str, changes: &str) {
-    let roomy = "memory = '2GiB'; host_memory = '2GiB'; offload = 'auto'; micro_batch_tokens = 60000";
+    let roomy = "memory = '2GiB'; host_memory = '2GiB'; offload = 'auto'; micro_batch_tokens = 90000";
     let mut settings = with(&Fixture::new(name).settings, &format!("{GPU}; {roomy}; block_tokens = 32; {changes}"));
     settings.eval_data.clone_from(&settings.data);
     let mut run = fixture::start(&settings, Task::Train);

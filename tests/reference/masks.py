@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
-GOLDEN, WORD = 0x9E3779B97F4A7C15, 2**64 - 1
+GOLDEN, WORD, HALF = 0x9E3779B97F4A7C15, 2**64 - 1, 2**32 - 1
 
 
 def mix(state: int) -> int:
@@ -20,12 +19,13 @@ def bits(state: int, index: int) -> int:
 
 
 def scramble(value: Any) -> Any:
-    value = (value ^ value >> 16) * np.uint32(0x85EBCA6B)
-    value = (value ^ value >> 13) * np.uint32(0xC2B2AE35)
+    value = value & HALF
+    value = (value ^ value >> 16) * 0x85EBCA6B & HALF
+    value = (value ^ value >> 13) * 0xC2B2AE35 & HALF
     return value ^ value >> 16
 
 
-class Dropout(torch.nn.Module):
+class Dropout(torch.nn.Module):  # type: ignore[misc]
     """Counts its calls to know the step and the row, so each row must be fed alone, in order, with seed 0."""
 
     def __init__(self, share: float, stream: int, batch: int) -> None:
@@ -40,10 +40,10 @@ class Dropout(torch.nn.Module):
         state = mix(0)
         for index in [*b"dropout", step + 1, place]:
             state = mix(bits(state, index))
-        keys = np.array([bits(state, position) for position in range(x.shape[1])], dtype="<u8")
-        low, high = keys.view("<u4").reshape(-1, 2, 1).transpose(1, 0, 2)
-        hashes = scramble(scramble(np.arange(x.shape[2], dtype=np.uint32) + low) ^ scramble(high + self.stream))
-        return x * torch.from_numpy(hashes >= int(self.share * 2**32)) / (1 - self.share)
+        keys = torch.tensor([divmod(bits(state, position), 2**32) for position in range(x.shape[1])])
+        high, low = keys[:, :1], keys[:, 1:]
+        hashes = scramble(scramble(torch.arange(x.shape[2]) + low) ^ scramble(high + self.stream))
+        return x * (hashes >= int(self.share * 2**32)) / (1 - self.share)
 
 
 def install(model: Any, share: float, batch: int, *, dora: bool) -> None:
