@@ -13,7 +13,7 @@ use crate::inputs::{Inputs, RowSet};
 use crate::planning::{Hardware, Lengths, Problem, Solution};
 use crate::source::ModelSource;
 use crate::storage::Storage;
-use crate::{DataReport, Error, ErrorKind, Event, Result, Settings, Setup, Task};
+use crate::{DataReport, Error, ErrorKind, Event, LeverReport, Offload, Result, Settings, Setup, Task};
 
 type Listener = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -51,7 +51,15 @@ impl Setup {
     #[doc(hidden)]
     pub fn snapshot(&self) -> Snapshot {
         let Problem { stored, lengths, eval_lengths, sample_tokens, hardware, .. } = self.problem.clone();
-        let (config, settings) = (self.inputs.source.config.clone(), self.inputs.settings.clone());
+        let (config, mut settings) = (self.inputs.source.config.clone(), self.inputs.settings.clone());
+        if settings.resume {
+            // The levers may be a checkpoint's, and not those that the search would choose now.
+            let LeverReport { micro_batch_tokens, block_tokens, recompute, offload, .. } = self.plan().levers.clone();
+            (settings.micro_batch_tokens, settings.block_tokens) = (Some(micro_batch_tokens), Some(block_tokens));
+            settings.recompute = Some(recompute);
+            settings.offload = if offload.is_empty() { vec![Offload::None] } else { offload.clone() };
+            settings.pin_offload = offload;
+        }
         Snapshot { config, settings, stored, lengths, eval_lengths, sample_tokens, hardware }
     }
 

@@ -30,6 +30,12 @@ impl StopHandle {
         self.0.requested.store(true, Relaxed);
     }
 
+    /// Takes back a request that nothing has used up.
+    #[doc(hidden)]
+    pub fn withdraw(&self) {
+        self.0.requested.store(false, Relaxed);
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         match self.0.requested.swap(false, Relaxed) {
             true => Err(Error::new(ErrorKind::Stopped, "The run was stopped.")),
