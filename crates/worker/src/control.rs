@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use web_time::Instant;
-use willfit_train::Event;
+use willfit_train::{Event, StopHandle};
 
-use crate::{Command, State, Update, host};
+use crate::{Command, Sample, State, Update, host};
 
 /// A browser delivers commands only while the engine rests, which it does this often.
 const REST_INTERVAL: Duration = Duration::from_millis(100);
@@ -37,19 +37,10 @@ impl Router {
 
 #[derive(Default)]
 struct Signals {
-    /// The library has just said where it is, and waits for its next turn with nothing half done.
+    /// The library has just said where it is, and gives a turn with nothing half done.
     between_ops: AtomicBool,
-    /// The step has begun to change the weights.
-    updating: AtomicBool,
+    loading: AtomicBool,
     endings_unread: AtomicU32,
-}
-
-/// When a piece of work may be dropped, once the run is to end.
-#[derive(Clone, Copy)]
-pub enum Abandon {
-    Anywhere,
-    /// Between two ops, while the weights are still those of the last step.
-    BeforeUpdate,
 }
 
 pub struct Control {
@@ -94,16 +85,18 @@ impl Control {
     }
 
     pub fn set_state(&mut self, state: State) {
+        self.signals.loading.store(state == State::Loading, Relaxed);
         if std::mem::replace(&mut self.state, state) != state || state == State::Loading {
             self.tell(Update::State(state));
         }
     }
 
-    /// Passes the library's events on.
-    pub fn listener(&self) -> impl Fn(Event) + Send + Sync + 'static {
-        let (outbox, signals) = (self.outbox.clone(), self.signals.clone());
+    /// Passes on the events of a run with this many `sample` prompts.
+    pub fn listener(&self, prompts: usize) -> impl Fn(Event) + Send + Sync + 'static {
+        let (outbox, signals, samples) = (self.outbox.clone(), self.signals.clone(), Mutex::new(Vec::new()));
         move |event| {
-            if matches!(event, Event::Download { .. } | Event::Loading(_)) && signals.endings_unread.load(Relaxed) > 0 {
+            let is_unwanted = signals.loading.load(Relaxed) && signals.endings_unread.load(Relaxed) > 0;
+            if is_unwanted && matches!(event, Event::Download { .. } | Event::Loading(_)) {
                 host::break_off_loading();
             }
             outbox(match event {
@@ -113,9 +106,14 @@ impl Control {
                     Update::Download { file, done_bytes, total_bytes }
                 }
                 Event::Loading(share) => Update::Loading(share),
-                Event::Working(share) => {
-                    signals.updating.fetch_or(share >= 1.0, Relaxed);
-                    Update::Working(share)
+                Event::Working(share) => Update::Working(share),
+                Event::Sample(willfit_train::Sample { step, prompt, answer, finished, .. }) => {
+                    let mut samples = samples.lock().unwrap_or_else(PoisonError::into_inner);
+                    samples.push(Sample { prompt, answer: shown(answer, finished), expected: None });
+                    if samples.len() < prompts {
+                        return;
+                    }
+                    Update::Samples { step, samples: std::mem::take(&mut samples) }
                 }
                 Event::At { time, layer } => {
                     signals.between_ops.store(true, Relaxed);
@@ -155,38 +153,51 @@ impl Control {
         std::mem::take(&mut self.paused_for)
     }
 
-    /// Does `work`, unless the run is to end. `None` if it was dropped.
-    pub async fn drive<T>(&mut self, abandon: Abandon, work: impl Future<Output = T>) -> Option<T> {
+    /// Does `work`, which is dropped if the run is to end.
+    pub async fn load<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = Box::pin(work);
-        self.signals.updating.store(false, Relaxed);
-        loop {
-            let turn = poll_fn(|context| {
-                if !self.ending
-                    && let Poll::Ready(command) = pin!(self.inbox.recv()).poll(context)
-                {
-                    return Poll::Ready(Turn::Command(command.ok()));
-                }
-                self.signals.between_ops.store(false, Relaxed);
-                match work.as_mut().poll(context) {
-                    Poll::Pending if self.signals.between_ops.load(Relaxed) => Poll::Ready(Turn::BetweenOps),
-                    polled => polled.map(Turn::Done),
-                }
-            });
-            let may_drop = match turn.await {
-                Turn::Done(result) => return Some(result),
-                Turn::Command(command) => {
-                    self.hear(command);
-                    matches!(abandon, Abandon::Anywhere)
-                }
-                Turn::BetweenOps => {
-                    self.listen().await;
-                    !self.signals.updating.load(Relaxed)
-                }
-            };
-            if self.ending && may_drop {
-                return None;
+        while !self.ending {
+            if let Some(result) = self.turn(work.as_mut()).await {
+                return Some(result);
             }
         }
+        None
+    }
+
+    /// Does `work`, which is asked to `stop` if the run is to end.
+    pub async fn drive<T>(&mut self, stop: StopHandle, work: impl Future<Output = T>) -> T {
+        let (mut work, mut asked) = (Box::pin(work), false);
+        loop {
+            if self.ending && !std::mem::replace(&mut asked, true) {
+                stop.stop();
+            }
+            if let Some(result) = self.turn(work.as_mut()).await {
+                stop.withdraw();
+                return result;
+            }
+        }
+    }
+
+    /// Goes on with `work` until it ends, a command comes, or it could be paused.
+    async fn turn<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+        let turn = poll_fn(|context| {
+            if !self.ending
+                && let Poll::Ready(command) = pin!(self.inbox.recv()).poll(context)
+            {
+                return Poll::Ready(Turn::Command(command.ok()));
+            }
+            self.signals.between_ops.store(false, Relaxed);
+            match work.as_mut().poll(context) {
+                Poll::Pending if self.signals.between_ops.load(Relaxed) => Poll::Ready(Turn::BetweenOps),
+                polled => polled.map(Turn::Done),
+            }
+        });
+        match turn.await {
+            Turn::Done(result) => return Some(result),
+            Turn::Command(command) => self.hear(command),
+            Turn::BetweenOps => self.listen().await,
+        }
+        None
     }
 
     /// Takes the commands that have come, and waits for more while the run is paused and nothing else is wanted.
@@ -229,4 +240,8 @@ impl Control {
             other => self.waiting.push_back(other),
         }
     }
+}
+
+pub fn shown(answer: String, finished: bool) -> String {
+    answer + if finished { "" } else { " …" }
 }

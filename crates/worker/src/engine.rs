@@ -1,29 +1,18 @@
 //! Runs what the interface asks for, one run at a time.
 
-use willfit_train::{Message, Result, Run, Sampling, Settings, Setup, StepMetrics};
+use willfit_train::{ErrorKind, Message, Result, Run, Sampling, Settings, Setup, StepMetrics};
 
-use crate::control::{Abandon, Control};
+use crate::control::{Control, shown};
 use crate::host::{self, Keeper};
-use crate::{ASK_TOKENS, Command, RunPlan, Sample, State, Step, Update, demo};
+use crate::{ASK_TOKENS, Command, RunPlan, State, Step, Update, demo};
 
-/// Unless `eval_every` says otherwise, the samples are answered this many times in a run.
-const SAMPLE_ROUNDS: u32 = 10;
 const NO_MODEL: &str = "No model is loaded. Start a run first.";
 
-/// A loaded model, and how far it has come.
+/// A loaded model.
 pub struct Session {
     pub run: Run,
-    keeper: Option<Keeper>,
-    steps_done: u32,
+    keeper: Keeper,
     can_ask: bool,
-}
-
-/// The prompts whose answers show how a run is doing.
-pub struct Watch {
-    /// With the right answers, where they are known.
-    pub prompts: Vec<(String, Option<String>)>,
-    pub every_steps: Option<u32>,
-    pub how: Sampling,
 }
 
 /// Ends when the interface is gone.
@@ -65,16 +54,11 @@ pub async fn serve(control: &mut Control) {
 
 async fn start(control: &mut Control, settings: Settings, out: Option<String>) -> Result<Option<Session>> {
     control.set_state(State::Loading);
-    let keeper = out.map(|out| Keeper::new(&out)).transpose()?;
-    let watch = Watch {
-        prompts: settings.sample.iter().map(|prompt| (prompt.clone(), None)).collect(),
-        every_steps: settings.eval_every,
-        how: Sampling::default(),
-    };
-    let setup = host::setup(settings, control.listener());
-    let Some(mut session) = Session::load(control, setup, ASK_TOKENS).await? else { return Ok(None) };
-    session.keeper = keeper;
-    session.train(control, &watch).await?;
+    let keeper = Keeper::new(out, &settings)?;
+    let listener = control.listener(settings.sample.len());
+    let setup = host::setup(settings, listener);
+    let Some(mut session) = Session::load(control, setup, keeper, ASK_TOKENS).await? else { return Ok(None) };
+    while session.step(control).await? {}
     Ok(Some(session))
 }
 
@@ -83,80 +67,65 @@ impl Session {
     pub async fn load(
         control: &mut Control,
         setup: impl Future<Output = Result<Setup>>,
+        mut keeper: Keeper,
         ask_tokens: u32,
     ) -> Result<Option<Self>> {
         let outbox = control.outbox.clone();
         let loading = async {
             let mut setup = setup.await?;
-            let mut can_ask = setup.make_room_to_answer(ask_tokens)?;
-            let mut told_bytes = None;
-            let mut tell_plan = |setup: &Setup, can_ask| {
+            let can_ask = setup.make_room_to_answer(ask_tokens)?;
+            let tell_plan = |setup: &Setup| {
                 let plan = setup.plan();
                 let (device, planned_bytes, steps) = (plan.device.clone(), plan.device_bytes, plan.steps.unwrap_or(0));
-                if told_bytes.replace(planned_bytes) != Some(planned_bytes) {
-                    let plan = RunPlan { snapshot: setup.snapshot(), device, planned_bytes, steps, can_ask };
-                    outbox(Update::Plan(Box::new(plan)));
-                }
+                let plan = RunPlan { snapshot: setup.snapshot(), device, planned_bytes, steps, can_ask };
+                outbox(Update::Plan(Box::new(plan)));
             };
-            tell_plan(&setup, can_ask);
+            tell_plan(&setup);
+            let told = setup.plan().clone();
             setup.settle().await?;
-            can_ask &= setup.plan().fits;
-            tell_plan(&setup, can_ask);
-            Ok(Self { run: setup.start().await?, keeper: None, steps_done: 0, can_ask })
+            keeper.prepare(&mut setup).await?;
+            if *setup.plan() != told {
+                tell_plan(&setup);
+            }
+            Ok(Self { run: keeper.start(setup).await?, keeper, can_ask })
         };
-        control.drive(Abandon::Anywhere, loading).await.transpose()
+        let session = control.load(loading).await.transpose();
+        if let Ok(Some(_)) = session {
+            control.set_state(State::Training);
+        }
+        session
     }
 
-    /// Takes the steps until they are done or the run is stopped.
-    pub async fn train(&mut self, control: &mut Control, watch: &Watch) -> Result<()> {
-        let steps = self.run.plan().steps.unwrap_or(0);
-        let every_steps = watch.every_steps.unwrap_or(steps.div_ceil(SAMPLE_ROUNDS));
-        if let Some(keeper) = &mut self.keeper {
-            keeper.begin(&self.run)?;
+    /// Does what has been asked for meanwhile, and takes a step. False once the run is finished or stopped.
+    pub async fn step(&mut self, control: &mut Control) -> Result<bool> {
+        while let Some(command) = control.errand().await {
+            self.do_errand(control, command).await;
         }
-        control.set_state(State::Training);
-        self.sample(control, watch).await?;
-        loop {
-            while let Some(command) = control.errand().await {
-                self.do_errand(control, command).await;
+        control.take_paused_time();
+        match control.drive(self.run.stop_handle(), self.keeper.step(&mut self.run)).await {
+            Ok(Some(StepMetrics { step, loss, grad_norm, lr, tokens, seconds, eval_loss, .. })) => {
+                // A pause inside validation is not part of `seconds`, and must not be taken from it.
+                let paused = control.take_paused_time().as_secs_f64();
+                let seconds = if paused < seconds { seconds - paused } else { seconds };
+                let measured_bytes = self.run.measured_device_bytes();
+                let step = Step { step, loss, grad_norm, lr, tokens, seconds, eval_loss, measured_bytes };
+                control.tell(Update::Step(step));
+                return Ok(true);
             }
-            if control.is_ending() {
-                break;
+            Ok(None) if self.run.stopped_early() => {
+                control.tell(Update::Note("The run ended early, as the held-out loss had stopped falling.".to_owned()));
             }
-            control.take_paused_time();
-            let stepped = control.drive(Abandon::BeforeUpdate, self.run.step()).await;
-            let Some(mut step) = stepped.transpose()?.flatten() else { break };
-            step.seconds = (step.seconds - control.take_paused_time().as_secs_f64()).max(0.0);
-            self.steps_done = step.step;
-            if let Some(keeper) = &mut self.keeper {
-                keeper.log(&self.run, &step)?;
-            }
-            let StepMetrics { step, loss, grad_norm, lr, tokens, seconds, eval_loss, .. } = step;
-            let measured_bytes = self.run.measured_device_bytes();
-            control.tell(Update::Step(Step { step, loss, grad_norm, lr, tokens, seconds, eval_loss, measured_bytes }));
-            if step.is_multiple_of(every_steps) || step == steps {
-                self.sample(control, watch).await?;
-            }
+            Ok(None) => {}
+            Err(error) if error.kind() == ErrorKind::Stopped => control.tell(Update::Note(error.to_string())),
+            Err(error) => return Err(error),
         }
-        if let Some(keeper) = &mut self.keeper {
-            let place = keeper.finish(&mut self.run).await?;
-            control.tell(Update::Saved { place, step: self.steps_done });
+        // The model stays loaded if its folder fails, so that it can still be saved elsewhere.
+        match std::mem::take(&mut self.keeper).finish(&mut self.run).await {
+            Ok(Some(place)) => control.tell(Update::Saved { place, step: self.run.steps_done() }),
+            Ok(None) => {}
+            Err(error) => control.tell(Update::Error(error.to_string())),
         }
-        Ok(())
-    }
-
-    async fn sample(&mut self, control: &mut Control, watch: &Watch) -> Result<()> {
-        let mut samples = Vec::new();
-        for (prompt, expected) in watch.prompts.iter().cloned() {
-            let messages = [Message::user(&prompt)];
-            let answering = self.run.answer(&messages, watch.how, |_| ());
-            let Some(answer) = control.drive(Abandon::BeforeUpdate, answering).await else { return Ok(()) };
-            samples.push(Sample { prompt, answer: shown(answer?), expected });
-        }
-        if !samples.is_empty() {
-            control.tell(Update::Samples { step: self.steps_done, samples });
-        }
-        Ok(())
+        Ok(false)
     }
 
     /// A failure here is told, and does not end the run.
@@ -169,7 +138,7 @@ impl Session {
             Command::Ask { prompt } => self.ask(control, prompt).await,
             Command::Save { folder } => {
                 let saved = host::save(&mut self.run, &folder).await;
-                saved.map(|place| Update::Saved { place, step: self.steps_done })
+                saved.map(|place| Update::Saved { place, step: self.run.steps_done() })
             }
             _ => return,
         };
@@ -179,12 +148,21 @@ impl Session {
     async fn ask(&mut self, control: &Control, prompt: String) -> Result<Update> {
         let (messages, how) = ([Message::user(&prompt)], Sampling::default());
         let stream = |adapted| move |text: &str| control.tell(Update::Answering { adapted, text: text.to_owned() });
+        let shown = |answer: willfit_train::Answer| shown(answer.text, answer.finished);
         let base = self.run.answer_without_adapter(&messages, how, stream(false)).await?.map(shown);
         let trained = shown(self.run.answer(&messages, how, stream(true)).await?);
         Ok(Update::Answered { prompt, trained, base })
     }
 }
 
-fn shown(answer: willfit_train::Answer) -> String {
-    answer.text + if answer.finished { "" } else { " …" }
+/// Checkpoints need a folder, and settings about them must not be passed over in silence.
+pub fn needs_no_folder(settings: &Settings) -> Result<()> {
+    let Settings { resume, save_every, save_minutes, keep_checkpoints, .. } = settings;
+    if *resume || save_every.is_some() || save_minutes.is_some() || keep_checkpoints.is_some() {
+        let next_step = "Name a folder for the run, which only the desktop app can, or leave those settings out";
+        return Err(
+            willfit_formats::Error::bad_input("checkpoints", "the run has no folder for them", next_step).into()
+        );
+    }
+    Ok(())
 }

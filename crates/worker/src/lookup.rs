@@ -31,6 +31,7 @@ pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
                 let preview = preview(&settings, rows).await.map_err(|error| error.to_string());
                 outbox(Update::Preview { settings, preview });
             }
+            Command::Export { source, format, out } => host::export(source, format, out, outbox.clone()),
             _ => unreachable!("the router sends only look-ups here"),
         }
     }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::thread;
 
 pub use willfit_train::snapshot::disk as storage;
-use willfit_train::{Event, Result, Run, RunFolder, Settings, Setup, StepMetrics, Task};
+use willfit_train::{Event, Export, ExportFormat, Result, Run, RunFolder, Settings, Setup, Size, StepMetrics, Task};
 
 use crate::control::{Control, Outbox, Router};
-use crate::{Command, State, Update, Updates, Worker, bug_report, engine, lookup};
+use crate::engine::needs_no_folder;
+use crate::{Command, ExportAs, State, Update, Updates, Worker, bug_report, engine, lookup};
 
 pub struct Link(Router);
 
@@ -90,30 +91,66 @@ pub async fn setup(settings: Settings, on_event: impl Fn(Event) + Send + Sync + 
 
 /// Returns where it went.
 pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
-    Keeper::new(folder)?.finish(run).await
+    RunFolder::new(folder)?.save(run).await.map(|()| folder.to_owned())
 }
 
-/// Keeps a run's records in its folder as it goes.
-pub struct Keeper {
-    folder: RunFolder,
-    path: String,
+/// On a thread of its own, since it takes long and needs no device.
+pub fn export(source: String, format: ExportAs, out: String, outbox: Outbox) {
+    let format = match format {
+        ExportAs::Merged => ExportFormat::Merged,
+        ExportAs::Gguf => ExportFormat::Gguf,
+        ExportAs::GgufAdapter => ExportFormat::GgufAdapter,
+    };
+    spawn(move || {
+        outbox(Update::Note(format!("Exporting {source} to {out}…")));
+        let remarks = outbox.clone();
+        let on_event = move |event| match event {
+            Event::Note(text) => remarks(Update::Note(text)),
+            Event::Warning(text) => remarks(Update::Warning(text)),
+            _ => {}
+        };
+        outbox(match survive(willfit_train::export(&Export::new(source, format, &out), on_event)) {
+            Ok(Ok(exported)) => Update::Note(format!("Wrote {out} ({}).", Size(exported.size_bytes))),
+            Ok(Err(error)) => Update::Error(error.to_string()),
+            Err(panic) => report(&*panic),
+        });
+    });
 }
+
+/// Keeps a run's logs, checkpoints and result in its folder, if it has one.
+#[derive(Default)]
+pub struct Keeper(Option<(RunFolder, String)>);
 
 impl Keeper {
-    pub fn new(path: &str) -> Result<Self> {
-        Ok(Self { folder: RunFolder::new(path)?, path: path.to_owned() })
+    pub fn new(out: Option<String>, settings: &Settings) -> Result<Self> {
+        match out {
+            Some(path) => Ok(Self(Some((RunFolder::open(&path, settings)?, path)))),
+            None => needs_no_folder(settings).map(|()| Self(None)),
+        }
     }
 
-    pub fn begin(&mut self, run: &Run) -> Result<()> {
-        self.folder.begin(run)
+    pub async fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
+        let Some((folder, _)) = &mut self.0 else { return Ok(()) };
+        folder.prepare(setup).await
     }
 
-    pub fn log(&mut self, run: &Run, step: &StepMetrics) -> Result<()> {
-        self.folder.log(run, step)
+    pub async fn start(&mut self, setup: Setup) -> Result<Run> {
+        let Some((folder, _)) = &mut self.0 else { return setup.start().await };
+        folder.start(setup).await
     }
 
-    pub async fn finish(&mut self, run: &mut Run) -> Result<String> {
-        self.folder.save(run).await.map(|()| self.path.clone())
+    pub async fn step(&mut self, run: &mut Run) -> Result<Option<StepMetrics>> {
+        let Some((folder, _)) = &mut self.0 else { return run.step().await };
+        folder.step(run).await
+    }
+
+    /// Returns where the run is kept. One that was stopped has left a checkpoint there.
+    pub async fn finish(self, run: &mut Run) -> Result<Option<String>> {
+        let Some((mut folder, path)) = self.0.filter(|_| run.steps_done() > 0) else { return Ok(None) };
+        if run.is_finished() {
+            folder.save(run).await?;
+        }
+        Ok(Some(path))
     }
 }
 

@@ -6,7 +6,7 @@ use willfit_train::Settings;
 use willfit_train::internal::Lengths;
 use willfit_train::snapshot::Snapshot;
 
-/// A request to the engine. `Identify`, `FetchConfig` and `Preview` are answered even while a run trains.
+/// A request to the engine. `Identify`, `FetchConfig`, `Preview` and `Export` are answered even while a run trains.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -44,11 +44,25 @@ pub enum Command {
     Save {
         folder: String,
     },
+    /// As `willfit export`, from a saved folder, and not in a browser. A note or an error says how it went.
+    Export {
+        source: String,
+        format: ExportAs,
+        out: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExportAs {
+    Merged,
+    Gguf,
+    GgufAdapter,
 }
 
 impl Command {
     pub(crate) fn is_lookup(&self) -> bool {
-        matches!(self, Self::Identify { .. } | Self::FetchConfig { .. } | Self::Preview { .. })
+        matches!(self, Self::Identify { .. } | Self::FetchConfig { .. } | Self::Preview { .. } | Self::Export { .. })
     }
 
     pub(crate) fn ends_training(&self) -> bool {

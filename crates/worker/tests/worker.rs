@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use willfit_train::Settings;
-use willfit_worker::{Command, FileKind, Sample, State, Update, Worker};
+use willfit_worker::{Command, ExportAs, FileKind, Sample, State, Update, Worker};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
 /// Only so that a hang fails.
@@ -175,6 +175,29 @@ fn a_run_that_is_paused_and_stopped_keeps_the_weights_of_its_last_step() {
     ui.start(&settings(losses(&updates).len()), None);
     assert_eq!(losses(&ui.reach(State::Done)), losses(&updates));
     assert!(ui.save(&folder.path().join("whole")) == stopped);
+}
+
+#[test]
+fn a_stopped_run_resumes_from_its_folder_and_exports() {
+    let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
+    let [broken, whole, merged] = ["broken", "whole", "merged"].map(|name| folder.path().join(name));
+    let settings = |steps: usize| fixture(json!({"steps": steps, "schedule": "constant", "warmup": 0, "resume": true}));
+    ui.start(&settings(1_000_000), Some(&broken));
+    let mut updates = ui.until(|update| matches!(update, Update::Step(_) | Update::Error(_)));
+    ui.worker.send(Command::Stop);
+    updates.extend(ui.reach(State::Done));
+    let steps = losses(&updates).len() + 2;
+
+    ui.start(&settings(steps), Some(&broken));
+    assert_eq!(losses(&ui.reach(State::Done)).len(), 2);
+    ui.start(&settings(steps), Some(&whole));
+    ui.reach(State::Done);
+    assert!(weights(&broken) == weights(&whole));
+
+    ui.worker.send(Command::Export { source: text(&whole), format: ExportAs::Merged, out: text(&merged) });
+    let is_end = |update: &Update| matches!(update, Update::Note(text) if text.starts_with("Wrote"));
+    let updates = ui.until(|update| is_end(update) || matches!(update, Update::Error(_)));
+    assert!(merged.join("model.safetensors").exists(), "{updates:?}");
 }
 
 #[test]

@@ -3,7 +3,6 @@
 mod files;
 mod page;
 
-use std::convert::Infallible;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ use zip::write::SimpleFileOptions;
 pub use self::files::storage;
 pub use self::page::{Link, Page};
 use crate::control::{Control, Outbox, Router};
-use crate::{Update, bug_report, engine, lookup};
+use crate::{ExportAs, Update, bug_report, engine, lookup};
 
 #[wasm_bindgen(js_namespace = willfitHost)]
 extern "C" {
@@ -122,23 +121,35 @@ pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
     Ok(archive)
 }
 
+pub fn export(_: String, _: ExportAs, _: String, outbox: Outbox) {
+    outbox(Update::Error("A browser cannot export. Download the adapter, and use `willfit export`.".to_owned()));
+}
+
 /// A browser has no folder to keep a run in.
-pub struct Keeper(Infallible);
+#[derive(Default)]
+pub struct Keeper {}
 
 impl Keeper {
-    pub fn new(path: &str) -> Result<Self> {
-        Err(Error::bad_input(path, "a browser cannot write to a folder", "Save the result as a download").into())
+    pub fn new(out: Option<String>, settings: &Settings) -> Result<Self> {
+        match out {
+            Some(path) => Err(Error::bad_input(path, "a browser cannot write to a folder", "Leave it out").into()),
+            None => engine::needs_no_folder(settings).map(|()| Self {}),
+        }
     }
 
-    pub fn begin(&mut self, _: &Run) -> Result<()> {
-        match self.0 {}
+    pub async fn prepare(&mut self, _: &mut Setup) -> Result<()> {
+        Ok(())
     }
 
-    pub fn log(&mut self, _: &Run, _: &StepMetrics) -> Result<()> {
-        match self.0 {}
+    pub async fn start(&mut self, setup: Setup) -> Result<Run> {
+        setup.start().await
     }
 
-    pub async fn finish(&mut self, _: &mut Run) -> Result<String> {
-        match self.0 {}
+    pub async fn step(&mut self, run: &mut Run) -> Result<Option<StepMetrics>> {
+        run.step().await
+    }
+
+    pub async fn finish(self, _: &mut Run) -> Result<Option<String>> {
+        Ok(None)
     }
 }

@@ -1,5 +1,7 @@
 //! The page's end of the link to the web worker.
 
+use std::cell::OnceCell;
+
 use wasm_bindgen::prelude::*;
 
 use crate::{Command, FileKind, Update, Updates, Worker, bug_report};
@@ -16,16 +18,27 @@ extern "C" {
     fn listen(this: &Page, on_update: JsValue);
     #[wasm_bindgen(method)]
     fn pick(this: &Page, folder: bool);
+    #[wasm_bindgen(method)]
+    fn fail(this: &Page, message: &str);
 
     /// Keeps the address and the question before leaving in step with the app.
     #[wasm_bindgen(method)]
     pub fn reflect(this: &Page, link: &str, has_unsaved_work: bool);
-    /// The address after `#`, if the user has changed it since the last call. `wake` is called when they do.
+    /// The address after `#`, if the user has changed it since the last call.
     #[wasm_bindgen(method, js_name = takeLink)]
     pub fn take_link(this: &Page) -> Option<String>;
-    /// Puts a message in place of the app.
-    #[wasm_bindgen(method)]
-    pub fn fail(this: &Page, message: &str);
+}
+
+impl Page {
+    /// A panic in the app would otherwise leave a frozen canvas.
+    pub fn show_panics(&self) {
+        thread_local!(static PAGE: OnceCell<Page> = const { OnceCell::new() });
+        PAGE.with(|page| page.set(self.clone())).ok();
+        std::panic::set_hook(Box::new(|panic| {
+            let message = format!("willfit met a fault of its own: {panic}. Reload the page, and please report this.");
+            PAGE.with(|page| page.get().map(|page| page.fail(&message)));
+        }));
+    }
 }
 
 pub struct Link(Page);

@@ -7,13 +7,14 @@ mod numbers;
 
 use std::sync::Arc;
 
-use willfit_train::{Method, Result, Sampling, Settings, Setup, Task};
+use willfit_train::{Message, Method, Result, Sampling, Settings, Setup, Task};
 
 use self::memory::Memory;
 use self::numbers::{Style, UNSEEN};
-use crate::control::Control;
-use crate::engine::{Session, Watch};
-use crate::{State, Update, host};
+use crate::control::{Control, shown};
+use crate::engine::Session;
+use crate::host::{self, Keeper};
+use crate::{Sample, State, Update};
 
 /// The folders of the model before and after the first run, and the data's file.
 const BLANK: &str = "blank-model";
@@ -21,6 +22,7 @@ const BASE: &str = "demo-model";
 const ROWS: &str = "numbers.jsonl";
 /// More than the longest number takes, in digits and in words.
 const ROW_TOKENS: u32 = 16;
+const SAMPLE_EVERY_STEPS: u32 = 10;
 
 struct Stage {
     title: &'static str,
@@ -87,13 +89,31 @@ async fn run_stage(control: &mut Control, index: usize, files: &Memory) -> Resul
     (settings.batch, settings.rank) = (Some(16), (method == Method::Lora).then_some(4));
     // Measuring kernels would take longer than the demo does.
     settings.no_tune = true;
-    let (storage, on_event) = (Box::new(files), Arc::new(control.listener()));
+    let (storage, on_event) = (Box::new(files), Arc::new(control.listener(0)));
     let setup = async { Setup::with_storage(host::completed(settings).await, Task::Train, storage, on_event).await };
 
-    let mut how = Sampling::default();
-    how.max_tokens = 7;
-    let prompts = UNSEEN.map(|number| (number.to_string(), Some(style.say(number)))).into();
-    let Some(mut session) = Session::load(control, setup, ROW_TOKENS).await? else { return Ok(None) };
-    session.train(control, &Watch { prompts, every_steps: Some(10), how }).await?;
-    Ok(Some(session))
+    let Some(mut session) = Session::load(control, setup, Keeper::default(), ROW_TOKENS).await? else {
+        return Ok(None);
+    };
+    loop {
+        if session.run.steps_done().is_multiple_of(SAMPLE_EVERY_STEPS) && !control.is_ending() {
+            sample(control, &mut session, style).await?;
+        }
+        if !session.step(control).await? {
+            return Ok(Some(session));
+        }
+    }
+}
+
+/// The library's own samples would let the untrained model ramble, which on a slow device delays the first step.
+async fn sample(control: &Control, session: &mut Session, style: Style) -> Result<()> {
+    let (mut how, mut samples) = (Sampling::default(), Vec::new());
+    how.max_tokens = 6;
+    for number in UNSEEN {
+        let prompt = number.to_string();
+        let answer = session.run.answer(&[Message::user(&prompt)], how, |_| ()).await?;
+        samples.push(Sample { prompt, answer: shown(answer.text, answer.finished), expected: Some(style.say(number)) });
+    }
+    control.tell(Update::Samples { step: session.run.steps_done(), samples });
+    Ok(())
 }
