@@ -1,1 +1,39 @@
+//! The web page's entry point, which `web/main.js` calls.
 
+use eframe::egui::{Context, Ui};
+use wasm_bindgen::prelude::*;
+use willfit_worker::{Page, Worker};
+
+use crate::{App, Start};
+
+struct InPage {
+    app: App,
+    page: Page,
+}
+
+#[wasm_bindgen]
+pub async fn start(canvas: web_sys::HtmlCanvasElement, page: Page) -> Result<(), JsValue> {
+    page.show_panics();
+    let create = move |cc: &eframe::CreationContext| {
+        let ctx = cc.egui_ctx.clone();
+        // Not at once: a quick run would keep the page drawing, on the GPU that it trains on.
+        let worker = Worker::connect(page.clone(), move || ctx.request_repaint_after_secs(0.1));
+        let app = App::new(cc, Start { worker, link: page.take_link() });
+        Ok(Box::new(InPage { app, page }) as Box<dyn eframe::App>)
+    };
+    eframe::WebRunner::new().start(canvas, eframe::WebOptions::default(), Box::new(create)).await
+}
+
+impl eframe::App for InPage {
+    fn logic(&mut self, ctx: &Context, frame: &mut eframe::Frame) {
+        if let Some(link) = self.page.take_link() {
+            self.app.follow(&link);
+        }
+        self.app.logic(ctx, frame);
+    }
+
+    fn ui(&mut self, ui: &mut Ui, frame: &mut eframe::Frame) {
+        self.app.ui(ui, frame);
+        self.page.reflect(&self.app.link(), self.app.has_unsaved_work());
+    }
+}

@@ -7,16 +7,16 @@ use anyhow::Result;
 use crate::process::{Run, command};
 use crate::tools::Tools;
 
-/// Each target, and what cargo does for it. Checking needs no linker for the target.
-const BUILDS: [(&str, &str); 3] = [
-    ("wasm32-unknown-unknown", "build --package willfit-train"),
-    ("aarch64-apple-darwin", "check --package willfit-gpu"),
-    ("x86_64-pc-windows-msvc", "check --package willfit-gpu"),
-];
+const WEB: &str = "wasm32-unknown-unknown";
+/// These are only checked, which needs no linker for them.
+const DESKTOPS: [&str; 2] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"];
+const TARGETS: [&str; 3] = [WEB, DESKTOPS[0], DESKTOPS[1]];
 /// The first release from our minimum on for which conda-forge has all those targets.
 const CONDA_RUST: &str = "1.96.0";
+/// Inside the usual target folder, where two compilers would keep replacing each other's work.
+const FOLDER: &str = "cross";
 
-/// A Rust that has the standard library of every target.
+/// A Rust that has the standard library of other targets.
 pub enum CrossCompiler {
     OnPath,
     Installed { bin: PathBuf },
@@ -24,8 +24,16 @@ pub enum CrossCompiler {
 
 impl CrossCompiler {
     pub fn set_up() -> Result<Self> {
+        Self::with(&TARGETS)
+    }
+
+    pub fn for_web() -> Result<Self> {
+        Self::with(&[WEB])
+    }
+
+    fn with(targets: &[&str]) -> Result<Self> {
         let mut missing = Vec::new();
-        for (target, _) in BUILDS {
+        for &target in targets {
             if !Path::new(command("rustc", "--print target-libdir --target").arg(target).read()?.trim()).is_dir() {
                 missing.push(target);
             }
@@ -40,26 +48,32 @@ impl CrossCompiler {
         }
 
         eprintln!("That failed, so conda-forge's Rust {CONDA_RUST} will build for those targets.");
-        let libraries = BUILDS.map(|(target, _)| format!("rust-std-{target}={CONDA_RUST}"));
+        let libraries = TARGETS.map(|target| format!("rust-std-{target}={CONDA_RUST}"));
         let compiler = format!("rust={CONDA_RUST}");
         let conda: Vec<_> = [&compiler].into_iter().chain(&libraries).map(String::as_str).collect();
         let otherwise = &format!("get `rustup {add}` to succeed");
         Ok(Self::Installed { bin: Tools { name: "rust", conda: &conda, pip: &[], otherwise }.install()?.join("bin") })
     }
 
-    /// `target_folder` is not the usual one, where two compilers would keep replacing each other's work.
-    pub fn build_all(&self, target_folder: &Path) -> Result<()> {
-        for (target, words) in BUILDS {
-            let mut cargo = match self {
-                Self::OnPath => command("cargo", words),
-                Self::Installed { bin } => {
-                    let mut cargo = command(bin.join("cargo"), words);
-                    cargo.env("RUSTC", bin.join("rustc"));
-                    cargo
-                }
-            };
-            cargo.args(["--locked", "--target", target, "--target-dir"]).arg(target_folder).run()?;
-        }
-        Ok(())
+    pub fn check_desktops(&self, target_folder: &Path) -> Result<()> {
+        DESKTOPS.iter().try_for_each(|target| self.cargo("check --package willfit-gpu", target, target_folder))
+    }
+
+    /// Returns the app's wasm module.
+    pub fn build_web(&self, target_folder: &Path) -> Result<PathBuf> {
+        self.cargo("rustc --package willfit-app --lib --crate-type cdylib --profile web", WEB, target_folder)?;
+        Ok(target_folder.join(FOLDER).join(WEB).join("web/willfit_app.wasm"))
+    }
+
+    fn cargo(&self, words: &str, target: &str, target_folder: &Path) -> Result<()> {
+        let mut cargo = match self {
+            Self::OnPath => command("cargo", words),
+            Self::Installed { bin } => {
+                let mut cargo = command(bin.join("cargo"), words);
+                cargo.env("RUSTC", bin.join("rustc"));
+                cargo
+            }
+        };
+        cargo.args(["--locked", "--target", target, "--target-dir"]).arg(target_folder.join(FOLDER)).run()
     }
 }

@@ -1,5 +1,6 @@
-//! `cargo xtask`: the tests, lints and benchmark, each with the tools that it needs.
+//! `cargo xtask`: the tests, lints, web site and benchmark, each with the tools that it needs.
 
+mod browser;
 mod cross;
 mod process;
 mod tools;
@@ -11,17 +12,20 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
+use crate::browser::Browser;
 use crate::cross::CrossCompiler;
 use crate::process::{Run, cargo, command};
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
-  test    Run every test, and build for the web, macOS and Windows. Arguments go to `cargo test`.
-  lint    Check the Rust with rustfmt and clippy, and the Python with ruff and mypy.
-  setup   Only install what `test` and `lint` need.
-  bench   Compare speed and memory with PyTorch + PEFT on the CPU. Takes --rounds N and --steps N.
-  python  Run Python with PyTorch, transformers and PEFT, for the scripts in tests/reference.
+  test     Run every test, the browser's too, and check macOS and Windows. Arguments go to `cargo test`.
+  lint     Check the Rust with rustfmt and clippy, and the Python with ruff and mypy.
+  setup    Only install what `test` and `lint` need.
+  web      Build the static site into dist/. With --serve, also serve it on this machine.
+  browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
+  bench    Compare speed and memory with PyTorch + PEFT on the CPU. Takes --rounds N and --steps N.
+  python   Run Python with PyTorch, transformers and PEFT, for the scripts in tests/reference.
 
 Missing tools are installed under willfit/tools in your cache folder, with micromamba, mamba or conda.";
 
@@ -33,6 +37,8 @@ fn main() -> ExitCode {
         Some("test") => test(&arguments),
         Some("lint") if arguments.is_empty() => lint(),
         Some("setup") if arguments.is_empty() => setup(),
+        Some("web") if arguments.iter().all(|word| word == "--serve") => web(&arguments),
+        Some("browser") => browser(&arguments),
         Some("bench") => bench(&arguments),
         Some("python") => python(&arguments),
         Some("help" | "--help" | "-h") => {
@@ -53,9 +59,22 @@ fn main() -> ExitCode {
 
 fn test(arguments: &[OsString]) -> Result<()> {
     // A missing tool should show before the long build, not after it.
-    let (vulkan, cross) = (vulkan::variables()?, CrossCompiler::set_up()?);
+    let (vulkan, cross, browser) = (vulkan::variables()?, CrossCompiler::set_up()?, Browser::set_up()?);
     cargo("test --release --workspace --locked").args(arguments).envs(vulkan).run()?;
-    cross.build_all(&target_folder()?.join("cross"))
+    cross.check_desktops(&target_folder()?)?;
+    web(&[])?;
+    browser.test(&[])
+}
+
+fn web(arguments: &[OsString]) -> Result<()> {
+    let module = CrossCompiler::for_web()?.build_web(&target_folder()?)?;
+    cargo("run --locked --package xtask --features site --bin site --").arg(module).args(arguments).run()
+}
+
+fn browser(arguments: &[OsString]) -> Result<()> {
+    let browser = Browser::set_up()?;
+    web(&[])?;
+    browser.test(arguments)
 }
 
 fn lint() -> Result<()> {
@@ -73,6 +92,7 @@ fn setup() -> Result<()> {
         println!("{name}={}", value.display());
     }
     CrossCompiler::set_up()?;
+    Browser::set_up()?;
     tools::rust_linters()?;
     tools::python_linters().map(drop)
 }

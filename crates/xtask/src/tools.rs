@@ -70,6 +70,10 @@ pub fn python_linters() -> Result<PathBuf> {
     python("lint", &[], &["ruff==0.17.8", "mypy==2.5.0"])
 }
 
+pub fn playwright() -> Result<PathBuf> {
+    python("browser", &[], &["playwright==1.66.1"])
+}
+
 /// The versions that made tests/fixtures.
 pub fn pytorch() -> Result<PathBuf> {
     python("pytorch", &["pytorch-cpu=2.13"], &["transformers==5.27.1", "peft==0.22.0", "bitsandbytes==0.50.2"])

@@ -1,0 +1,162 @@
+"""The built site in headless Chromium. `cargo xtask test` runs this, and `cargo xtask browser` only this."""
+
+import json
+import math
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from harness import FIXTURE, PLAIN_HOST, BrowserCase
+
+EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
+# The run that expected.json records.
+RECORDED = {**EXPECTED["settings"], "no_shuffle": True, "schedule": "constant", "warmup": 0}
+ON_SITE = {"model": "./models/tiny", "adapter": "./adapter", "data": "./data/rows.jsonl"}
+CHUNK_BYTES = 8 << 20
+
+
+def header_of(safetensors: bytes) -> tuple[dict[str, Any], bytes]:
+    end = 8 + int.from_bytes(safetensors[:8], "little")
+    return json.loads(safetensors[8:end]), safetensors[end:]
+
+
+class Page(BrowserCase):
+    def assert_recorded_losses(self) -> None:
+        self.reach("done")
+        for loss, step in zip(self.status()["losses"], EXPECTED["steps"], strict=True):
+            self.assertAlmostEqual(loss, step["loss"], delta=1e-3)
+
+    def assert_demo_learns(self, backend: str) -> None:
+        self.reach("done")
+        steps, status = self.heard("step"), self.status()
+        second = [step["step"] for step in steps].index(1, 1)
+        for run in steps[:second], steps[second:]:
+            self.assertLess(run[-1]["loss"], run[0]["loss"] / 2)
+        self.assertEqual(status["losses"], [step["loss"] for step in steps[second:]])
+        self.assertEqual(self.heard("samples")[-1]["samples"][0]["answer"], "three hundred four and twenty")
+        self.assertEqual((status["backend"], status["error"], self.errors), (backend, None, []))
+        self.assertGreater(status["planned_bytes"], 0)
+
+    def test_the_demo_learns_on_webgpu(self) -> None:
+        self.open("demo")
+        self.assert_demo_learns("webgpu")
+
+    def test_over_plain_http_the_page_says_why_it_has_no_webgpu_and_the_cpu_trains(self) -> None:
+        self.open("demo", webgpu=False, host=PLAIN_HOST)
+        self.assert_demo_learns("cpu")
+        self.assertIn("plain HTTP", self.heard("backend")[0]["why"])
+        self.host.knows_ranges = False
+        self.start(**RECORDED, **ON_SITE)
+        self.assert_recorded_losses()
+
+    def test_a_model_on_the_site_has_the_native_losses_and_its_adapter_downloads(self) -> None:
+        self.open()
+        self.start(**RECORDED, **ON_SITE)
+        self.assert_recorded_losses()
+        self.assertEqual(self.status()["backend"], "webgpu")
+
+        with self.page.expect_download() as download:
+            self.send({"save": {"folder": "tuned"}})
+        self.assertEqual(download.value.suggested_filename, "tuned.zip")
+        with zipfile.ZipFile(download.value.path()) as archive:
+            self.assertIsNone(archive.testzip())
+            self.assertEqual(json.loads(archive.read("adapter_config.json"))["peft_type"], "LORA")
+            trained, _ = header_of(archive.read("adapter_model.safetensors"))
+        first, _ = header_of((FIXTURE / "adapter/adapter_model.safetensors").read_bytes())
+        self.assertEqual(trained.keys() - {"__metadata__"}, first.keys() - {"__metadata__"})
+        self.assertEqual({method for method, _, _ in self.host.requests}, {"GET"})
+
+    def test_a_hub_download_goes_on_where_it_was_cut_and_is_cached(self) -> None:
+        self.host.folders["hub/someone/large/resolve/main"] = self.model_of_three_chunks()
+        self.host.cuts = {CHUNK_BYTES}
+        settings = {"model": "someone/large", "data": ON_SITE["data"], "steps": 1, "batch": 1, "max_length": 32}
+
+        def chunks_fetched() -> list[int]:
+            asked = [asked for _, _, asked in self.host.requests if asked not in (None, "bytes=0-0")]
+            self.host.requests.clear()
+            return sorted(int(str(text)[6:].split("-")[0]) // CHUNK_BYTES for text in asked)
+
+        self.open(webgpu=False)
+        self.start(**settings)
+        self.reach("done")
+        losses, progress = self.status()["losses"], self.heard("download")[-1]
+        self.assertEqual(chunks_fetched(), [0, 1, 1, 2])
+        self.assertEqual(progress["done_bytes"], progress["total_bytes"])
+
+        self.page.on("dialog", lambda dialog: dialog.accept())
+        self.page.reload()
+        self.wait_until_ready()
+        self.start(**settings)
+        self.reach("done")
+        self.assertEqual((chunks_fetched(), self.status()["losses"]), ([], losses))
+
+        self.host.folders["models/large"] = self.host.folders["hub/someone/large/resolve/main"]
+        self.host.knows_ranges = False
+        self.start(**{**settings, "model": "./models/large"})
+        self.reach("done")
+        self.assertEqual(self.status()["losses"], losses)
+
+    def model_of_three_chunks(self) -> Path:
+        """The fixture's model with its tables repeated."""
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        config = json.loads((FIXTURE / "model/config.json").read_text())
+        header, data = header_of((FIXTURE / "model/model.safetensors").read_bytes())
+        header.pop("__metadata__", None)
+        tensors = {name: data[slice(*info["data_offsets"])] for name, info in header.items()}
+        tables = [name for name in header if "embed_tokens" in name or "lm_head" in name]
+        copies = math.ceil(2.5 * CHUNK_BYTES / sum(len(tensors[name]) for name in tables))
+        for name in tables:
+            tensors[name] *= copies
+            header[name]["shape"][0] *= copies
+        end = 0
+        for name, info in header.items():
+            info["data_offsets"] = [end, end := end + len(tensors[name])]
+        text = json.dumps(header).encode()
+        (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + b"".join(tensors.values()))
+        (folder / "config.json").write_text(json.dumps({**config, "vocab_size": config["vocab_size"] * copies}))
+        return folder
+
+    def test_dropped_folders_train(self) -> None:
+        self.open(webgpu=False)
+        devtools = self.page.context.new_cdp_session(self.page)
+        paths = [str(FIXTURE / name) for name in ("model", "adapter", "rows.jsonl")]
+        for kind in "dragEnter", "dragOver", "drop":
+            data = {"items": [], "files": paths, "dragOperationsMask": 1}
+            devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 300, "data": data})
+        self.wait("heard.filter((it) => it.files).length == 3")
+        dropped = {files["kind"]: files["paths"][0] for files in self.heard("files")}
+        self.assertEqual(dropped, {"model": "model", "adapter": "adapter", "data": "rows.jsonl"})
+        self.start(**RECORDED, **dropped)
+        self.assert_recorded_losses()
+        self.assertEqual(self.errors, [])
+
+    def test_a_run_pauses_asks_before_leaving_and_reports_a_lost_device(self) -> None:
+        self.open()
+        worker = self.page.workers[0]
+        worker.evaluate("""() => {
+            const request = GPUAdapter.prototype.requestDevice;
+            GPUAdapter.prototype.requestDevice = async function (...all) {
+                return (self.device = await request.apply(this, all));
+            };
+        }""")
+        self.start(**ON_SITE, steps=1_000_000)
+        self.wait("willfit.status().losses.length > 0")
+        self.send("pause")
+        self.reach("paused")
+        self.wait("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+        steps = len(self.status()["losses"])
+        self.send("go_on")
+        self.wait(f"willfit.status().losses.length > {steps}")
+        worker.evaluate("device.destroy()")
+        self.reach("failed")
+        self.assertIn("the device was lost", self.status()["error"])
+
+    def test_the_address_follows_the_app_and_the_app_the_address(self) -> None:
+        self.open(webgpu=False)
+        self.wait("location.hash == '#plan'")
+        self.assertTrue(self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))"))
+        self.page.evaluate("location.hash = 'plan?model=gemma-2b&rank=8'")
+        self.wait("location.hash.includes('version=1')")
+        self.assertRegex(self.page.url, "model=gemma-2b.*rank=8")
+        self.assertEqual(self.errors, [])

@@ -1,0 +1,140 @@
+// What the app needs of the page: the engine's worker, the address, files and downloads.
+// Its Rust twin is crates/worker/src/browser/page.rs.
+
+import { onDrop, pick } from "./picking.js";
+
+/** Browsers limit how often the address may change, and a slider would change it in every frame. */
+const ADDRESS_DELAY_MS = 300;
+
+export class Page {
+  #module;
+  #worker;
+  /** The user's files by path, kept here so that they outlive a worker. */
+  #files = new Map();
+  #status = { backend: null, state: null, losses: [], planned_bytes: null, error: null };
+  /** What came before the app was listening. */
+  #early = [];
+  #tell = (update) => this.#early.push(update);
+  #link;
+  #newLink = location.hash.slice(1);
+  #addressTimer;
+  #hasUnsavedWork = false;
+
+  constructor() {
+    addEventListener("hashchange", () => {
+      clearTimeout(this.#addressTimer);
+      [this.#link, this.#newLink] = [undefined, location.hash.slice(1)];
+      this.#tell();
+    });
+    addEventListener("beforeunload", (event) => {
+      if (this.#hasUnsavedWork) event.preventDefault();
+    });
+    onDrop((found) => this.#take(found));
+  }
+
+  startEngine(module) {
+    this.#module = module;
+    const worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
+    worker.onmessage = ({ data: { update, download, death } }) => {
+      if (worker !== this.#worker) return;
+      if (update) this.#hear(update);
+      if (download) save(download);
+      if (death) this.#replaceEngine(death);
+    };
+    // A running worker catches its own errors.
+    worker.onerror = (event) => this.fail(`The engine could not start: ${event.message ?? "it did not load"}.`);
+    worker.postMessage({ module, hub: document.querySelector("meta[name=willfit-hub]").content });
+    worker.postMessage({ files: this.#files });
+    this.#worker = worker;
+  }
+
+  status() {
+    const { backend, state, losses } = this.#status;
+    return { ...this.#status, state: state ?? (backend ? "idle" : "loading"), losses: [...losses] };
+  }
+
+  send(command) {
+    this.#worker.postMessage({ command });
+  }
+
+  listen(tell) {
+    this.#tell = tell;
+    this.#early.splice(0).forEach((update) => tell(update));
+  }
+
+  pick(folder) {
+    this.#take(pick(folder));
+  }
+
+  reflect(link, hasUnsavedWork) {
+    this.#hasUnsavedWork = hasUnsavedWork;
+    if (link === this.#link) return;
+    this.#link = link;
+    clearTimeout(this.#addressTimer);
+    this.#addressTimer = setTimeout(() => history.replaceState(null, "", `#${link}`), ADDRESS_DELAY_MS);
+  }
+
+  takeLink() {
+    const link = this.#newLink;
+    this.#newLink = undefined;
+    return link;
+  }
+
+  uncover() {
+    document.getElementById("cover").hidden = this.#status.state !== "failed";
+  }
+
+  fail(message) {
+    Object.assign(this.#status, { state: "failed", error: message });
+    document.getElementById("message").textContent = message;
+    document.getElementById("cover").hidden = false;
+  }
+
+  #hear(json) {
+    const update = JSON.parse(json);
+    const status = this.#status;
+    if (update.backend) status.backend = update.backend.backend;
+    if (update.state === "loading") Object.assign(status, { losses: [], planned_bytes: null, error: null });
+    if (update.state) status.state = update.state;
+    if (update.plan) {
+      status.planned_bytes = update.plan.planned_bytes;
+      status.backend = update.plan.snapshot.settings.device === "cpu" ? "cpu" : "webgpu";
+    }
+    if (update.step) status.losses.push(update.step.loss);
+    if (update.error) status.error = update.error;
+    this.#tell(json);
+    dispatchEvent(new CustomEvent("willfit", { detail: update }));
+  }
+
+  /** Wasm cannot go on after a panic. One that never got going would only die again. */
+  #replaceEngine(error) {
+    this.#worker.terminate();
+    if (!this.#status.backend) return this.fail(error);
+    this.#hear(JSON.stringify({ error }));
+    this.#hear(JSON.stringify({ state: "failed" }));
+    this.startEngine(this.#module);
+  }
+
+  /** `found` promises [path, File] pairs. Each top-level name replaces all that had that name before. */
+  async #take(found) {
+    try {
+      const top = (path) => path.split("/")[0];
+      const files = await found;
+      const names = new Set(files.map(([path]) => top(path)));
+      if (names.size === 0) throw new Error("there are none in that folder");
+      this.#files = new Map([...[...this.#files].filter(([path]) => !names.has(top(path))), ...files]);
+      this.#worker.postMessage({ files: this.#files });
+      this.send(JSON.stringify({ identify: { paths: [...names] } }));
+    } catch (error) {
+      this.#hear(JSON.stringify({ error: `The files could not be taken: ${error.message}` }));
+    }
+  }
+}
+
+let savedUrl;
+
+function save({ name, blob }) {
+  if (savedUrl) URL.revokeObjectURL(savedUrl);
+  savedUrl = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href: savedUrl, download: name }).click();
+}
