@@ -66,6 +66,7 @@ struct Added {
     special: bool,
     lstrip: bool,
     rstrip: bool,
+    normalized: bool,
 }
 
 pub struct Vocabulary {
@@ -108,6 +109,10 @@ impl Vocabulary {
                 if prefix == Prefix::First {
                     let text = "llama.cpp will tokenise chats as training did, but put no space before a plain text.";
                     differences.push(text.to_owned());
+                }
+                if let Some((left, right)) = bpe.unlisted_merge() {
+                    differences
+                        .push(format!("llama.cpp may join {left:?} and {right:?}, which the tokenizer does not."));
                 }
                 vec![
                     ("model", Value::text("llama")),
@@ -163,7 +168,7 @@ impl File<Bpe> {
             let slot = tokens.get_mut(id as usize).ok_or_else(too_many)?;
             *slot = (text.clone(), if is_byte { Kind::Byte } else { Kind::Normal });
         }
-        for Added { id, content, special, lstrip, rstrip } in &self.added_tokens {
+        for Added { id, content, special, lstrip, rstrip, normalized } in &self.added_tokens {
             let Some(slot) = tokens.get_mut(*id as usize) else {
                 differences.push(format!("The token {content:?} is left out, since the model has no row for it."));
                 continue;
@@ -176,8 +181,9 @@ impl File<Bpe> {
                 false => Kind::UserDefined,
             };
             *slot = (content.clone(), kind);
-            if *lstrip || *rstrip {
-                differences.push(format!("llama.cpp will keep the spaces beside {content:?}, which training did not."));
+            let adds_spaces = matches!(pipeline, Pipeline::Pieces { prefix: Prefix::Always, .. });
+            if *lstrip || *rstrip || *normalized && adds_spaces {
+                differences.push(format!("llama.cpp will treat the spaces beside {content:?} differently."));
             }
         }
         let mut seen = HashSet::new();
@@ -206,6 +212,21 @@ impl Bpe {
             }
         }
         Ok(Value::List(scores))
+    }
+
+    /// Two tokens that make a merged one, with no merge of their own. A converted SentencePiece model has none.
+    fn unlisted_merge(&self) -> Option<(String, String)> {
+        let listed: HashSet<_> = self.merges.iter().map(|merge| merge.joined_by(" ")).collect();
+        self.merges.iter().find_map(|merge| {
+            let token = merge.joined_by("");
+            let mut splits = token.char_indices().skip(1).map(|(at, _)| token.split_at(at));
+            let (left, right) = splits.find(|&(left, right)| {
+                self.vocab.contains_key(left)
+                    && self.vocab.contains_key(right)
+                    && !listed.contains(&[left, right].join(" "))
+            })?;
+            Some((left.to_owned(), right.to_owned()))
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The crate as its callers see it, on temporary folders and a mock hub.
 
 mod checkpoint;
+mod damaged;
 mod download;
 mod hub;
 mod mock;

@@ -119,3 +119,17 @@ impl Partial {
 fn files_in(scratch: &TempDir) -> PathBuf {
     scratch.path().join("export")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_than_the_disk_has_free_is_refused_before_anything_is_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let request = Export::new("run", ExportFormat::Gguf, folder.path().join("new/model.gguf"));
+        let error = Destination::new(&request).unwrap().begin(1 << 62).err().unwrap();
+        assert!(error.to_string().contains("the disk has"), "{error}");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    }
+}

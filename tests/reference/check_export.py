@@ -1,0 +1,211 @@
+#!/usr/bin/env python3
+"""Hold willfit's exports against transformers, PEFT and llama.cpp, whose programs must be on PATH.
+
+merged    the fixtures' merged folders in transformers, against the loss of their adapters in PEFT
+gguf      tiny random models of each family in llama.cpp, against transformers' tokens and logits
+smollm2   a real fine-tune in llama.cpp, against the greedy answers of `willfit chat`
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from common import mean_loss
+from tiny_tokenizers import BOS, EXAMPLES, save_tokenizer
+
+FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPTS = ["What is the capital of France?", "How do I boil an egg?", "Tell me about the moon."]
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "rslora": {"use_rslora": True},
+    "dora": {"use_dora": True},
+    "embeddings": {"modules_to_save": ["embed_tokens"]},
+    "head": {"modules_to_save": ["lm_head"]},
+}
+SIZES = {"vocab_size": 640, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "head_dim": 16}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
+BANDS = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, **BANDS}
+LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e5, "factor": 4.0}
+GEMMA3_ROPE = {"full_attention": LINEAR_ROPE, "sliding_attention": {"rope_type": "default", "rope_theta": 500.0}}
+WINDOWED = {"sliding_window": 16, "query_pre_attn_scalar": 40}
+CAPS = {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}
+# The model's type, its tokenizer's style, and where its config departs from the defaults.
+TINY: list[tuple[str, str, dict[str, Any]]] = [
+    ("llama", "llama2", {"attention_bias": True, "mlp_bias": True, "rope_parameters": LINEAR_ROPE}),
+    ("llama", "llama3", {"tie_word_embeddings": True, "rope_parameters": LLAMA3_ROPE}),
+    ("llama", "smollm", {"intermediate_size": 70}),
+    ("mistral", "mistral", {"sliding_window": 256}),
+    ("mistral", "tekken", {"sliding_window": None, "head_dim": 32}),
+    ("qwen2", "qwen2", {}),
+    ("qwen3", "gpt2", {"head_dim": 32}),
+    ("gemma", "gemma", {"num_key_value_heads": 1, "head_dim": 32}),
+    ("gemma2", "gemma", {**WINDOWED, **CAPS}),
+    ("gemma3_text", "gemma", {**WINDOWED, "num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}),
+]
+TEXT = "Ahoy! I've 1234567 CamelCase    gulls,\tand the café's sea/sky 海.\n\n Aye the"
+CHAT = f"user\n{TEXT}<|stop|>\nassistant\n<think> {TEXT}"
+# The largest error in a logit, over the logits' standard deviation. llama.cpp's GELU goes through f16, and its
+# products with bf16 or Q8_0 weights narrow the activations to match.
+LOGIT_TOLERANCES = {"f32": 0.01, "f16": 0.03, "bf16": 0.2, "q8_0": 0.4}
+
+# What was checked, and whether it held.
+Results = Iterator[tuple[str, bool]]
+
+
+def run(*command: object) -> str:
+    done = subprocess.run([str(word) for word in command], capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{command} failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
+    return done.stdout.decode(errors="replace")
+
+
+def export(willfit: str, source: Path | str, kind: str, out: Path, *flags: object) -> Path:
+    run(willfit, "export", source, "--format", kind, "--out", out, *flags)
+    return out
+
+
+def load(folder: Path) -> Any:
+    options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
+    model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+    assert not any(report.values()), report
+    return model
+
+
+def save_adapter(base: Path, folder: Path, **options: Any) -> Any:
+    """Every trained tensor is moved from its start, where the adapter would change nothing."""
+    config = LoraConfig(r=5, lora_alpha=8, target_modules="all-linear", task_type="CAUSAL_LM", **options)
+    model = get_peft_model(load(base), config)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight += 0.04 * torch.randn(weight.shape)
+    model.save_pretrained(str(folder))
+    return PeftModel.from_pretrained(load(base), folder)
+
+
+def check_merged(willfit: str, scratch: Path) -> Results:
+    families = ["llama", "llama3", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
+    cases = [(family, "") for family in families] + [(f, v) for f in ("llama3", "qwen2", "gemma3") for v in VARIANTS]
+    for family, variant in cases:
+        base, adapter = FIXTURES / family / "model", FIXTURES / family / "adapter"
+        rows = [json.loads(line) for line in (FIXTURES / family / "rows.jsonl").read_text().splitlines()]
+        if variant:
+            adapter = scratch / f"{family}-{variant}"
+            save_adapter(base, adapter, **VARIANTS[variant])
+        expected = mean_loss(PeftModel.from_pretrained(load(base), adapter), rows).item()
+        errors = []
+        for flags in (["--type", "f32"], []):
+            out = scratch / f"{family}-{variant}-{len(flags)}"
+            export(willfit, adapter, "merged", out, "--model", base, *flags)
+            errors.append(abs(mean_loss(load(out), rows).item() - expected))
+        text = f"{family} {variant}: loss {expected:.4f}, off by {errors[0]:.1e} in f32 and {errors[1]:.1e} in 16 bits"
+        yield text, errors[0] < 1e-5 and errors[1] < 5e-3
+
+
+def save_model(kind: str, config: dict[str, Any], folder: Path) -> None:
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **(SIZES | config)))
+    for weight in model.parameters():
+        noise = torch.randn(weight.shape)
+        weight.copy_(weight + noise / 4 if weight.ndim == 1 else noise * weight.shape[1] ** -0.5)
+    model.to(torch.bfloat16).save_pretrained(folder)
+
+
+def last_logits(model: Path, *flags: object) -> torch.Tensor:
+    with tempfile.TemporaryDirectory() as out:
+        exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1, "--no-escape"]
+        run("llama-debug", "-m", model, "-p", TEXT, "--save-logits", "--logits-output-dir", out, *exact, *flags)
+        logits = (Path(out) / f"llamacpp-{model.stem}.bin").read_bytes()
+    return torch.frombuffer(bytearray(logits), dtype=torch.float32)
+
+
+def check_gguf(willfit: str, scratch: Path) -> Results:
+    for kind, style, config in TINY:
+        folder = scratch / f"{kind}-{style}"
+        base, adapter = folder / "base", folder / "adapter"
+        save_model(kind, config, base)
+        tokenizer = save_tokenizer(style, base)
+        ids, chat_ids = (tokenizer.encode(BOS + text, add_special_tokens=False).ids for text in (TEXT, CHAT))
+        expected = save_adapter(base, adapter, use_rslora=True)(input_ids=torch.tensor([ids])).logits[0, -1]
+
+        plain = export(willfit, base, "gguf", folder / "base.gguf", "--type", "f32")
+        lora = export(willfit, adapter, "gguf-adapter", folder / "lora.gguf")
+        same_tokens = json.loads(run("llama-tokenize", "-m", plain, "-p", CHAT, "--ids", "--no-escape")) == chat_ids
+        found = {"base": last_logits(plain), "lora": last_logits(plain, "--lora", lora)}
+        for name in LOGIT_TOLERANCES:
+            found[name] = last_logits(export(willfit, adapter, "gguf", folder / f"{name}.gguf", "--type", name))
+        errors = {name: float((logits - expected).abs().max() / expected.std()) for name, logits in found.items()}
+        limits = {**LOGIT_TOLERANCES, "lora": LOGIT_TOLERANCES["f32"]}
+        # The base alone must miss, or the check could not tell whether the adapter is there.
+        close = all(errors[name] < limit for name, limit in limits.items()) and errors["base"] > max(limits.values())
+        figures = ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
+        yield (
+            f"{kind} with {style}'s tokens (same: {same_tokens}); logits at {len(ids)}: {figures}",
+            same_tokens and close,
+        )
+
+
+def check_smollm2(willfit: str, scratch: Path, adapter: Path | None) -> Results:
+    if adapter is None:
+        adapter = scratch / "run"
+        settings = ["--data", EXAMPLES / "captain.jsonl", "--epochs", 1, "--lr", 1e-3, "--device", "cpu"]
+        run(willfit, "train", "--model", SMOLLM2, *settings, "--out", adapter)
+    base = export(willfit, SMOLLM2, "gguf", scratch / "base.gguf")
+    models = {
+        "f16": ["-m", export(willfit, adapter, "gguf", scratch / "f16.gguf")],
+        "base and adapter": ["-m", base, "--lora", export(willfit, adapter, "gguf-adapter", scratch / "lora.gguf")],
+        "q8_0": ["-m", export(willfit, adapter, "gguf", scratch / "q8_0.gguf", "--type", "q8_0")],
+    }
+    merged = export(willfit, adapter, "merged", scratch / "merged")
+    model, tokenizer = load(merged), AutoTokenizer.from_pretrained(merged)
+    for prompt in PROMPTS:
+        chat = ["chat", "--adapter", adapter, "--prompt", prompt, "--max-tokens", 48, "--device", "cpu", "--json"]
+        expected = json.loads(run(willfit, *chat))["text"].strip()
+        print(f"{prompt} {expected!r}")
+        # Each side applies the template that it finds in the export.
+        greedy = ["--jinja", "-st", "-p", prompt, "-n", 48, "--temp", 0, "-c", 256, "-t", 1, "--no-display-prompt"]
+        answers = {name: run("llama-completion", *flags, *greedy) for name, flags in models.items()}
+        turn = [{"role": "user", "content": prompt}]
+        inputs = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_tensors="pt")
+        ids = model.generate(**inputs, max_new_tokens=48, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+        answers["merged bf16, in transformers"] = tokenizer.decode(ids, skip_special_tokens=True)
+        for name, output in answers.items():
+            answer = output.strip().removesuffix("[end of text]").strip()
+            # Coarser weights may turn a close call, so those answers are only shown.
+            required = name in ("f16", "base and adapter")
+            yield f"{name}: {'same' if answer == expected else repr(answer)}", answer == expected or not required
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checks", nargs="+", choices=["merged", "gguf", "smollm2"])
+    parser.add_argument("--willfit", default="target/release/willfit")
+    parser.add_argument("--adapter", type=Path, help="a finished SmolLM2 run, instead of training one")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    failures = 0
+    for check in args.checks:
+        with tempfile.TemporaryDirectory() as scratch:
+            results = {
+                "merged": check_merged(args.willfit, Path(scratch)),
+                "gguf": check_gguf(args.willfit, Path(scratch)),
+                "smollm2": check_smollm2(args.willfit, Path(scratch), args.adapter),
+            }
+            for text, held in results[check]:
+                print("ok  " if held else "FAIL", text, flush=True)
+                failures += not held
+    sys.exit(failures > 0)
+
+
+if __name__ == "__main__":
+    main()
