@@ -1,0 +1,8 @@
+//! Runs that are killed, stopped, starved of disk and resumed, against runs that were left alone.
+
+mod failures;
+mod format;
+mod interrupted;
+mod refusals;
+mod rig;
+mod validation;
