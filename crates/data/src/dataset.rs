@@ -1,9 +1,14 @@
 //! Tokenised rows, and what happened to them on the way.
 
+use std::rc::Rc;
+
 use serde::Serialize;
 use willfit_graph::Random;
+use xxhash_rust::xxh3::Xxh3;
 
-use crate::Place;
+use crate::order::permute;
+use crate::store::Store;
+use crate::{Error, Place, Result};
 
 /// The label of a position that is not trained.
 pub const UNTRAINED: i32 = -100;
@@ -34,27 +39,131 @@ impl Row {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// What is known of a row without fetching its tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct RowSize {
+    pub tokens: u32,
+    pub trained_tokens: u32,
+    /// The position of the first trained token.
+    pub first_trained: u32,
+    pub(crate) has_labels: bool,
+    /// In the store, in bytes. For a random row, its number.
+    pub(crate) offset: u64,
+}
+
+/// How many rows something happened to, and the first of them.
+#[derive(Clone, Debug)]
+pub struct Tally<T = Place> {
+    pub count: usize,
+    pub first: Vec<T>,
+}
+
+impl<T> Tally<T> {
+    const NAMED: usize = 10;
+
+    pub(crate) fn add(&mut self, name: impl FnOnce() -> T) {
+        self.count += 1;
+        if self.first.len() < Self::NAMED {
+            self.first.push(name());
+        }
+    }
+}
+
+impl<T> Default for Tally<T> {
+    fn default() -> Self {
+        Self { count: 0, first: Vec::new() }
+    }
+}
+
+#[derive(Default)]
 pub struct Dataset {
-    pub rows: Vec<Row>,
+    pub(crate) sizes: Vec<RowSize>,
+    pub(crate) tokens: Tokens,
     /// Rows that are kept, but lost their end to the length limit.
-    pub cut: Vec<Place>,
+    pub cut: Tally,
     /// Rows left out because they have nothing to train within the length limit.
-    pub dropped: Vec<Place>,
+    pub dropped: Tally,
+    /// Bad rows left out at the user's request.
+    pub skipped: Tally<Error>,
     /// Chat rows whose system message was put into the first user turn, because the template has no place for it.
-    pub system_merged: Vec<Place>,
+    pub system_merged: Tally,
+    /// Chat rows with a trained answer whose reasoning the template leaves out.
+    pub reasoning_dropped: Tally,
     /// The smallest length limit that cuts nothing. Plain text is split instead, so only its pieces count.
     pub longest_before_cut: usize,
+}
+
+#[derive(Clone, Default)]
+pub(crate) enum Tokens {
+    #[default]
+    None,
+    Stored(Rc<Store>),
+    /// Made when asked for, so that no size of batch takes memory before it has been planned.
+    Random {
+        random: Random,
+        vocabulary: u32,
+    },
 }
 
 impl Dataset {
     /// Full-length rows of random tokens, all trained.
     pub fn random(rows: usize, length: u32, vocabulary: u32, seed: u64) -> Self {
-        let random = Random::new(seed).named("rows");
-        let row = |index| {
-            let random = random.fork(index as u64);
-            Row::all_trained((0..length).map(|at| random.below(at.into(), vocabulary.into()) as u32).collect())
+        let trained_tokens = length.saturating_sub(1);
+        let size = |offset| RowSize { tokens: length, trained_tokens, first_trained: 1, has_labels: false, offset };
+        Self {
+            sizes: (0..rows as u64).map(size).collect(),
+            tokens: Tokens::Random { random: Random::new(seed).named("rows"), vocabulary },
+            longest_before_cut: length as usize,
+            ..Self::default()
+        }
+    }
+
+    /// One for each row, in the order of their files.
+    pub fn sizes(&self) -> &[RowSize] {
+        &self.sizes
+    }
+
+    /// # Panics
+    /// If there is no such row.
+    pub fn row(&self, index: usize) -> Result<Row> {
+        let RowSize { tokens, has_labels, offset, .. } = self.sizes[index];
+        match &self.tokens {
+            Tokens::Stored(store) => store.row(offset, tokens as usize, has_labels).map_err(Error::Scratch),
+            Tokens::Random { random, vocabulary } => {
+                let random = random.fork(offset);
+                Ok(Row::all_trained(
+                    (0..tokens).map(|at| random.below(at.into(), (*vocabulary).into()) as u32).collect(),
+                ))
+            }
+            Tokens::None => unreachable!("an empty dataset has no sizes"),
+        }
+    }
+
+    /// Changes when any token or label does, or their order.
+    pub fn fingerprint(&self) -> u64 {
+        let source = match &self.tokens {
+            Tokens::None => 0,
+            Tokens::Stored(store) => store.hash(),
+            Tokens::Random { random, vocabulary } => random.bits((*vocabulary).into()),
         };
-        Self { rows: (0..rows).map(row).collect(), longest_before_cut: length as usize, ..Self::default() }
+        let mut hasher = Xxh3::with_seed(source);
+        for size in &self.sizes {
+            hasher.update(&size.offset.to_le_bytes());
+            hasher.update(&size.tokens.to_le_bytes());
+        }
+        hasher.digest()
+    }
+
+    /// Takes out about this share of the rows, chosen by `seed`, and leaves at least one on each side.
+    /// `None` if there are not two.
+    pub fn split_off(&mut self, share: f64, seed: u64) -> Option<Self> {
+        let rows = Some(self.sizes.len()).filter(|&rows| rows >= 2)?;
+        let taken = ((share * rows as f64).round() as usize).clamp(1, rows - 1);
+        let random = Random::new(seed).named("split");
+        let mut is_taken = vec![false; rows];
+        (0..taken).for_each(|index| is_taken[permute(index, rows, random)] = true);
+        let mut is_taken = is_taken.into_iter();
+        let sizes = self.sizes.extract_if(.., |_| is_taken.next() == Some(true)).collect();
+        Some(Self { sizes, tokens: self.tokens.clone(), ..Self::default() })
     }
 }

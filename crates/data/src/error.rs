@@ -8,33 +8,39 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{place}: {}. {next_step}.", printable(cause))]
     Invalid { place: Place, cause: String, next_step: &'static str },
+    /// One that `--skip-bad-rows` would leave out, after rows that were read.
+    #[error("{0} Or leave out such rows with --skip-bad-rows.")]
+    BadRow(Box<Error>),
     #[error("{place}: text needs a tokenizer, and there is none. Give one with --tokenizer, or use `input_ids` rows.")]
     NeedsTokenizer { place: Place },
-    #[error("the data holds no rows. Give a .jsonl file with a row on each line, or a .txt or .md file.")]
+    #[error("the data holds no rows. Give JSON Lines, a JSON array, CSV or Parquet with some, or a .txt or .md file.")]
     NoRows,
+    #[error(transparent)]
+    Unreadable(#[from] willfit_formats::Error),
+    #[error("the temporary file for the data's tokens failed: {0}. Set TMPDIR (TMP on Windows) to a folder with room.")]
+    Scratch(std::io::Error),
 }
 
-/// A file, and a line of it (from 1) unless the whole file is meant.
+/// A file, and unless the whole of it is meant, a line or a row (from 1).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub file: String,
     pub line: Option<usize>,
+    /// Where lines do not tell the rows apart.
+    pub row: Option<usize>,
 }
 
 impl Place {
     pub(crate) fn whole(file: &str) -> Self {
-        Self { file: file.into(), line: None }
-    }
-
-    pub(crate) fn line(file: &str, line: usize) -> Self {
-        Self { file: file.into(), line: Some(line) }
+        Self { file: file.into(), line: None, row: None }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&printable(&self.file))?;
-        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))?;
+        self.row.map_or(Ok(()), |row| write!(f, " (row {row})"))
     }
 }
 
@@ -43,11 +49,21 @@ impl fmt::Display for Place {
 pub(crate) struct Fault {
     cause: String,
     next_step: &'static str,
+    fatal: bool,
 }
 
 impl Fault {
     pub fn new(cause: impl Into<String>, next_step: &'static str) -> Self {
-        Self { cause: cause.into(), next_step }
+        Self { cause: cause.into(), next_step, fatal: false }
+    }
+
+    /// Not the row's fault, so that skipping the row is no cure.
+    pub fn fatal(self) -> Self {
+        Self { fatal: true, ..self }
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        self.fatal
     }
 
     pub fn at(self, place: Place) -> Error {

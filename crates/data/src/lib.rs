@@ -1,19 +1,27 @@
 //! Files to rows to tokens. Internal to willfit: no stable API.
 //!
-//! The crate does no I/O: callers hand it names and bytes.
+//! A file's container gives raw rows, a row's shape says what it means, and the tokenizer makes it tokens. The crate
+//! opens nothing itself: callers hand it byte ranges to read and, if they have a disk, a scratch file.
 
 mod chat;
+mod containers;
 mod dataset;
 mod error;
+mod message;
 mod order;
 mod reader;
-mod record;
+mod shapes;
+mod store;
 mod template;
+mod text;
 mod tokenizer;
 
-pub use chat::Message;
-pub use dataset::{Dataset, Row, UNTRAINED};
+pub use containers::reads_extension;
+pub use dataset::{Dataset, Row, RowSize, Tally, UNTRAINED};
 pub use error::{Error, Place, Result};
+pub use message::Message;
 pub use order::Order;
-pub use reader::{Reader, reads_extension};
+pub use reader::{Options, Reader};
+pub use shapes::Columns;
+pub use store::{Scratch, Spill};
 pub use tokenizer::{StreamDecoder, Tokenizer, TokenizerFiles};

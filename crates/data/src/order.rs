@@ -37,7 +37,7 @@ impl Order {
 
 /// One entry of a random permutation of `0..count`, without making the rest: a Feistel network permutes a
 /// power-of-four range, and is applied again until the value falls inside `count`.
-fn permute(index: usize, count: usize, random: Random) -> usize {
+pub(crate) fn permute(index: usize, count: usize, random: Random) -> usize {
     let half_bits = count.ilog2() / 2 + 1;
     let half_mask = (1 << half_bits) - 1;
     let mut value = index as u64;

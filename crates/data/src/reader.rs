@@ -1,156 +1,236 @@
 //! Files to a dataset, within a length limit and a vocabulary.
 
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use tokenizers::parallelism::MaybeParallelIterator;
+use willfit_formats::File;
 
+use crate::chat::Changes;
+use crate::containers::{self, Item, Raw};
+use crate::dataset::Tokens;
 use crate::error::Fault;
-use crate::record::{Record, not_read};
-use crate::{Dataset, Error, Place, Result, Row, Tokenizer};
+use crate::shapes::Record;
+use crate::store::Store;
+use crate::text::{Passage, TextRows, TextTokens};
+use crate::{Columns, Dataset, Error, Place, Result, Row, RowSize, Spill, Tokenizer, UNTRAINED};
 
-/// Lines tokenised at once: enough for all cores, few enough that what is cut off never piles up.
-const BATCH_LINES: usize = 1024;
+/// Rows tokenised at once: enough for all cores, few enough that their tokens never pile up.
+const BATCH_ROWS: usize = 1024;
 
-/// Whether a file found in a folder is data, going by its name.
-pub fn reads_extension(name: &str) -> bool {
-    matches!(extension(name).as_str(), "jsonl" | "ndjson" | "json" | "txt" | "md")
-}
-
-fn extension(name: &str) -> String {
-    name.rsplit_once('.').map_or(String::new(), |(_, extension)| extension.to_lowercase())
+#[derive(Clone, Default)]
+pub struct Options {
+    pub max_length: u32,
+    pub vocabulary: u32,
+    pub columns: Columns,
+    pub skip_bad_rows: bool,
+    /// Without it, all tokens stay in memory.
+    pub spill: Option<Spill>,
+    /// For a look at the start of the data: reading stops soon after this many bytes of rows.
+    pub enough_bytes: Option<u64>,
 }
 
 pub struct Reader<'a> {
-    tokenizer: Option<&'a Tokenizer>,
-    max_length: usize,
-    vocabulary: u32,
+    tokenising: Tokenising<'a>,
     dataset: Dataset,
+    store: Store,
+    text_rows: TextRows,
+    read_bytes: u64,
+    stopped_early: bool,
 }
 
-/// What one line or one text file became, before the length limit. No rows means nothing to train.
-#[derive(Default)]
-struct Tokenised {
-    rows: Vec<Row>,
-    system_merged: bool,
+/// The part of a reader that all cores share.
+#[derive(Clone, Copy)]
+struct Tokenising<'a> {
+    tokenizer: Option<&'a Tokenizer>,
+    options: &'a Options,
+}
+
+/// What a raw row became, before the length limit.
+enum Tokenised {
+    Row(Row, Changes),
+    Text(TextTokens),
+    Nothing,
+    NeedsTokenizer,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(tokenizer: Option<&'a Tokenizer>, max_length: u32, vocabulary: u32) -> Self {
-        Self { tokenizer, max_length: max_length as usize, vocabulary, dataset: Dataset::default() }
+    pub fn new(tokenizer: Option<&'a Tokenizer>, options: &'a Options) -> Self {
+        Self {
+            tokenising: Tokenising { tokenizer, options },
+            dataset: Dataset::default(),
+            store: Store::new(options.spill),
+            text_rows: TextRows::default(),
+            read_bytes: 0,
+            stopped_early: false,
+        }
     }
 
-    /// Reads `.txt` and `.md` as one text, and any other name as JSON Lines.
-    pub fn add_file(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        let file = Place::whole(name);
-        if self.max_length < 2 {
-            let cause = format!("a row of {} tokens has nothing to predict", self.max_length);
-            return Err(Fault::new(cause, "Set --max-length to 2 or more").at(file));
+    pub async fn add_file(&mut self, file: &dyn File) -> Result<()> {
+        let (name, options) = (file.name(), self.tokenising.options);
+        if options.max_length < 2 {
+            let cause = format!("a row of {} tokens has nothing to predict", options.max_length);
+            return Err(Fault::new(cause, "Set --max-length to 2 or more").at(Place::whole(&name)));
         }
-        match extension(name).as_str() {
-            "csv" | "tsv" => Err(not_read("a CSV or TSV file").at(file)),
-            "parquet" => Err(not_read("a Parquet file").at(file)),
-            "txt" | "md" => {
-                let text = Record::Text(utf8(name, bytes)?.replace("\r\n", "\n"));
-                let tokenised = self.tokenise(text, &file)?;
-                self.keep(tokenised, file);
-                Ok(())
+        if self.stopped_early {
+            return Ok(());
+        }
+        let mut sink = |items: Vec<Item>, size_bytes: usize| {
+            self.stopped_early = options.enough_bytes.is_some_and(|enough| self.read_bytes >= enough)
+                && !items.is_empty()
+                && !self.dataset.sizes.is_empty();
+            self.read_bytes += size_bytes as u64;
+            let mut items = items.into_iter();
+            while items.len() > 0 && !self.stopped_early {
+                self.add_batch(&name, items.by_ref().take(BATCH_ROWS).collect())?;
             }
-            _ => self.add_lines(name, utf8(name, bytes)?),
-        }
+            Ok(!self.stopped_early)
+        };
+        containers::read(file, &options.columns, &mut sink).await
+    }
+
+    /// Whether [`Options::enough_bytes`] left rows unread.
+    pub fn stopped_early(&self) -> bool {
+        self.stopped_early
     }
 
     /// Refuses data that leaves nothing to train.
     pub fn finish(self) -> Result<Dataset> {
-        let Dataset { rows, dropped, longest_before_cut, .. } = &self.dataset;
-        if !rows.is_empty() {
-            return Ok(self.dataset);
+        let (mut dataset, max_length) = (self.dataset, self.tokenising.options.max_length as usize);
+        if !dataset.sizes.is_empty() {
+            dataset.sizes.shrink_to_fit();
+            return Ok(Dataset { tokens: Tokens::Stored(Rc::new(self.store)), ..dataset });
         }
-        let first = dropped.first().ok_or(Error::NoRows)?.clone();
-        let cause = format!("neither this row nor any other ({} in all) has a token to train", dropped.len());
-        let fault = if *longest_before_cut > self.max_length {
-            let cause = format!("{cause} in its first {}; the longest has {longest_before_cut}", self.max_length);
+        let Dataset { dropped, skipped, longest_before_cut, .. } = dataset;
+        let Some(first) = dropped.first.into_iter().next() else {
+            return Err(skipped.first.into_iter().next().unwrap_or(Error::NoRows));
+        };
+        let cause = format!("neither this row nor any other ({} in all) has a token to train", dropped.count);
+        let fault = if longest_before_cut > max_length {
+            let cause = format!("{cause} in its first {max_length}; the longest has {longest_before_cut}");
             Fault::new(cause, "Raise --max-length")
         } else {
-            Fault::new(cause, "A row needs an `assistant` message, some text, or a label other than -100")
+            Fault::new(cause, "A row needs an `assistant` message, an answer, some text, or a label other than -100")
         };
         Err(fault.at(first))
     }
 
-    fn add_lines(&mut self, name: &str, text: &str) -> Result<()> {
-        let lines: Vec<_> = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).collect();
-        for batch in lines.chunks(BATCH_LINES) {
-            let read = |&(line, number): &(&str, usize)| {
-                let place = Place::line(name, number);
-                let record = Record::parse(line).map_err(|fault| fault.at(place.clone()))?;
-                Ok((self.tokenise(record, &place)?, place))
-            };
-            let in_parallel: Result<Vec<_>> = batch.into_maybe_par_iter().map(read).collect();
-            // Threads stop at any bad line; the one to report is the first.
-            for (tokenised, place) in in_parallel.or_else(|_| batch.iter().map(read).collect())? {
-                self.keep(tokenised, place);
+    fn add_batch(&mut self, file: &str, items: Vec<Item>) -> Result<()> {
+        let tokenising = self.tokenising;
+        let stops = |fault: &Fault| fault.is_fatal() || !tokenising.options.skip_bad_rows;
+        // Threads leave the rows after one that stops the reading, and still do those before it.
+        let first_stop = AtomicUsize::new(usize::MAX);
+        let tokenise = |(index, Item { line, row, raw }): (usize, Item)| {
+            let result = (index < first_stop.load(Ordering::Relaxed)).then(|| tokenising.raw(raw))?;
+            if result.as_ref().is_err_and(stops) {
+                first_stop.fetch_min(index, Ordering::Relaxed);
+            }
+            Some((line, row, result))
+        };
+        let results: Vec<_> =
+            Vec::from_iter(items.into_iter().enumerate()).into_maybe_par_iter().map(tokenise).collect();
+        for (line, row, result) in results.into_iter().flatten() {
+            let place = || Place { file: file.into(), line, row };
+            match result {
+                Ok(tokenised) => self.keep(tokenised, place)?,
+                Err(fault) if !stops(&fault) => self.dataset.skipped.add(|| fault.at(place())),
+                // If the very first row is bad, the rest likely are too.
+                Err(fault) if fault.is_fatal() || self.dataset.sizes.is_empty() => return Err(fault.at(place())),
+                Err(fault) => return Err(Error::BadRow(Box::new(fault.at(place())))),
             }
         }
         Ok(())
     }
 
-    fn tokenise(&self, record: Record, place: &Place) -> Result<Tokenised> {
-        let tokenizer = || self.tokenizer.ok_or_else(|| Error::NeedsTokenizer { place: place.clone() });
-        let located = |fault: Fault| fault.at(place.clone());
-        let mut tokenised = Tokenised::default();
-        match record {
-            Record::Tokens(row) => tokenised.rows.push(row),
-            Record::Text(text) if text.trim().is_empty() => {}
-            Record::Text(text) => tokenised.rows = tokenizer()?.text_rows(&text, self.max_length).map_err(located)?,
-            Record::Chat(messages) if !messages.iter().any(|message| message.is_answer()) => {}
-            Record::Chat(messages) => {
-                let (row, system_merged) = tokenizer()?.chat_row(&messages).map_err(located)?;
-                tokenised = Tokenised { rows: vec![row], system_merged };
+    fn keep(&mut self, tokenised: Tokenised, place: impl Fn() -> Place + Copy) -> Result<()> {
+        let max_length = self.tokenising.options.max_length as usize;
+        match tokenised {
+            Tokenised::NeedsTokenizer => return Err(Error::NeedsTokenizer { place: place() }),
+            Tokenised::Nothing => self.dataset.dropped.add(place),
+            Tokenised::Text(tokens) => {
+                for row in self.text_rows.push(tokens, max_length) {
+                    self.store(row)?;
+                }
+            }
+            Tokenised::Row(row, changes) => {
+                let is_cut = row.input_ids.len() > max_length;
+                let is_kept = self.store(row)?;
+                let Dataset { cut, dropped, system_merged, reasoning_dropped, .. } = &mut self.dataset;
+                let tallies = [
+                    (dropped, !is_kept),
+                    (cut, is_kept && is_cut),
+                    (system_merged, is_kept && changes.system_merged),
+                    (reasoning_dropped, is_kept && changes.reasoning_dropped),
+                ];
+                tallies.into_iter().filter(|(_, applies)| *applies).for_each(|(tally, _)| tally.add(place));
             }
         }
-        tokenised.rows.iter().try_for_each(|row| self.check_vocabulary(row)).map_err(located)?;
-        Ok(tokenised)
+        Ok(())
     }
 
-    fn check_vocabulary(&self, row: &Row) -> Result<(), Fault> {
-        let labels = row.labels.iter().filter_map(|&label| u32::try_from(label).ok());
-        match row.input_ids.iter().copied().chain(labels).find(|&id| id >= self.vocabulary) {
-            None => Ok(()),
+    /// Cuts the row to the length limit, and keeps it if that leaves something to train.
+    fn store(&mut self, mut row: Row) -> Result<bool> {
+        let max_length = self.tokenising.options.max_length as usize;
+        self.dataset.longest_before_cut = self.dataset.longest_before_cut.max(row.input_ids.len());
+        row.input_ids.truncate(max_length);
+        row.labels.truncate(max_length);
+        let Some(first_trained) = row.labels.iter().position(|&label| label != UNTRAINED) else { return Ok(false) };
+        let (offset, has_labels) = self.store.push(&row).map_err(Error::Scratch)?;
+        let [tokens, trained_tokens, first_trained] =
+            [row.input_ids.len(), row.trained_tokens(), first_trained].map(|count| count as u32);
+        self.dataset.sizes.push(RowSize { tokens, trained_tokens, first_trained, has_labels, offset });
+        Ok(true)
+    }
+}
+
+impl Tokenising<'_> {
+    fn raw(self, raw: Raw) -> Result<Tokenised, Fault> {
+        let tokenised = match raw {
+            Raw::Bad(fault) => return Err(fault),
+            Raw::Json(bytes) => self.record(Record::from_json(&bytes, &self.options.columns)?)?,
+            Raw::Fields(fields) => self.record(Record::from_fields(fields, &self.options.columns)?)?,
+            // A text with a passage left out would read on as if it had never been there.
+            Raw::Passage(passage) => return self.passage(passage).map_err(Fault::fatal),
+        };
+        self.within_vocabulary(tokenised)
+    }
+
+    fn record(self, record: Record) -> Result<Tokenised, Fault> {
+        let row = |(row, changes)| Tokenised::Row(row, changes);
+        match (record, self.tokenizer) {
+            (Record::Nothing, _) => Ok(Tokenised::Nothing),
+            (Record::Tokens(tokens), _) => Ok(Tokenised::Row(tokens, Changes::default())),
+            (_, None) => Ok(Tokenised::NeedsTokenizer),
+            (Record::Text(text), Some(tokenizer)) => tokenizer.text_tokens(None, &text, true).map(Tokenised::Text),
+            (Record::Chat(conversation), Some(tokenizer)) => tokenizer.chat_row(&conversation).map(row),
+            (Record::Completion(prompt, rest), Some(tokenizer)) => tokenizer.completion_row(&prompt, &rest).map(row),
+        }
+    }
+
+    fn passage(self, Passage { before, text, is_last }: Passage) -> Result<Tokenised, Fault> {
+        match self.tokenizer {
+            _ if before.is_none() && is_last && text.trim().is_empty() => Ok(Tokenised::Nothing),
+            None => Ok(Tokenised::NeedsTokenizer),
+            Some(tokenizer) => self.within_vocabulary(Tokenised::Text(tokenizer.text_tokens(before, &text, is_last)?)),
+        }
+    }
+
+    fn within_vocabulary(self, tokenised: Tokenised) -> Result<Tokenised, Fault> {
+        let highest = match &tokenised {
+            Tokenised::Row(row, _) => {
+                let labels = row.labels.iter().filter_map(|&label| u32::try_from(label).ok());
+                row.input_ids.iter().copied().chain(labels).max()
+            }
+            Tokenised::Text(TextTokens { ids, bos, eos, .. }) => ids.iter().chain(bos).chain([eos]).copied().max(),
+            Tokenised::Nothing | Tokenised::NeedsTokenizer => None,
+        };
+        let vocabulary = self.options.vocabulary.min(i32::MAX.cast_unsigned());
+        match highest.filter(|&id| id >= vocabulary) {
+            None => Ok(tokenised),
             Some(id) => Err(Fault::new(
-                format!("token id {id} is past the model's vocabulary of {}", self.vocabulary),
+                format!("token id {id} is past the model's vocabulary of {vocabulary}"),
                 "Use the tokenizer that belongs to this model",
             )),
         }
     }
-
-    fn keep(&mut self, tokenised: Tokenised, place: Place) {
-        let dataset = &mut self.dataset;
-        let rows_before = dataset.rows.len();
-        let mut longest = 0;
-        for mut row in tokenised.rows {
-            longest = longest.max(row.input_ids.len());
-            row.input_ids.truncate(self.max_length);
-            row.labels.truncate(self.max_length);
-            row.input_ids.shrink_to_fit();
-            row.labels.shrink_to_fit();
-            if row.trained_tokens() > 0 {
-                dataset.rows.push(row);
-            }
-        }
-        dataset.longest_before_cut = dataset.longest_before_cut.max(longest);
-        if dataset.rows.len() == rows_before {
-            return dataset.dropped.push(place);
-        }
-        if tokenised.system_merged {
-            dataset.system_merged.push(place.clone());
-        }
-        if longest > self.max_length {
-            dataset.cut.push(place);
-        }
-    }
-}
-
-fn utf8<'a>(name: &str, bytes: &'a [u8]) -> Result<&'a str> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-        Fault::new("this is not UTF-8 text", "Save the file as uncompressed UTF-8").at(Place::line(name, line))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}'))
 }

@@ -1,5 +1,6 @@
 //! A chat template, in a Jinja environment set up like that of transformers.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::ops::Range;
@@ -10,14 +11,19 @@ use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind, State, Value, context};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
-use web_time::{SystemTime, UNIX_EPOCH};
 
-use crate::Message;
 use crate::error::Fault;
 
 const NAME: &str = "chat template";
 /// Ends a runaway template within a second or so. A message costs a real template some hundreds.
 const FUEL: u64 = 10_000_000;
+/// For all the renderings of one conversation, of which each answer takes two or three.
+const ROW_FUEL: u64 = 20 * FUEL;
+/// About a million tokens.
+pub(crate) const MAX_TEXT_BYTES: usize = 4 << 20;
+/// 26 July 2024, the date that Llama 3's templates fall back on. With the real one, a run resumed after midnight would
+/// have other tokens.
+const TODAY_SECONDS: i64 = 1_721_952_000;
 /// Unicode noncharacters that stand for the two generation tags in a rendering.
 const TAG_MARKS: [char; 2] = ['\u{fdd0}', '\u{fdd1}'];
 pub(crate) const OTHER_TEMPLATE: &str =
@@ -40,9 +46,7 @@ impl Template {
         environment.add_filter("tojson", tojson);
         environment.add_filter("generation", generation);
         environment.add_function("raise_exception", |message: String| Err::<Value, _>(failure(message)));
-        // Read once, so that all rows and all renderings of a row agree.
-        let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let now = DateTime::from_timestamp(seconds.cast_signed(), 0).unwrap_or_default();
+        let now = DateTime::from_timestamp(TODAY_SECONDS, 0).unwrap_or_default();
         environment.add_function("strftime_now", move |format: &str| {
             let mut text = String::new();
             write!(text, "{}", now.format(format)).map(|()| text).map_err(|_| failure("unknown date format"))
@@ -58,13 +62,34 @@ impl Template {
         Ok(Self { environment, has_generation_tags })
     }
 
-    pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String, Fault> {
+    pub fn renderer(&self, tools: Option<&serde_json::Value>) -> Renderer<'_> {
+        Renderer { template: self, tools: Value::from(Serde(tools)), used_fuel: Cell::new(0) }
+    }
+}
+
+/// Renders one conversation and variations of it, within one budget of work.
+pub(crate) struct Renderer<'a> {
+    template: &'a Template,
+    tools: Value,
+    used_fuel: Cell<u64>,
+}
+
+impl Renderer<'_> {
+    pub fn render(&self, messages: &[Value], add_generation_prompt: bool) -> Result<String, Fault> {
         self.run(messages, add_generation_prompt, false)
     }
 
+    /// `None` if the template refuses these messages.
+    pub fn attempt(&self, messages: &[Value], add_generation_prompt: bool) -> Result<Option<String>, Fault> {
+        match self.render(messages, add_generation_prompt) {
+            Err(fault) if fault.is_fatal() || self.used_fuel.get() > ROW_FUEL => Err(fault),
+            rendered => Ok(rendered.ok()),
+        }
+    }
+
     /// The bytes of the conversation's rendering that lie inside generation tags. Empty if the template has none.
-    pub fn tagged_spans(&self, messages: &[Message], rendering: &str) -> Result<Vec<Range<usize>>, Fault> {
-        if !self.has_generation_tags {
+    pub fn tagged_spans(&self, messages: &[Value], rendering: &str) -> Result<Vec<Range<usize>>, Fault> {
+        if !self.template.has_generation_tags {
             return Ok(Vec::new());
         }
         let marked = self.run(messages, false, true)?;
@@ -83,18 +108,29 @@ impl Template {
         Ok(spans)
     }
 
-    fn run(&self, messages: &[Message], add_generation_prompt: bool, mark_tags: bool) -> Result<String, Fault> {
-        let messages = Value::from(Serde(messages));
-        let variables = context! { messages, add_generation_prompt, mark_tags, tools => (), documents => () };
-        self.environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(|error| match error
-            .kind()
-        {
-            ErrorKind::OutOfFuel => Fault::new("the chat template does not finish", OTHER_TEMPLATE),
-            _ => Fault::new(
+    fn run(&self, messages: &[Value], add_generation_prompt: bool, mark_tags: bool) -> Result<String, Fault> {
+        let (messages, tools) = (Value::from(messages.to_vec()), self.tools.clone());
+        let variables = context! { messages, add_generation_prompt, mark_tags, tools, documents => () };
+        let template = self.template.environment.get_template(NAME);
+        let rendered = template.and_then(|template| template.render_captured(variables)).map_err(|error| {
+            if error.kind() == ErrorKind::OutOfFuel {
+                return Fault::new("the chat template does not finish", OTHER_TEMPLATE).fatal();
+            }
+            Fault::new(
                 format!("the chat template fails on this conversation: {error}"),
                 "Change the conversation to suit it, or give --tokenizer a folder with another chat_template.jinja",
-            ),
-        })
+            )
+        })?;
+        self.used_fuel.update(|used| used + rendered.state().fuel_levels().map_or(0, |(consumed, _)| consumed));
+        let text = rendered.into_output();
+        if self.used_fuel.get() > ROW_FUEL {
+            return Err(Fault::new("this conversation is over the limit on the chat template's work", "Split it"));
+        }
+        if text.len() > MAX_TEXT_BYTES {
+            let cause = format!("this conversation's text is over the limit of {} MiB", MAX_TEXT_BYTES >> 20);
+            return Err(Fault::new(cause, "Split it"));
+        }
+        Ok(text)
     }
 }
 
@@ -116,13 +152,18 @@ fn generation(state: &State, body: String) -> String {
     if state.lookup("mark_tags").is_some_and(|mark| mark.is_true()) { format!("{open}{body}{close}") } else { body }
 }
 
-/// Python's `json.dumps`, which unlike Jinja's own filter leaves `<`, `&` and `'` alone.
+/// Unlike Jinja's own filter, this leaves `<`, `&` and `'` alone.
 fn tojson(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     let indent: Option<u8> = options.get("indent")?;
     if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
         return Err(failure("tojson does not support ensure_ascii"));
     }
     options.assert_all_used()?;
+    python_json(value, indent)
+}
+
+/// As Python's `json.dumps` lays it out.
+pub(crate) fn python_json(value: &impl Serialize, indent: Option<u8>) -> Result<String, minijinja::Error> {
     let spaces = vec![b' '; indent.unwrap_or(0).into()];
     let mut serializer = Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(&spaces));
     value.serialize(&mut serializer).map_err(failure)?;

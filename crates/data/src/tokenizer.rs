@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde_json::{Map, Value};
 use tokenizers::{
@@ -9,9 +10,11 @@ use tokenizers::{
     PreTokenizerWrapper,
 };
 
-use crate::chat::{Chat, PLAIN_FORMAT};
+use crate::chat::{Changes, Chat, PLAIN_FORMAT};
 use crate::error::{Fault, excerpt};
-use crate::template::{OTHER_TEMPLATE, Template};
+use crate::message::Conversation;
+use crate::template::{MAX_TEXT_BYTES, OTHER_TEMPLATE, Template};
+use crate::text::{TextTokens, passage_length};
 use crate::{Message, Place, Result, Row, UNTRAINED};
 
 const REPLACE: &str = "Download the model's tokenizer files again, or name others with --tokenizer";
@@ -35,6 +38,8 @@ pub struct Tokenizer {
     /// Only if the tokenizer starts a text with it: many name a BOS that their model never saw there.
     bos: Option<u32>,
     eos: Option<u32>,
+    /// The token that ends the assistant's turn.
+    terminator: Option<u32>,
     stop_tokens: Vec<u32>,
     has_template: bool,
     template_source: String,
@@ -82,18 +87,26 @@ impl Tokenizer {
         let added = inner.get_added_tokens_decoder().into_iter().map(|(id, token)| (token.content, id));
         let mut added_tokens: Vec<_> = added.filter(|(token, _)| !token.trim().is_empty()).collect();
         added_tokens.sort_by_key(|(token, _)| Reverse(token.len()));
-        let chat = if has_template || eos.is_some() {
-            Template::new(&template_source, &named).map(|template| Chat { template, added_tokens })
+        let mut chat = if has_template || eos.is_some() {
+            Template::new(&template_source, &named).map(|template| Chat {
+                template,
+                added_tokens,
+                stop_tokens: Vec::new(),
+            })
         } else {
             Err(no_eos())
         };
 
-        let exchange = [Message::new("user", "a"), Message::new("assistant", "b")];
+        let exchange = Conversation::exchange("a", "b");
         let terminator = chat.as_ref().ok().and_then(|chat| chat.render(&exchange).ok()?.terminator);
         let mut stop_tokens: Vec<u32> = listed_eos.into_iter().chain(eos).chain(terminator).collect();
         stop_tokens.sort_unstable();
         stop_tokens.dedup();
-        Ok(Self { origin: files.origin.clone(), inner, bos, eos, stop_tokens, has_template, template_source, chat })
+        if let Ok(chat) = &mut chat {
+            chat.stop_tokens = chat.added_tokens.iter().filter(|(_, id)| stop_tokens.contains(id)).cloned().collect();
+        }
+        let origin = files.origin.clone();
+        Ok(Self { origin, inner, bos, eos, terminator, stop_tokens, has_template, template_source, chat })
     }
 
     /// False if the model has no chat template, so that conversations take the plain format.
@@ -126,35 +139,82 @@ impl Tokenizer {
         StreamDecoder { tokenizer: self, stream: self.inner.decode_stream(false) }
     }
 
-    /// A conversation with its answers trained, and whether its system message was merged into a user turn.
-    pub(crate) fn chat_row(&self, messages: &[Message]) -> Result<(Row, bool), Fault> {
-        let rendering = self.chat()?.render(messages)?;
-        let encoding = self.inner.encode(rendering.text, false).map_err(failed)?;
-        let label = |(id, &(start, end)): (&u32, &(usize, usize))| {
-            let trained = rendering.trained.iter().any(|span| start < span.end && span.start < end);
-            if trained { id.cast_signed() } else { UNTRAINED }
-        };
-        let labels = encoding.get_ids().iter().zip(encoding.get_offsets()).map(label).collect();
-        Ok((Row::new(encoding.get_ids().to_vec(), labels), rendering.system_merged))
+    /// A conversation with its answers trained.
+    pub(crate) fn chat_row(&self, conversation: &Conversation) -> Result<(Row, Changes), Fault> {
+        let rendering = self.chat()?.render(conversation)?;
+        Ok((self.labelled(&rendering.text, rendering.trained)?, rendering.changes))
     }
 
-    /// A whole text as rows of at most `max_length` tokens, which is at least 2, with every token trained once.
-    pub(crate) fn text_rows(&self, text: &str, max_length: usize) -> Result<Vec<Row>, Fault> {
+    /// A turn each if the model has a template. They are joined as they are if it has none, or if the prompt starts
+    /// with a special token and so has been through one.
+    pub(crate) fn completion_row(&self, prompt: &str, completion: &str) -> Result<(Row, Changes), Fault> {
+        let opens =
+            |token: &str| prompt.starts_with(token) && self.inner.get_added_vocabulary().is_special_token(token);
+        let is_formatted = |chat: &Chat| chat.added_tokens.iter().any(|(token, _)| opens(token));
+        if self.has_template && !is_formatted(self.chat()?) {
+            return self.chat_row(&Conversation::exchange(prompt, completion));
+        }
+        let text = [prompt, completion].concat();
+        if text.len() > MAX_TEXT_BYTES {
+            let cause = format!("this prompt and its completion are over the limit of {} MiB", MAX_TEXT_BYTES >> 20);
+            return Err(Fault::new(cause, "Shorten them"));
+        }
+        let trained = prompt.len()..text.len();
+        let Row { mut input_ids, mut labels } = self.labelled(&text, vec![trained])?;
+        if let Some(bos) = self.bos.filter(|bos| input_ids.first() != Some(bos)) {
+            input_ids.insert(0, bos);
+            labels.insert(0, UNTRAINED);
+        }
+        if !self
+            .stop_tokens
+            .iter()
+            .filter_map(|&id| self.inner.id_to_token(id))
+            .any(|end| text.trim_end().ends_with(&end))
+        {
+            let end = self.terminator.or(self.eos).ok_or_else(no_eos)?;
+            input_ids.push(end);
+            labels.push(end.cast_signed());
+        }
+        Ok((Row::new(input_ids, labels), Changes::default()))
+    }
+
+    /// A text, or a passage that follows the character `before`.
+    pub(crate) fn text_tokens(
+        &self,
+        mut before: Option<char>,
+        mut text: &str,
+        is_last: bool,
+    ) -> Result<TextTokens, Fault> {
         let eos = self.eos.ok_or_else(no_eos)?;
-        let mut ids = self.encode(text)?;
-        if let Some(bos) = self.bos.filter(|bos| ids.first() != Some(bos)) {
-            ids.insert(0, bos);
+        let mut ids = Vec::new();
+        while !text.is_empty() {
+            let (passage, rest) = text.split_at(passage_length(text.as_bytes()));
+            // Some tokenizers put a space before a text. The character before the passage takes it, and is dropped.
+            let lead = String::from_iter(before);
+            match self.encode(&[&lead, passage].concat())?.strip_prefix(&*self.encode(&lead)?) {
+                Some(own) => ids.extend(own),
+                None => ids.extend(self.encode(passage)?),
+            }
+            (before, text) = (passage.chars().next_back(), rest);
         }
-        if ids.len() < 2 || ids.last() != Some(&eos) {
-            ids.push(eos);
-        }
-        // A row's first token is not trained, so each piece starts with BOS, or else with the token before it.
-        let pieces = ids[1..].chunks(max_length - 1).zip(ids.iter().step_by(max_length - 1));
-        Ok(pieces.map(|(piece, &before)| Row::all_trained([&[self.bos.unwrap_or(before)], piece].concat())).collect())
+        Ok(TextTokens { ids, is_last, bos: self.bos, eos })
+    }
+
+    /// Tokenises once, and trains each token that is at least partly inside a span of bytes.
+    fn labelled(&self, text: &str, mut spans: Vec<Range<usize>>) -> Result<Row, Fault> {
+        let encoding = self.inner.encode(text, false).map_err(failed)?;
+        spans.sort_by_key(|span| span.start);
+        let mut spans = spans.into_iter().peekable();
+        let label = |(id, &(start, end)): (&u32, &(usize, usize))| {
+            while spans.next_if(|span| span.end <= start).is_some() {}
+            if spans.peek().is_some_and(|span| span.start < end) { id.cast_signed() } else { UNTRAINED }
+        };
+        let labels = encoding.get_ids().iter().zip(encoding.get_offsets()).map(label).collect();
+        Ok(Row::new(encoding.get_ids().to_vec(), labels))
     }
 
     fn chat(&self) -> Result<&Chat, Fault> {
-        self.chat.as_ref().map_err(Fault::clone)
+        self.chat.as_ref().map_err(|fault| fault.clone().fatal())
     }
 
     fn encode(&self, text: &str) -> Result<Vec<u32>, Fault> {
@@ -221,4 +281,5 @@ fn no_eos() -> Fault {
         "the tokenizer names no end-of-text token from its vocabulary",
         "Set `eos_token` in a tokenizer_config.json beside tokenizer.json",
     )
+    .fatal()
 }

@@ -1,6 +1,6 @@
-"""Writes the tiny tokenizers in fixtures/, and the ids and masks that transformers gives with them.
+"""Writes the tiny tokenizers in fixtures/, the Parquet files, and the ids and masks that transformers gives with them.
 
-Run with transformers and jinja2 installed: python crates/data/tests/make_fixtures.py
+Run with transformers, jinja2 and pyarrow installed: python crates/data/tests/make_fixtures.py
 The templates carry generation tags so that transformers can make masks. The tests also run them without.
 """
 
@@ -8,16 +8,18 @@ import json
 from pathlib import Path
 from typing import Any
 
+import pyarrow  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import transformers
+from pyarrow import parquet
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>"]
 SPECIAL += ["<|eot_id|>", "[INST]", "[/INST]", "<start_of_turn>", "<end_of_turn>"]
-STYLES = {"chatml": "bytes", "llama3": "bytes", "qwen3": "bytes", "mistral": "pieces", "gemma": "pieces"}
+STYLES = dict.fromkeys(["chatml", "llama3", "qwen2", "qwen3"], "bytes") | dict.fromkeys(["mistral", "gemma"], "pieces")
 TEXT = "The tide is high.\n\nThe user and the assistant sail at noon. Is the tide high? Yes, the tide is high.\n\n"
 
-Conversation = list[dict[str, str]]
+Conversation = list[dict[str, Any]]
 
 
 def turns(*contents: str, system: str | None = None) -> Conversation:
@@ -33,6 +35,32 @@ CONVERSATIONS = [
     turns("When?", "At noon.", "Thanks."),
     turns("When?", "<think>\nTide.\n</think>\n\nNoon.", "Sure?", "<think>\nHigh.\n</think>\n\nYes."),
     turns("Say nothing.", ""),
+]
+
+
+def tool(name: str, **types: str) -> dict[str, Any]:
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": properties}}}
+
+
+def calls(*arguments: dict[str, Any], **fields: Any) -> Conversation:
+    """An answer that calls a tool with each set of arguments, and the results."""
+    functions = {f"c{number}": {"name": "tide", "arguments": each} for number, each in enumerate(arguments)}
+    made = [{"id": key, "type": "function", "function": function} for key, function in functions.items()]
+    results = [{"role": "tool", "tool_call_id": key, "content": '{"m": 2}'} for key in functions]
+    return [{"role": "assistant", "content": None, "tool_calls": made, **fields}, *results]
+
+
+TOOLS = [tool("tide", port="string"), tool("wind", hour="integer")]
+ASKED, ANSWERED = turns("Tide?", "High.")
+TOOL_STYLES = ["llama3", "mistral", "qwen2", "qwen3"]
+TOOL_CONVERSATIONS = [
+    (TOOL_STYLES, [ASKED, *calls({"port": "<Café's>\n</s>", "at": [1.5, True]}), ANSWERED]),
+    (TOOL_STYLES, [ASKED, calls({})[0]]),
+    (TOOL_STYLES, [ASKED, *calls({"port": "A"}, reasoning_content="Look."), ANSWERED, *turns("Sure?", "Yes.")]),
+    (TOOL_STYLES[1:], [ASKED, *calls({"port": "A"}, {"port": "B"}), *calls({"port": "C"}), ANSWERED]),
+    (TOOL_STYLES[2:], [ASKED, *calls({"port": "A"}, content="Wait.", reasoning_content="Look."), ANSWERED]),
+    (TOOL_STYLES[3:], [ASKED, ANSWERED | {"reasoning_content": "It is noon."}]),
 ]
 
 
@@ -66,22 +94,23 @@ def load(kind: str) -> Any:
     return transformers.PreTrainedTokenizerFast(tokenizer_file=path, bos_token="<s>", eos_token="</s>")
 
 
-def chat_case(style: str, messages: Conversation) -> dict[str, Any]:
+def chat_case(style: str, messages: Conversation, tools: Any = None) -> dict[str, Any]:
     tokenizer = load(STYLES[style])
     tokenizer.chat_template = (FIXTURES / f"{style}.jinja").read_text()
     shown = messages
     if style in ("mistral", "gemma") and messages[0]["role"] == "system":
         shown = [{"role": "user", "content": messages[0]["content"] + "\n\n" + messages[1]["content"]}, *messages[2:]]
-    row = tokenizer.apply_chat_template(shown, return_dict=True, return_assistant_tokens_mask=True)
+    row = tokenizer.apply_chat_template(shown, tools, return_dict=True, return_assistant_tokens_mask=True)
     prompt = tokenizer.apply_chat_template(shown[:-1], return_dict=True, add_generation_prompt=True)
     return {
         "style": style,
         "tokenizer": STYLES[style],
         "messages": messages,
+        "tools": tools,
         "system_merged": shown is not messages,
         "input_ids": row["input_ids"],
         "labels": [token if on else -100 for token, on in zip(row["input_ids"], row["assistant_masks"], strict=True)],
-        "prompt": prompt["input_ids"] if messages[-1]["role"] == "assistant" else None,
+        "prompt": prompt["input_ids"] if messages[-1]["role"] == "assistant" and not tools else None,
     }
 
 
@@ -90,11 +119,31 @@ def write_lines(name: str, rows: list[dict[str, Any]]) -> None:
     (FIXTURES / name).write_text("".join(lines), encoding="utf-8")
 
 
+def write_tables() -> None:
+    """The same rows as JSON Lines and, with the nulls that Arrow adds, as Parquet in three encodings."""
+    rows: list[dict[str, Any]] = [
+        {"messages": [ASKED, *calls({"port": "A"}), ANSWERED], "tools": TOOLS},
+        {"messages": [ASKED, *calls({"hour": 7}), ANSWERED], "tools": TOOLS[1:]},
+        {"messages": turns("Code?", "007")},
+        {"text": "None"},
+        {"input_ids": [5, 6, 7]},
+    ]
+    write_lines("table.jsonl", rows)
+    table = pyarrow.Table.from_struct_array(pyarrow.array(rows))
+    parquet.write_table(table, FIXTURES / "snappy.parquet", store_schema=False, write_statistics=False)
+    plain = {"store_schema": False, "write_statistics": False, "row_group_size": 3}
+    parquet.write_table(table, FIXTURES / "zstd.parquet", compression="zstd", data_page_version="2.0", **plain)
+    parquet.write_table(table, FIXTURES / "plain.parquet", compression="none", use_dictionary=False, **plain)
+
+
 def main() -> None:
     kinds = ["bytes", "pieces"]
     for kind in kinds:
         train(kind).save(str(FIXTURES / f"{kind}.json"), pretty=False)
-    write_lines("chats.jsonl", [chat_case(style, messages) for style in STYLES for messages in CONVERSATIONS])
+    chats = [chat_case(style, messages) for style in STYLES for messages in CONVERSATIONS]
+    chats += [chat_case(style, messages, TOOLS) for styles, messages in TOOL_CONVERSATIONS for style in styles]
+    write_lines("chats.jsonl", chats)
+    write_tables()
     texts = [{"tokenizer": kind, "text": TEXT, "input_ids": load(kind)(TEXT)["input_ids"]} for kind in kinds]
     write_lines("texts.jsonl", texts)
 

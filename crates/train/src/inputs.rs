@@ -1,13 +1,13 @@
 //! The model's config, its tokenizer and the data, read and ready.
 
-use willfit_data::{Dataset, Message, Row, Tokenizer, TokenizerFiles};
+use willfit_data::{Dataset, Message, Row, RowSize, Tokenizer, TokenizerFiles};
 
 use crate::event::Events;
 use crate::planning::Lengths;
-use crate::rows::RowReader;
+use crate::rows::{RowReader, SPILL_BYTES, data_error};
 use crate::source::{ModelSource, Origin};
 use crate::storage::Storage;
-use crate::{DataReport, Error, Result, Settings, Task};
+use crate::{DataReport, Error, Result, Settings, Task, TokenRow};
 
 /// The length of a sample's answer.
 pub(crate) const SAMPLE_ANSWER_TOKENS: u32 = 64;
@@ -35,39 +35,32 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     pub async fn read(mut settings: Settings, task: Task, storage: Box<dyn Storage>, events: Events) -> Result<Self> {
-        let Some(name) = &settings.model else {
-            let next_step = "Give a hub id, a folder, or a built-in size such as smollm2-135m";
-            return Err(Error::bad_input("--model", "no model was named", next_step));
-        };
-        let source = ModelSource::find(name, &*storage).await?;
+        let source = ModelSource::find(model_name(&settings)?, &*storage).await?;
         let max_length = settings.max_length(source.model.max_positions);
         settings.max_length = Some(max_length);
-        let mut reader = RowReader {
-            settings: &settings,
-            source: &source,
-            storage: &*storage,
-            events: &events,
-            tokenizer: None,
-            tokenizer_files: None,
-        };
-        let data = match task {
+        let seed = settings.seed.unwrap_or_default();
+        let mut reader = RowReader::new(&settings, &source, &*storage, &events)?;
+        let mut data = match task {
             Task::Chat => Dataset::default(),
-            _ if !settings.data.is_empty() => reader.read(&settings.data).await?,
-            Task::Plan => Dataset::default(),
-            _ if settings.random_weights => {
+            Task::Plan if settings.data.is_empty() => Dataset::default(),
+            _ if settings.data.is_empty() && settings.random_weights => {
                 let rows = settings.batch() * settings.steps.unwrap_or(u32::MAX).min(RANDOM_STEPS);
-                Dataset::random(rows as usize, max_length, source.model.vocabulary, settings.seed.unwrap_or_default())
+                Dataset::random(rows as usize, max_length, source.model.vocabulary, seed)
             }
-            _ => {
-                return Err(Error::bad_input(
-                    "--data",
-                    "no data was named",
-                    "Give a .jsonl, .txt or .md file, or a folder",
-                ));
-            }
+            _ => reader.read(&settings.data).await?,
         };
-        let validates = task.trains() && !settings.eval_data.is_empty();
-        let eval_data = if validates { reader.read(&settings.eval_data).await? } else { Dataset::default() };
+        let eval_data = match settings.eval_split {
+            _ if !task.trains() => Dataset::default(),
+            Some(share) if !data.sizes().is_empty() => {
+                let too_few = || Error::bad_input("--eval-split", "the data has only one row", "Give more data");
+                let held_out = data.split_off(share, seed).ok_or_else(too_few)?;
+                let (held, kept) = (held_out.sizes().len(), data.sizes().len());
+                events.note(format!("Holding out {held} of {} rows for validation.", held + kept));
+                held_out
+            }
+            _ if settings.eval_data.is_empty() => Dataset::default(),
+            _ => reader.read(&settings.eval_data).await?,
+        };
         let samples = task == Task::Chat || task.trains() && !settings.sample.is_empty();
         let saves_it =
             task == Task::Train && settings.is_full() && (source.origin == Origin::Local || !settings.random_weights);
@@ -90,11 +83,11 @@ impl Inputs {
 
     /// Of the data, or of the held-out data.
     pub fn row_count(&self, set: RowSet) -> usize {
-        self.dataset(set).rows.len()
+        self.dataset(set).sizes().len()
     }
 
     pub fn rows(&self, set: RowSet, indices: impl IntoIterator<Item = usize>) -> Result<Vec<Row>> {
-        Ok(indices.into_iter().map(|index| self.dataset(set).rows[index].clone()).collect())
+        indices.into_iter().map(|index| self.dataset(set).row(index).map_err(data_error)).collect()
     }
 
     pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
@@ -103,17 +96,14 @@ impl Inputs {
 
     /// Changes when any token or label does, or their order.
     pub fn fingerprint(&self, set: RowSet) -> u64 {
-        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        for row in &self.dataset(set).rows {
-            hasher.update(&(row.input_ids.len() as u64).to_le_bytes());
-            hasher.update(bytemuck::cast_slice(&row.input_ids));
-            hasher.update(bytemuck::cast_slice(&row.labels));
-        }
-        hasher.digest()
+        self.dataset(set).fingerprint()
     }
 
+    /// All the rows at once, so it is for data that fits in memory.
     pub fn report(&self) -> DataReport {
-        DataReport::new(&self.data)
+        let rows: Result<_> = (0..self.data.sizes().len()).map(|index| TokenRow::of(&self.data, index)).collect();
+        let rows = rows.inspect_err(|error| self.events.warn(format!("The rows cannot be shown: {error}")));
+        DataReport::new(&self.data, rows.unwrap_or_default())
     }
 
     fn dataset(&self, set: RowSet) -> &Dataset {
@@ -130,18 +120,26 @@ impl Inputs {
     }
 }
 
+pub(crate) fn model_name(settings: &Settings) -> Result<&str> {
+    let next_step = "Give a hub id, a folder, or a built-in size such as smollm2-135m";
+    settings.model.as_deref().ok_or_else(|| Error::bad_input("--model", "no model was named", next_step))
+}
+
 impl Lengths {
     fn of(data: &Dataset) -> Option<Self> {
-        let first_trained = data.rows.iter().filter_map(|row| row.labels.iter().position(|&label| label >= 0));
+        let sizes = || data.sizes().iter();
         Some(Self {
-            shortest_useful: first_trained.min()? as u32 + 1,
-            rows: data.rows.iter().map(|row| row.input_ids.len() as u32).collect(),
-            trained_tokens: data.rows.iter().map(|row| row.trained_tokens() as u64).sum(),
+            shortest_useful: sizes().map(|size| size.first_trained).min()? + 1,
+            rows: sizes().map(|size| size.tokens).collect(),
+            trained_tokens: sizes().map(|size| u64::from(size.trained_tokens)).sum(),
         })
     }
 }
 
-/// What the data takes of the host's memory.
+/// The most that the data keeps in the host's memory: each row's size, two copies of its length for the planner, and
+/// the tokens that are not on disk.
 pub(crate) fn data_host_bytes(lengths: &Lengths) -> u64 {
-    lengths.rows.iter().map(|&tokens| 8 * u64::from(tokens)).sum()
+    let token_bytes: u64 = lengths.rows.iter().map(|&tokens| 8 * u64::from(tokens)).sum();
+    let token_bytes = if cfg!(target_arch = "wasm32") { token_bytes } else { token_bytes.min(SPILL_BYTES as u64) };
+    token_bytes + (lengths.rows.len() * (size_of::<RowSize>() + 2 * size_of::<u32>())) as u64
 }

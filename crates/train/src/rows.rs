@@ -1,12 +1,23 @@
 //! Reads the user's data, and says what did not go in as it was.
 
-use serde::Serialize;
-use willfit_data::{Dataset, Place, Reader, Row, Tokenizer, TokenizerFiles};
+#[cfg(not(target_arch = "wasm32"))]
+mod view;
 
+use serde::Serialize;
+use willfit_data::{Columns, Dataset, Options, Place, Reader, Row, Tally, Tokenizer, TokenizerFiles};
+use willfit_formats::File;
+
+#[cfg(not(target_arch = "wasm32"))]
+pub use self::view::DataView;
 use crate::event::Events;
 use crate::source::ModelSource;
 use crate::storage::Storage;
-use crate::{Result, Settings};
+use crate::{Error, ErrorKind, Result, Settings, Size};
+
+/// Where there is a disk, tokens that take more than this go to it.
+pub(crate) const SPILL_BYTES: usize = 32 << 20;
+/// Data of this size keeps the user waiting.
+const SLOW_BYTES: u64 = 32 << 20;
 
 /// What would be trained; the JSON of `willfit data`.
 #[derive(Clone, Debug, Serialize)]
@@ -18,6 +29,8 @@ pub struct DataReport {
     pub cut: usize,
     /// Rows left out because they have nothing to train within the length limit.
     pub dropped: usize,
+    /// Bad rows left out because the settings ask for that.
+    pub skipped: usize,
 }
 
 /// A row as transformers would hold it.
@@ -30,47 +43,84 @@ pub struct TokenRow {
     pub labels: Vec<i32>,
 }
 
+impl TokenRow {
+    pub(crate) fn of(data: &Dataset, index: usize) -> Result<Self> {
+        let Row { input_ids, labels } = data.row(index).map_err(data_error)?;
+        Ok(Self { input_ids, labels })
+    }
+}
+
 impl DataReport {
-    pub(crate) fn new(data: &Dataset) -> Self {
-        let row = |Row { input_ids, labels }: &Row| TokenRow { input_ids: input_ids.clone(), labels: labels.clone() };
-        Self { rows: data.rows.iter().map(row).collect(), cut: data.cut.len(), dropped: data.dropped.len() }
+    pub(crate) fn new(data: &Dataset, rows: Vec<TokenRow>) -> Self {
+        Self { rows, cut: data.cut.count, dropped: data.dropped.count, skipped: data.skipped.count }
+    }
+}
+
+/// Keeps a failing disk apart from bad input.
+pub(crate) fn data_error(error: willfit_data::Error) -> Error {
+    match error {
+        willfit_data::Error::Unreadable(error) => error.into(),
+        willfit_data::Error::Scratch(_) => Error::new(ErrorKind::Failed, error),
+        other => other.into(),
     }
 }
 
 pub(crate) struct RowReader<'a> {
-    pub settings: &'a Settings,
-    pub source: &'a ModelSource,
-    pub storage: &'a dyn Storage,
-    pub events: &'a Events,
+    settings: &'a Settings,
+    source: &'a ModelSource,
+    storage: &'a dyn Storage,
+    events: &'a Events,
+    options: Options,
+    #[cfg_attr(target_arch = "wasm32", allow(dead_code))]
+    stopped_early: bool,
     /// Fetched when text first needs it, so that pre-tokenised rows need none.
     pub tokenizer: Option<Tokenizer>,
     pub tokenizer_files: Option<TokenizerFiles>,
 }
 
-impl RowReader<'_> {
+impl<'a> RowReader<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        source: &'a ModelSource,
+        storage: &'a dyn Storage,
+        events: &'a Events,
+    ) -> Result<Self> {
+        #[cfg(not(target_arch = "wasm32"))]
+        let spill = Some(willfit_data::Spill { after_bytes: SPILL_BYTES, open: crate::native::Disk::scratch_file });
+        #[cfg(target_arch = "wasm32")]
+        let spill = None;
+        let options = Options {
+            max_length: settings.max_length(source.model.max_positions),
+            vocabulary: source.model.vocabulary,
+            columns: columns(settings)?,
+            skip_bad_rows: settings.skip_bad_rows,
+            spill,
+            enough_bytes: None,
+        };
+        let (tokenizer, tokenizer_files) = (None, None);
+        Ok(Self { settings, source, storage, events, options, stopped_early: false, tokenizer, tokenizer_files })
+    }
+
     pub async fn read(&mut self, paths: &[String]) -> Result<Dataset> {
+        if paths.is_empty() {
+            let next_step = "Give a JSON Lines, JSON, CSV, Parquet or text file, or a folder of them";
+            return Err(Error::bad_input("--data", "no data was named", next_step));
+        }
         let mut files = Vec::new();
         for path in paths {
-            for file in self.storage.data(path).await? {
-                let mut bytes = vec![0; file.size_bytes() as usize];
-                file.read(0, &mut bytes).await?;
-                files.push((file.name(), bytes));
-            }
+            files.extend(self.storage.data(path).await?);
         }
-        let mut parsed = self.parse(&files);
+        let size_bytes: u64 = files.iter().map(|file| file.size_bytes()).sum();
+        if size_bytes > SLOW_BYTES && self.options.enough_bytes.is_none() {
+            self.events.note(format!("Reading and checking {} of data.", Size(size_bytes)));
+        }
+        let mut parsed = self.parse(&files).await;
         if matches!(parsed, Err(willfit_data::Error::NeedsTokenizer { .. })) {
             self.fetch_tokenizer().await?;
-            parsed = self.parse(&files);
+            parsed = self.parse(&files).await;
         }
-        let data = parsed?;
-        let limit = self.max_length();
-        let keep_all = format!("--max-length {} would keep every row whole", data.longest_before_cut);
-        self.warn(&data.cut, &format!("cut to {limit} tokens"), &keep_all);
-        let advice =
-            if data.longest_before_cut > limit as usize { &keep_all } else { "Each needs an answer or a label" };
-        self.warn(&data.dropped, &format!("left out, with nothing to train in the first {limit} tokens"), advice);
-        let moved = "given the system message in the first user turn";
-        self.warn(&data.system_merged, moved, "The model's template has no place for it");
+        let data = parsed.map_err(data_error)?;
+        self.tell_of_changes(&data);
         Ok(data)
     }
 
@@ -85,25 +135,60 @@ impl RowReader<'_> {
         Ok(())
     }
 
-    fn max_length(&self) -> u32 {
-        self.settings.max_length(self.source.model.max_positions)
-    }
-
-    fn parse(&self, files: &[(String, Vec<u8>)]) -> willfit_data::Result<Dataset> {
-        let mut reader = Reader::new(self.tokenizer.as_ref(), self.max_length(), self.source.model.vocabulary);
-        files.iter().try_for_each(|(name, bytes)| reader.add_file(name, bytes))?;
+    async fn parse(&mut self, files: &[Box<dyn File>]) -> willfit_data::Result<Dataset> {
+        let mut reader = Reader::new(self.tokenizer.as_ref(), &self.options);
+        for file in files {
+            reader.add_file(&**file).await?;
+        }
+        self.stopped_early = reader.stopped_early();
         reader.finish()
     }
 
-    fn warn(&self, places: &[Place], what: &str, advice: &str) {
-        const NAMED: usize = 5;
-        let count = match places.len() {
-            0 => return,
-            1 => "1 row was".to_owned(),
-            count => format!("{count} rows were"),
-        };
-        let named: Vec<_> = places.iter().take(NAMED).map(Place::to_string).collect();
-        let more = if places.len() > NAMED { ", …" } else { "" };
-        self.events.warn(format!("{count} {what} ({}{more}). {advice}.", named.join(", ")));
+    fn tell_of_changes(&self, data: &Dataset) {
+        let Tally { count, first } = &data.skipped;
+        if *count > 0 {
+            let causes = String::from_iter(first.iter().map(|error| format!("\n  {error}")));
+            let more =
+                if *count > first.len() { format!("\n  and {} more", count - first.len()) } else { String::new() };
+            self.events.warn(format!("{} skipped as bad:{causes}{more}", rows_were(*count)));
+        }
+        let limit = self.options.max_length;
+        let keep_all = format!("--max-length {} would keep every row whole", data.longest_before_cut);
+        self.warn(&data.cut, &format!("cut to {limit} tokens"), &keep_all);
+        let advice =
+            if data.longest_before_cut > limit as usize { &keep_all } else { "Each needs an answer, text or a label" };
+        self.warn(&data.dropped, &format!("left out, with nothing to train in the first {limit} tokens"), advice);
+        let moved = "given the system message in the first user turn";
+        self.warn(&data.system_merged, moved, "The model's template has no place for it");
+        let advice = "The model's template shows reasoning only in the last exchange, or never";
+        self.warn(&data.reasoning_dropped, "read without an answer's reasoning", advice);
     }
+
+    fn warn(&self, Tally { count, first }: &Tally, what: &str, advice: &str) {
+        if *count > 0 {
+            let named: Vec<_> = first.iter().map(Place::to_string).collect();
+            let more = if *count > first.len() { ", …" } else { "" };
+            self.events.warn(format!("{} {what} ({}{more}). {advice}.", rows_were(*count), named.join(", ")));
+        }
+    }
+}
+
+fn rows_were(count: usize) -> String {
+    if count == 1 { "1 row was".to_owned() } else { format!("{count} rows were") }
+}
+
+fn columns(settings: &Settings) -> Result<Columns> {
+    let columns = Columns {
+        messages: settings.messages_column.clone(),
+        prompt: settings.prompt_column.clone(),
+        completion: settings.completion_column.clone(),
+        system: settings.system_column.clone(),
+        text: settings.text_column.clone(),
+    };
+    let shapes = [&columns.messages, &columns.text, &columns.prompt.clone().or(columns.completion.clone())];
+    if shapes.into_iter().flatten().count() > 1 || columns.text.is_some() && columns.system.is_some() {
+        let next_step = "Give --text-column alone, or --messages-column, or --prompt-column and --completion-column";
+        return Err(Error::bad_input("the column flags", "they describe rows of different shapes", next_step));
+    }
+    Ok(columns)
 }

@@ -4,7 +4,7 @@ use super::*;
 
 /// The whole text of a conversation's row, and the trained part of it.
 fn shown(tokenizer: &Tokenizer, contents: &[&str]) -> Result<[String; 2]> {
-    let row = read(Some(tokenizer), 999, "a.jsonl", chat_line(contents))?.rows.remove(0);
+    let row = read(Some(tokenizer), 999, "a.jsonl", chat_line(contents))?.rows().remove(0);
     Ok([tokenizer.decode(&row.input_ids)?, tokenizer.decode(&trained_ids(&row))?])
 }
 
@@ -15,16 +15,16 @@ fn prompt_text(tokenizer: &Tokenizer) -> Result<String> {
 #[test]
 fn ids_masks_and_prompts_match_transformers_with_and_without_generation_tags() {
     let cases = cases("chats.jsonl");
-    assert_eq!(cases.len(), 35);
+    assert_eq!(cases.len(), 60);
     for case in cases {
         let style = case["style"].as_str().unwrap();
         for template in [stock(style), fixture(&format!("{style}.jinja"))] {
             let tokenizer = Tokenizer::new(&files(case["tokenizer"].as_str().unwrap(), Some(&template))).unwrap();
-            let line = json!({"messages": case["messages"]}).to_string();
+            let line = json!({"messages": case["messages"], "tools": case["tools"]}).to_string();
             let dataset = read(Some(&tokenizer), 999, "a.jsonl", &line).unwrap();
             let expected = json!([{"input_ids": case["input_ids"], "labels": case["labels"]}]);
-            assert_eq!(json!(dataset.rows), expected, "{style} {line}");
-            assert_eq!(case["system_merged"], dataset.system_merged.len() == 1, "{style} {line}");
+            assert_eq!(json!(dataset.rows()), expected, "{style} {line}");
+            assert_eq!(case["system_merged"], dataset.system_merged.count == 1, "{style} {line}");
 
             if !case["prompt"].is_null() {
                 let (_, asked) = case["messages"].as_array().unwrap().split_last().unwrap();
@@ -104,8 +104,8 @@ fn templates_have_the_helpers_of_transformers() {
     };
     assert_eq!(rendered(r"{{ {'b': ['<é>,\n', 1], 'a': none} | tojson }}"), r#"{"b": ["<é>,\n", 1], "a": null}"#);
     assert_eq!(rendered("{{ {'a': [1]} | tojson(indent=2) }}"), "{\n  \"a\": [\n    1\n  ]\n}");
-    let date = chrono::NaiveDate::parse_from_str(&rendered("{{ strftime_now('%d %b %Y') }}"), "%d %b %Y").unwrap();
-    assert!(date > chrono::NaiveDate::from_ymd_opt(2025, 1, 1).unwrap());
+    // Not the real date, which would change a run's tokens overnight.
+    assert_eq!(rendered("{{ strftime_now('%d %b %Y') }}"), "26 Jul 2024");
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_template_that_cannot_be_trained_on_stops_chat_but_not_text() {
     ] {
         let tokenizer = tokenizer(Some(&template));
         assert_refused(shown(&tokenizer, &["a", "<think>b</think>c"]), expected);
-        assert_eq!(read(Some(&tokenizer), 9, "a.txt", "a").unwrap().rows.len(), 1);
+        assert_eq!(read(Some(&tokenizer), 9, "a.txt", "a").unwrap().rows().len(), 1);
     }
 }
 
@@ -133,13 +133,77 @@ fn cut_rows_and_rows_with_nothing_to_train_are_named() {
     let lines = [&["a", "b"][..], &["a", &long], &[&long, "b"], &["a"]].map(chat_line);
     let whole = read(Some(&tokenizer), 999, "a.jsonl", lines.concat()).unwrap();
     let dataset = read(Some(&tokenizer), 40, "a.jsonl", lines.concat()).unwrap();
-    assert_eq!(dataset.rows[0], whole.rows[0]);
-    assert_eq!(dataset.rows[1].input_ids, whole.rows[1].input_ids[..40]);
-    assert_eq!(dataset.rows[1].labels, whole.rows[1].labels[..40]);
-    assert_eq!(dataset.rows.len(), 2);
-    assert_eq!(Vec::from_iter(dataset.cut.iter().map(ToString::to_string)), ["a.jsonl:2"]);
-    assert_eq!(Vec::from_iter(dataset.dropped.iter().map(ToString::to_string)), ["a.jsonl:3", "a.jsonl:4"]);
-    assert_eq!(dataset.longest_before_cut, whole.rows[1].input_ids.len());
+    assert_eq!(dataset.rows()[0], whole.rows()[0]);
+    assert_eq!(dataset.rows()[1].input_ids, whole.rows()[1].input_ids[..40]);
+    assert_eq!(dataset.rows()[1].labels, whole.rows()[1].labels[..40]);
+    assert_eq!(dataset.rows().len(), 2);
+    assert_eq!(named(&dataset.cut), ["a.jsonl:2"]);
+    assert_eq!(named(&dataset.dropped), ["a.jsonl:3", "a.jsonl:4"]);
+    assert_eq!(dataset.longest_before_cut, whole.rows()[1].input_ids.len());
     assert_refused(read(Some(&tokenizer), 40, "a.jsonl", &lines[2]), "Raise --max-length");
     assert_refused(read(Some(&tokenizer), 40, "a.jsonl", &lines[3]), "needs an `assistant` message");
+}
+
+#[test]
+fn tools_and_text_that_a_template_would_drop_stop_the_reading() {
+    let call = json!([{"function": {"name": "f", "arguments": {"a": 1}}}]);
+    let row = |content: &str, tools: Value| {
+        let answer = json!({"role": "assistant", "content": content, "tool_calls": call});
+        json!({"messages": [{"role": "user", "content": "q"}, answer], "tools": tools})
+    };
+    let only_tools = json!({"prompt": "q", "completion": "a", "tools": [{"name": "f"}]});
+    for (style, row, expected) in [
+        ("chatml", row("", Value::Null), "no place for the tool calls of message 2"),
+        ("gemma", row("a", Value::Null), "no place for the tool calls of message 2"),
+        ("chatml", only_tools, "no place for `tools`"),
+        ("llama3", row("a", json!([{"name": "f"}])), "leaves out the text beside the tool calls of message 2"),
+    ] {
+        assert_refused(read(Some(&tokenizer(Some(&stock(style)))), 999, "a.jsonl", row.to_string()), expected);
+    }
+}
+
+#[test]
+fn reasoning_that_the_template_leaves_out_is_counted() {
+    let thought = json!({"role": "assistant", "content": "a", "reasoning_content": "because"});
+    let [asked, answered] = ["user", "assistant"].map(|role| json!({"role": role, "content": "x"}));
+    let rows = [json!([asked, thought]), json!([asked, thought, asked, answered]), json!([asked, answered])];
+    let file = String::from_iter(rows.map(|messages| format!("{}\n", json!({"messages": messages}))));
+    for (style, expected) in [("qwen3", &["a.jsonl:2"][..]), ("qwen2", &["a.jsonl:1", "a.jsonl:2"])] {
+        let dataset = read(Some(&tokenizer(Some(&stock(style)))), 999, "a.jsonl", &file).unwrap();
+        assert_eq!(named(&dataset.reasoning_dropped), expected);
+    }
+}
+
+#[test]
+fn a_turn_flagged_off_is_not_trained_even_inside_generation_tags() {
+    let line = chat_line(&["1", "2", "3", "4"]).replace(r#""2""#, r#""2","weight":0"#);
+    let tokenizer = tokenizer(Some(&fixture("llama3.jinja")));
+    let row = read(Some(&tokenizer), 999, "a.jsonl", line).unwrap().row(0).unwrap();
+    assert_eq!(tokenizer.decode(&trained_ids(&row)).unwrap(), "4<|eot_id|>");
+}
+
+#[test]
+fn a_conversation_past_a_limit_is_refused() {
+    let tokenizer = terse();
+    let refused = |contents: &[&str], expected| {
+        assert_refused(read(Some(&tokenizer), 9, "a.jsonl", chat_line(contents)), expected)
+    };
+    refused(&["a"; 2001], "2001 messages, over the limit of 2000");
+    refused(&[&"a".repeat(5 << 20), "b"], "over the limit of 4 MiB");
+}
+
+#[test]
+fn a_runaway_template_is_not_a_bad_row_to_skip() {
+    let tokenizer = tokenizer(Some("{% for a in range(9999) %}{{ 'a' * 99999999 }}{% endfor %}"));
+    let file = r#"{"text": "a"}"#.to_owned() + "\n" + &chat_line(&["a", "b"]).repeat(5000);
+    let skipping = Options { skip_bad_rows: true, ..options() };
+    assert_refused(InMemory::new("a.jsonl", file.as_bytes()).dataset(Some(&tokenizer), &skipping), "does not finish");
+}
+
+#[test]
+fn a_generation_prompt_may_open_the_reasoning() {
+    let tokenizer =
+        tokenizer(Some(&stock("qwen3").replace(r"assistant\n' }}{% endif", r"assistant\n<think>\n' }}{% endif")));
+    let [_, trained] = shown(&tokenizer, &["1", "<think>2</think>3", "4", "<think>5</think>6"]).unwrap();
+    assert_eq!(trained, "3<|im_end|>5\n</think>\n\n6<|im_end|>");
 }

@@ -1,5 +1,7 @@
 use willfit_data::Order;
 
+use super::Rows;
+
 use super::*;
 
 fn epoch(order: Order, epoch: usize) -> Vec<usize> {
@@ -44,11 +46,11 @@ fn any_row_is_as_likely_in_any_position() {
 
 #[test]
 fn random_rows_are_full_and_all_trained() {
-    let rows = Dataset::random(3, 200, 7, 1).rows;
+    let rows = Dataset::random(3, 200, 7, 1).rows();
     assert_eq!(Vec::from_iter(rows.iter().map(Row::trained_tokens)), [199; 3]);
     assert_eq!(trained_ids(&rows[0]), rows[0].input_ids[1..]);
     assert_eq!(rows[0].input_ids.iter().max(), Some(&6));
     assert_ne!(rows[0], rows[1]);
-    assert_eq!(rows, Dataset::random(3, 200, 7, 1).rows);
-    assert_ne!(rows, Dataset::random(3, 200, 7, 2).rows);
+    assert_eq!(rows, Dataset::random(3, 200, 7, 1).rows());
+    assert_ne!(rows, Dataset::random(3, 200, 7, 2).rows());
 }

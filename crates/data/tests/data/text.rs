@@ -1,7 +1,7 @@
 use super::*;
 
 fn ids(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
-    read(Some(tokenizer), 999, "a.txt", text).unwrap().rows.remove(0).input_ids
+    read(Some(tokenizer), 999, "a.txt", text).unwrap().rows().remove(0).input_ids
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn text_has_one_bos_and_ends_in_one_eos() {
             ("a.txt", text.into()),
             ("A.MD", format!("\u{feff}{}", text.replace('\n', "\r\n"))),
         ] {
-            let row = &read(Some(&tokenizer), 999, name, bytes).unwrap().rows[0];
+            let row = &read(Some(&tokenizer), 999, name, bytes).unwrap().rows()[0];
             assert_eq!(row.input_ids, expected, "{name}");
             assert_eq!(trained_ids(row), expected[1..], "{name}");
         }
@@ -39,9 +39,9 @@ fn long_text_is_split_with_every_token_trained_once() {
         assert_eq!(whole[0] == BOS, has_bos);
         for max_length in 2..=whole.len() {
             let dataset = read(Some(&tokenizer), max_length as u32, "a.txt", text).unwrap();
-            assert_eq!(Vec::from_iter(dataset.rows.iter().flat_map(trained_ids)), whole[1..]);
-            assert_eq!((dataset.cut.len(), dataset.dropped.len(), dataset.longest_before_cut), (0, 0, max_length));
-            for pair in dataset.rows.windows(2) {
+            assert_eq!(Vec::from_iter(dataset.rows().iter().flat_map(trained_ids)), whole[1..]);
+            assert_eq!((dataset.cut.count, dataset.dropped.count, dataset.longest_before_cut), (0, 0, max_length));
+            for pair in dataset.rows().windows(2) {
                 assert_eq!(pair[1].input_ids[0], if has_bos { BOS } else { pair[0].input_ids[max_length - 1] });
             }
         }
@@ -79,4 +79,25 @@ fn streaming_goes_on_after_bytes_that_are_no_character() {
     ids.remove(7); // after BOS and a space, the last byte of the second anchor
     let mut decoder = tokenizer.stream_decoder();
     assert_eq!(String::from_iter(ids.iter().map(|&id| decoder.push(id).unwrap())), "<s> ⚓\u{fffd} tide</s>");
+}
+
+#[test]
+fn a_book_read_in_passages_has_the_tokens_of_the_whole() {
+    let texts =
+        ["The tide is high.  We sail\n\nat noon, café. ".repeat(2500), "潮\n".repeat(20_000), "⚓".repeat(25_000)];
+    for kind in ["bytes", "pieces"] {
+        let tokenizer = Tokenizer::new(&files(kind, None)).unwrap();
+        let mut whole = tokenizers::Tokenizer::from_bytes(fixture(&format!("{kind}.json"))).unwrap();
+        whole.with_padding(None).with_truncation(None).unwrap();
+        for text in &texts {
+            let expected = [whole.encode_fast(text.as_str(), false).unwrap().get_ids(), &[EOS]].concat();
+            for (name, bytes) in
+                [("a.txt", text.replace('\n', "\r\n")), ("a.jsonl", json!({"content": text}).to_string())]
+            {
+                let rows = read(Some(&tokenizer), 500, name, bytes).unwrap().rows();
+                assert!(rows.iter().flat_map(trained_ids).eq(expected.iter().copied()), "{kind} {name}");
+                assert!(rows[..rows.len() - 1].iter().all(|row| row.input_ids.len() == 500));
+            }
+        }
+    }
 }

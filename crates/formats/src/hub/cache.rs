@@ -1,4 +1,4 @@
-//! One repository's part of the cache:
+//! One repository's part of the cache. A data set's folders start with `datasets--`.
 //!
 //! ```text
 //! .locks/models--OWNER--NAME/ETAG.lock   held while that blob is written
@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
+use super::Kind;
 use crate::checkpoint::{INDEX, WEIGHTS};
 use crate::local::file_names;
 use crate::{Error, Result};
@@ -32,8 +33,8 @@ pub(super) enum Entry {
 }
 
 impl Cache {
-    pub fn new(root: &Path, id: &str) -> Self {
-        let folder = format!("models--{}", id.replace('/', "--"));
+    pub fn new(root: &Path, kind: Kind, id: &str) -> Self {
+        let folder = format!("{}--{}", kind.plural(), id.replace('/', "--"));
         Self { repository: root.join(&folder), locks: root.join(".locks").join(folder) }
     }
 
@@ -140,6 +141,19 @@ pub(super) fn is_plain_name(name: &str) -> bool {
 /// Makes the folder of `path`, then runs `write` on it.
 pub(super) fn write_at<T>(path: &Path, write: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
     path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| write(path)).map_err(|error| unwritable(path, error))
+}
+
+/// Refuses a download that the disk has no room for. A file system that does not say is given the benefit of the doubt.
+pub(super) fn ensure_room(path: &Path, file: &str, needed_bytes: u64) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    match fs4::available_space(folder) {
+        Ok(free_bytes) if free_bytes < needed_bytes => {
+            let [needed, free] = [needed_bytes.div_ceil(1 << 20), free_bytes >> 20];
+            let cause = format!("downloading {file} needs {needed} MiB, and the disk has {free} MiB free");
+            Err(Error::failure(folder.display(), cause, "Free some space there, or set HF_HUB_CACHE to another disk"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn unwritable(path: &Path, error: io::Error) -> Error {

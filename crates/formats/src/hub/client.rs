@@ -6,12 +6,12 @@ use ureq::http::{HeaderValue, Method, Request, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::Hub;
 use super::cache::is_plain_name;
+use super::{Hub, Kind};
 use crate::Error;
 
 const MAX_REDIRECTS: usize = 10;
-const CHECK_ENDPOINT: &str = "Check HF_ENDPOINT and any proxy, or download the model and give its folder";
+const CHECK_ENDPOINT: &str = "Check HF_ENDPOINT and any proxy, or download the files yourself and give their path";
 
 pub(super) enum Fault {
     /// Worth another try, for this cause.
@@ -41,11 +41,12 @@ pub(super) struct Client {
     agent: Agent,
     endpoint: String,
     token: Option<String>,
+    pub kind: Kind,
     pub id: String,
 }
 
 impl Client {
-    pub fn new(hub: &Hub, id: &str) -> Self {
+    pub fn new(hub: &Hub, kind: Kind, id: &str) -> Self {
         #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but keeps the build lean")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
@@ -59,7 +60,7 @@ impl Client {
             .timeout_connect(Some(hub.timeout))
             .timeout_per_read(Some(hub.timeout));
         let endpoint = hub.endpoint.trim_end_matches('/').to_owned();
-        Self { agent: config.build().into(), endpoint, token: hub.token.clone(), id: id.to_owned() }
+        Self { agent: config.build().into(), endpoint, token: hub.token.clone(), kind, id: id.to_owned() }
     }
 
     /// Asks about `file` at `commit`, or on the main branch.
@@ -104,7 +105,8 @@ impl Client {
     }
 
     pub fn list(&self, commit: &str) -> Option<Vec<String>> {
-        let mut response = self.fetch(format!("{}/api/models/{}/revision/{commit}", self.endpoint, self.id), 0).ok()?;
+        let url = format!("{}/api/{}/{}/revision/{commit}", self.endpoint, self.kind.plural(), self.id);
+        let mut response = self.fetch(url, 0).ok()?;
         let info: serde_json::Value = serde_json::from_slice(&response.body_mut().read_to_vec().ok()?).ok()?;
         info["siblings"].as_array()?.iter().map(|file| Some(file["rfilename"].as_str()?.to_owned())).collect()
     }
@@ -114,7 +116,11 @@ impl Client {
             b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' | b'/' => char::from(byte).to_string(),
             _ => format!("%{byte:02X}"),
         };
-        format!("{}/{}/resolve/{revision}/{}", self.endpoint, self.id, file.bytes().map(encode).collect::<String>())
+        format!("{}/resolve/{revision}/{}", self.page(), file.bytes().map(encode).collect::<String>())
+    }
+
+    fn page(&self) -> String {
+        format!("{}/{}{}", self.endpoint, if self.kind == Kind::Model { "" } else { "datasets/" }, self.id)
     }
 
     fn fetch(&self, url: String, from_bytes: u64) -> Result<Response<Body>, Fault> {
@@ -172,38 +178,41 @@ impl Client {
     fn check_status(&self, response: &Response<Body>, file: &str) -> Result<(), Fault> {
         let (status, id, endpoint) = (response.status(), &self.id, &self.endpoint);
         let refuse = |cause: &str, next_step: &str| Err(Error::bad_input(id, cause, next_step).into());
+        let (noun, page) = (self.kind.noun(), self.page());
         let new_token = format!("set HF_TOKEN to a token from {endpoint}/settings/tokens");
-        let spelling = format!("Check the spelling at {endpoint}/{id}");
+        let spelling = format!("Check the spelling at {page}");
         match (status.as_u16(), header(response, "x-error-code"), self.token.is_some()) {
             (200..=399, ..) => Ok(()),
             (408 | 429 | 500.., ..) => Err(Fault::Passing(format!("{endpoint} answered {status}"))),
             (_, Some("GatedRepo"), false) => refuse(
-                "this model is gated, and no token is set",
-                &format!("Accept its licence at {endpoint}/{id}, then {new_token}"),
+                &format!("this {noun} is gated, and no token is set"),
+                &format!("Accept its licence at {page}, then {new_token}"),
             ),
             (_, Some("GatedRepo"), true) => refuse(
-                "this model is gated, and your token has no access to it",
-                &format!("Accept its licence at {endpoint}/{id}, and check that HF_TOKEN may read gated models"),
+                &format!("this {noun} is gated, and your token has no access to it"),
+                &format!("Accept its licence at {page}, and check that HF_TOKEN may read gated {noun}s"),
             ),
-            (_, Some("RevisionNotFound"), _) => refuse("the hub has no such revision of this model", &spelling),
+            (_, Some("RevisionNotFound"), _) => {
+                refuse(&format!("the hub has no such revision of this {noun}"), &spelling)
+            }
             // The hub does not tell a stranger whether a private model exists.
             (401, _, false) => refuse(
-                "the hub has no such model, or it is private",
+                &format!("the hub has no such {noun}, or it is private"),
                 &format!("{spelling}; if it is private, {new_token}"),
             ),
             (401, _, true) => refuse(
-                "the hub did not accept your token for this model",
+                &format!("the hub did not accept your token for this {noun}"),
                 &format!("{spelling}; if it is right, {new_token}"),
             ),
             (403, ..) => refuse(
-                "the hub refused access to this model",
+                &format!("the hub refused access to this {noun}"),
                 &format!("{spelling}; if it is private or gated, get access and {new_token}"),
             ),
             (404, Some("RepoNotFound"), _) => refuse(
-                "the hub has no such model",
+                &format!("the hub has no such {noun}"),
                 &format!("{spelling}; if it is private, HF_TOKEN needs access to it"),
             ),
-            (404, ..) => refuse(&format!("the hub has no such model, or the model has no {file}"), &spelling),
+            (404, ..) => refuse(&format!("the hub has no such {noun}, or the {noun} has no {file}"), &spelling),
             _ => Err(Error::failure(id, format!("{endpoint} answered {status} for {file}"), CHECK_ENDPOINT).into()),
         }
     }

@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use ring::digest::{Context, SHA256};
 
-use super::cache::{Cache, unwritable, write_at};
+use super::cache::{Cache, ensure_room, unwritable, write_at};
 use super::client::{Blob, Client, Fault};
 use super::{Download, Progress};
 use crate::error::printable;
@@ -71,6 +71,8 @@ impl<'a> Transfer<'a> {
             let path = whole.with_extension("incomplete");
             let open = |path: &_| fs::File::options().create(true).truncate(false).read(true).write(true).open(path);
             let mut partial = write_at(&path, open)?;
+            let kept_bytes = partial.metadata().map_or(0, |metadata| metadata.len());
+            ensure_room(&path, &self.place(), blob.size_bytes.saturating_sub(kept_bytes))?;
             let on_disk = |error| Fault::Final(unwritable(&path, error));
             self.retry(|transfer| {
                 transfer.fill(&mut partial, commit, &on_disk)?;

@@ -84,7 +84,30 @@ impl Hub {
     /// The main branch of a model such as `HuggingFaceTB/SmolLM2-135M-Instruct`. Nothing is fetched until a file is
     /// opened, and opening blocks the thread while that file downloads.
     pub fn model(&self, id: &str, progress: Progress) -> HubModel {
-        HubModel::new(self, id, progress)
+        HubModel::new(self, Kind::Model, id, progress)
+    }
+
+    /// As [`Hub::model`], for the files of a data set.
+    pub fn dataset(&self, id: &str, progress: Progress) -> HubModel {
+        HubModel::new(self, Kind::Dataset, id, progress)
+    }
+}
+
+/// What a repository holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Model,
+    Dataset,
+}
+
+impl Kind {
+    fn noun(self) -> &'static str {
+        if self == Self::Model { "model" } else { "data set" }
+    }
+
+    /// As the cache's folders and the hub's API spell it.
+    fn plural(self) -> &'static str {
+        if self == Self::Model { "models" } else { "datasets" }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A hub model as a folder: which commit it shows, and when the cache stands in for the network.
+//! A hub repository as a folder: which commit it shows, and when the cache stands in for the network.
 
 use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::cache::{Cache, Entry};
 use super::client::{Client, Fault, Head};
 use super::download::Transfer;
-use super::{Hub, Progress};
+use super::{Hub, Kind, Progress};
 use crate::folder::stays_inside;
 use crate::local::{file_names, open_path};
 use crate::{BoxFuture, Error, File, Folder, Result};
@@ -23,11 +23,11 @@ pub struct HubModel {
 }
 
 impl HubModel {
-    pub(super) fn new(hub: &Hub, id: &str, progress: Progress) -> Self {
+    pub(super) fn new(hub: &Hub, kind: Kind, id: &str, progress: Progress) -> Self {
         Self {
             hub: hub.clone(),
-            client: Client::new(hub, id),
-            cache: Cache::new(&hub.cache, id),
+            client: Client::new(hub, kind, id),
+            cache: Cache::new(&hub.cache, kind, id),
             progress,
             commit: OnceCell::new(),
             without_hub: Cell::new(hub.offline),
@@ -97,11 +97,15 @@ impl HubModel {
         let id = &self.client.id;
         let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
         if !plain || !stays_inside(id) || id.split('/').count() > 2 || id.contains("--") {
-            let next_step = "Give an existing folder, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct";
+            let next_step = match self.client.kind {
+                Kind::Model => "Give an existing folder, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct",
+                Kind::Dataset => "Write it as OWNER/NAME; only the main branch can be read",
+            };
             return Err(Error::bad_input(format!("`{id}`"), "it is not a hub id", next_step));
         }
         if !stays_inside(file) {
-            return Err(Error::bad_input(id, format!("`{file}` is a path outside the model"), "Name a file in it"));
+            let cause = format!("`{file}` is a path outside the {}", self.client.kind.noun());
+            return Err(Error::bad_input(id, cause, "Name a file in it"));
         }
         Ok(())
     }

@@ -111,3 +111,27 @@ fn a_cache_that_cannot_be_written_is_a_failure_with_its_path() {
     fs::write(mock.hub.cache.join("models--owner--name"), "a file where the folder belongs").unwrap();
     assert_error(read(&mock.model(), WEIGHTS), false, &["models--owner--name", "HF_HUB_CACHE"]);
 }
+
+#[test]
+fn a_file_that_the_disk_has_no_room_for_is_refused_before_its_first_byte() {
+    let mock = Mock::start();
+    mock.state().claimed_bytes = Some(1 << 60);
+    assert_error(read(&mock.model(), WEIGHTS), false, &["model.safetensors needs 1099511627776 MiB", "HF_HUB_CACHE"]);
+    assert!(mock.ranges().is_empty());
+}
+
+#[test]
+fn a_data_set_has_its_own_addresses_and_its_own_folder_in_the_cache() {
+    let mut mock = Mock::start();
+    mock.add(crate::mock::COMMIT, "data/train.csv", "d0", b"text");
+    let rows = |mock: &Mock, file| read(&mock.hub.dataset("owner/name", Arc::new(drop)), file);
+    assert_eq!(rows(&mock, "data/train.csv").unwrap().unwrap(), b"text");
+    assert_eq!(mock.state().requests[0].path, "/datasets/owner/name/resolve/main/data/train.csv");
+    assert!(mock.hub.cache.join("datasets--owner--name/blobs/d0").is_file());
+    assert_refused(rows(&mock, "../a.csv"), &["outside the data set"]);
+
+    mock.state().refusal = Some((401, "GatedRepo"));
+    assert_refused(rows(&mock, "other.csv"), &["this data set is gated", "/datasets/owner/name"]);
+    mock.hub.offline = true;
+    assert_eq!(rows(&mock, "data/train.csv").unwrap().unwrap(), b"text");
+}

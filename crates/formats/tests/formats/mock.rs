@@ -53,6 +53,8 @@ pub struct State {
     pub refusal: Option<(u16, &'static str)>,
     /// As a mirror: a 404 has no headers.
     pub bare_404: bool,
+    /// The size that the hub gives for weights, in place of the true one.
+    pub claimed_bytes: Option<usize>,
     pub requests: Vec<Request>,
     storage: String,
 }
@@ -161,7 +163,8 @@ impl State {
             let siblings: Vec<_> = self.files.keys().map(|(_, file)| json!({ "rfilename": file })).collect();
             return (200, String::new(), json!({ "siblings": siblings }).to_string().into(), None);
         }
-        let [_, _, _, route, revision, file] = request.path.splitn(6, '/').collect::<Vec<_>>()[..] else { panic!() };
+        let path = request.path.trim_start_matches("/datasets");
+        let [_, _, _, route, revision, file] = path.splitn(6, '/').collect::<Vec<_>>()[..] else { panic!() };
         let commit = if revision == "main" { &self.main } else { revision };
         let at_commit = format!("x-repo-commit: {commit}\r\n");
         let Some((etag, mut body)) = self.files.get(&(commit.into(), file.replace("%20", " "))).cloned() else {
@@ -169,7 +172,8 @@ impl State {
         };
         if route == "resolve" {
             let location = format!("/owner/name/content/{commit}/{file}");
-            let linked = format!("x-linked-etag: \"{etag}\"\r\nx-linked-size: {}\r\n", body.len());
+            let linked =
+                format!("x-linked-etag: \"{etag}\"\r\nx-linked-size: {}\r\n", self.claimed_bytes.unwrap_or(body.len()));
             return match file.ends_with(".safetensors") {
                 true => empty(302, format!("{at_commit}{linked}location: {}{location}\r\n", self.storage)),
                 false => empty(307, format!("{at_commit}location: {location}\r\n")),

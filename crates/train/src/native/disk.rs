@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
+use std::{env, fs, io};
 
-use willfit_data::reads_extension;
-use willfit_formats::{BoxFuture, Download, File, Folder, Hub, LocalFolder, open_path};
+use willfit_data::{Scratch, reads_extension};
+use willfit_formats::{BoxFuture, Download, File, Folder, Hub, LocalFolder, Progress, open_path};
 
 use crate::event::Events;
 use crate::storage::{Located, Storage};
 use crate::{Error, Event, Result};
+
+const HUB_DATA: &str = "hf://datasets/";
 
 pub(crate) struct Disk {
     events: Events,
@@ -20,26 +22,77 @@ impl Disk {
         Self { events }
     }
 
+    /// An unnamed file, which the system removes however the program ends. On Linux `/tmp` is often memory, and
+    /// `/var/tmp` is not.
+    pub fn scratch_file() -> io::Result<Box<dyn Scratch>> {
+        let on_disk = Path::new("/var/tmp");
+        let is_better = cfg!(unix) && env::var_os("TMPDIR").is_none() && on_disk.is_dir();
+        Ok(Box::new(tempfile::tempfile_in(if is_better { on_disk.into() } else { env::temp_dir() })?))
+    }
+
+    fn progress(&self) -> Progress {
+        let events = self.events.clone();
+        Arc::new(move |Download { file, done_bytes, total_bytes, notice }| match notice {
+            Some(notice) => events.note(notice),
+            None => events.send(Event::Download { file, done_bytes, total_bytes }),
+        })
+    }
+
+    fn local_data(&self, path: &str) -> Result<Vec<Box<dyn File>>> {
+        if !Path::new(path).is_dir() {
+            return Ok(vec![open_path(Path::new(path))?]);
+        }
+        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let paths = self.data_among(path, entries.map_err(|error| unreadable(path, &error))?, Path::is_file)?;
+        let closed = |path: PathBuf| Ok(Box::new(Closed { size_bytes: open_path(&path)?.size_bytes(), path }) as _);
+        paths.into_iter().map(closed).collect()
+    }
+
+    /// `address` is `OWNER/NAME/PATH`, and the path is a file or a folder of the data set.
+    async fn hub_data(&self, address: &str) -> Result<Vec<Box<dyn File>>> {
+        let place = format!("{HUB_DATA}{address}");
+        let [owner, name, path] = address.trim_end_matches('/').splitn(3, '/').collect::<Vec<_>>()[..] else {
+            let next_step = format!("Write it as {HUB_DATA}OWNER/NAME/PATH, with a file or a folder of the data set");
+            return Err(Error::bad_input(place, "it names no file", next_step));
+        };
+        let repository = Hub::from_env().dataset(&format!("{owner}/{name}"), self.progress());
+        let mut names = vec![path.to_owned()];
+        if repository.open(path).await?.is_none() {
+            let listed = repository.list().await;
+            let inside = |file: &&String| Path::new(file).parent() == Some(Path::new(path));
+            let inside: Vec<_> = listed.iter().filter(inside).map(PathBuf::from).collect();
+            if inside.is_empty() {
+                let known: Vec<_> = listed.into_iter().filter(|file| reads_extension(file)).collect();
+                let next_step =
+                    if known.is_empty() { "Check the path".into() } else { format!("It has {}", list(known)) };
+                return Err(Error::bad_input(place, "the data set has no such file or folder", next_step));
+            }
+            let inside = self.data_among(&place, inside, |_| true)?;
+            names = inside.iter().map(|file| format!("{path}/{}", file_name(file))).collect();
+        }
+        let mut files = Vec::new();
+        for name in names {
+            let gone = || Error::failed(&place, format!("the hub lists {name}, but has no such file"), "Try again");
+            files.push(repository.open(&name).await?.ok_or_else(gone)?);
+        }
+        Ok(files)
+    }
+
     /// A folder's data files, in order of name. What it passes over is named, since a user may expect it read.
-    fn files_in(&self, folder: &str) -> Result<Vec<PathBuf>> {
-        let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = entries.map_err(|error| unreadable(folder, &error))?;
-        let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        paths.retain(|path| !name(path).starts_with('.'));
+    fn data_among(&self, folder: &str, mut paths: Vec<PathBuf>, is_file: fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+        paths.retain(|path| !file_name(path).starts_with('.'));
         paths.sort();
         let is_data = |path: &PathBuf| {
-            path.is_file() && reads_extension(&name(path)) && !name(path).to_lowercase().starts_with("readme.")
+            let name = file_name(path).to_lowercase();
+            is_file(path) && reads_extension(&name) && !name.starts_with("readme.")
         };
         let (files, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_data);
         if files.is_empty() {
             return Err(Error::bad_input(folder, "the folder holds no data files", "Name the file itself"));
         }
-        let list = |paths: &[PathBuf]| {
-            let more = if paths.len() > 8 { format!(" and {} more", paths.len() - 8) } else { String::new() };
-            paths.iter().take(8).map(name).collect::<Vec<_>>().join(", ") + &more
-        };
-        let passed = if others.is_empty() { String::new() } else { format!("; not {}", list(&others)) };
-        self.events.note(format!("From {folder}, reading {}{passed}.", list(&files)));
+        let names = |paths: &[PathBuf]| list(paths.iter().map(|path| file_name(path)).collect());
+        let passed = if others.is_empty() { String::new() } else { format!("; not {}", names(&others)) };
+        self.events.note(format!("From {folder}, reading {}{passed}.", names(&files)));
         Ok(files)
     }
 }
@@ -57,20 +110,47 @@ impl Storage for Disk {
     }
 
     fn hub(&self, id: &str) -> Box<dyn Folder> {
-        let events = self.events.clone();
-        let progress = move |Download { file, done_bytes, total_bytes, notice }| match notice {
-            Some(notice) => events.note(notice),
-            None => events.send(Event::Download { file, done_bytes, total_bytes }),
-        };
-        Box::new(Hub::from_env().model(id, Arc::new(progress)))
+        Box::new(Hub::from_env().model(id, self.progress()))
     }
 
     fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<Box<dyn File>>>> {
         Box::pin(async move {
-            let files = if Path::new(path).is_dir() { self.files_in(path)? } else { vec![path.into()] };
-            files.iter().map(|file| Ok(open_path(file)?)).collect()
+            match path.strip_prefix(HUB_DATA) {
+                Some(address) => self.hub_data(address).await,
+                None => self.local_data(path),
+            }
         })
     }
+}
+
+/// Open only while it is read: a folder can hold more files than a program may have open.
+struct Closed {
+    path: PathBuf,
+    size_bytes: u64,
+}
+
+impl File for Closed {
+    fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    fn read<'a>(&'a self, offset_bytes: u64, into: &'a mut [u8]) -> BoxFuture<'a, willfit_formats::Result<()>> {
+        Box::pin(async move { open_path(&self.path)?.read(offset_bytes, into).await })
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn list(names: Vec<String>) -> String {
+    const NAMED: usize = 8;
+    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+    names[..names.len().min(NAMED)].join(", ") + &more
 }
 
 fn unreadable(path: &str, error: &io::Error) -> Error {

@@ -1,0 +1,132 @@
+//! Every shape of row, against the text that it should become.
+
+use willfit_data::Columns;
+
+use super::*;
+
+/// `<u>`, `<a>` and so on stand for the start of a turn.
+#[track_caller]
+fn assert_reads_as(columns: &Columns, row: Value, expected: &str) {
+    let (tokenizer, line) = (terse(), row.to_string());
+    let options = Options { columns: columns.clone(), ..options() };
+    let dataset = InMemory::new("a.jsonl", line.as_bytes()).dataset(Some(&tokenizer), &options).unwrap();
+    let text = marked(&tokenizer, &dataset).concat().replace("<|im_start|>", ">").replace("<s>", "<");
+    assert_eq!(text, expected, "{line}");
+}
+
+#[track_caller]
+fn assert_all_read_as(rows: impl IntoIterator<Item = Value>, expected: &str) {
+    for row in rows {
+        assert_reads_as(&Columns::default(), row, expected);
+    }
+}
+
+fn turn(role: &str, content: &str) -> Value {
+    json!({"role": role, "content": content})
+}
+
+#[test]
+fn one_exchange_in_every_shape() {
+    let (asked, answered) = (turn("user", "Q"), turn("assistant", "7"));
+    let parts = json!([{"type": "text", "text": ""}, {"type": "text", "text": "Q", "image_url": null}]);
+    let rows = [
+        json!({"messages": [asked, answered]}),
+        json!({"Messages": json!([{"Role": "User", "Content": "Q", "id": 3}, answered]).to_string()}),
+        json!({"messages": [{"role": "user", "content": parts}, answered], "text": "a copy"}),
+        json!({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "7"}]}),
+        json!({"conversations": [{"from": "user", "value": "Q"}, {"from": "assistant", "value": "7"}]}),
+        json!({"instruction": "Q", "output": "7", "text": "a copy"}),
+        json!({"instruction": "Q", "input": null, "output": "7", "system": null, "history": []}),
+        json!({"instruction": "Q", "input": "", "output": "7"}),
+        json!({"input": "Q", "output": "7"}),
+        json!({"prompt": "Q", "completion": "7"}),
+        json!({"prompt": [asked], "completion": [answered]}),
+        json!({"question": "Q", "answer": 7, "id": 1}),
+        json!([[asked, answered]]),
+    ];
+    assert_all_read_as(rows, "<u>Q</s><a>«7</s>»");
+}
+
+#[test]
+fn a_system_message_history_and_input_come_from_beside_the_turns() {
+    let turns = [("human", "1"), ("gpt", "2"), ("human", "3\n\n4"), ("gpt", "5")];
+    let rows = [
+        json!({"system": "S", "history": [["1", "2"]], "instruction": "3", "input": "4", "output": "5"}),
+        json!({"System Prompt": "S", "history": "[[\"1\", \"2\"]]", "question": "3", "context": "4", "response": "5"}),
+        json!({"system": "S", "conversations": turns.map(|(from, value)| json!({"from": from, "value": value}))}),
+    ];
+    assert_all_read_as(rows, "<s>S</s><u>1</s><a>«2</s>»<u>3\n\n4</s><a>«5</s>»");
+}
+
+#[test]
+fn a_chat_may_end_on_a_user_turn() {
+    let row = json!({"messages": [turn("user", "1"), turn("assistant", "2"), turn("user", "3")]});
+    assert_all_read_as([row], "<u>1</s><a>«2</s>»<u>3</s>");
+}
+
+#[test]
+fn answers_that_are_flagged_off_or_part_of_the_prompt_are_not_trained() {
+    let flags = [("weight", json!(0)), ("weight", json!(0.0)), ("loss", json!(false)), ("train", json!(false))];
+    let flags = flags.into_iter().chain([("trainable", json!("false")), ("loss_mask", json!(0))]);
+    let [one, three, four] = [turn("user", "1"), turn("user", "3"), turn("assistant", "4")];
+    let rows = flags
+        .map(|(flag, off)| json!({"messages": [one, {"role": "assistant", "content": "2", flag: off}, three, four]}));
+    let in_prompt = json!({"prompt": [one, turn("assistant", "2"), three], "completion": [four]});
+    assert_all_read_as(rows.chain([in_prompt]), "<u>1</s><a>2</s><u>3</s><a>«4</s>»");
+}
+
+#[test]
+fn tool_calls_are_the_same_however_they_were_stored() {
+    let (asked, result) = (turn("user", "Q"), json!({"role": "tool", "content": {"m": 2}}));
+    let row = |tools: Value, answer: Value| json!({"tools": tools, "messages": [asked, answer, result]});
+    let answer = |arguments: Value| json!({"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]});
+    let (tools, flat) = (json!([{"name": "f", "default": null}]), json!({"name": "f", "arguments": {"a": "1"}}));
+    let shared = [("human", "Q".into()), ("function_call", flat.to_string()), ("observation", r#"{"m": 2}"#.into())];
+    let rows = [
+        row(tools.clone(), answer(json!({"a": "1"}))),
+        row(tools.to_string().into(), answer(r#"{"a":"1"}"#.into())),
+        row(json!([{"name": "f", "default": null, "other": null}]), answer(json!({"a": "1", "b": null}))),
+        row(tools.clone(), json!({"role": "assistant", "function_call": flat})),
+        json!({"tools": tools, "conversations": shared.map(|(from, value)| json!({"from": from, "value": value}))}),
+    ];
+    // The added token after the arguments does not end the turn.
+    let call = r#"<think>{"name": "f", "arguments": {"a": "1"}}</think>"#;
+    assert_all_read_as(rows, &format!(r#"[{{"name": "f", "default": null}}]<u>Q</s><a>«{call}</s>»<t>{{"m": 2}}</s>"#));
+}
+
+#[test]
+fn a_completion_continues_its_prompt_and_a_token_across_the_join_is_trained() {
+    let row = |prompt: &str, completion: &str| json!({"prompt": prompt, "completion": completion}).to_string();
+    let base = tokenizer(None);
+    let dataset = read(Some(&base), 99, "a.jsonl", row("The ti", "de is high")).unwrap();
+    assert_eq!(marked(&base, &dataset), ["<s>The« tide is high</s>»"]);
+    let whole = read(Some(&base), 99, "a.txt", "The tide is high").unwrap();
+    assert_eq!(dataset.rows()[0].input_ids, whole.rows()[0].input_ids);
+
+    // A prompt that has been through the template does not go through it again.
+    let chat = tokenizer(Some(&stock("llama3")));
+    for completion in ["7", "7<|eot_id|>"] {
+        let dataset = read(Some(&chat), 99, "a.jsonl", row("<s>Q\n", completion)).unwrap();
+        assert_eq!(marked(&chat, &dataset), ["<s>Q\n«7<|eot_id|>»"]);
+    }
+}
+
+#[test]
+fn named_columns_replace_the_usual_ones() {
+    let name = |name: &str| Some(name.to_owned());
+    let exchange = [turn("user", "Q"), turn("assistant", "A")];
+    let row =
+        json!({"My Q": "Q", "a": "A", "rules": "S", "text": "T", "weight": 70, "chosen": exchange, "rejected": 1});
+    let pair = Columns { prompt: name("my q"), completion: name("A"), ..Columns::default() };
+    for (columns, expected) in [
+        (pair.clone(), "<u>Q</s><a>«A</s>»"),
+        (Columns { system: name("rules"), ..pair.clone() }, "<s>S</s><u>Q</s><a>«A</s>»"),
+        (Columns { completion: name("chosen"), ..pair.clone() }, "<u>Q</s><a>«A</s>»"),
+        (Columns { messages: name("chosen"), ..Columns::default() }, "<u>Q</s><a>«A</s>»"),
+        (Columns { text: name("rules"), ..Columns::default() }, "<«S</s>»"),
+    ] {
+        assert_reads_as(&columns, row.clone(), expected);
+    }
+    let misnamed = Options { columns: Columns { system: name("rule"), ..pair }, ..options() };
+    assert_refused(InMemory::new("a.jsonl", row.to_string().as_bytes()).dataset(None, &misnamed), "no column `rule`");
+}
