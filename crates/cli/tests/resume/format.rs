@@ -1,8 +1,9 @@
 //! The files on the shelf: how many, damaged ones, and those of other versions.
 
 use std::fs;
+use std::path::Path;
 
-use crate::rig::{Rig, copy_folder};
+use crate::rig::{ADAPTER, Rig, copy_folder};
 
 fn name(step: u32) -> String {
     format!("step-{step:08}.checkpoint")
@@ -46,4 +47,20 @@ fn a_later_version_is_refused_and_not_taken_for_damage() {
     fs::create_dir_all(rig.path("out/checkpoints")).unwrap();
     fs::write(rig.path("out/checkpoints").join(name(1)), bytes).unwrap();
     rig.train("--out out --resume", 2).says("version 2").says("Update willfit");
+}
+
+/// The files in `version-1` were written by willfit 0.1.0. They stand for users' runs, so never make them again.
+#[test]
+fn a_checkpoint_of_version_1_opens() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/resume/version-1");
+    let rig = Rig::new(&fs::read_to_string(fixture.join("settings.toml")).unwrap());
+    copy_folder(&fixture.join("checkpoints"), &rig.path("old/checkpoints"));
+    fs::copy(fixture.join("metrics.jsonl"), rig.path("old/metrics.jsonl")).unwrap();
+    rig.train("--out old --resume", 0);
+    assert!(rig.read(&format!("old/{ADAPTER}")) == fs::read(fixture.join(ADAPTER)).unwrap());
+    assert_eq!(rig.json("old/run.json")["best"]["step"], 4);
+
+    rig.train("--out old --resume --steps 8", 0);
+    rig.train("--out new --steps 8", 0);
+    rig.assert_close("old", "new");
 }

@@ -65,7 +65,7 @@ fn every_kind_of_state_comes_back() {
     let kinds = [
         "optimizer = 'adamw8bit'\nrank = 3\ndora = true\ntrain_head = true",
         "method = 'full'\nema = 0.8\nlr = 0.001",
-        "optimizer = 'sgd'\nquantize = 'nf4'",
+        "optimizer = 'sgd'\nquantize = 'nf4'\neval_split = 0.25",
         "ema = 0.9\npin_offload = 'optimizer'\nbuffer_limit = '8KiB'",
         "ema = 0.9\nlora_dropout = 0.1\ndevice = 'gpu'\nno_tune = true",
     ];
