@@ -94,6 +94,9 @@ fn replay(plan: &Plan, longest_row: u32) {
 /// Rows start at multiples of this.
 const CELL_BYTES: u64 = 16;
 
+/// A tensor, and the layer whose copy it is.
+type Owner = Option<(usize, u32)>;
+
 /// Tracks whose contents each cell of memory holds, with no knowledge of lifetimes. The first statement that names a
 /// tensor defines it, and takes the cells. Every other statement must find them still that tensor's.
 struct Owners<'a> {
@@ -102,8 +105,8 @@ struct Owners<'a> {
     statements: Vec<Vec<Operand>>,
     /// By tensor. What lasts the whole run is defined before any statement.
     defined_at: Vec<Option<usize>>,
-    /// By space and buffer: the tensor, and the layer whose copy it is.
-    cells: [Vec<Vec<Option<(usize, u32)>>>; 2],
+    /// By space and buffer.
+    cells: [Vec<Vec<Owner>>; 2],
 }
 
 impl<'a> Owners<'a> {
@@ -133,7 +136,7 @@ impl<'a> Owners<'a> {
         owners
     }
 
-    fn cells(&mut self, space: Space, region: Region) -> &mut [Option<(usize, u32)>] {
+    fn cells(&mut self, space: Space, region: Region) -> &mut [Owner] {
         let buffer = &mut self.cells[usize::from(space == Space::Host)][region.buffer as usize];
         &mut buffer[(region.offset_bytes / CELL_BYTES) as usize..end(&region).div_ceil(CELL_BYTES) as usize]
     }
