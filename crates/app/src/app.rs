@@ -118,7 +118,7 @@ impl App {
         let narrow = is_narrow(ui);
         logo(ui);
         ui.label(RichText::new("willfit").size(20.0));
-        ui.add_space(if narrow { 0.0 } else { 186.0 });
+        ui.add_space(if narrow { 0.0 } else { 220.0 });
         ui.spacing_mut().item_spacing.x = 2.0;
         for (view, name) in [(View::Plan, "Plan"), (View::Train, "Train"), (View::Learn, "Learn")] {
             let tab = Button::selectable(self.workspace.place.view == view, RichText::new(name).size(16.0));

@@ -27,7 +27,7 @@ pub struct Place {
 
 impl Default for Place {
     fn default() -> Self {
-        let settings = fields::with_flags(&Settings::default(), "--model llama-3.1-8b --gpu rtx-4090");
+        let settings = fields::with_flags(&Settings::default(), "--model llama-3.2-3b --gpu rtx-4080");
         Self { view: View::Plan, lesson: 0, question: Question { settings, textbook: Textbook::default() } }
     }
 }

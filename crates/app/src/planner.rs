@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use eframe::egui::Context;
 use web_time::{Duration, Instant};
-use willfit_graph::Tuning;
+use willfit_graph::{Limits, Tuning};
 use willfit_models::{Model, built_ins};
 use willfit_train::internal::{Hardware, Problem, Textbook};
 use willfit_train::{Offload, PlanReport, Settings, Size, Task};
@@ -171,7 +171,7 @@ impl Planner {
         let model = settings.model.as_ref().and_then(|name| self.models.get(name)).ok_or("Choose a model.")?;
         ensure_drawable(settings, model)?;
         let mut hardware = Hardware::imagined(settings).map_err(|error| error.to_string())?;
-        if !hardware.unified {
+        if !hardware.unified && hardware.limits != Limits::WEBGPU {
             hardware.host_free_bytes = Some(HOST_BYTES);
         }
         if let Some(own) = self.own.as_ref().filter(|_| settings.gpu.is_none() && settings.memory.is_none()) {

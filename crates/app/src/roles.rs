@@ -20,6 +20,17 @@ pub enum Group {
 }
 
 impl Group {
+    pub const ALL: [Self; 8] = [
+        Self::Frozen,
+        Self::Trained,
+        Self::Gradients,
+        Self::Optimizer,
+        Self::Saved,
+        Self::Working,
+        Self::Logits,
+        Self::Other,
+    ];
+
     pub fn of(role: Role) -> Self {
         Self::named(serde_json::json!(role).as_str().unwrap_or_default())
     }

@@ -1,8 +1,8 @@
 //! The pieces that every view is built from.
 
 use eframe::egui::{
-    Align, Button, CentralPanel, Color32, Frame, Label, Layout, Margin, Panel, Response, RichText, ScrollArea, Sense,
-    StrokeKind, Ui, vec2,
+    Align, Button, CentralPanel, Color32, Frame, Label, Layout, Margin, Panel, Rect, Response, RichText, Role,
+    ScrollArea, Sense, StrokeKind, Ui, WidgetInfo, vec2,
 };
 
 use crate::theme::palette;
@@ -104,10 +104,10 @@ pub fn well(ui: &mut Ui, add: impl FnOnce(&mut Ui)) {
 pub fn key(ui: &mut Ui, colour: Color32, text: &str) -> Response {
     let galley = ui.painter().layout_no_wrap(text.to_owned(), crate::theme::small_font(), palette(ui).ink);
     let (rect, response) = ui.allocate_exact_size(galley.size() + vec2(18.0, 0.0), Sense::hover());
-    let swatch = eframe::egui::Rect::from_center_size(rect.left_center() + vec2(5.0, 0.0), vec2(10.0, 10.0));
+    let swatch = Rect::from_center_size(rect.left_center() + vec2(5.0, 0.0), vec2(10.0, 10.0));
     ui.painter().rect_filled(swatch, 2, colour);
     ui.painter().galley(rect.min + vec2(15.0, 0.0), galley, colour);
-    response.widget_info(|| eframe::egui::WidgetInfo::labeled(eframe::egui::Role::Label, true, text));
+    response.widget_info(|| WidgetInfo::labeled(Role::Label, true, text));
     response
 }
 
@@ -129,11 +129,4 @@ pub fn copy_button(ui: &mut Ui, label: &str, text: impl FnOnce() -> String) {
         ui.ctx().copy_text(text());
         ui.data_mut(|data| data.insert_temp(id, now));
     }
-}
-
-/// A plot that stays put, so that the wheel and a finger scroll the page.
-pub fn chart<'a>(name: &str, height: f32) -> egui_plot::Plot<'a> {
-    let plot = egui_plot::Plot::new(name).height(height).show_background(false).show_crosshair(false);
-    let plot = plot.allow_zoom(false).allow_drag(false).allow_scroll(false).allow_boxed_zoom(false);
-    plot.allow_axis_zoom_drag(false).sense(Sense::hover()).y_axis_min_width(40.0)
 }

@@ -29,6 +29,6 @@ pub fn duration(seconds: f64) -> String {
 pub fn time_change(ratio: f64) -> String {
     match 100.0 * (ratio - 1.0) {
         -0.5..0.5 => "same time".to_owned(),
-        percent => format!("{percent:+.0}% time"),
+        percent => format!("{percent:+.0}% time").replace('-', "−"),
     }
 }

@@ -21,8 +21,8 @@ pub struct Form {
     drafts: HashMap<&'static str, String>,
     /// Why a draft gives no setting.
     faults: HashMap<&'static str, String>,
-    /// Where the budget's slider rests while no budget is set.
-    pub auto_budget_bytes: u64,
+    /// The chosen card's, where the budget's slider rests while no budget is set.
+    card_bytes: u64,
 }
 
 impl Form {
@@ -33,6 +33,7 @@ impl Form {
 
     pub fn show(&mut self, ui: &mut Ui, settings: &mut Settings, group: &'static [Field]) {
         let texts: HashMap<_, _> = fields::texts(settings).into_iter().collect();
+        self.card_bytes = cards().iter().find(|card| card.name == texts["gpu"]).map_or(0, |card| card.budget_bytes);
         for field in group {
             let text = &texts[field.key];
             if settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize") && text.is_empty() {
@@ -75,7 +76,7 @@ impl Form {
             Control::Text(hint) | Control::Lines(hint) => labelled(ui, field, |ui| self.entry(ui, field, text, hint)),
             Control::Choice(words) => labelled(ui, field, |ui| choice(ui, words, text)),
             Control::Ladder(rungs, hint) => labelled(ui, field, |ui| {
-                let value = magnitude(text).or(magnitude(hint)).unwrap_or(self.auto_budget_bytes as f64);
+                let value = magnitude(text).or(magnitude(hint)).unwrap_or(self.card_bytes as f64);
                 let slid = ladder(ui, &format!("{} slider", field.label), rungs, value);
                 self.entry(ui, field, text, hint).or(slid)
             }),
@@ -92,7 +93,7 @@ impl Form {
                 });
                 let other = Field { label: "Other model", control: Control::Model, ..*field };
                 let typed = if built_in { "" } else { text };
-                labelled(ui, &other, |ui| self.entry(ui, field, typed, "hub id, folder or config")).or(chosen)
+                labelled(ui, &other, |ui| self.entry(ui, &other, typed, "hub id, folder or config")).or(chosen)
             }
         }
     }
@@ -103,7 +104,7 @@ impl Form {
         let mut draft = self.drafts.remove(field.key).unwrap_or_else(shown);
         let edit = if lines { TextEdit::multiline(&mut draft) } else { TextEdit::singleline(&mut draft) };
         let edit = edit.desired_rows(1).hint_text(hint).margin(vec2(6.0, 4.0)).desired_width(ui.available_width());
-        let response = ui.add(edit);
+        let response = ui.add(edit).accessible_name(field.label);
         let changed = response.changed().then(|| draft.clone());
         if response.has_focus() || self.faults.contains_key(field.key) {
             self.drafts.insert(field.key, draft);

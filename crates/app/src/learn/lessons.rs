@@ -5,10 +5,10 @@ use willfit_train::{PlanReport, Settings, Size};
 
 use crate::planner::Question;
 use crate::roles::Group;
-use crate::words::{count, parameters, time_change};
+use crate::words::{count, parameters};
 
 /// Every lever is pinned, so that a case differs from its neighbour only in what the lesson is about.
-const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none";
+const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none ";
 
 pub struct Lesson {
     pub slug: &'static str,
@@ -36,7 +36,9 @@ pub struct Quiz {
 impl Lesson {
     pub fn question(&self, case: &Case) -> Question {
         let blank = Question { settings: Settings::default(), textbook: case.textbook };
-        blank.with_flags(COMMON).with_flags(self.flags).with_flags(case.flags)
+        // Else a case over its budget would shrink its blocks in vain, and seem slow. A textbook trainer has none.
+        let blocks = if blank.is_textbook() { "" } else { "--block-tokens 2048" };
+        blank.with_flags(COMMON).with_flags(blocks).with_flags(self.flags).with_flags(case.flags)
     }
 }
 
@@ -137,6 +139,10 @@ fn time_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
     a.estimated_step_seconds / b.estimated_step_seconds
 }
 
+fn percent_longer(a: &PlanReport, b: &PlanReport) -> f64 {
+    100.0 * (time_ratio(a, b) - 1.0)
+}
+
 impl Quiz {
     /// The right option is the one with the highest score.
     fn highest(question: String, scored: &[(&'static str, f64)], explanation: String) -> Self {
@@ -217,14 +223,14 @@ fn recomputation(plans: &[&PlanReport]) -> Quiz {
         Size(bytes_of(kept, Group::Saved))
     );
     let explanation = format!(
-        "For {}, the saved activations fall to {} and the plan from {} to {}. Recomputing twice reaches {}, for {}. \
+        "For {:.0}% more time, the saved activations fall to {} and the plan from {} to {}. Recomputing twice reaches {}, for {:.0}%. \
          On the first map, watch the activations pile up layer by layer and drain in reverse.",
-        time_change(time_ratio(layers, kept)),
+        percent_longer(layers, kept),
         Size(bytes_of(layers, Group::Saved)),
         size(kept),
         size(layers),
         size(nested),
-        time_change(time_ratio(nested, kept)),
+        percent_longer(nested, kept),
     );
     let guesses = [("No longer", 1.0), ("Up to half as long again", 1.4), ("Twice as long", 2.0), ("4 times", 4.0)];
     Quiz::nearest(question, guesses, time_ratio(layers, kept), explanation)
@@ -253,12 +259,12 @@ fn offloading(plans: &[&PlanReport]) -> Quiz {
         Size(resident.budget_bytes)
     );
     let explanation = format!(
-        "Moving the activations frees {}, and the optimizer {}. Moving the frozen weights frees {} for {}, since the \
+        "Moving the activations frees {}, and the optimizer {}. Moving the frozen weights frees {} for {:.0}% more time, since the \
          card then holds one layer of them at a time. The lane below the map is the host.",
         Size(freed(plans[1])),
         Size(freed(plans[2])),
         Size(freed(weights)),
-        time_change(time_ratio(weights, resident)),
+        percent_longer(weights, resident),
     );
     let options = [(Group::Saved, plans[1]), (Group::Optimizer, plans[2]), (Group::Frozen, weights)];
     Quiz::highest(question, &options.map(|(group, report)| (group.label(), freed(report) as f64)), explanation)

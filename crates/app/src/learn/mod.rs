@@ -14,8 +14,9 @@ use crate::link::View;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::{bar, roles};
 use crate::planner::Planned;
+use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{alert, card, is_narrow, note, page, primary, section, sidebar};
+use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, sidebar};
 use crate::words::duration;
 use crate::workspace::Workspace;
 
@@ -70,12 +71,18 @@ impl LearnView {
             let title = RichText::new(format!("{}   {}", index + 1, lesson.title)).size(15.0);
             let done = RichText::new(if self.guesses[index].is_some() { "done" } else { "" }).small().weak();
             let entry = Button::selectable(index == *current, title).right_text(done);
-            if ui.add(entry.min_size(vec2(ui.available_width(), 36.0))).clicked() {
+            if ui.add(entry.min_size(vec2(ui.available_width(), 30.0))).clicked() {
                 *current = index;
             }
         }
         ui.add_space(8.0);
         note(ui, "Guess first, then look. Every figure here comes from the planner that runs real fine-tunes.");
+        section(ui, "The colours");
+        for group in Group::ALL {
+            key(ui, group.colour(), group.label());
+            ui.add_space(-4.0);
+            note(ui, group.meaning());
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub fn moment(layout: &Layout, index: usize) -> String {
 /// Without the prefixes that every weight has.
 pub fn short_name<'a>(layout: &'a Layout, block: &Block) -> &'a str {
     let name = layout.tensors[block.tensor].name.trim_start_matches("model.").trim_start_matches("layers.*.");
-    name.trim_end_matches(".weight")
+    name.trim_end_matches(".weight").trim_end_matches(" of each layer")
 }
 
 pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {

@@ -113,22 +113,18 @@ impl Lane<'_> {
         }
     }
 
-    /// A line across the lane at an address, with a tag at one end.
-    pub fn paint_level(&self, ui: &Ui, address: u64, text: String, colour: Color32, anchor: Align2) {
-        let (painter, y) = (ui.painter_at(self.rect), self.y(address));
-        if !self.rect.y_range().contains(y) {
-            return;
-        }
+    /// A line across the lane at an address. Returns whether it is in sight.
+    pub fn paint_level(&self, ui: &Ui, address: u64, colour: Color32) -> bool {
+        let y = self.y(address);
         let ends = [pos2(self.rect.left(), y), pos2(self.rect.right(), y)];
-        painter.extend(Shape::dashed_line(&ends, Stroke::new(1.3, colour), 6.0, 4.0));
-        let at = if anchor == Align2::LEFT_BOTTOM { ends[0] + vec2(3.0, -2.0) } else { ends[1] + vec2(-3.0, -2.0) };
-        tag(&painter, at, anchor, text, [colour, palette(ui).well]);
+        ui.painter_at(self.rect).extend(Shape::dashed_line(&ends, Stroke::new(1.3, colour), 6.0, 4.0));
+        self.rect.y_range().contains(y)
     }
 }
 
 /// Neighbours of one role differ a little, so that their edges show.
 pub fn shade(block: &Block) -> Color32 {
-    block.group.colour().lerp_to_gamma(Color32::BLACK, [0.0, 0.14, 0.07][block.tensor % 3])
+    block.group.colour().lerp_to_gamma(Color32::BLACK, [0.0, 0.12, 0.04, 0.16, 0.08][block.tensor % 5])
 }
 
 /// Text on a plate, kept inside the painter's area.

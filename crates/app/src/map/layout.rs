@@ -240,3 +240,34 @@ fn peak(blocks: &[Block], moments: usize) -> usize {
     }
     most.1
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::Place;
+    use crate::planner::Planner;
+
+    #[test]
+    fn live_blocks_never_overlap_and_peak_where_the_planner_says() {
+        let offloaded = "--recompute 5 --pin-offload activations,optimizer,weights";
+        for flags in ["--recompute none --gpu h100", "--recompute nested --method full --gpu h100", offloaded] {
+            let question = Place::default().question.with_flags("--model llama-3.2-1b").with_flags(flags);
+            let planned = Planner::new().now(&question).unwrap();
+            let layout = planned.layout();
+            for (space, top_bytes) in [(Space::Device, layout.staging.start), (Space::Host, layout.host_bytes)] {
+                for moment in (0..layout.moments.len()).step_by(7) {
+                    let mut live: Vec<_> = layout.live_at(moment, space).map(|block| &block.address).collect();
+                    live.sort_by_key(|address| address.start);
+                    assert!(live.windows(2).all(|pair| pair[0].end <= pair[1].start), "{flags}: {moment}");
+                    assert!(live.last().is_none_or(|address| address.end <= top_bytes));
+                }
+            }
+            let drawn: u64 = layout.live_at(layout.peak, Space::Device).map(Block::size_bytes).sum();
+            let tensors = planned.report.by_role.iter().filter(|(role, _)| !["gaps", "staging"].contains(&&role[..]));
+            let reserved: u64 = tensors.map(|(_, bytes)| bytes).sum();
+            assert!(drawn <= reserved && drawn > reserved / 100 * 95, "{flags}: {drawn} of {reserved}");
+            let last = layout.moments.len() - 1;
+            assert_eq!(layout.find(layout.moments[last].time, 15), Some(last));
+        }
+    }
+}

@@ -9,7 +9,10 @@ mod treemap;
 use std::rc::{Rc, Weak};
 
 use camera::Camera;
-use eframe::egui::{Align2, Button, Rect, Response, Role, Sense, Slider, StrokeKind, Ui, Vec2, WidgetInfo, pos2, vec2};
+use eframe::egui::{
+    Align2, Button, Label, Rect, Response, RichText, Role, Sense, Slider, SliderClamping, StrokeKind, Ui, Vec2,
+    WidgetInfo, pos2, vec2,
+};
 use lane::{Lane, tag};
 pub use layout::Layout;
 use willfit_graph::Space;
@@ -116,7 +119,13 @@ impl MapView {
             // The slider's travel is the map's width, so its handle lies under the cursor. A key moves at least one op.
             let before = layout.edges[self.cursor].midpoint(layout.edges[self.cursor + 1]);
             let mut share = before;
-            let slider = ui.add(Slider::new(&mut share, 0.0..=1.0).show_value(false).smart_aim(false).max_decimals(9));
+            let slider = ui.add(
+                Slider::new(&mut share, 0.0..=1.0)
+                    .show_value(false)
+                    .smart_aim(false)
+                    .clamping(SliderClamping::Edits)
+                    .max_decimals(9),
+            );
             if slider.changed() {
                 let next = self.cursor.saturating_add_signed((share - before).signum() as isize);
                 self.cursor = match layout.moment_at(share) {
@@ -128,8 +137,8 @@ impl MapView {
             }
             slider.accessible_name("Cursor");
             if beside {
-                let op = eframe::egui::RichText::new(describe::moment(layout, self.cursor)).small().weak();
-                ui.add(eframe::egui::Label::new(op).truncate());
+                let op = RichText::new(describe::moment(layout, self.cursor)).small().weak();
+                ui.add(Label::new(op).truncate());
             }
         });
         if !beside {
@@ -181,14 +190,17 @@ impl MapView {
             let at = device.rect.right_top() + vec2(-3.0, 2.0);
             tag(&painter, at, Align2::RIGHT_TOP, format!("{budget}, far above"), [palette.muted, palette.well]);
         }
-        device.paint_level(ui, scene.budget_bytes, budget, palette.bad, Align2::RIGHT_BOTTOM);
-        device.paint_level(ui, used_bytes, format!("Plan {}", Size(used_bytes)), palette.ink, Align2::LEFT_BOTTOM);
+        device.paint_level(ui, used_bytes, palette.ink);
+        if device.paint_level(ui, scene.budget_bytes, palette.bad) {
+            let at = pos2(device.rect.right() - 3.0, device.y(scene.budget_bytes) - 2.0);
+            tag(&painter, at, Align2::RIGHT_BOTTOM, budget, [palette.bad, palette.well]);
+        }
         let middle = |moment| device.x(moment).midpoint(device.x(moment + 1));
         painter.vline(middle(self.cursor), body.y_range(), (3.0, palette.card.gamma_multiply(0.6)));
         painter.vline(middle(self.cursor), body.y_range(), (1.2, palette.ink));
         let at = pos2(middle(layout.peak), device.y(used_bytes) - 2.0);
         if device.rect.contains(at) {
-            tag(&painter, at, Align2::CENTER_BOTTOM, "Peak".to_owned(), [palette.card, palette.ink]);
+            tag(&painter, at, Align2::CENTER_BOTTOM, format!("Peak {}", Size(used_bytes)), [palette.card, palette.ink]);
         }
     }
 

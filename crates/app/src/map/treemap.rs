@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use eframe::egui::text::{LayoutJob, TextWrapping};
 use eframe::egui::{Align2, Rect, Sense, Ui, Vec2, vec2};
 use willfit_graph::Space;
 use willfit_train::Size;
@@ -33,10 +34,14 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
         for ((name, block), bytes, cell) in squarify(tensors, area) {
             let seam = (cell.size().min_elem() / 8.0).min(0.5);
             painter.rect_filled(cell.shrink(seam), 0, shade(block));
-            if cell.width() > 48.0 && cell.height() > 32.0 {
-                let text = format!("{}\n{}", name.rsplit('.').next().unwrap_or(name), Size(bytes));
-                let inside = painter.with_clip_rect(cell.shrink(2.0));
-                inside.text(cell.min + vec2(4.0, 3.0), Align2::LEFT_TOP, text, small_font(), block.group.ink());
+            if cell.width() > 54.0 && cell.height() > 32.0 {
+                let ink = block.group.ink();
+                let last_word = name.rsplit('.').next().unwrap_or(name).to_owned();
+                let mut job = LayoutJob::simple_singleline(last_word, small_font(), ink);
+                job.wrap = TextWrapping::truncate_at_width(cell.width() - 6.0);
+                let inside = painter.with_clip_rect(cell);
+                inside.galley(cell.min + vec2(4.0, 2.0), painter.layout_job(job), ink);
+                inside.text(cell.min + vec2(4.0, 16.0), Align2::LEFT_TOP, Size(bytes), small_font(), ink);
             }
             if response.hover_pos().is_some_and(|pointer| cell.contains(pointer)) {
                 response.clone().on_hover_ui_at_pointer(|ui| {

@@ -1,14 +1,15 @@
 //! The peak against the length of the rows.
 
 use eframe::egui::Ui;
-use egui_plot::{HLine, HoverPosition, Line, LineStyle, Points, uniform_grid_spacer};
+use egui_plot::{HLine, HoverPosition, Line, LineStyle, Points};
 use willfit_train::internal::Textbook;
 use willfit_train::{Method, Offload, Recompute, Size};
 
+use crate::chart::{chart, marks};
 use crate::planner::{Planned, Planner, Question};
 use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{chart, key, legend, note};
+use crate::widgets::{key, legend, note};
 use crate::words::count;
 
 const GIB: f64 = (1 << 30) as f64;
@@ -45,10 +46,10 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         lines.push(Line::new(*name, points).color(*colour).width(2.2));
     }
     ui.heading("Peak against row length");
-    let plot = chart("peak", 290.0)
+    let plot = chart(ui, "peak", 325.0)
         .default_x_bounds(f64::from(*POWERS.start()) - 0.4, f64::from(*POWERS.end()) + 0.6)
         .default_y_bounds(0.0, top)
-        .x_grid_spacer(uniform_grid_spacer(|_| [2.0, 2.0, 2.0]))
+        .x_grid_spacer(|input| marks(input, 2.0))
         .x_axis_formatter(|mark, _| count(mark.value.exp2() as u64))
         .y_axis_formatter(|mark, _| format!("{} GiB", mark.value as f32))
         .label_formatter(|hover| match hover {
@@ -66,7 +67,11 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         plot.points(Points::new("This plan", vec![here]).radius(4.5).color(palette.ink));
     });
     shown.response.accessible_name("Peak memory by row length");
-    legend(ui, |ui| curves.iter().for_each(|(name, colour, ..)| drop(key(ui, *colour, name))));
+    legend(ui, |ui| {
+        for (name, colour, ..) in &curves {
+            key(ui, *colour, name);
+        }
+    });
     note(ui, "Tokens in a row across. The dot is this plan, and the dashed line the budget.");
 }
 

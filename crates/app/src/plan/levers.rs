@@ -25,7 +25,15 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Que
     ui.heading("Levers");
     let held = planned.question.held_at(report);
     let mut offer = |ui: &mut Ui, (label, flags): (String, String)| {
-        let Some(Ok(with)) = planner.soon(ui.ctx(), &held.with_flags(&flags)) else { return };
+        let mut changed = held.with_flags(&flags);
+        let settings = &mut changed.settings;
+        if !settings.pin_offload.is_empty() {
+            settings.offload.clone_from(&settings.pin_offload);
+        }
+        if settings.max_length != held.settings.max_length {
+            settings.micro_batch_tokens = settings.micro_batch_tokens.map(|tokens| tokens / 2);
+        }
+        let Some(Ok(with)) = planner.soon(ui.ctx(), &changed) else { return };
         let saves_bytes = report.device_bytes as i64 - with.report.device_bytes as i64;
         let time_ratio = with.report.estimated_step_seconds / report.estimated_step_seconds;
         if row(ui, &label, &Effect { saves_bytes, time_ratio }, report.device_bytes, Some(&flags)) {
@@ -47,7 +55,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Que
 
 fn name(flag: &str) -> String {
     match flag.split_once(' ').unwrap_or_default() {
-        ("--micro-batch-tokens", tokens) => format!("{tokens} tokens at once"),
+        ("--micro-batch-tokens", tokens) => format!("Micro-batch of {tokens}"),
         ("--block-tokens", tokens) => format!("Blocks of {tokens} tokens"),
         ("--recompute", "layers") => "Recompute every layer".to_owned(),
         ("--recompute", "nested") => "Recompute twice".to_owned(),
@@ -67,9 +75,13 @@ fn exact(planned: &Planned) -> Vec<(String, String)> {
     let one_row = format!("--micro-batch-tokens {}", report.longest_row);
     let one_row = (levers.micro_batch_tokens > report.longest_row).then_some(one_row);
     let mut offers: Vec<_> = one_row.into_iter().chain(deeper).map(|flags| (name(&flags), flags)).collect();
-    for (what, label) in OFFLOADS.iter().filter(|(what, _)| !planned.unified && !levers.offload.contains(what)) {
+    let may = &planned.question.settings.offload;
+    let permitted = |what| matches!(may[..], [] | [Offload::Auto]) || may.contains(what);
+    for (what, label) in
+        OFFLOADS.iter().filter(|(what, _)| !planned.unified && permitted(what) && !levers.offload.contains(what))
+    {
         let list = levers.offload.iter().chain([what]).map(ToString::to_string).collect::<Vec<_>>().join(",");
-        offers.push(((*label).to_owned(), format!("--offload {list} --pin-offload {list}")));
+        offers.push(((*label).to_owned(), format!("--pin-offload {list}")));
     }
     offers
 }
@@ -79,17 +91,13 @@ fn lossy(planned: &Planned) -> Vec<(String, String)> {
     let (full, base) = (settings.method == Some(Method::Full), settings.quantize.unwrap_or_default());
     let (rank, length) = (settings.rank.unwrap_or(16) / 2, planned.report.longest_row / 2);
     let adamw = settings.optimizer.unwrap_or_default() == Optimizer::AdamW;
-    let mut shorter = format!("--max-length {length}");
-    if !planned.question.textbook.no_accumulation {
-        shorter += &format!(" --micro-batch-tokens {}", planned.report.levers.micro_batch_tokens / 2);
-    }
     [
         (full, "LoRA, not every weight".to_owned(), "--method lora".to_owned()),
         (!full && !matches!(base, Quantize::Int8 | Quantize::Nf4), "8-bit base".into(), "--quantize int8".into()),
         (!full && base != Quantize::Nf4, "4-bit base (QLoRA)".into(), "--quantize nf4".into()),
         (adamw, "8-bit optimizer".into(), "--optimizer adamw8bit".into()),
         (!full && rank > 0, format!("Rank {rank}"), format!("--rank {rank}")),
-        (length > 1, format!("Rows of {} tokens", count(length)), shorter),
+        (length > 1, format!("Rows of {} tokens", count(length)), format!("--max-length {length}")),
     ]
     .into_iter()
     .filter_map(|(applies, label, flags)| applies.then_some((label, flags)))
@@ -118,7 +126,7 @@ fn row(ui: &mut Ui, label: &str, effect: &Effect, plan_bytes: u64, flags: Option
                 false
             }
         };
-        cell(ui, 68.0, RichText::new(time_change(effect.time_ratio)).weak());
+        cell(ui, 72.0, RichText::new(time_change(effect.time_ratio)).weak());
         cell(ui, 62.0, RichText::new(format!("−{}", Size(saves_bytes))));
         if ui.available_width() > 220.0 {
             let (track, _) = ui.allocate_exact_size(vec2(ui.available_width() - 165.0, 8.0), Sense::hover());

@@ -7,7 +7,7 @@ mod verdict;
 
 use std::rc::Rc;
 
-use eframe::egui::{CollapsingHeader, Ui};
+use eframe::egui::{CollapsingHeader, Id, Ui, UiBuilder};
 
 use crate::form::{BUDGET, SHAPE};
 use crate::map::{MapView, Scene};
@@ -15,8 +15,8 @@ use crate::planner::{HABITS, Planned};
 use crate::widgets::{alert, card, is_narrow, note, page, pair, primary, section, sidebar};
 use crate::workspace::Workspace;
 
-/// What the bar, the verdict and the map's own header take of the window's height.
-const AROUND_MAP: f32 = 305.0;
+/// What the rest takes of the window's height, with a glimpse of the cards below so that they are found.
+const AROUND_MAP: f32 = 345.0;
 
 #[derive(Default)]
 pub struct PlanView {
@@ -39,13 +39,15 @@ impl PlanView {
             if narrow {
                 let settings = CollapsingHeader::new("Model, card and settings");
                 // The cards above it come and go, and must not take the focus with them.
-                let scope = eframe::egui::UiBuilder::new().scope_id(eframe::egui::Id::unique("plan controls"));
+                let scope = UiBuilder::new().scope_id(Id::unique("plan controls"));
                 ui.scope_builder(scope, |ui| card(ui, |ui| settings.show_unindented(ui, |ui| controls(ui, workspace))));
             }
             let Some(planned) = planned else { return };
             self.maps(ui, &planned);
             pair(ui, |ui, side| {
                 card(ui, |ui| {
+                    // Rows arrive over several frames, and the page must not jump meanwhile.
+                    ui.set_min_height(400.0);
                     if side == 1 {
                         curve::show(ui, &mut workspace.planner, &planned);
                     } else if let Some(question) = levers::show(ui, &mut workspace.planner, &planned) {
@@ -84,14 +86,15 @@ impl PlanView {
     }
 
     fn maps(&mut self, ui: &mut Ui, planned: &Planned) {
-        let height = if is_narrow(ui) { 340.0 } else { (ui.ctx().content_rect().height() - AROUND_MAP).max(300.0) };
+        let height =
+            if is_narrow(ui) { 340.0 } else { (ui.ctx().content_rect().height() - AROUND_MAP).clamp(300.0, 640.0) };
         let own = Scene::new(planned.layout(), planned.report.budget_bytes, height);
         let Some(pinned) = &self.pinned else { return card(ui, |ui| self.map.show(ui, own)) };
         let scenes = [Scene::new(pinned.layout(), pinned.report.budget_bytes, height), own];
         let top_bytes = scenes[0].top_bytes.max(own.top_bytes);
         pair(ui, |ui, side| {
             let map = if side == 0 { &mut self.pinned_map } else { &mut self.map };
-            card(ui, |ui| map.show(ui, Scene { top_bytes, height: height - 70.0, ..scenes[side] }));
+            card(ui, |ui| map.show(ui, Scene { top_bytes, height: height - 40.0, ..scenes[side] }));
         });
     }
 }
@@ -119,9 +122,7 @@ fn planned(ui: &mut Ui, workspace: &mut Workspace) -> Option<Rc<Planned>> {
         return None;
     }
     let answer = workspace.planner.now(&workspace.place.question);
-    let planned = answer.inspect_err(|cause| card(ui, |ui| alert(ui, cause))).ok()?;
-    workspace.form.auto_budget_bytes = planned.report.budget_bytes;
-    Some(planned)
+    answer.inspect_err(|cause| card(ui, |ui| alert(ui, cause))).ok()
 }
 
 fn unknown_model(ui: &mut Ui, workspace: &mut Workspace, model: String) {

@@ -9,7 +9,6 @@ use data::DataCard;
 use eframe::egui::{CollapsingHeader, Id, RichText, TextEdit, Ui, UiBuilder, vec2};
 use record::Record;
 use result::ResultCards;
-use willfit_train::Settings;
 use willfit_worker::{Command, State, Update};
 
 use crate::form::{self, BUDGET, DATA, LENGTH, SHAPE};
@@ -20,18 +19,23 @@ use crate::theme::palette;
 use crate::widgets::{alert, card, header, is_narrow, note, page, pair, primary, section, sidebar};
 use crate::workspace::Workspace;
 
+const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
 const SMALL_MODEL: &str = "smollm2-135m";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Launch {
     Demo,
     Own,
+    /// As `Own`, from the run folder's last checkpoint.
+    Resume,
 }
 
 #[derive(Default)]
 pub struct TrainView {
     launched: Option<Launch>,
     record: Record,
+    /// The demo's first run, once its second has begun.
+    earlier: Option<Record>,
     /// Why the last press of Start sent nothing.
     refusal: Option<String>,
     /// As `--out`; empty for none.
@@ -44,7 +48,8 @@ pub struct TrainView {
 
 impl TrainView {
     pub fn has_unsaved_work(&self) -> bool {
-        self.launched == Some(Launch::Own) && (self.record.is_going() || self.record.is_unsaved())
+        self.launched.is_some_and(|launch| launch != Launch::Demo)
+            && (self.record.is_going() || self.record.is_unsaved())
     }
 
     /// For the other views to show.
@@ -56,34 +61,51 @@ impl TrainView {
     pub fn hear(&mut self, update: Update) {
         match update {
             Update::Preview { settings, preview } => self.data.hear(&settings, preview),
+            Update::State(State::Loading) if self.record.stage.is_some() && self.launched == Some(Launch::Demo) => {
+                self.earlier = Some(std::mem::take(&mut self.record));
+                self.record.hear(update);
+            }
             update => self.record.hear(update),
         }
     }
 
     pub fn read_data(&mut self, workspace: &Workspace) {
+        self.leave_demo(workspace);
         self.data.read(workspace);
     }
 
+    fn leave_demo(&mut self, workspace: &Workspace) {
+        if self.launched.take_if(|launched| *launched == Launch::Demo).is_some() {
+            workspace.worker.send(Command::Stop);
+        }
+    }
+
     pub fn launch(&mut self, workspace: &Workspace, launch: Launch) {
-        let settings = Box::new(workspace.place.question.settings.clone());
+        let mut settings = Box::new(workspace.place.question.settings.clone());
+        settings.resume |= launch == Launch::Resume;
         let out = Some(self.run_folder.trim().to_owned()).filter(|folder| !folder.is_empty());
         workspace.worker.send(if launch == Launch::Demo {
             Command::StartDemo
         } else {
             Command::Start { settings, out }
         });
-        (self.launched, self.refusal) = (Some(launch), None);
+        (self.launched, self.refusal, self.earlier) = (Some(launch), None, None);
         self.record.hear(Update::State(State::Loading));
     }
 
     /// Returns the run that the user asks for.
     pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace) -> Option<Launch> {
         let (narrow, mut launch) = (is_narrow(ui), None);
+        // The demo has settings of its own, so the form beside it would mislead.
+        if self.launched == Some(Launch::Demo) {
+            page(ui, "demo", |ui| self.run(ui, workspace));
+            return None;
+        }
         if !narrow {
             sidebar(ui, "train", |ui| self.controls(ui, workspace));
         }
-        // Each run has a page of its own, so that it opens at the top.
-        let name = ["train", "demo", "own run"][self.launched.map_or(0, |launch| launch as usize + 1)];
+        // A run has a page of its own, so that it opens at the top.
+        let name = if self.launched.is_some() { "run" } else { "train" };
         page(ui, name, |ui| {
             if self.launched.is_some() {
                 self.run(ui, workspace);
@@ -111,7 +133,7 @@ impl TrainView {
             let help = "Keeps the metrics, the checkpoints and the result there, as `willfit train --out` does.";
             form::row(ui, "Run folder", help, |ui| {
                 let edit = TextEdit::singleline(&mut self.run_folder).hint_text("for checkpoints (optional)");
-                ui.add(edit.margin(vec2(6.0, 4.0)).desired_width(ui.available_width()))
+                ui.add(edit.margin(vec2(6.0, 4.0)).desired_width(ui.available_width())).accessible_name("Run folder")
             });
         }
         section(ui, "The run");
@@ -132,8 +154,12 @@ impl TrainView {
         let (mut launch, untouched) = (None, settings.model == Place::default().question.settings.model);
         ui.horizontal_wrapped(|ui| {
             if primary(ui, "Start training").clicked() {
-                self.refusal = self.obstacle(workspace);
+                self.refusal = obstacle(workspace);
                 launch = self.refusal.is_none().then_some(Launch::Own);
+            }
+            if !self.run_folder.trim().is_empty() && ui.button("Resume").on_hover_text(RESUME_HELP).clicked() {
+                self.refusal = obstacle(workspace);
+                launch = self.refusal.is_none().then_some(Launch::Resume);
             }
             if untouched && ui.button("Use a small model instead").on_hover_text(SMALL_MODEL).clicked() {
                 let settings = &mut workspace.place.question.settings;
@@ -141,24 +167,9 @@ impl TrainView {
             }
         });
         workspace.backend.iter().flat_map(|backend| &backend.why).for_each(|why| note(ui, why));
-        self.refusal = self.refusal.take().and_then(|_| self.obstacle(workspace));
+        self.refusal = self.refusal.take().and_then(|_| obstacle(workspace));
         self.refusal.iter().for_each(|refusal| alert(ui, refusal));
         launch
-    }
-
-    fn obstacle(&self, workspace: &Workspace) -> Option<String> {
-        let Settings { model, data, random_weights, resume, save_every, save_minutes, keep_checkpoints, .. } =
-            &workspace.place.question.settings;
-        let checkpoints = *resume || save_every.or(*keep_checkpoints).is_some() || save_minutes.is_some();
-        let cause = match workspace.form.fault() {
-            Some(fault) => fault,
-            None if model.is_none() => "Choose a model first.",
-            None if data.is_empty() && !random_weights => "Choose or drop some data first.",
-            None if !checkpoints || !self.run_folder.trim().is_empty() => return None,
-            None if cfg!(target_arch = "wasm32") => "A browser keeps no checkpoints. Clear the settings for them.",
-            None => "Checkpoints need a place. Give a run folder.",
-        };
-        Some(cause.to_owned())
     }
 
     fn state_word(&self) -> &'static str {
@@ -176,19 +187,20 @@ impl TrainView {
         card(ui, |ui| self.status(ui, workspace));
         let record = &mut self.record;
         if record.has_model() || !record.steps.is_empty() {
-            pair(ui, |ui, side| {
-                card(ui, |ui| match (side, record.samples.is_empty()) {
-                    (_, true) => progress::curve(ui, record, &mut (side == 1), false),
-                    (0, false) => progress::curve(ui, record, &mut self.shows_norm, true),
-                    (_, false) => progress::samples(ui, record),
-                });
-            });
+            progress::learning(ui, record, &mut self.shows_norm);
         }
         if record.has_model() {
+            record.error.iter().for_each(|error| alert(ui, error));
             pair(ui, |ui, side| {
                 card(ui, |ui| match side {
                     0 => self.result.ask(ui, record, &workspace.worker),
-                    _ => self.result.save(ui, record, &workspace.worker),
+                    _ => {
+                        self.result.save(ui, record, &workspace.worker);
+                        // The demo's base model is in no folder, so there is nothing to merge with.
+                        if self.launched != Some(Launch::Demo) {
+                            result::export(ui, record, &workspace.worker);
+                        }
+                    }
                 });
             });
         }
@@ -199,16 +211,23 @@ impl TrainView {
                 roles(ui, &plan.report);
             });
         }
+        if let Some(earlier @ Record { stage: Some((title, _)), .. }) = &self.earlier {
+            section(ui, "Before this");
+            ui.heading(title);
+            ui.push_id("earlier", |ui| progress::learning(ui, earlier, &mut self.shows_norm));
+        }
     }
 
     fn status(&mut self, ui: &mut Ui, workspace: &Workspace) {
-        let (record, palette) = (&self.record, palette(ui));
+        let (record, palette, is_demo) = (&self.record, palette(ui), self.launched == Some(Launch::Demo));
+        let mut leaves = false;
         let colour = match record.state {
             State::Failed => palette.bad,
             State::Done => palette.good,
             _ => palette.ink,
         };
         header(ui, RichText::new(self.state_word()).size(26.0).color(colour), |ui| {
+            leaves = is_demo && !record.is_going() && primary(ui, "Train your own").clicked();
             let offers = [
                 ("Stop", record.is_going(), Command::Stop),
                 ("Pause", record.state == State::Training, Command::Pause),
@@ -221,17 +240,27 @@ impl TrainView {
             }
         });
         if let Some((title, text)) = &record.stage {
-            ui.label(format!("{title}. {text}"));
+            ui.label(RichText::new(title).size(16.0));
+            ui.weak(text);
         }
-        record.error.iter().for_each(|error| alert(ui, error));
+        // With a model loaded, an error is that of asking or saving, and is shown there.
+        record.error.iter().filter(|_| !record.has_model()).for_each(|error| alert(ui, error));
         if record.is_going() || !record.steps.is_empty() {
             progress::meter(ui, record);
             progress::figures(ui, record);
         }
-        let why = workspace.backend.iter().flat_map(|backend| &backend.why);
-        why.filter(|_| self.launched == Some(Launch::Demo)).for_each(|why| note(ui, why));
+        if is_demo {
+            workspace.backend.iter().flat_map(|backend| &backend.why).for_each(|why| note(ui, why));
+        }
         for (warns, text) in &record.remarks {
-            if *warns { drop(ui.colored_label(palette.bad, text)) } else { note(ui, text) }
+            if *warns {
+                ui.colored_label(palette.bad, text);
+            } else if !is_demo {
+                note(ui, text);
+            }
+        }
+        if leaves {
+            self.leave_demo(workspace);
         }
     }
 }
@@ -240,4 +269,15 @@ fn offer_demo(ui: &mut Ui) -> Option<Launch> {
     ui.label(RichText::new("Watch a transformer learn").size(22.0));
     ui.label("A tiny model learns one task from nothing, and then a LoRA adapter teaches it another. No download.");
     primary(ui, "Run the demo").clicked().then_some(Launch::Demo)
+}
+
+fn obstacle(workspace: &Workspace) -> Option<String> {
+    let settings = &workspace.place.question.settings;
+    let cause = match workspace.form.fault() {
+        Some(fault) => fault,
+        None if settings.model.is_none() => "Choose a model first.",
+        None if settings.data.is_empty() && !settings.random_weights => "Choose or drop some data first.",
+        None => return None,
+    };
+    Some(cause.to_owned())
 }

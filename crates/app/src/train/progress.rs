@@ -1,14 +1,15 @@
 //! A run's figures, curves and samples, as they come.
 
-use eframe::egui::{Grid, Label, ProgressBar, RichText, Ui};
-use egui_plot::{HoverPosition, Line, Points};
+use eframe::egui::{Label, ProgressBar, RichText, Ui};
+use egui_plot::{GridMark, HoverPosition, Line, Points};
 use willfit_train::Size;
 use willfit_worker::{Sample, State, Step};
 
 use super::record::Record;
+use crate::chart::chart;
 use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{chart, header, key, note, well};
+use crate::widgets::{card, header, key, note, pair, well};
 use crate::words::{count, duration};
 
 /// More points than a plot has pixels would only cost time.
@@ -54,8 +55,19 @@ pub fn figures(ui: &mut Ui, record: &Record) {
     }
 }
 
+/// The loss beside the samples or, if there are none, beside the gradient norm.
+pub fn learning(ui: &mut Ui, record: &Record, shows_norm: &mut bool) {
+    pair(ui, |ui, side| {
+        card(ui, |ui| match (side, record.samples.is_empty()) {
+            (_, true) => curve(ui, record, &mut (side == 1), false),
+            (0, false) => curve(ui, record, shows_norm, true),
+            (_, false) => samples(ui, record),
+        });
+    });
+}
+
 /// `norm` says which of the two curves is shown; with `choose`, the user may change it.
-pub fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
+fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
     let name = if *norm { "Gradient norm" } else { "Loss" };
     let validated = record.steps.iter().filter_map(|step| Some([f64::from(step.step), step.eval_loss?]));
     let validated: Vec<_> = validated.filter(|point| !*norm && point[1].is_finite()).collect();
@@ -71,10 +83,16 @@ pub fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
     let means = record.steps.chunks(record.steps.len() / MOST_POINTS + 1).map(|steps| {
         [f64::from(steps[steps.len() - 1].step), steps.iter().map(value).sum::<f64>() / steps.len() as f64]
     });
+    let plain = |mark: GridMark, _: &_| (mark.value as f32 + 0.0).to_string();
     let line = Line::new(name, means.filter(|point| point[1].is_finite()).collect::<Vec<_>>());
     let (line, steps) = (line.color(palette(ui).accent).width(2.0), record.steps_planned());
-    let plot =
-        chart(name, PLOT_HEIGHT).include_x(0).include_x(steps).include_y(0).label_formatter(|hover| match hover {
+    let plot = chart(ui, name, PLOT_HEIGHT)
+        .x_axis_formatter(plain)
+        .y_axis_formatter(plain)
+        .include_x(0)
+        .include_x(steps)
+        .include_y(0)
+        .label_formatter(|hover| match hover {
             HoverPosition::NearDataPoint { plot_name, position, .. } => {
                 Some(format!("{plot_name} {:.4}\nat step {:.0}", position.y, position.x))
             }
@@ -88,7 +106,7 @@ pub fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
 }
 
 /// The first answers beside the latest.
-pub fn samples(ui: &mut Ui, record: &Record) {
+fn samples(ui: &mut Ui, record: &Record) {
     let (Some((first_step, first)), Some((step, latest))) = (record.samples.first(), record.samples.last()) else {
         return;
     };
@@ -103,36 +121,28 @@ pub fn samples(ui: &mut Ui, record: &Record) {
             ));
         }
     });
-    if !marked {
-        for (before, now) in first.iter().zip(latest) {
-            ui.label(&now.prompt);
-            well(ui, |ui| {
-                note(ui, format!("Step {first_step}: {}", before.answer));
-                if step != first_step {
-                    ui.label(format!("Step {step}: {}", now.answer));
-                }
-            });
-        }
-        return;
-    }
-    let width = (ui.available_width() - 24.0) / 3.0;
     ui.set_min_height(PLOT_HEIGHT);
-    ui.spacing_mut().interact_size.y = 18.0;
-    Grid::new("samples").min_col_width(width).max_col_width(width).show(ui, |ui| {
-        for title in ["Prompt".to_owned(), format!("At step {first_step}"), format!("At step {step}")] {
-            note(ui, title);
-        }
-        ui.end_row();
-        for (before, now) in first.iter().zip(latest) {
-            // Struck through, so that right and wrong differ in more than colour.
-            let answer = |sample: &Sample| match (is_right(sample), RichText::new(sample.answer.trim())) {
-                (Some(true), text) => text.color(palette(ui).good),
-                (_, text) => text.weak().strikethrough(),
-            };
-            for text in [RichText::new(&now.prompt), answer(before), answer(now)] {
-                ui.add(Label::new(text).truncate());
+    ui.spacing_mut().interact_size.y = 16.0;
+    for (before, now) in first.iter().zip(latest) {
+        well(ui, |ui| {
+            ui.spacing_mut().item_spacing.y = 1.0;
+            if !marked {
+                ui.label(&now.prompt);
             }
-            ui.end_row();
-        }
-    });
+            for (step, sample) in [(first_step, before), (step, now)].into_iter().take(record.samples.len()) {
+                // Struck through, so that right and wrong differ in more than colour.
+                let answer = match (is_right(sample), RichText::new(sample.answer.trim())) {
+                    (Some(true), text) => text.color(palette(ui).good),
+                    (Some(false), text) => text.weak().strikethrough(),
+                    (None, text) => text,
+                };
+                ui.horizontal_top(|ui| {
+                    let start = ui.cursor().left();
+                    ui.weak(if marked { format!("{}, step {step}", sample.prompt) } else { format!("Step {step}") });
+                    ui.add_space((start + if marked { 92.0 } else { 68.0 } - ui.cursor().left()).max(0.0));
+                    ui.add(if marked { Label::new(answer).truncate() } else { Label::new(answer).wrap() });
+                });
+            }
+        });
+    }
 }

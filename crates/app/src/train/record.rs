@@ -43,6 +43,8 @@ pub struct Record {
     pub saved: Option<(String, u32)>,
     /// With whether each is a warning.
     pub remarks: Vec<(bool, String)>,
+    /// Where among them the last export's begin.
+    pub export_remarks: Option<usize>,
     pub error: Option<String>,
 }
 
@@ -106,7 +108,8 @@ impl Record {
     }
 
     pub fn steps_done(&self) -> u32 {
-        self.steps.last().map_or(0, |step| step.step)
+        // A resumed run may have had no step left to take.
+        self.steps.last().map(|step| step.step).or(self.saved.as_ref().map(|saved| saved.1)).unwrap_or(0)
     }
 
     pub fn steps_planned(&self) -> u32 {

@@ -1,7 +1,7 @@
 //! What can be done with the trained model: ask it, and save it.
 
 use eframe::egui::{Key, TextEdit, Ui, vec2};
-use willfit_worker::{Command, Worker};
+use willfit_worker::{Command, ExportAs, Worker};
 
 use super::record::{Answers, Record};
 use crate::theme::palette;
@@ -35,7 +35,10 @@ impl ResultCards {
             (record.answers, record.error) = (Some(Answers::default()), None);
             worker.send(Command::Ask { prompt: self.prompt.clone() });
         }
-        let Some(answers) = &record.answers else { return };
+        let Some(answers) = &record.answers else {
+            let how = if record.is_full() { "as it is now" } else { "with and without the adapter" };
+            return note(ui, format!("It answers {how}."));
+        };
         let sides = match record.is_full() {
             true => vec![("The trained model", &answers.trained)],
             false => vec![("Without the adapter", &answers.base), ("With the adapter", &answers.trained)],
@@ -63,15 +66,39 @@ impl ResultCards {
         match &record.saved {
             Some((place, step)) => drop(ui.colored_label(palette(ui).good, format!("Saved step {step} in {place}"))),
             None if record.is_full() => note(ui, "As a model folder that transformers loads."),
-            None => note(ui, "As a PEFT adapter, which transformers and `willfit chat` load."),
+            None => note(ui, "As a PEFT adapter, which transformers and willfit load."),
         }
     }
+}
+
+/// Once the result is in a folder, the forms that other tools take. Each is written beside it.
+pub fn export(ui: &mut Ui, record: &mut Record, worker: &Worker) {
+    let Some((source, _)) = record.saved.as_ref().filter(|_| !IN_BROWSER) else { return };
+    let formats = [
+        ("GGUF", ExportAs::Gguf, ".gguf"),
+        ("GGUF adapter", ExportAs::GgufAdapter, "-adapter.gguf"),
+        ("Merged model", ExportAs::Merged, "-merged"),
+    ];
+    let offered = if record.is_full() { &formats[..1] } else { &formats };
+    ui.horizontal_wrapped(|ui| {
+        ui.weak("Export as");
+        for &(label, format, ending) in offered {
+            let out = format!("{}{ending}", source.trim_end_matches(['/', '\\']));
+            if ui.button(label).on_hover_text(&out).clicked() {
+                (record.error, record.export_remarks) = (None, Some(record.remarks.len()));
+                worker.send(Command::Export { source: source.clone(), format, out });
+            }
+        }
+    });
+    let told =
+        record.export_remarks.filter(|_| record.error.is_none()).map_or(&[][..], |first| &record.remarks[first..]);
+    told.iter().for_each(|(_, text)| note(ui, text));
 }
 
 /// A text and its button. Returns whether it was sent, by the button or by Enter.
 fn entry(ui: &mut Ui, name: &str, text: &mut String, hint: String, verb: &str, ready: bool) -> bool {
     let shown = ui.horizontal(|ui| {
-        let width = ui.available_width() - 32.0 - 7.5 * verb.len() as f32;
+        let width = ui.available_width() - 26.0 - 7.5 * verb.len() as f32;
         let edit = TextEdit::singleline(text).hint_text(hint).margin(vec2(6.0, 4.0)).desired_width(width);
         let entered =
             ui.add(edit).accessible_name(name).lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));
