@@ -63,7 +63,7 @@ fn rms_norm_backward(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         squares += masked(p.x, quad, value * value);
         products += masked(p.x, quad, dy[at(p.dy, row, quad)] * gain(quad) * value);
     }
-    let sums = sum_columns(thread, vec4f(total(squares), total(products), 0.0, 0.0), 1u);
+    let sums = sum_lanes(thread, vec4f(total(squares), total(products), 0.0, 0.0));
     let r = inverse_root(sums.x);
     let along_x = r * r * sums.y / f32(p.x.cols);
     for (var quad = thread; quad < quads(p.x); quad += THREADS) {

@@ -18,8 +18,12 @@ fn sum_columns(thread: u32, value: vec4f, width: u32) -> vec4f {
     return sum;
 }
 
+fn sum_lanes(thread: u32, value: vec4f) -> vec4f {
+    return sum_columns(thread, value, 1u);
+}
+
 fn sum_all(thread: u32, value: vec4f) -> f32 {
-    return total(sum_columns(thread, value, 1u));
+    return total(sum_lanes(thread, value));
 }
 
 // Lane by lane.

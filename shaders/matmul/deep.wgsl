@@ -1,8 +1,15 @@
 // The product for small outputs with a long k: LoRA's, and the gradient that comes down from the head.
 //
-// Tiles of 64 × 64 would be mostly empty, or too few to fill a device. Here a workgroup owns 16 × 16 of `c` and splits
-// k instead: 16 teams of 2 × 2 invocations each take every 16th quad of it. Teams share no input, so blocks go straight
-// to registers. Workgroup memory serves once, at the end, to add up the teams.
+// Tiles of 64 × 64 would be mostly empty, or too few to fill a device. Here a workgroup owns TILE × TILE of `c` and
+// splits k instead: its 64 invocations form teams, each of which covers the tile and takes its own quads of k. Blocks
+// go straight to registers. Workgroup memory serves once, at the end, to add up the teams.
+//
+// With a TILE of 64 there is one team and no barrier, which suits devices whose workgroup memory is ordinary memory.
+
+override TILE: u32 = 16u;
+override ACROSS: u32 = TILE / 8u;
+override MEMBERS: u32 = ACROSS * ACROSS;
+override TEAMS: u32 = 64u / MEMBERS;
 
 // `[row of a block, counted over the four blocks][invocation]`
 var<workgroup> partial: array<vec4f, 16u * 64u>;
@@ -17,24 +24,27 @@ fn publish(thread: u32, block: u32, sums: mat4x4f) {
 
 @compute @workgroup_size(64)
 fn matmul_deep(grid: Grid, @builtin(local_invocation_index) thread: u32) {
-    let tiles_down = div_ceil(p.c.rows, 16u);
-    let tile = 4u * vec2u(group_index(grid) % tiles_down, group_index(grid) / tiles_down);
-    if tile.y >= quads(p.c) { return; }
-    let team = thread / 4u;
-    let member = thread % 4u;
-    let m_quad = tile.x + member / 2u;
-    let n_quad = tile.y + member % 2u;
+    let corner = own_corner(grid, TILE);
+    if corner.y >= quads(p.c) { return; }
+    let team = thread / MEMBERS;
+    let member = thread % MEMBERS;
+    let m_quad = corner.x + member / ACROSS;
+    let n_quad = corner.y + member % ACROSS;
 
     var sums = Sums();
-    for (var k_quad = team; 4u * k_quad < p.k; k_quad += 16u) {
+    for (var k_quad = team; k_quad < k_quads(); k_quad += TEAMS) {
         let top = a_block(m_quad, k_quad);
-        let bottom = a_block(m_quad + 2u, k_quad);
+        let bottom = a_block(m_quad + ACROSS, k_quad);
         let left = b_block(n_quad, k_quad);
-        let right = b_block(n_quad + 2u, k_quad);
+        let right = b_block(n_quad + ACROSS, k_quad);
         sums = add_step(sums, top[0], bottom[0], left[0], right[0]);
         sums = add_step(sums, top[1], bottom[1], left[1], right[1]);
         sums = add_step(sums, top[2], bottom[2], left[2], right[2]);
         sums = add_step(sums, top[3], bottom[3], left[3], right[3]);
+    }
+    if TEAMS == 1u {
+        store_sums(m_quad, n_quad, ACROSS, sums);
+        return;
     }
     publish(thread, 0u, sums.top_left);
     publish(thread, 1u, sums.top_right);
@@ -43,10 +53,12 @@ fn matmul_deep(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     workgroupBarrier();
 
     // Team t finishes row t of `partial`. Each starts at its own place, to spread over the banks.
-    var sum = vec4f();
-    for (var i = 0u; i < 16u; i++) {
-        sum += partial[64u * team + 4u * ((team + i) % 16u) + member];
+    for (var row = team; row < 16u; row += TEAMS) {
+        var sum = vec4f();
+        for (var i = 0u; i < TEAMS; i++) {
+            sum += partial[64u * row + MEMBERS * ((team + i) % TEAMS) + member];
+        }
+        let block = row / 4u;
+        store(4u * (m_quad + ACROSS * (block / 2u)) + row % 4u, n_quad + ACROSS * (block % 2u), sum);
     }
-    let block = team / 4u;
-    store(4u * (m_quad + 2u * (block / 2u)) + team % 4u, n_quad + 2u * (block % 2u), sum);
 }

@@ -1,4 +1,4 @@
-// c[m, n] = scale · a·b, or +=. What the three matmul kernels share.
+// c[m, n] = scale · a·b, or +=. What the matmul kernels share.
 //
 //   Nt   a[m, k] · b[n, k]ᵀ   a layer's output
 //   Nn   a[m, k] · b[k, n]    its input's gradient
@@ -10,15 +10,19 @@
 override A_TRANSPOSED: bool = false;
 override B_TRANSPOSED: bool = false;
 
-struct Params { a: Layout, weights: Layout, c: Layout, k: u32, scale: f32, accumulate: u32 }
+// `thin` and `factor` belong to adapted.wgsl. A long product is cut into dispatches, each from its `first_group` on.
+struct Params {
+    a: Layout, weights: Layout, c: Layout, thin: Layout, factor: Layout,
+    first_group: u32, k: u32, scale: f32, accumulate: u32, adapter_scale: f32,
+}
 
 @group(0) @binding(0) var<storage, read_write> a: array<vec4f>;
 @group(0) @binding(2) var<storage, read_write> c: array<vec4f>;
 
 // Loads past an edge are moved back inside. Along m and n that only feeds sums which are never stored. Along k it
 // would feed every sum, so those steps become zero.
-fn within_k(block: mat4x4f, k_quad: u32) -> mat4x4f {
-    let inside = 4u * k_quad + LANES < vec4u(p.k);
+fn within(block: mat4x4f, k_quad: u32, k: u32) -> mat4x4f {
+    let inside = 4u * k_quad + LANES < vec4u(k);
     return mat4x4f(
         select(vec4f(), block[0], inside.x),
         select(vec4f(), block[1], inside.y),
@@ -44,16 +48,23 @@ fn b_rows(row_quad: u32, col_quad: u32) -> mat4x4f {
     );
 }
 
-// `block[i]` holds four neighbours along m, at step 4 · k_quad + i.
-fn a_block(m_quad: u32, k_quad: u32) -> mat4x4f {
-    if A_TRANSPOSED { return within_k(a_rows(k_quad, m_quad), k_quad); }
-    return within_k(transpose(a_rows(m_quad, k_quad)), k_quad);
+// The next two turn four rows of a side into a block whose `[i]` holds four neighbours along m or n, at step
+// 4 · k_quad + i. Kernels reach them through plain.wgsl or adapted.wgsl.
+fn a_steps(m_quad: u32, k_quad: u32) -> mat4x4f {
+    if A_TRANSPOSED { return within(a_rows(k_quad, m_quad), k_quad, p.k); }
+    return within(transpose(a_rows(m_quad, k_quad)), k_quad, p.k);
 }
 
-// `block[i]` holds four neighbours along n, at step 4 · k_quad + i.
-fn b_block(n_quad: u32, k_quad: u32) -> mat4x4f {
-    if B_TRANSPOSED { return within_k(transpose(b_rows(n_quad, k_quad)), k_quad); }
-    return within_k(b_rows(k_quad, n_quad), k_quad);
+fn b_steps(n_quad: u32, k_quad: u32) -> mat4x4f {
+    if B_TRANSPOSED { return within(transpose(b_rows(n_quad, k_quad)), k_quad, p.k); }
+    return within(b_rows(k_quad, n_quad), k_quad, p.k);
+}
+
+// Where this workgroup's square of `c` starts, in quads. Workgroups that run together share their weights in the cache.
+fn own_corner(grid: Grid, side: u32) -> vec2u {
+    let tiles_down = div_ceil(p.c.rows, side);
+    let tile = p.first_group + group_index(grid);
+    return side / 4u * vec2u(tile % tiles_down, tile / tiles_down);
 }
 
 // An invocation's 8 × 8 sums, as four blocks whose `[i]` is a row. Never indexed by a variable, they stay in registers.
@@ -87,4 +98,19 @@ fn store(row: u32, quad: u32, sum: vec4f) {
         value = select(old, select(value, old + value, p.accumulate != 0u), live(p.c, quad));
     }
     c[i] = value;
+}
+
+fn store_block(m_quad: u32, n_quad: u32, sums: mat4x4f) {
+    store(4u * m_quad, n_quad, sums[0]);
+    store(4u * m_quad + 1u, n_quad, sums[1]);
+    store(4u * m_quad + 2u, n_quad, sums[2]);
+    store(4u * m_quad + 3u, n_quad, sums[3]);
+}
+
+// An invocation's four blocks lie `apart` quads from each other.
+fn store_sums(m_quad: u32, n_quad: u32, apart: u32, sums: Sums) {
+    store_block(m_quad, n_quad, sums.top_left);
+    store_block(m_quad, n_quad + apart, sums.top_right);
+    store_block(m_quad + apart, n_quad, sums.bottom_left);
+    store_block(m_quad + apart, n_quad + apart, sums.bottom_right);
 }

@@ -6,15 +6,16 @@ var<workgroup> partial: array<vec4f, 64>;
 
 @compute @workgroup_size(64)
 fn matmul_vector(grid: Grid, @builtin(local_invocation_index) thread: u32) {
-    let row = group_index(grid) % p.c.rows;
-    let first_quad = 4u * (group_index(grid) / p.c.rows);
+    let tile = p.first_group + group_index(grid);
+    let row = tile % p.c.rows;
+    let first_quad = 4u * (tile / p.c.rows);
     // Neighbours fetch neighbouring memory.
     let quad = select(thread % 4u, thread / 16u, B_TRANSPOSED);
     let slice = select(thread / 4u, thread % 16u, B_TRANSPOSED);
 
     var sum = vec4f();
-    for (var k_quad = slice; 4u * k_quad < p.k; k_quad += 16u) {
-        sum += b_block(first_quad + quad, k_quad) * masked(p.a, k_quad, a[at(p.a, row, k_quad)]);
+    for (var k_quad = slice; k_quad < k_quads(); k_quad += 16u) {
+        sum += b_block(first_quad + quad, k_quad) * a_quad(row, k_quad);
     }
     partial[4u * slice + quad] = sum;
     workgroupBarrier();

@@ -1,28 +1,39 @@
 //! The WGSL kernels. Internal to willfit: no stable API.
 //!
-//! A kernel's source is a few files joined end to end, starting with `common.wgsl`, and specialised by override
+//! A kernel's source is a few files joined end to end, among them `common.wgsl`, and specialised by override
 //! constants. Sizes and offsets are data, so a model needs only a few dozen pipelines.
 
+use serde::{Deserialize, Serialize};
 use willfit_graph::{DType, Transpose};
 
 /// Where `common.wgsl` binds the uniform. Operands are bound from 0.
 pub const PARAMS_BINDING: u32 = 15;
 
-/// How a product is shared out among workgroups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The side of a cooperative matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Side {
+    Eight = 8,
+    Sixteen = 16,
+}
+
+/// How a product is shared out among workgroups. Each owns a square of the output, whose side is `tile`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Tiling {
-    Wide,
-    Deep,
-    /// Not for [`Transpose::Tn`].
+    /// 64, or 128, which needs a little more than 16 KiB of workgroup memory.
+    Wide { tile: u32 },
+    /// 8, 16, 32 or 64.
+    Deep { tile: u32 },
+    /// One row of 16. Not for [`Transpose::Tn`].
     Vector,
+    /// Four or eight times `side`. It rounds its inputs to f16.
+    Cooperative { side: Side, tile: u32, threads: u32 },
 }
 
 impl Tiling {
     /// The rows and columns of the output that a workgroup owns.
     pub fn tile(self) -> (u32, u32) {
         match self {
-            Self::Wide => (64, 64),
-            Self::Deep => (16, 16),
+            Self::Wide { tile } | Self::Deep { tile } | Self::Cooperative { tile, .. } => (tile, tile),
             Self::Vector => (1, 16),
         }
     }
@@ -33,27 +44,29 @@ impl Tiling {
 pub enum Kernel {
     Fill,
     Copy,
+    Narrow,
+    Widen,
     Gather,
     GatherBackward,
     Embed { table: DType },
     EmbedBackward,
-    Matmul { tiling: Tiling, transpose: Transpose, b: DType },
+    Matmul { tiling: Tiling, transpose: Transpose, b: DType, adapted: bool },
     BiasBackward,
     Dropout,
     RowNorms { weight: DType },
     Rescale,
     MagnitudeBackward,
-    RmsNorm,
-    RmsNormBackward,
+    RmsNorm { subgroups: bool },
+    RmsNormBackward { subgroups: bool },
     RmsNormWeightBackward,
     Rope,
-    Attention { head_dim: u32 },
+    Attention { head_dim: u32, matrices: Option<Side> },
     AttentionStats,
-    AttentionDq { head_dim: u32 },
-    AttentionDkv { head_dim: u32 },
+    AttentionDq { head_dim: u32, matrices: Option<Side> },
+    AttentionDkv { head_dim: u32, matrices: Option<Side> },
     Gated,
     GatedBackward,
-    LossStats,
+    LossStats { subgroups: bool },
     LossSum,
     LossBackward,
     SumSquares,
@@ -79,44 +92,65 @@ macro_rules! wgsl {
 impl Kernel {
     pub fn shader(self) -> Shader {
         let (entry_point, family) = self.entry();
-        let loader = match self {
-            Self::Embed { table: dtype } | Self::RowNorms { weight: dtype } | Self::Matmul { b: dtype, .. } => {
-                loader(dtype)
+        let (mut parts, mut constants, mut matrices) = (vec![wgsl!("common"), family], Vec::new(), None);
+        match self {
+            Self::Embed { table: dtype } | Self::RowNorms { weight: dtype } => parts.push(loader(dtype)),
+            Self::EmbedBackward | Self::Rescale => parts.push(loader(DType::F32)),
+            Self::Matmul { tiling, transpose, b, adapted } => {
+                let sides = if adapted { wgsl!("matmul/adapted") } else { wgsl!("matmul/plain") };
+                parts.extend([loader(b), wgsl!("matmul/operands"), sides]);
+                constants.push(("A_TRANSPOSED", f64::from(transpose == Transpose::Tn)));
+                constants.push(("B_TRANSPOSED", f64::from(transpose == Transpose::Nt)));
+                constants.extend((tiling != Tiling::Vector).then(|| ("TILE", f64::from(tiling.tile().0))));
+                if let Tiling::Cooperative { side, threads, .. } = tiling {
+                    constants.push(("THREADS", f64::from(threads)));
+                    matrices = Some(side);
+                }
             }
-            Self::EmbedBackward | Self::Rescale => loader(DType::F32),
-            _ => "",
-        };
-        let constants = match self {
-            Self::Matmul { transpose, .. } => vec![
-                ("A_TRANSPOSED", f64::from(transpose == Transpose::Tn)),
-                ("B_TRANSPOSED", f64::from(transpose == Transpose::Nt)),
-            ],
-            Self::Attention { head_dim } | Self::AttentionDq { head_dim } | Self::AttentionDkv { head_dim } => {
-                vec![("HEAD_DIM", f64::from(head_dim))]
+            Self::Attention { head_dim, matrices: side }
+            | Self::AttentionDq { head_dim, matrices: side }
+            | Self::AttentionDkv { head_dim, matrices: side } => {
+                parts.push(if side.is_some() { wgsl!("attention/cooperative") } else { wgsl!("attention/products") });
+                constants.push(("HEAD_DIM", f64::from(head_dim)));
+                matrices = side;
             }
-            _ => Vec::new(),
+            Self::RmsNorm { subgroups } | Self::RmsNormBackward { subgroups } | Self::LossStats { subgroups } => {
+                parts.push(if subgroups { wgsl!("reduce_subgroups") } else { wgsl!("reduce") });
+            }
+            _ => {}
+        }
+        // It comes first because it enables features.
+        let head = match matrices {
+            Some(Side::Eight) => wgsl!("cooperative/side8", "cooperative/range"),
+            Some(Side::Sixteen) => wgsl!("cooperative/side16", "cooperative/range"),
+            None => "",
         };
-        Shader { source: [wgsl!("common"), loader, family].concat(), entry_point, constants }
+        Shader { source: head.to_owned() + &parts.concat(), entry_point, constants }
     }
 
     fn entry(self) -> (&'static str, &'static str) {
         match self {
             Self::Fill => ("fill", wgsl!("fill")),
             Self::Copy => ("copy", wgsl!("copy")),
+            Self::Narrow => ("narrow", wgsl!("narrow")),
+            Self::Widen => ("widen", wgsl!("narrow")),
             Self::Gather => ("gather", wgsl!("copy")),
             Self::GatherBackward => ("gather_backward", wgsl!("copy")),
             Self::Embed { .. } => ("embed", wgsl!("reduce", "embed")),
             Self::EmbedBackward => ("embed_backward", wgsl!("reduce", "embed")),
-            Self::Matmul { tiling: Tiling::Wide, .. } => ("matmul_wide", wgsl!("matmul/operands", "matmul/wide")),
-            Self::Matmul { tiling: Tiling::Deep, .. } => ("matmul_deep", wgsl!("matmul/operands", "matmul/deep")),
-            Self::Matmul { tiling: Tiling::Vector, .. } => ("matmul_vector", wgsl!("matmul/operands", "matmul/vector")),
+            Self::Matmul { tiling, .. } => match tiling {
+                Tiling::Wide { .. } => ("matmul_wide", wgsl!("matmul/wide")),
+                Tiling::Deep { .. } => ("matmul_deep", wgsl!("matmul/deep")),
+                Tiling::Vector => ("matmul_vector", wgsl!("matmul/vector")),
+                Tiling::Cooperative { .. } => ("matmul_cooperative", wgsl!("matmul/cooperative")),
+            },
             Self::BiasBackward => ("bias_backward", wgsl!("reduce", "columns")),
             Self::Dropout => ("dropout", wgsl!("dropout")),
             Self::RowNorms { .. } => ("row_norms", wgsl!("reduce", "dora")),
             Self::Rescale => ("rescale", wgsl!("reduce", "dora")),
             Self::MagnitudeBackward => ("magnitude_backward", wgsl!("reduce", "columns")),
-            Self::RmsNorm => ("rms_norm", wgsl!("reduce", "norm")),
-            Self::RmsNormBackward => ("rms_norm_backward", wgsl!("reduce", "norm")),
+            Self::RmsNorm { .. } => ("rms_norm", wgsl!("norm")),
+            Self::RmsNormBackward { .. } => ("rms_norm_backward", wgsl!("norm")),
             Self::RmsNormWeightBackward => ("rms_norm_weight_backward", wgsl!("reduce", "columns")),
             Self::Rope => ("rope", wgsl!("rope")),
             Self::Attention { .. } => ("attention", wgsl!("attention/tiles", "attention/forward")),
@@ -125,7 +159,7 @@ impl Kernel {
             Self::AttentionDkv { .. } => ("attention_dkv", wgsl!("attention/tiles", "attention/backward")),
             Self::Gated => ("gated", wgsl!("gated")),
             Self::GatedBackward => ("gated_backward", wgsl!("gated")),
-            Self::LossStats => ("loss_stats", wgsl!("reduce", "loss")),
+            Self::LossStats { .. } => ("loss_stats", wgsl!("loss")),
             Self::LossSum => ("loss_sum", wgsl!("reduce", "loss")),
             Self::LossBackward => ("loss_backward", wgsl!("reduce", "loss")),
             Self::SumSquares => ("sum_squares", wgsl!("reduce", "clip")),

@@ -60,7 +60,7 @@ impl Case {
 
     fn all(rig: &Rig) -> Vec<Self> {
         let mut cases = vec![Self::new(rig, heads(2, 1, 64), &[(1500, 0)], 1460..1500, 2, 4.0)];
-        for head_dim in [4, 16, 64, 72, 128, 256] {
+        for &head_dim in if rig.mixed { &[16, 72][..] } else { &[4, 16, 64, 72, 128, 256] } {
             let grouped = heads(6, 2, head_dim);
             let packed = &[(rig.int(20..=70), 0), (1, 0), (rig.int(2..=9), 0), (rig.int(40..=70), 0)];
             let capped = Heads { softcap: Some(3.0), window: Some(rig.int(2..=40) as u32), ..grouped };
@@ -217,4 +217,25 @@ pub fn attention_gradient(rig: &Rig) {
         rig.check_gradient("k", k, dk, |k| loss(q, k, v));
         rig.check_gradient("v", v, dv, |v| loss(q, k, v));
     }
+}
+
+/// Values far above f16's range and gradients far below it. Powers of two must change nothing but the exponents.
+pub fn attention_range(rig: &Rig) {
+    let case @ Case { tokens, heads, .. } = &Case::new(rig, heads(2, 1, 16), &[(70, 0)], 0..70, 1, 4.0);
+    let times = |x: &Tensor, exponent| x.with(&x.each(|i, j| x.at(i, j) * 2f64.powi(exponent)));
+    let d_o = &case.like_q(rig);
+    let run = |keys: i32, values: i32, gradients: i32| {
+        let (q, k, v) = (&times(&case.q, -keys), &times(&case.k, keys), &times(&case.v, values));
+        let ([o, lse], d_o, heads) = (&case.start(), &times(d_o, gradients), *heads);
+        let [o, lse] = &rig.run(Op::Attention { tokens, q, k, v, o, lse, heads }, [o, lse]);
+        let stats = &Tensor::new(2 * lse.cols, &stats(o, d_o, lse));
+        let [dq, dk, dv] = &[q, k, v].map(|x| x.with(&x.each(|_, _| 0.0)));
+        let [dq, dk, dv] =
+            &rig.run(Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads }, [dq, dk, dv]);
+        let both = values + gradients;
+        [times(o, -values), times(dq, -both - keys), times(dk, keys - both), times(dv, -gradients)].map(|x| x.values)
+    };
+    let ordinary = run(0, 0, 0);
+    assert!(ordinary.iter().all(|values| dot(values, values) > 1.0));
+    assert!(run(20, 25, -45) == ordinary);
 }

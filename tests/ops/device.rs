@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use willfit_cpu::CpuExecutor;
-use willfit_gpu::GpuExecutor;
+use willfit_gpu::{Adapter, Choices, GpuExecutor};
 use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
 
 pub const BUFFERS: usize = 2;
@@ -62,11 +62,31 @@ pub fn cpu() -> Named {
     ("cpu", &*CPU)
 }
 
+pub fn adapter() -> Adapter {
+    let best = pollster::block_on(willfit_gpu::adapters()).into_iter().next();
+    best.expect("wgpu found no adapter; `cargo xtask test` sets up a software one")
+}
+
+/// The GPU with some of its faster kernels.
+pub fn variant(choices: Choices) -> Named {
+    struct Variant(Choices);
+
+    impl Device for Variant {
+        fn apply(&self, op: &Op<Matrix>, scalars: &Scalars, image: &Image) -> Result<Image, DeviceError> {
+            static GPU: LazyLock<Mutex<GpuExecutor>> = LazyLock::new(|| {
+                Mutex::new(pollster::block_on(GpuExecutor::tunable(&adapter(), true, &BUFFER_BYTES, STAGING)).unwrap())
+            });
+            let mut gpu = GPU.lock().unwrap_or_else(PoisonError::into_inner);
+            assert!(gpu.choose(self.0));
+            pollster::block_on(apply(&mut *gpu, op, scalars, image))
+        }
+    }
+    (format!("{choices:?}").leak(), Box::leak(Box::new(Variant(choices))))
+}
+
 pub fn gpu() -> Named {
     static GPU: LazyLock<Mutex<GpuExecutor>> = LazyLock::new(|| {
-        let adapters = pollster::block_on(willfit_gpu::adapters());
-        let best = adapters.first().expect("wgpu found no adapter; `cargo xtask test` sets up a software one");
-        Mutex::new(pollster::block_on(GpuExecutor::with_webgpu_limits(best, &BUFFER_BYTES, STAGING)).unwrap())
+        Mutex::new(pollster::block_on(GpuExecutor::with_webgpu_limits(&adapter(), &BUFFER_BYTES, STAGING)).unwrap())
     });
     ("gpu", &*GPU)
 }

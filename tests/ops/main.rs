@@ -10,12 +10,14 @@ mod embed;
 mod gated;
 mod loss;
 mod matmul;
+mod mixed;
 mod norm;
 mod rig;
 mod rope;
 mod rows;
 mod tensor;
 mod update;
+mod variants;
 
 macro_rules! suite {
     (reference: $reference:tt, finite_differences: $differences:tt) => {
@@ -47,6 +49,8 @@ macro_rules! tests {
 
 suite! {
     reference: [
+        adapter::dropout,
+        adapter::row_norms,
         adapter::rescale,
         attention::attention,
         attention::attention_stats,
@@ -61,12 +65,14 @@ suite! {
         matmul::matmul_nt,
         matmul::matmul_nn,
         matmul::matmul_tn,
+        matmul::adapted_matmul,
         norm::rms_norm,
         norm::rms_norm_backward,
         norm::rms_norm_weight_backward,
         rope::rope,
         rows::fill,
         rows::copy,
+        rows::narrow_and_widen,
         rows::gather,
         rows::gather_backward,
         rows::bias,
@@ -79,6 +85,7 @@ suite! {
         update::ema,
     ],
     finite_differences: [
+        adapter::dropout_gradient,
         adapter::rescale_gradient,
         attention::attention_gradient,
         embed::embed_gradient,

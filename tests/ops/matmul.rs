@@ -1,8 +1,10 @@
 //! Products, in each transposition and weight type.
 
+use std::iter::zip;
+
 use willfit_graph::{DType, Op, Transpose};
 
-use crate::rig::{Rig, WEIGHT_TYPES, expect};
+use crate::rig::{Expected, Rig, WEIGHT_TYPES, expect};
 use crate::tensor::{Tensor, dot, table};
 
 /// `(m, n, k)`: single rows as in sampling, an adapter's thin sides, long sums, whole tiles and several tiles.
@@ -22,26 +24,46 @@ const EDGES: [(usize, usize, usize); 13] = [
     (261, 1100, 131),
 ];
 
+/// With a `rank`, the product has an adapter.
+pub fn product(rig: &Rig, transpose: Transpose, dtype: DType, (m, n, k): (usize, usize, usize), rank: Option<usize>) {
+    let sides = |dtype, k| {
+        let a = if transpose == Transpose::Tn { rig.uniform(k, m, 1.0) } else { rig.uniform(m, k, 1.0) };
+        (a, if transpose == Transpose::Nt { rig.weight(dtype, n, k) } else { rig.weight(dtype, k, n) })
+    };
+    let ((a, b), adapter) = (&sides(dtype, k), &rank.map(|rank| sides(DType::F32, rank)));
+    let scale = 1.5 / (k as f32).sqrt();
+    let mut sums = multiply(a, b, transpose);
+    match adapter {
+        None => sums.iter_mut().for_each(|sum| *sum *= f64::from(scale)),
+        Some((thin, factor)) => {
+            zip(&mut sums, multiply(thin, factor, transpose)).for_each(|(sum, more)| *sum += f64::from(scale) * more);
+        }
+    }
+    for accumulate in [false, true] {
+        let c = &rig.output(m, n, accumulate);
+        let want = c.each(|i, j| sums[i * n + j] + if accumulate { c.at(i, j) } else { 0.0 });
+        let (op, magnitude) = match adapter {
+            None => (Op::Matmul { a, b, c, transpose, scale, accumulate }, 1.0),
+            Some((thin, factor)) => {
+                (Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate }, (k as f64).sqrt())
+            }
+        };
+        rig.check(op, &[Expected { magnitude, ..expect(c, want, 1e-5) }]);
+    }
+}
+
+pub fn multiply(a: &Tensor, b: &Tensor, transpose: Transpose) -> Vec<f64> {
+    match transpose {
+        Transpose::Nt => table(a.rows, b.rows, |i, j| dot(a.row(i), b.row(j))),
+        Transpose::Nn => table(a.rows, b.cols, |i, j| (0..a.cols).map(|p| a.at(i, p) * b.at(p, j)).sum()),
+        Transpose::Tn => table(a.cols, b.cols, |i, j| (0..a.rows).map(|p| a.at(p, i) * b.at(p, j)).sum()),
+    }
+}
+
 fn products(rig: &Rig, transpose: Transpose, dtypes: &[DType]) {
     for &dtype in dtypes {
         let random = (0..6).map(|_| (rig.int(1..=140), rig.int(1..=200), rig.int(1..=200)));
-        for (m, n, k) in EDGES.into_iter().chain(random) {
-            let a = &if transpose == Transpose::Tn { rig.uniform(k, m, 1.0) } else { rig.uniform(m, k, 1.0) };
-            let b = &if transpose == Transpose::Nt { rig.weight(dtype, n, k) } else { rig.weight(dtype, k, n) };
-            let term = |i, j, p| match transpose {
-                Transpose::Nt => a.at(i, p) * b.at(j, p),
-                Transpose::Nn => a.at(i, p) * b.at(p, j),
-                Transpose::Tn => a.at(p, i) * b.at(p, j),
-            };
-            let scale = 1.5 / (k as f32).sqrt();
-            let product = table(m, n, |i, j| (0..k).map(|p| term(i, j, p)).sum());
-            for accumulate in [false, true] {
-                let c = &rig.output(m, n, accumulate);
-                let old = |i, j| if accumulate { c.at(i, j) } else { 0.0 };
-                let want = c.each(|i, j| old(i, j) + f64::from(scale) * product[i * n + j]);
-                rig.check(Op::Matmul { a, b, c, transpose, scale, accumulate }, &[expect(c, want, 1e-5)]);
-            }
-        }
+        EDGES.into_iter().chain(random).for_each(|shape| product(rig, transpose, dtype, shape, None));
     }
 }
 
@@ -55,6 +77,14 @@ pub fn matmul_nn(rig: &Rig) {
 
 pub fn matmul_tn(rig: &Rig) {
     products(rig, Transpose::Tn, &[DType::F32]);
+}
+
+pub fn adapted_matmul(rig: &Rig) {
+    for (transpose, dtype) in [(Transpose::Nt, DType::Bf16), (Transpose::Nn, DType::Nf4)] {
+        for (shape, &rank) in zip(EDGES, [16, 1, 7, 70].iter().cycle()) {
+            product(rig, transpose, dtype, shape, Some(rank));
+        }
+    }
 }
 
 /// `Nn` and `Tn` are the backward pass of `Nt`.

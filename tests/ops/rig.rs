@@ -21,6 +21,9 @@ pub const KEPT: f64 = f64::NAN;
 /// Repeated, the first byte is NaN in every float type. The second shows stray sums, which a NaN would absorb.
 const FILLERS: [u8; 2] = [0xff, 0x3f];
 
+/// Tolerances are some hundred times f32's rounding; this makes them a few times f16's.
+const F16_SLACK: f64 = 200.0;
+
 /// What one output should hold: each value within `tolerance * (magnitude + |value|) + rounding`.
 pub struct Expected<'a> {
     pub output: &'a Tensor,
@@ -43,12 +46,18 @@ pub struct Rig {
     random: Random,
     draws: Cell<u64>,
     pub scalars: Cell<Scalars>,
+    /// Whether the device rounds the inputs of products to f16.
+    pub mixed: bool,
 }
 
 impl Rig {
     pub fn new(test: &str, devices: Vec<Named>) -> Self {
         let random = Random::new(devices.len() as u64).named(test);
-        Self { devices, random, draws: Cell::new(0), scalars: Cell::default() }
+        Self { devices, random, draws: Cell::new(0), scalars: Cell::default(), mixed: false }
+    }
+
+    pub fn mixed(self) -> Self {
+        Self { mixed: true, ..self }
     }
 
     fn draw(&self) -> u64 {
@@ -116,7 +125,8 @@ impl Rig {
             for ((device, _), values) in self.devices.iter().zip(&got) {
                 assert_eq!(values.len(), expected.values.len());
                 for (at, (&value, &want)) in values.iter().zip(&expected.values).enumerate() {
-                    let bound = expected.tolerance * (expected.magnitude + want.abs()) + expected.rounding;
+                    let tolerance = expected.tolerance * if self.mixed { F16_SLACK } else { 1.0 };
+                    let bound = tolerance * (expected.magnitude + want.abs()) + expected.rounding;
                     let (want, right) = match want.is_nan() {
                         true => (before[at], value.to_bits() == before[at].to_bits()),
                         false => (want, (value - want).abs() <= bound),

@@ -86,3 +86,21 @@ pub fn bias_gradient(rig: &Rig) {
         dot(&rig.run(Op::Bias { bias, y }, [y])[0].values, &dy.values)
     });
 }
+
+pub fn narrow_and_widen(rig: &Rig) {
+    let sizes = [1.0, 1e-30, 1e30].into_iter().cycle();
+    for ((rows, cols), size) in rig.shapes().into_iter().zip(sizes) {
+        // The second and third lie halfway between two bf16.
+        let special = [1.0 - 1e-7, 1.0 + 1.0 / 256.0, 1.0 + 3.0 / 256.0];
+        let values: Vec<_> = (0..rows * cols).map(|i| special.get(i).copied().unwrap_or(size * rig.signed())).collect();
+        let (x, wide) = (&Tensor::new(cols, &values), &Tensor::nan(rows, cols));
+        let want = x.each(|i, j| {
+            let unit = (x.at(i, j).abs().max(1e-300).log2().floor() - 7.0).exp2();
+            (x.at(i, j) / unit).round_ties_even() * unit
+        });
+        let y = &Tensor::encode(willfit_graph::DType::Bf16, cols, &wide.values);
+        rig.check(Op::Narrow { x, y }, &[expect(y, want.clone(), 0.0)]);
+        let x = &Tensor::encode(y.dtype, cols, &want);
+        rig.check(Op::Widen { x, y: wide }, &[expect(wide, want, 0.0)]);
+    }
+}

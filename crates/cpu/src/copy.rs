@@ -1,10 +1,12 @@
 //! Ops that fill, add or move rows.
 
+use half::bf16;
 use willfit_graph::Target;
 
 use crate::math::add_scaled;
 use crate::threads::for_rows;
 use crate::view::{View, ViewMut};
+use crate::weights::Weights;
 
 pub fn fill(y: ViewMut, value: f32) {
     for_rows([y], |_, [y]| y.fill(value));
@@ -15,6 +17,27 @@ pub fn copy(x: View, y: ViewMut, accumulate: bool) {
         [y],
         #[inline(always)]
         |i, [y]| if accumulate { add_scaled(y, 1.0, x.row(i)) } else { y.copy_from_slice(x.row(i)) },
+    );
+}
+
+/// `y` comes as whole rows of words, two elements to each.
+pub fn narrow(x: View, y: ViewMut) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| {
+            for (y, &x) in bytemuck::cast_slice_mut::<f32, bf16>(y).iter_mut().zip(x.row(i)) {
+                *y = bf16::from_f32(x);
+            }
+        },
+    );
+}
+
+pub fn widen(x: Weights, y: ViewMut) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| x.widen(i, 0, y),
     );
 }
 

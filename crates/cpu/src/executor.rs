@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars};
 
 use crate::attention::{self, Inputs};
+use crate::linear::Term;
 use crate::memory::{self, Buffer, Operand};
 use crate::{adapter, copy, embed, gated, linear, loss, norm, optimizer, rope, simd, threads};
 
@@ -78,6 +79,8 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
     match op {
         Op::Fill { y, value } => copy::fill(y.words_mut(), value),
         Op::Copy { x, y, accumulate } => copy::copy(x.view(), y.view_mut(), accumulate),
+        Op::Narrow { x, y } => copy::narrow(x.view(), y.words_mut()),
+        Op::Widen { x, y } => copy::widen(x.weights(), y.view_mut()),
         Op::Gather { targets, x, y } => copy::gather(targets.view(), x.view(), y.view_mut()),
         Op::GatherBackward { targets, dy, dx } => copy::gather_backward(targets.view(), dy.view(), dx.view_mut()),
 
@@ -89,7 +92,12 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
         }
 
         Op::Matmul { a, b, c, transpose, scale, accumulate } => {
-            linear::matmul(a.view(), b.weights(), c.view_mut(), transpose, scale, accumulate);
+            linear::matmul(&[Term { a: a.view(), b: b.weights(), scale }], c.view_mut(), transpose, accumulate);
+        }
+        Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate } => {
+            let terms =
+                [Term { a: a.view(), b: b.weights(), scale: 1.0 }, Term { a: thin.view(), b: factor.weights(), scale }];
+            linear::matmul(&terms, c.view_mut(), transpose, accumulate);
         }
         Op::Bias { bias, y } => linear::bias(bias.view().row(0), y.view_mut()),
         Op::BiasBackward { dy, d_bias } => linear::bias_backward(dy.view(), d_bias.view_mut().row(0)),

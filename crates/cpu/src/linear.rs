@@ -26,11 +26,23 @@ const FEW_ROWS: usize = 4;
 /// The multiplications that are worth waking a thread for.
 const TASK_PRODUCTS: usize = 1 << 20;
 
-/// `c[m, n] = scale * a·b`, or `+=`. A task owns one panel's columns of some rows of `c`.
-pub fn matmul(a: View, b: Weights, c: ViewMut, transpose: Transpose, scale: f32, accumulate: bool) {
-    let (m, n, k) = (c.rows(), c.cols(), if transpose == Transpose::Tn { a.rows() } else { a.cols() });
+/// `scale * a·b`.
+#[derive(Clone, Copy)]
+pub struct Term<'a> {
+    pub a: View<'a>,
+    pub b: Weights<'a>,
+    pub scale: f32,
+}
+
+/// `c[m, n] = Σ terms`, or `+=`. A task owns one panel's columns of some rows of `c`.
+pub fn matmul(terms: &[Term], mut c: ViewMut, transpose: Transpose, accumulate: bool) {
+    let depth_of = |a: View| if transpose == Transpose::Tn { a.rows() } else { a.cols() };
+    let (m, n, k) = (c.rows(), c.cols(), depth_of(terms[0].a));
     if transpose == Transpose::Nt && m <= FEW_ROWS {
-        return few_rows(a, b, c, scale, accumulate);
+        for (index, term) in terms.iter().enumerate() {
+            few_rows(term.a, term.b, c.part(0..m, 0..n), term.scale, accumulate || index > 0);
+        }
+        return;
     }
     // Tasks are whole strips, so gemm gets the same calls whatever the number of threads.
     let tasks = (4 * threads::count()).min(m.saturating_mul(n).saturating_mul(k).div_ceil(TASK_PRODUCTS));
@@ -39,19 +51,24 @@ pub fn matmul(a: View, b: Weights, c: ViewMut, transpose: Transpose, scale: f32,
 
     for_each(c.tiles(task_rows, PANEL_COLS), |(rows, cols, mut c)| {
         with_scratch([PANEL_DEPTH * PANEL_COLS, PANEL_DEPTH * STRIP_ROWS], |[panel, spare]| {
-            for depth in pieces(0..k, k.div_ceil(k.div_ceil(PANEL_DEPTH)).next_multiple_of(PANEL_COLS)) {
-                match transpose {
-                    Transpose::Nt => widen_transposed(b, cols.clone(), depth.clone(), panel, spare),
-                    Transpose::Nn | Transpose::Tn => widen(b, depth.clone(), cols.clone(), panel),
-                }
-                let panel = View::new(panel, depth.len(), cols.len(), cols.len());
-                for strip in pieces(rows.clone(), STRIP_ROWS) {
-                    let c = c.part(strip.start - rows.start..strip.end - rows.start, 0..cols.len());
-                    let a = match transpose {
-                        Transpose::Nt | Transpose::Nn => Left::Plain(a.part(strip, depth.clone())),
-                        Transpose::Tn => Left::Transposed(compact(a.part(depth.clone(), strip), spare)),
-                    };
-                    product(a, panel, c, scale, accumulate || depth.start > 0);
+            let mut accumulate = accumulate;
+            for &Term { a, b, scale } in terms {
+                let k = depth_of(a);
+                for depth in pieces(0..k, k.div_ceil(k.div_ceil(PANEL_DEPTH)).next_multiple_of(PANEL_COLS)) {
+                    match transpose {
+                        Transpose::Nt => widen_transposed(b, cols.clone(), depth.clone(), panel, spare),
+                        Transpose::Nn | Transpose::Tn => widen(b, depth.clone(), cols.clone(), panel),
+                    }
+                    let panel = View::new(panel, depth.len(), cols.len(), cols.len());
+                    for strip in pieces(rows.clone(), STRIP_ROWS) {
+                        let c = c.part(strip.start - rows.start..strip.end - rows.start, 0..cols.len());
+                        let a = match transpose {
+                            Transpose::Nt | Transpose::Nn => Left::Plain(a.part(strip, depth.clone())),
+                            Transpose::Tn => Left::Transposed(compact(a.part(depth.clone(), strip), spare)),
+                        };
+                        product(a, panel, c, scale, accumulate);
+                    }
+                    accumulate = true;
                 }
             }
         });

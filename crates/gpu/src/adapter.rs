@@ -20,6 +20,7 @@ pub enum Kind {
 pub struct Features {
     pub f16: bool,
     pub subgroups: bool,
+    /// Of a shape and type that the kernels use.
     pub cooperative_matrices: bool,
 }
 
@@ -74,7 +75,7 @@ impl Adapter {
             features: Features {
                 f16: features.contains(wgpu::Features::SHADER_F16),
                 subgroups: features.contains(wgpu::Features::SUBGROUP),
-                cooperative_matrices: features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
+                cooperative_matrices: self.matrix_side().is_some(),
             },
             total_bytes: memory.map(|memory| memory.total_bytes),
             free_bytes: memory.and_then(|memory| memory.free_bytes),

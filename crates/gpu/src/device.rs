@@ -27,11 +27,21 @@ pub struct Device {
 }
 
 impl Device {
-    pub async fn open(adapter: &Adapter, limits: wgpu::Limits) -> Result<Self, DeviceError> {
+    pub async fn open(adapter: &Adapter, limits: wgpu::Limits, features: wgpu::Features) -> Result<Self, DeviceError> {
         let info = adapter.info();
+        let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
+        if features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {
+            #[expect(unsafe_code)]
+            // SAFETY: wgpu does not check the extent of a matrix's load or store. The kernels make them only within
+            // workgroup arrays, at offsets that depend on no input.
+            let enabled = unsafe { wgpu::ExperimentalFeatures::enabled() };
+            experimental_features = enabled;
+        }
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("willfit"),
             required_limits: limits,
+            required_features: features,
+            experimental_features,
             memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES },
             ..Default::default()
         };

@@ -7,18 +7,19 @@ use wgpu::{Buffer, BufferUsages};
 use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
 
 use crate::arena::Arena;
+use crate::choices::Offers;
 use crate::device::Device;
 use crate::kernels::Kernels;
-use crate::lower::{Dispatch, PARAMS_BYTES, lower};
+use crate::lower::{Dispatch, MAX_WORKGROUPS, PARAMS_BYTES, lower};
 use crate::ring::{Mapping, UploadRing};
-use crate::{Adapter, Kind};
+use crate::{Adapter, Choices, Kind};
 
 /// The submissions that can be in flight. Each holds one slot of the ring that fills the uniform buffer.
 const PARAMS_SLOTS: u32 = 7;
 /// The size of the uniform buffer and of each slot. It holds 512 dispatches.
 const PARAMS_SLOT_BYTES: u64 = Staging::PARAMETER_BYTES / (PARAMS_SLOTS as u64 + 1);
-/// WebGPU's limit for one dimension of a dispatch.
-const MAX_WORKGROUPS: u32 = 65_535;
+/// In submissions' worth of work. That is under half a second on a slow device, and still fills a fast one.
+const LONGEST_DISPATCH: u64 = 4;
 
 /// What an executor has done so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -48,6 +49,8 @@ struct Batch {
 pub struct GpuExecutor {
     arena: Arena,
     kernels: Kernels,
+    offers: Offers,
+    pub(crate) choices: Choices,
     batch: Batch,
     flops_per_submission: u64,
     params: UploadRing,
@@ -63,22 +66,33 @@ pub struct GpuExecutor {
 impl GpuExecutor {
     /// Opens `adapter` and allocates all that it will ever use: `buffers` (their sizes in bytes) and `staging`.
     pub async fn new(adapter: &Adapter, buffers: &[u64], staging: Staging) -> Result<Self, DeviceError> {
-        Self::open(adapter, adapter.0.limits(), buffers, staging).await
+        Self::open(adapter, adapter.0.limits(), Offers::NOTHING, buffers, staging).await
+    }
+
+    /// As [`Self::new`], but able to [`Self::choose`] the adapter's faster kernels; with `mixed`, those in f16 too.
+    pub async fn tunable(
+        adapter: &Adapter,
+        mixed: bool,
+        buffers: &[u64],
+        staging: Staging,
+    ) -> Result<Self, DeviceError> {
+        Self::open(adapter, adapter.0.limits(), Offers::of(adapter, mixed), buffers, staging).await
     }
 
     /// As [`Self::new`], but held to the limits that every browser offers.
     pub async fn with_webgpu_limits(adapter: &Adapter, buffers: &[u64], staging: Staging) -> Result<Self, DeviceError> {
-        Self::open(adapter, wgpu::Limits::defaults(), buffers, staging).await
+        Self::open(adapter, wgpu::Limits::defaults(), Offers::NOTHING, buffers, staging).await
     }
 
     async fn open(
         adapter: &Adapter,
         limits: wgpu::Limits,
+        offers: Offers,
         buffers: &[u64],
         staging: Staging,
     ) -> Result<Self, DeviceError> {
         assert!(staging.upload_slots > 0 && staging.slot_bytes > 0, "{staging:?} can carry nothing");
-        let mut device = Device::open(adapter, limits).await?;
+        let mut device = Device::open(adapter, limits, offers.features()).await?;
         let arena = Arena::new(&mut device, buffers).await?;
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         let kernels = Kernels::new(device.raw.clone(), device.create_buffer("params", PARAMS_SLOT_BYTES, usage).await?);
@@ -98,6 +112,8 @@ impl GpuExecutor {
         let mut executor = Self {
             arena,
             kernels,
+            offers,
+            choices: Choices::PORTABLE,
             batch: Batch::default(),
             flops_per_submission,
             params,
@@ -110,6 +126,20 @@ impl GpuExecutor {
         };
         executor.sample_memory();
         Ok(executor)
+    }
+
+    pub fn choices(&self) -> Choices {
+        self.choices
+    }
+
+    /// Returns false, and changes nothing, if this device cannot run them.
+    #[must_use]
+    pub fn choose(&mut self, choices: Choices) -> bool {
+        let allowed = self.offers.allow(&choices);
+        if allowed {
+            self.choices = choices;
+        }
+        allowed
     }
 
     pub fn stats(&self) -> Stats {
@@ -198,8 +228,10 @@ fn encode(device: &wgpu::Device, commands: impl Iterator<Item = Command>) -> wgp
 
 impl Executor for GpuExecutor {
     async fn run(&mut self, op: &Op<Matrix>, scalars: &Scalars) -> Result<(), DeviceError> {
-        for dispatch in lower(op, scalars) {
-            self.dispatch(&dispatch).await?;
+        for whole in lower(op, scalars, &self.choices) {
+            for dispatch in whole.pieces(LONGEST_DISPATCH * self.flops_per_submission) {
+                self.dispatch(&dispatch).await?;
+            }
         }
         Ok(())
     }

@@ -4,10 +4,14 @@ use willfit_graph::{
     ADAM_BETAS, ADAM_EPSILON, ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region,
     Scalars, Transpose,
 };
-use willfit_shaders::{Kernel, Tiling};
+use willfit_shaders::Kernel;
+
+use crate::Choices;
 
 /// The room for one dispatch's `Params`.
 pub const PARAMS_BYTES: u64 = ALIGN_BYTES;
+/// WebGPU's limit for one dimension of a dispatch.
+pub const MAX_WORKGROUPS: u32 = 65_535;
 /// The invocations of a workgroup, in the kernels that give each a small item of its own.
 const THREADS: u32 = 256;
 /// The queries or keys that an attention workgroup owns.
@@ -20,11 +24,14 @@ const FLOPS_PER_ELEMENT: u64 = 16;
 /// By binding number. Attention's backward pass has the most, and none of its kernels uses all.
 pub type Bindings<T> = [Option<T>; 9];
 
+#[derive(Clone, Copy)]
 pub struct Dispatch {
     pub kernel: Kernel,
     pub bindings: Bindings<Region>,
     pub params: [u32; PARAMS_BYTES as usize / 4],
     words_used: usize,
+    /// Where `params` has `first_group`, in the kernels that can run a range of their workgroups.
+    first_group_word: Option<usize>,
     pub workgroups: u32,
     /// A rough cost, by which submissions are cut.
     pub flops: u64,
@@ -33,7 +40,15 @@ pub struct Dispatch {
 impl Dispatch {
     /// `None` stands for an operand of the kernel's family that this kernel does not use.
     pub fn new(kernel: Kernel, workgroups: u32, operands: &[Option<&Matrix>]) -> Self {
-        let mut dispatch = Self { kernel, bindings: [None; _], params: [0; _], words_used: 0, workgroups, flops: 0 };
+        let mut dispatch = Self {
+            kernel,
+            bindings: [None; _],
+            params: [0; _],
+            words_used: 0,
+            first_group_word: None,
+            workgroups,
+            flops: 0,
+        };
         for (binding, operand) in operands.iter().enumerate() {
             dispatch.bindings[binding] = operand.map(|matrix| matrix.binding);
             dispatch.flops += operand.map_or(0, |m| FLOPS_PER_ELEMENT * u64::from(m.rows) * u64::from(m.cols));
@@ -53,10 +68,27 @@ impl Dispatch {
         self.words(floats.map(f32::to_bits))
     }
 
-    /// Adds the cost of a product with these sides.
+    /// Adds the cost of a product with these sides, and the `first_group` by which it can be cut.
     fn product(mut self, sides: [u32; 3]) -> Self {
         self.flops += 2 * sides.map(u64::from).iter().product::<u64>();
-        self
+        self.first_group_word = Some(self.words_used);
+        self.words([0])
+    }
+
+    /// Cuts a product that could outlast a driver's watchdog. Each workgroup does the same as before, so the result
+    /// does not change. Other kernels pass once over their operands, which is always short enough.
+    pub fn pieces(self, most_flops: u64) -> impl Iterator<Item = Self> {
+        let word = self.first_group_word.filter(|_| self.flops > most_flops);
+        // A folded dispatch runs a few workgroups over, which would be the next piece's.
+        let even = u64::from(self.workgroups).div_ceil(self.flops.div_ceil(most_flops).max(1)) as u32;
+        let size = if word.is_some() { even.min(MAX_WORKGROUPS) } else { self.workgroups };
+        (0..self.workgroups).step_by(size.max(1) as usize).map(move |first| {
+            let mut piece = self;
+            piece.workgroups = size.min(self.workgroups - first);
+            piece.flops = self.flops / u64::from(self.workgroups) * u64::from(piece.workgroups);
+            word.into_iter().for_each(|word| piece.params[word] = first);
+            piece
+        })
     }
 }
 
@@ -67,14 +99,16 @@ macro_rules! bind {
     ($($operand:tt),+) => { &[$(bind!(@one $operand)),+] };
 }
 
-pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
-    let new = Dispatch::new;
+pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispatch> {
+    let (new, Choices { subgroups, attention: matrices, .. }) = (Dispatch::new, *choices);
     let dispatch = match op {
         Op::Fill { y, value } => {
             let words = &Matrix { cols: (y.dtype.row_bytes(y.cols) / 4) as u32, dtype: DType::U32, ..*y };
             new(Kernel::Fill, per_quad(words), bind![words]).floats([*value])
         }
         Op::Copy { x, y, accumulate } => new(Kernel::Copy, per_quad(y), bind![x, y, _]).words([u32::from(*accumulate)]),
+        Op::Narrow { x, y } => new(Kernel::Narrow, per_quad(x), bind![x, y]),
+        Op::Widen { x, y } => new(Kernel::Widen, per_quad(y), bind![y, x]),
         Op::Gather { targets, x, y } => new(Kernel::Gather, per_quad(y), bind![x, y, targets]),
         Op::GatherBackward { targets, dy, dx } => new(Kernel::GatherBackward, per_quad(dy), bind![dy, dx, targets]),
 
@@ -87,11 +121,14 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
         }
 
         Op::Matmul { a, b, c, transpose, scale, accumulate } => {
-            let k = if *transpose == Transpose::Tn { a.rows } else { a.cols };
-            let tiling = tiling(*transpose, c, k);
-            new(Kernel::Matmul { tiling, transpose: *transpose, b: b.dtype }, tiles(tiling, c), bind![a, b, c])
-                .words([k, scale.to_bits(), u32::from(*accumulate)])
-                .product([c.rows, c.cols, k])
+            matmul([a, b, c], None, *transpose, choices).words([scale.to_bits(), u32::from(*accumulate)])
+        }
+        Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate } => {
+            matmul([a, b, c], Some([thin, factor]), *transpose, choices).words([
+                1f32.to_bits(),
+                u32::from(*accumulate),
+                scale.to_bits(),
+            ])
         }
         Op::Bias { bias, y } => {
             let repeated = &Matrix { stride_bytes: 0, ..*bias };
@@ -113,11 +150,10 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
             new(Kernel::MagnitudeBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_magnitude, x, norms])
         }
 
-        Op::RmsNorm { x, weight, y, norm } => {
-            new(Kernel::RmsNorm, x.rows, bind![x, weight, y, _, _]).floats([norm.epsilon, norm.weight_offset])
-        }
+        Op::RmsNorm { x, weight, y, norm } => new(Kernel::RmsNorm { subgroups }, x.rows, bind![x, weight, y, _, _])
+            .floats([norm.epsilon, norm.weight_offset]),
         Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate } => {
-            new(Kernel::RmsNormBackward, x.rows, bind![x, weight, dx, dy, inverse_rms])
+            new(Kernel::RmsNormBackward { subgroups }, x.rows, bind![x, weight, dx, dy, inverse_rms])
                 .floats([norm.epsilon, norm.weight_offset])
                 .words([u32::from(*accumulate)])
         }
@@ -131,7 +167,7 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
         }
 
         Op::Attention { tokens, q, k, v, o, lse, heads } => {
-            let kernel = Kernel::Attention { head_dim: heads.head_dim };
+            let kernel = Kernel::Attention { head_dim: heads.head_dim, matrices };
             attention(new(kernel, per_head(q, heads), bind![tokens, q, k, v, o, lse, _, _, _]), q, k, heads)
         }
         Op::AttentionStats { o, d_o, lse, stats } => {
@@ -142,8 +178,8 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
             let by_query = bind![tokens, q, k, v, d_o, stats, dq, _, _];
             let by_key = bind![tokens, q, k, v, d_o, stats, _, dk, dv];
             return vec![
-                attention(new(Kernel::AttentionDq { head_dim }, per_head(q, heads), by_query), q, k, heads),
-                attention(new(Kernel::AttentionDkv { head_dim }, per_head(k, heads), by_key), q, k, heads),
+                attention(new(Kernel::AttentionDq { head_dim, matrices }, per_head(q, heads), by_query), q, k, heads),
+                attention(new(Kernel::AttentionDkv { head_dim, matrices }, per_head(k, heads), by_key), q, k, heads),
             ];
         }
 
@@ -155,7 +191,7 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars) -> Vec<Dispatch> {
         }
 
         Op::LossStats { targets, logits, stats, first_id, softcap } => {
-            new(Kernel::LossStats, logits.rows, bind![stats, targets, logits, _])
+            new(Kernel::LossStats { subgroups }, logits.rows, bind![stats, targets, logits, _])
                 .words([*first_id])
                 .floats([softcap.unwrap_or(0.0)])
         }
@@ -196,30 +232,23 @@ fn per_head(matrix: &Matrix, heads: &Heads) -> u32 {
     matrix.rows.div_ceil(ATTENTION_TILE) * (matrix.cols / heads.head_dim)
 }
 
-fn tiles(tiling: Tiling, c: &Matrix) -> u32 {
+fn matmul([a, b, c]: [&Matrix; 3], adapter: Option<[&Matrix; 2]>, transpose: Transpose, choices: &Choices) -> Dispatch {
+    let k = if transpose == Transpose::Tn { a.rows } else { a.cols };
+    let tiling = choices.tiling(transpose, c, k);
+    let kernel = Kernel::Matmul { tiling, transpose, b: b.dtype, adapted: adapter.is_some() };
     let (rows, cols) = tiling.tile();
-    c.rows.div_ceil(rows) * c.cols.div_ceil(cols)
-}
-
-/// Depends on the shape alone, so a run repeats.
-fn tiling(transpose: Transpose, c: &Matrix, k: u32) -> Tiling {
-    let thin = c.rows.min(c.cols) <= 32;
-    let few_tiles = tiles(Tiling::Wide, c) <= 16;
-    if c.rows <= 4 && transpose != Transpose::Tn {
-        Tiling::Vector
-    } else if thin && k > 32 || few_tiles && k >= 512 {
-        Tiling::Deep
-    } else {
-        Tiling::Wide
-    }
+    let operands = [Some(a), Some(b), Some(c), adapter.map(|[thin, _]| thin), adapter.map(|[_, factor]| factor)];
+    Dispatch::new(kernel, c.rows.div_ceil(rows) * c.cols.div_ceil(cols), &operands)
+        .product([c.rows, c.cols, k])
+        .words([k])
 }
 
 fn attention(dispatch: Dispatch, q: &Matrix, k: &Matrix, heads: &Heads) -> Dispatch {
     dispatch
+        .product([q.rows, k.rows, 3 * q.cols])
         .words([heads.heads, heads.kv_heads])
         .floats([heads.scale, heads.softcap.unwrap_or(0.0)])
         .words([heads.window.unwrap_or(u32::MAX), q.first_token, k.first_token])
-        .product([q.rows, k.rows, 3 * q.cols])
 }
 
 fn is_gelu(activation: Activation) -> u32 {

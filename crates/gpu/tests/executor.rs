@@ -183,3 +183,23 @@ fn a_refused_command_is_an_error() {
     });
     assert!(matches!(result, Err(DeviceError::Failed(_))), "{result:?}");
 }
+
+#[test]
+fn a_long_product_is_cut_up_and_each_tile_runs_once() {
+    // More than the longest dispatch of any kind of device.
+    let side = if adapter().info().kind == willfit_gpu::Kind::Software { 1300 } else { 4800 };
+    let [a, b, c] = [0, 1, 2].map(|buffer| matrix(buffer, side, side));
+    let mut gpu = open(&[a.binding.size_bytes; 3], LARGE);
+    for y in [a, b, c] {
+        run(&mut gpu, Op::Fill { y, value: 1.0 });
+    }
+    block_on(gpu.finish()).unwrap();
+    let before = gpu.stats().submissions;
+    run(&mut gpu, Op::Matmul { a, b, c, transpose: Transpose::Nt, scale: 1.0, accumulate: true });
+    block_on(gpu.finish()).unwrap();
+    assert!(gpu.stats().submissions >= before + 2);
+    for offset in (0..c.binding.size_bytes).step_by(MIB as usize) {
+        let values = read(&mut gpu, c.binding.slice(offset, MIB.min(c.binding.size_bytes - offset)));
+        assert!(values.iter().all(|&value| value == side as f32 + 1.0), "at {offset}");
+    }
+}

@@ -194,7 +194,8 @@ impl<'a> Builder<'a> {
         {
             return Err(TargetError::Unknown { target: target.clone(), known: self.projections.join(",") });
         }
-        Ok(Graph { params: self.params, embedding, head, doras: self.doras, layer: self.layer, windows: self.windows })
+        let Self { params, doras, layer, windows, .. } = self;
+        Ok(Graph { params, embedding, head, doras, layer, windows, mixed: false })
     }
 
     fn adapter_for(&mut self, module: &str) -> Option<&'a Lora> {

@@ -179,6 +179,8 @@ pub struct Graph {
     pub(crate) layer: Vec<Node>,
     /// Each layer's sliding window.
     pub windows: Vec<Option<u32>>,
+    /// Mixed precision: what the backward pass needs is kept as bf16, and products may round their inputs to f16.
+    pub mixed: bool,
 }
 
 impl Graph {

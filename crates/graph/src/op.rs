@@ -128,6 +128,10 @@ ops! {
     Fill { y; value: f32 }
     /// `y = x`, or `y += x`.
     Copy { x, y; accumulate: bool }
+    /// `y = x`, rounded to the nearest bf16, which `y` is stored as.
+    Narrow { x, y; }
+    /// `y = x`, where `x` is bf16.
+    Widen { x, y; }
     /// `y[i] = x[targets[i].row]`.
     Gather { targets, x, y; }
     /// `dx[targets[i].row] = dy[i]`. Other rows stay.
@@ -141,6 +145,9 @@ ops! {
 
     /// `c[m, n] = scale * a·b`, or `+=`.
     Matmul { a, b, c; transpose: Transpose, scale: f32, accumulate: bool }
+    /// `c[m, n] = a·b + scale * thin·factor`, or `+=`: a projection and its adapter in one pass over `c`. Both products
+    /// are `Nt`, or both `Nn`.
+    AdaptedMatmul { a, b, c, thin, factor; transpose: Transpose, scale: f32, accumulate: bool }
     /// `y[i] += bias[0]`.
     Bias { bias, y; }
     /// `d_bias[0] += Σ dy[i]`.

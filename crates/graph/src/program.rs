@@ -119,6 +119,9 @@ impl Operand {
 pub enum Loop {
     Layers(Range<u32>),
     LayersReversed(Range<u32>),
+    /// As `Layers`, around one op that treats all rows alike. Layers whose tensors lie end to end may share a turn, as one
+    /// tall operand.
+    Stacks(Range<u32>),
     /// The blocks that hold fed tokens.
     Blocks,
     /// The blocks of keys that the current block can see. Attention inside takes the current layer's window.
@@ -171,6 +174,8 @@ pub struct Program {
     pub tile_tokens: u32,
     /// Each layer's sliding window.
     pub windows: Vec<Option<u32>>,
+    /// As [`Graph::mixed`](crate::Graph::mixed).
+    pub mixed: bool,
     pub ports: Ports,
 }
 

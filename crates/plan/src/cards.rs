@@ -20,8 +20,13 @@ pub fn usable_bytes(free_bytes: u64) -> u64 {
 }
 
 const fn card(name: &'static str, mebibytes: u64, teraflops: f64, gigabytes_per_second: f64) -> Card {
-    let rates = Rates::gpu(teraflops, gigabytes_per_second);
+    let rates = Rates { has_matrix_units: true, ..Rates::gpu(teraflops, gigabytes_per_second) };
     Card { name, size_bytes: mebibytes << 20, rates, limits: Limits::NATIVE, unified: false }
+}
+
+/// For a card whose driver offers no square cooperative matrices.
+const fn f32_only(card: Card) -> Card {
+    Card { rates: Rates { has_matrix_units: false, ..card.rates }, ..card }
 }
 
 /// Metal lets a program keep about two thirds of a small machine's memory, and three quarters of a large one's.
@@ -54,14 +59,14 @@ pub const CARDS: &[Card] = &[
     card("a100-80gb", 81_920, 19.5, 2040.0),
     card("h100", 81_559, 67.0, 3350.0),
     card("h200", 143_771, 67.0, 4800.0),
-    card("rx-6800", 16_368, 16.0, 510.0),
+    f32_only(card("rx-6800", 16_368, 16.0, 510.0)),
     card("rx-7600", 8176, 22.0, 290.0),
     card("rx-7800-xt", 16_368, 37.0, 620.0),
     card("rx-7900-xtx", 24_560, 61.0, 960.0),
     card("rx-9070-xt", 16_304, 49.0, 640.0),
-    card("arc-a750", 8128, 17.0, 510.0),
-    card("arc-a770", 16_288, 20.0, 560.0),
-    card("arc-b580", 12_216, 14.0, 460.0),
+    f32_only(card("arc-a750", 8128, 17.0, 510.0)),
+    f32_only(card("arc-a770", 16_288, 20.0, 560.0)),
+    f32_only(card("arc-b580", 12_216, 14.0, 460.0)),
     apple("m1-8gb", 8, 2.6, 68.0),
     apple("m2-16gb", 16, 3.6, 100.0),
     apple("m4-16gb", 16, 4.3, 120.0),
@@ -69,5 +74,5 @@ pub const CARDS: &[Card] = &[
     apple("m3-max-64gb", 64, 14.0, 400.0),
     apple("m4-max-128gb", 128, 18.0, 550.0),
     apple("m2-ultra-192gb", 192, 27.0, 800.0),
-    Card { limits: Limits::WEBGPU, ..card("browser", 2560, 3.0, 100.0) },
+    Card { limits: Limits::WEBGPU, ..f32_only(card("browser", 2560, 3.0, 100.0)) },
 ];

@@ -15,6 +15,11 @@ pub struct Rates {
     pub saturating_outputs: f64,
     /// A longer dispatch gains nothing, and on a GPU would risk the driver's watchdog.
     pub largest_block_tokens: u32,
+    /// Whether it has hardware for products of 16-bit matrices.
+    pub has_matrix_units: bool,
+    /// What the tuner measured of a large product, in f32 and in mixed precision. The choice of levers ignores it, so
+    /// that a plan does not depend on a timing.
+    pub measured_flops_per_second: [Option<f64>; 2],
 }
 
 impl Rates {
@@ -27,6 +32,8 @@ impl Rates {
             seconds_per_op: 1e-5,
             saturating_outputs: 8192.0 * peak_teraflops,
             largest_block_tokens: 2048,
+            has_matrix_units: false,
+            measured_flops_per_second: [None; 2],
         }
     }
 
@@ -47,6 +54,8 @@ impl Rates {
             seconds_per_op: 2e-5,
             saturating_outputs: 1.0,
             largest_block_tokens: 1024,
+            has_matrix_units: false,
+            measured_flops_per_second: [None; 2],
         }
     }
 }
@@ -164,6 +173,10 @@ impl Tally<'_> {
                 Statement::Loop(over, body) => {
                     let turns = match over {
                         Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.len() as f64,
+                        Loop::Stacks(layers) => {
+                            self.cost.compute_seconds -= times * (layers.len() - 1) as f64 * self.rates.seconds_per_op;
+                            layers.len() as f64
+                        }
                         Loop::Blocks => self.counts.blocks,
                         Loop::Keys => self.counts.key_blocks,
                         Loop::Tiles => self.counts.tiles,
@@ -196,6 +209,7 @@ impl Tally<'_> {
         let (outputs, flops_each) = match op {
             Op::Matmul { a, c, transpose: Transpose::Tn, .. } => (elements(c), 2.0 * self.rows(a)),
             Op::Matmul { a, c, .. } => (elements(c), 2.0 * f64::from(a.cols)),
+            Op::AdaptedMatmul { a, c, thin, .. } => (elements(c), 2.0 * f64::from(a.cols + thin.cols)),
             // Two products forward and seven backward, at about half a plain product's rate.
             Op::Attention { q, .. } => (elements(q), 8.0 * keys),
             Op::AttentionBackward { q, .. } => (elements(q), 28.0 * keys),

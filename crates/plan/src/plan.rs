@@ -18,6 +18,7 @@ pub struct Plan {
     pub host_buffers: Vec<u64>,
     /// None on the CPU executor, whose memory the host reaches directly.
     pub staging: Option<Staging>,
+    pub(crate) binding_bytes: u64,
     timeline: Timeline,
 }
 
@@ -44,7 +45,16 @@ impl Plan {
         let [device_buffers, host_buffers] = [Space::Device, Space::Host]
             .map(|space| place(&program, space, &timeline.lifetimes, &mut placements, limits.buffer_bytes));
         let staging = staged.then(|| staging(size_bytes, levers.offload));
-        Ok(Self { program, levers, placements, device_buffers, host_buffers, staging, timeline })
+        Ok(Self {
+            program,
+            levers,
+            placements,
+            device_buffers,
+            host_buffers,
+            staging,
+            binding_bytes: limit_bytes,
+            timeline,
+        })
     }
 
     pub fn staging_bytes(&self) -> u64 {

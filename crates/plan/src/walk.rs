@@ -6,6 +6,9 @@ use willfit_graph::{Feed, Loop, Matrix, Op, Operand, Phase, Region, Rows, Space,
 
 use crate::Plan;
 
+/// A taller stack of layers would save no time, and make a long dispatch.
+const STACK_BYTES: u64 = 64 << 20;
+
 #[derive(Debug)]
 pub enum Action {
     Run(Space, Op<Matrix>),
@@ -20,6 +23,9 @@ pub struct Walk<'a> {
     frames: Vec<Frame<'a>>,
     phase_end: u32,
     layer: u32,
+    /// How many layers, from `layer` on, the current op takes at once.
+    stack: u32,
+    stacks: bool,
     block: u32,
     key_block: u32,
     tile: u32,
@@ -36,7 +42,17 @@ impl Plan {
     pub fn walk<'a>(&'a self, phase: Phase, feed: &'a Feed) -> Walk<'a> {
         let outermost = Frame { over: None, body: self.program.phase(phase), turns: 0..1, rest: &[] };
         let phase_end = self.phases().iter().find(|(found, _)| *found == phase).map_or(0, |(_, span)| span.end);
-        Walk { plan: self, feed, phase_end, frames: vec![outermost], layer: 0, block: 0, key_block: 0, tile: 0 }
+        Walk {
+            plan: self,
+            feed,
+            phase_end,
+            frames: vec![outermost],
+            layer: 0,
+            stack: 1, stacks: false,
+            block: 0,
+            key_block: 0,
+            tile: 0,
+        }
     }
 }
 
@@ -61,6 +77,11 @@ impl Iterator for Walk<'_> {
 }
 
 impl Walk<'_> {
+    /// Lets [`Loop::Stacks`] join layers, so that an action may reach past the copies of [`Self::layer`].
+    pub fn stacked(self) -> Self {
+        Self { stacks: true, ..self }
+    }
+
     /// The layer of the last action.
     pub fn layer(&self) -> u32 {
         self.layer
@@ -74,16 +95,36 @@ impl Walk<'_> {
 
     fn next_turn(&mut self) {
         let Some(mut frame) = self.frames.pop() else { return };
+        self.stack = 1;
         let reversed = matches!(frame.over, Some(Loop::LayersReversed(_)));
         let Some(turn) = (if reversed { frame.turns.next_back() } else { frame.turns.next() }) else { return };
         match frame.over {
             Some(Loop::Layers(_) | Loop::LayersReversed(_)) => self.layer = turn,
+            Some(Loop::Stacks(_)) => {
+                self.layer = turn;
+                while self.stacks && !frame.turns.is_empty() && self.next_layer_adjoins(frame.body) {
+                    frame.turns.next();
+                    self.stack += 1;
+                }
+            }
             Some(Loop::Blocks) => self.block = turn,
             Some(Loop::Keys) => self.key_block = turn,
             Some(Loop::Tiles) => self.tile = turn,
             None => {}
         }
         self.frames.push(Frame { rest: frame.body, ..frame });
+    }
+
+    /// Whether, in each of the op's operands, the layer after the stack starts where the stack ends.
+    fn next_layer_adjoins(&self, body: &[Statement]) -> bool {
+        let [Statement::Op(op)] = body else { unreachable!("stacks are taken by one op") };
+        let per_layer = |operand: &&Operand| self.plan.program.tensor(operand.tensor).layers.is_some();
+        op.operands().into_iter().filter(per_layer).all(|operand| {
+            let (stack, (next, _)) =
+                (self.matrix(operand).binding, self.plan.locate(operand.tensor, self.layer + self.stack, 0));
+            (next.buffer, next.offset_bytes) == (stack.buffer, stack.offset_bytes + stack.size_bytes)
+                && stack.size_bytes + next.size_bytes <= self.plan.binding_bytes.min(STACK_BYTES)
+        })
     }
 
     fn fed(&self) -> Range<u32> {
@@ -101,7 +142,7 @@ impl Walk<'_> {
     fn turns(&self, over: &Loop) -> Range<u32> {
         let program = &self.plan.program;
         match over {
-            Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.clone(),
+            Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::Stacks(layers) => layers.clone(),
             Loop::Blocks => self.feed.blocks(program.block_tokens),
             Loop::Keys => {
                 let keys = self.feed.keys_seen_by(self.fed(), self.window());
@@ -149,11 +190,12 @@ impl Walk<'_> {
         };
         let first_row = if tensor.by_token || matches!(operand.rows, Rows::Some { .. }) { rows.start } else { 0 };
         let (binding, row_offset_bytes) = self.plan.locate(operand.tensor, self.layer, first_row);
+        let stack = if tensor.layers.is_some() { self.stack } else { 1 };
         Matrix {
-            binding,
+            binding: Region { size_bytes: binding.size_bytes * u64::from(stack), ..binding },
             offset_bytes: row_offset_bytes + tensor.dtype.code_bytes(operand.first_col),
             stride_bytes: tensor.row_bytes() / u64::from(operand.fold),
-            rows: (rows.end - rows.start) * operand.fold,
+            rows: (rows.end - rows.start) * operand.fold * stack,
             cols: operand.cols,
             dtype: tensor.dtype,
             first_token: rows.start,

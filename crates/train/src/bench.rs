@@ -12,7 +12,7 @@ use willfit_plan::{Action, Plan};
 
 use crate::device::Chosen;
 use crate::machine::Backend;
-use crate::{Error, ErrorKind, Result, Run, Setup};
+use crate::{Error, ErrorKind, Precision, Result, Run, Setup};
 
 /// Each kernel repeats for about this long, and its best round of three counts.
 const ROUND_SECONDS: f64 = 0.2;
@@ -37,6 +37,9 @@ pub struct OpTime {
 #[derive(Debug, Serialize)]
 pub struct Bench {
     pub device: String,
+    pub precision: Precision,
+    /// The variants that ran.
+    pub kernel_choices: serde_json::Value,
     pub kernels: Vec<KernelSpeed>,
     pub best_matmul_gflops: f64,
     pub tokens_per_second: f64,
@@ -51,7 +54,7 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     setup.ensure_fits()?;
     let mut kernels = Vec::new();
     if let Some(device) = &setup.device {
-        kernels = kernel_speeds(device, setup.problem.hardware.rates.flops_per_second).await?;
+        kernels = kernel_speeds(device, &setup).await?;
     }
     let mut run = setup.start().await?;
     let model_flops = model_flops(&run)?;
@@ -65,6 +68,8 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     let tokens_per_second = speeds[speeds.len() / 2];
     Ok(Bench {
         device: run.device.name.clone(),
+        precision: run.plan.precision,
+        kernel_choices: run.machine.kernel_choices(),
         best_matmul_gflops: kernels.iter().map(|kernel| kernel.gflops).fold(0.0, f64::max),
         kernels,
         tokens_per_second,
@@ -73,11 +78,11 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     })
 }
 
-async fn kernel_speeds(device: &Chosen, expected_flops_per_second: f64) -> Result<Vec<KernelSpeed>> {
+async fn kernel_speeds(device: &Chosen, setup: &Setup) -> Result<Vec<KernelSpeed>> {
     // Large enough to fill the device, and small enough to end soon.
-    let side: u32 = if expected_flops_per_second > 5e11 { 4096 } else { 1024 };
+    let side: u32 = if setup.problem.hardware.rates.flops_per_second > 5e11 { 4096 } else { 1024 };
     let size_bytes = 4 * u64::from(side).pow(2);
-    let mut backend = Backend::open(device, &[size_bytes; 3], None).await?;
+    let mut backend = Backend::open(device, &setup.solution.choice.plan, &setup.inputs, &[size_bytes; 3], None).await?;
     let mut cases = vec![(Transpose::Tn, DType::F32, [side; 3])];
     for dtype in [DType::F32, DType::Bf16, DType::F16, DType::Int8, DType::Nf4] {
         cases.extend([Transpose::Nt, Transpose::Nn].map(|transpose| (transpose, dtype, [side; 3])));
@@ -150,7 +155,7 @@ async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
     machine.clear_loss().await?;
     for (feed, phases) in feeds.iter().map(|feed| (feed, &MICRO_BATCH[..])).chain([(&empty, &[Phase::Update][..])]) {
         machine.feed(feed).await?;
-        for action in phases.iter().flat_map(|&phase| machine.plan.walk(phase, feed)) {
+        for action in phases.iter().flat_map(|&phase| machine.plan.walk(phase, feed).stacked()) {
             let started = Instant::now();
             machine.memory.perform(&action, &scalars).await?;
             machine.memory.device.finish().await?;
@@ -176,9 +181,11 @@ async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
 }
 
 fn label(op: &Op<Matrix>) -> String {
-    let Op::Matmul { a, b, c, transpose, .. } = op else { return op.name().to_owned() };
+    let (Op::Matmul { a, b, c, transpose, .. } | Op::AdaptedMatmul { a, b, c, transpose, .. }) = op else {
+        return op.name().to_owned();
+    };
     let thin = if [a.rows, a.cols, c.rows, c.cols].iter().any(|&side| side <= 64) { " thin" } else { "" };
-    format!("Matmul {transpose:?} {}{thin}", b.dtype.name())
+    format!("{} {transpose:?} {}{thin}", op.name(), b.dtype.name())
 }
 
 /// Attention counts as two products forward and four backward, over the pairs that the mask allows.
@@ -187,6 +194,9 @@ fn flops(op: &Op<Matrix>, feed: &Feed) -> f64 {
         Op::Matmul { a, c, transpose, .. } => {
             let depth = if *transpose == Transpose::Tn { a.rows } else { a.cols };
             return 2.0 * f64::from(c.rows) * f64::from(c.cols) * f64::from(depth);
+        }
+        Op::AdaptedMatmul { a, c, thin, .. } => {
+            return 2.0 * f64::from(c.rows) * f64::from(c.cols) * f64::from(a.cols + thin.cols);
         }
         Op::Attention { q, k, heads, .. } => (q, k, heads, 2.0),
         Op::AttentionBackward { q, k, heads, .. } => (q, k, heads, 4.0),

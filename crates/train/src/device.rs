@@ -1,5 +1,7 @@
 //! Finds the devices, and picks one.
 
+pub(crate) mod tuning;
+
 use serde::Serialize;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Adapter, Kind};
@@ -127,7 +129,7 @@ impl Chosen {
     pub fn hardware(&self) -> Hardware {
         let info = self.info();
         let threads = rayon::current_num_threads() as u32;
-        let (rates, unified) = match self {
+        let (mut rates, unified) = match self {
             Self::Cpu => (Rates::cpu(threads), true),
             Self::Gpu(_, adapter) => match adapter.info().kind {
                 Kind::Software => (Rates::software(threads), true),
@@ -135,6 +137,11 @@ impl Chosen {
                 _ => (rates_by_name(&info.name).unwrap_or(Hardware::TYPICAL_RATES), false),
             },
         };
+        if let Self::Gpu(_, adapter) = self {
+            rates.has_matrix_units = is_hardware(adapter) && adapter.info().features.cooperative_matrices;
+            rates.measured_flops_per_second =
+                [false, true].map(|mixed| tuning::cached(adapter, mixed)?.flops_per_second);
+        }
         Hardware {
             limits: Limits { binding_bytes: info.binding_bytes, buffer_bytes: info.buffer_bytes },
             rates,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::GpuExecutor;
@@ -10,7 +11,7 @@ use willfit_graph::{DeviceError, Executor, Feed, Matrix, Op, Phase, Region, Role
 use willfit_plan::{Action, Plan};
 
 use crate::Event;
-use crate::device::Chosen;
+use crate::device::{Chosen, tuning};
 use crate::event::Events;
 use crate::inputs::Inputs;
 
@@ -23,7 +24,19 @@ const POSITION_INTERVAL: Duration = Duration::from_millis(40);
 
 pub(crate) enum Backend {
     Cpu(CpuExecutor),
-    Gpu(Box<GpuExecutor>),
+    Gpu(Box<Gpu>),
+}
+
+pub(crate) struct Gpu {
+    executor: GpuExecutor,
+    /// What its kernel choices are valid for.
+    identity: Value,
+}
+
+impl Gpu {
+    pub fn stats(&self) -> willfit_gpu::Stats {
+        self.executor.stats()
+    }
 }
 
 /// Calls the same method on either executor.
@@ -31,24 +44,38 @@ macro_rules! either {
     ($backend:expr, $method:ident($($argument:expr),*)) => {
         match $backend {
             Backend::Cpu(executor) => executor.$method($($argument),*).await,
-            Backend::Gpu(executor) => executor.$method($($argument),*).await,
+            Backend::Gpu(gpu) => gpu.executor.$method($($argument),*).await,
         }
     };
 }
 
 impl Backend {
-    pub async fn for_plan(device: &Chosen, plan: &Plan, _inputs: &Inputs) -> Result<Self> {
-        Self::open(device, &plan.device_buffers, plan.staging).await
+    pub async fn for_plan(device: &Chosen, plan: &Plan, inputs: &Inputs) -> Result<Self> {
+        let backend = Self::open(device, plan, inputs, &plan.device_buffers, plan.staging).await?;
+        if plan.program.mixed && !matches!(&backend, Self::Gpu(gpu) if gpu.executor.choices().narrows()) {
+            inputs.events.note(
+                "This device has no cooperative matrices that are right and faster, so mixed precision narrows only \
+                the saved activations. Products stay in f32.",
+            );
+        }
+        Ok(backend)
     }
 
-    pub async fn open(device: &Chosen, buffers: &[u64], staging: Option<Staging>) -> Result<Self> {
-        Ok(match device {
-            Chosen::Cpu => Self::Cpu(CpuExecutor::new(buffers)?),
-            Chosen::Gpu(_, adapter) => {
-                willfit_gpu::self_check(adapter).await?;
-                Self::Gpu(Box::new(GpuExecutor::new(adapter, buffers, staging.unwrap_or(UNSTAGED)).await?))
-            }
-        })
+    /// With the kernels that `plan` would get, but these buffers.
+    pub async fn open(
+        device: &Chosen,
+        plan: &Plan,
+        inputs: &Inputs,
+        buffers: &[u64],
+        staging: Option<Staging>,
+    ) -> Result<Self> {
+        let Chosen::Gpu(_, adapter) = device else { return Ok(Self::Cpu(CpuExecutor::new(buffers)?)) };
+        willfit_gpu::self_check(adapter).await?;
+        let mixed = plan.program.mixed;
+        let tuned = tuning::kernels(adapter, mixed, plan, inputs).await?;
+        let mut executor = GpuExecutor::tunable(adapter, mixed, buffers, staging.unwrap_or(UNSTAGED)).await?;
+        assert!(executor.choose(tuned.choices), "the tuner and the cache give only what the adapter offers");
+        Ok(Self::Gpu(Box::new(Gpu { executor, identity: tuning::identity(adapter, mixed) })))
     }
 }
 
@@ -98,6 +125,32 @@ impl Machine {
         Self { plan, memory: Memory { device, host, staging, arriving: VecDeque::new() }, events, stale: true }
     }
 
+    /// Which variant of each kernel runs, and on what. With these and the same levers, a run repeats bit for bit.
+    pub fn kernel_choices(&self) -> Value {
+        match &self.memory.device {
+            Backend::Cpu(_) => json!({"for": {"version": 1, "backend": "cpu", "precision": self.precision()}}),
+            Backend::Gpu(gpu) => json!({"for": gpu.identity, "choices": gpu.executor.choices()}),
+        }
+    }
+
+    /// Takes up an earlier run's [`Self::kernel_choices`]. Returns false, and changes nothing, if they were made for
+    /// another device, driver or precision; results then match only within rounding.
+    #[must_use]
+    pub fn reuse_kernel_choices(&mut self, earlier: &Value) -> bool {
+        let same = earlier["for"] == self.kernel_choices()["for"];
+        match &mut self.memory.device {
+            Backend::Cpu(_) => same,
+            Backend::Gpu(gpu) => {
+                same && serde_json::from_value(earlier["choices"].clone())
+                    .is_ok_and(|choices| gpu.executor.choose(choices))
+            }
+        }
+    }
+
+    fn precision(&self) -> &'static str {
+        if self.plan.program.mixed { "mixed" } else { "f32" }
+    }
+
     pub async fn run(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
         if matches!(phase, Phase::Forward | Phase::Validation | Phase::Sampling) && std::mem::take(&mut self.stale) {
             self.replay(Phase::Derive, feed, scalars).await?;
@@ -107,7 +160,7 @@ impl Machine {
     }
 
     async fn replay(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
-        let (mut walk, mut told) = (self.plan.walk(phase, feed), Instant::now());
+        let (mut walk, mut told) = (self.plan.walk(phase, feed).stacked(), Instant::now());
         while let Some(action) = walk.next() {
             self.memory.perform(&action, scalars).await?;
             if told.elapsed() >= POSITION_INTERVAL {

@@ -24,7 +24,7 @@ Usage: cargo xtask TASK [ARGUMENTS]
   setup    Only install what `test` and `lint` need.
   web      Build the static site into dist/. With --serve, also serve it on this machine.
   browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
-  bench    Compare speed and memory with PyTorch + PEFT on the CPU. Takes --rounds N and --steps N.
+  bench    Compare speed and memory with PyTorch + PEFT on a device that both can use. Takes --help.
   python   Run Python with PyTorch, transformers and PEFT, for the scripts in tests/reference.
 
 Missing tools are installed under willfit/tools in your cache folder, with micromamba, mamba or conda.";
@@ -101,7 +101,7 @@ fn bench(arguments: &[OsString]) -> Result<()> {
     let python = tools::pytorch()?;
     cargo("build --release --locked --bin willfit").run()?;
     let willfit = target_folder()?.join("release/willfit");
-    command(python, "tests/reference/bench.py").arg(willfit).args(arguments).run()
+    command(python, "tests/reference/bench.py").arg(willfit).args(arguments).envs(vulkan::variables()?).run()
 }
 
 fn python(arguments: &[OsString]) -> Result<()> {

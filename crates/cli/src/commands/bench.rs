@@ -17,7 +17,7 @@ pub async fn run(common: Common, terminal: &Terminal) -> Result<(), Failure> {
 }
 
 fn table(found: &Bench) -> String {
-    let mut lines = vec![inert(&found.device), String::new()];
+    let mut lines = vec![format!("{}, precision {}", inert(&found.device), found.precision), String::new()];
     lines.push(style(format!("{:26}{:>22}{:>10}", "Kernel", "m × n × k", "GFLOP/s")).bold().to_string());
     for kernel in &found.kernels {
         let shape = kernel.shape.map(|side| side.to_string()).join(" × ");

@@ -3,7 +3,7 @@
 use super::emitter::Emitter;
 use super::forward::Values;
 use crate::graph::NodeKind;
-use crate::{Graph, Loop, Op, Operand, Rows, Transpose, Value};
+use crate::{Graph, Loop, Op, Operand, ParamKind, Rows, Transpose, Value};
 
 /// Where each value's gradient is, once something has been added to it.
 pub(super) type Gradients = Vec<Option<Operand>>;
@@ -35,6 +35,16 @@ pub(super) fn needed_by_backward(graph: &Graph) -> Vec<Value> {
             | NodeKind::Residual { .. } => {}
         }
     }
+    if graph.mixed {
+        // One pass makes these again from what is kept anyway, where narrowing and widening them would take two.
+        let kind = |value: &Value| graph.layer[value.0].kind;
+        for value in &mut needed {
+            if let NodeKind::Dropout { x, .. } = kind(value) {
+                *value = x;
+            }
+        }
+        needed.retain(|value| !matches!(kind(value), NodeKind::Norm { .. } | NodeKind::Gated { .. }));
+    }
     needed.sort_by_key(|value| value.0);
     needed.dedup();
     needed
@@ -58,6 +68,18 @@ impl Emitter<'_> {
         (*grads[value.0].get_or_insert_with(fresh), started)
     }
 
+    /// The `A` of the adapter that follows a projection, if it reads the same input and is in one piece.
+    fn adapter_beside(&self, projection: Value) -> Option<Operand> {
+        let kind = |index: usize| self.graph.layer.get(index).map(|node| node.kind);
+        let (NodeKind::Linear { x, scale: 1.0, .. }, NodeKind::Linear { x: input, weight, scale: 1.0, .. }) =
+            (kind(projection.0)?, kind(projection.0 + 1)?)
+        else {
+            return None;
+        };
+        let [a] = self.weights[weight.0][..] else { return None };
+        (x == input && self.graph.param(weight).kind == ParamKind::LoraA).then(|| self.whole(a.tensor))
+    }
+
     fn differentiate_node(
         &mut self,
         values: &mut Values,
@@ -79,14 +101,20 @@ impl Emitter<'_> {
                     let operands = [self.outputs_of(part, dy), self.value(values, x), self.whole(part.tensor)];
                     self.matmul(operands, Transpose::Tn, scale, true);
                 }
-                for part in self.weights[weight.0].clone().into_iter().filter(|_| wants[x.0]) {
-                    let (dx, started) = self.gradient_of(grads, x);
-                    self.matmul(
-                        [self.outputs_of(part, dy), self.whole(part.tensor), dx],
-                        Transpose::Nn,
-                        scale,
-                        started,
-                    );
+                // An adapter's share of `dx` waits for its projection, which comes just before it.
+                if !wants[x.0] || self.adapter_beside(Value(y.0 - 1)).is_some() {
+                    return;
+                }
+                let mut adapter = self.adapter_beside(y).zip(grads.get(y.0 + 1).copied().flatten());
+                for part in self.weights[weight.0].clone() {
+                    let (c, accumulate) = self.gradient_of(grads, x);
+                    let (a, b, transpose) = (self.outputs_of(part, dy), self.whole(part.tensor), Transpose::Nn);
+                    self.push(match adapter.take() {
+                        Some((factor, thin)) => {
+                            Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate }
+                        }
+                        None => Op::Matmul { a, b, c, transpose, scale, accumulate },
+                    });
                 }
             }
             NodeKind::Bias { x, bias } => {

@@ -21,7 +21,7 @@ pub(super) struct Emitter<'a> {
     pub row_tokens: u32,
     /// Whether dropout applies in the phase being written.
     pub training: bool,
-    body: Vec<Statement>,
+    pub body: Vec<Statement>,
 }
 
 impl<'a> Emitter<'a> {
@@ -120,6 +120,41 @@ impl<'a> Emitter<'a> {
 
     pub fn zero(&mut self, y: Operand) {
         self.push(Op::Fill { y, value: 0.0 });
+    }
+
+    /// Saves a block's rows of an activation, in the type and the space of `to`.
+    pub fn save(&mut self, from: Operand, to: Operand) {
+        if self.tensor(to.tensor).dtype == DType::F32 {
+            return self.copy(from, to, false);
+        }
+        let y = self.device_side_of(to);
+        self.push(Op::Narrow { x: from, y });
+        if y != to {
+            self.copy(y, to, false);
+        }
+    }
+
+    /// Undoes [`Self::save`].
+    pub fn restore(&mut self, from: Operand, to: Operand) {
+        if self.tensor(from.tensor).dtype == DType::F32 {
+            return self.copy(from, to, false);
+        }
+        let x = self.device_side_of(from);
+        if x != from {
+            self.copy(from, x, false);
+        }
+        self.push(Op::Widen { x, y: to });
+    }
+
+    /// A saved activation itself or, if it lives on the host, room for a block of it to pass through.
+    fn device_side_of(&mut self, saved: Operand) -> Operand {
+        let Tensor { space, dtype, name, .. } = self.tensor(saved.tensor).clone();
+        if space == Space::Device {
+            return saved;
+        }
+        let passing = self.scratch(name, Rows::Block, saved.cols);
+        self.tensors[passing.tensor.0].dtype = dtype;
+        passing
     }
 
     /// Within a space or between the two.

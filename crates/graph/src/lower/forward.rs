@@ -15,11 +15,14 @@ pub(super) struct Values {
     pub home: Vec<Option<Operand>>,
     /// Where it must be copied for the backward pass.
     pub save_to: Vec<Option<Operand>>,
+    /// Where it was saved as bf16, to be widened when it is asked for.
+    pub narrowed: Vec<Option<Operand>>,
 }
 
 impl Values {
     pub fn new(count: usize) -> Self {
-        Self { at: vec![None; count], home: vec![None; count], save_to: vec![None; count] }
+        let none = vec![None; count];
+        Self { at: none.clone(), home: none.clone(), save_to: none.clone(), narrowed: none }
     }
 }
 
@@ -42,7 +45,10 @@ impl Emitter<'_> {
             return self.value(values, x);
         }
         let y = self.room_for(values, value);
-        self.compute(values, value, y);
+        match values.narrowed[value.0] {
+            Some(saved) => self.restore(saved, y),
+            None => self.compute(values, value, y),
+        }
         self.record(values, value, y);
         y
     }
@@ -50,7 +56,7 @@ impl Emitter<'_> {
     pub fn record(&mut self, values: &mut Values, value: Value, at: Operand) {
         values.at[value.0] = Some(at);
         if let Some(saved) = values.save_to[value.0].take() {
-            self.copy(at, saved, false);
+            self.save(at, saved);
         }
     }
 
@@ -63,25 +69,7 @@ impl Emitter<'_> {
         match self.graph.layer[value.0].kind {
             NodeKind::Input => unreachable!("the layer's input is always at hand"),
             NodeKind::LogSumExp => unreachable!("attention records it"),
-            NodeKind::Linear { x, weight, scale, onto } => {
-                if let Some(onto) = onto {
-                    self.compute(values, onto, y);
-                }
-                // Outside training nothing is dropped, so nothing remains.
-                if matches!(self.graph.layer[x.0].kind, NodeKind::Dropout { dropout, .. } if dropout.remainder && !self.training)
-                {
-                    return;
-                }
-                let x = self.value(values, x);
-                for part in self.weights[weight.0].clone() {
-                    let operands = [x, self.whole(part.tensor), self.outputs_of(part, y)];
-                    self.matmul(operands, Transpose::Nt, scale, onto.is_some());
-                }
-            }
-            NodeKind::Bias { x, bias } => {
-                self.compute(values, x, y);
-                self.push(Op::Bias { bias: self.vector(&self.weights[bias.0]), y });
-            }
+            NodeKind::Linear { .. } | NodeKind::Bias { .. } => self.project(values, value, y, false),
             NodeKind::Norm { x, weight, norm } => {
                 let x = self.value(values, x);
                 self.norm(x, weight, norm, y);
@@ -114,12 +102,65 @@ impl Emitter<'_> {
                 self.push(Op::Gated { gate, up, y, activation });
             }
             NodeKind::Residual { x, branch } => {
-                let [branch, x] = [branch, x].map(|input| self.value(values, input));
+                let finished = (!self.only_adds(branch)).then(|| self.value(values, branch));
+                let x = self.value(values, x);
                 if x != y {
                     self.copy(x, y, false);
                 }
-                self.copy(branch, y, true);
+                match finished {
+                    Some(branch) => self.copy(branch, y, true),
+                    None => self.project(values, branch, y, true),
+                }
             }
+        }
+    }
+
+    /// Whether a value is a sum of products and a bias, which can go straight onto the residual stream.
+    fn only_adds(&self, value: Value) -> bool {
+        match self.graph.layer[value.0].kind {
+            NodeKind::Linear { onto, .. } => onto.is_none_or(|onto| self.only_adds(onto)),
+            NodeKind::Bias { x, .. } => self.only_adds(x),
+            _ => false,
+        }
+    }
+
+    /// As [`Self::compute`]. A value that [`Self::only_adds`] may `accumulate` onto `y`.
+    fn project(&mut self, values: &mut Values, value: Value, y: Operand, accumulate: bool) {
+        match self.graph.layer[value.0].kind {
+            NodeKind::Bias { x, bias } => {
+                self.project(values, x, y, accumulate);
+                self.push(Op::Bias { bias: self.vector(&self.weights[bias.0]), y });
+            }
+            NodeKind::Linear { x, weight, scale, onto } => {
+                if let Some(base) = onto {
+                    if let NodeKind::Linear { x: input, weight: base, scale: 1.0, onto: None } =
+                        self.graph.layer[base.0].kind
+                        && let [factor] = self.weights[weight.0][..]
+                    {
+                        let [a, thin] = [input, x].map(|input| self.value(values, input));
+                        for part in self.weights[base.0].clone() {
+                            let (b, c) = (self.whole(part.tensor), self.outputs_of(part, y));
+                            let factor =
+                                self.whole(factor.tensor).over(Rows::Some { first: part.first, count: c.cols });
+                            let transpose = Transpose::Nt;
+                            self.push(Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate });
+                        }
+                        return;
+                    }
+                    self.project(values, base, y, accumulate);
+                }
+                // Outside training nothing is dropped, so nothing remains.
+                if matches!(self.graph.layer[x.0].kind, NodeKind::Dropout { dropout, .. } if dropout.remainder && !self.training)
+                {
+                    return;
+                }
+                let x = self.value(values, x);
+                for part in self.weights[weight.0].clone() {
+                    let operands = [x, self.whole(part.tensor), self.outputs_of(part, y)];
+                    self.matmul(operands, Transpose::Nt, scale, accumulate || onto.is_some());
+                }
+            }
+            _ => self.compute(values, value, y),
         }
     }
 }

@@ -9,9 +9,11 @@ use super::backward::{needed_by_backward, wants_gradient};
 use super::emitter::Emitter;
 use super::forward::Values;
 use crate::graph::NodeKind;
-use crate::{Loop, Operand, Phase, Recompute, Role, Scope, Space, Statement, Tensor, Value};
+use crate::{DType, Loop, Operand, Phase, Recompute, Role, Scope, Space, Statement, Tensor, Value};
 
 const INPUT: Value = Value(0);
+/// A narrower value, such as an adapter's, would save less than the two dispatches are worth.
+const NARROWED_FROM_COLS: u32 = 33;
 
 /// Values that outlive their layer's forward pass, and where they are put.
 type Kept = Vec<(Value, Operand)>;
@@ -75,7 +77,7 @@ impl Emitter<'_> {
                 for end in starts.into_iter().rev() {
                     let range = end.saturating_sub(group)..end;
                     let input = self.declare(self.saved(INPUT, None));
-                    self.repeat(Loop::Blocks, |emitter| emitter.copy(x, input, false));
+                    self.repeat(Loop::Blocks, |emitter| emitter.save(x, input));
                     self.forward_layers(range.clone(), x, &Kept::new());
                     spans.push(Span::Group(range, input));
                 }
@@ -98,7 +100,12 @@ impl Emitter<'_> {
 
     fn saved(&self, value: Value, layers: Option<Range<u32>>) -> Tensor {
         let space = if self.levers.offload.activations { Space::Host } else { Space::Device };
-        Tensor { space, layers, ..self.keeper(value, "of each layer", Role::SavedActivations) }
+        let tensor = self.keeper(value, "of each layer", Role::SavedActivations);
+        // The backward pass rebuilds the softmax from these three. Rounded, they would no longer agree.
+        let rebuilds_softmax = matches!(self.graph.layer[self.graph.attention()[0].0].kind,
+            NodeKind::Attention { q, k, lse, .. } if [q, k, lse].contains(&value));
+        let narrow = self.graph.mixed && !rebuilds_softmax && tensor.cols >= NARROWED_FROM_COLS;
+        Tensor { space, layers, dtype: if narrow { DType::Bf16 } else { DType::F32 }, ..tensor }
     }
 
     fn forward_keeping(&mut self, layers: Range<u32>, x: Operand, values: &[Value]) -> Kept {
@@ -115,7 +122,8 @@ impl Emitter<'_> {
             *home = matches!(node.kind, NodeKind::Input | NodeKind::Residual { .. }).then_some(x);
         }
         for &(value, place) in kept {
-            let direct = values.home[value.0].is_none() && self.tensor(place.tensor).space == Space::Device;
+            let Tensor { space, dtype, .. } = *self.tensor(place.tensor);
+            let direct = values.home[value.0].is_none() && space == Space::Device && dtype == DType::F32;
             *if direct { &mut values.home[value.0] } else { &mut values.save_to[value.0] } = Some(place);
         }
         self.repeat(Loop::Layers(layers), |emitter| {
@@ -145,7 +153,7 @@ impl Emitter<'_> {
             Span::Kept(layers, kept) => (layers, kept),
             Span::Group(layers, input) => {
                 let x = self.stream("residual".to_owned(), self.graph.width());
-                self.repeat(Loop::Blocks, |emitter| emitter.copy(input, x, false));
+                self.repeat(Loop::Blocks, |emitter| emitter.restore(input, x));
                 (layers.clone(), self.forward_keeping(layers, x, &[INPUT]))
             }
         };
@@ -170,11 +178,13 @@ impl Emitter<'_> {
         let mut keys = vec![None; wants.len()];
         self.for_blocks(&mut values, |emitter, values| {
             for &(value, mut place) in kept {
-                if emitter.tensor(place.tensor).space == Space::Host {
-                    let restored = emitter.declare(emitter.keeper(value, "restored", Role::Stream));
+                let Tensor { space, dtype, .. } = *emitter.tensor(place.tensor);
+                if space == Space::Host {
+                    let restored = emitter.declare(Tensor { dtype, ..emitter.keeper(value, "restored", Role::Stream) });
                     emitter.copy(std::mem::replace(&mut place, restored), restored, false);
                 }
-                values.at[value.0] = Some(place);
+                *if dtype == DType::F32 { &mut values.at[value.0] } else { &mut values.narrowed[value.0] } =
+                    Some(place);
             }
             emitter.keys_and_values(values);
             for value in [k, v] {

@@ -45,6 +45,7 @@ pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Progr
         block_tokens: levers.block_tokens,
         tile_tokens: levers.tile_tokens,
         windows: graph.windows.clone(),
+        mixed: graph.mixed,
         ports: emitter.ports,
     }
 }

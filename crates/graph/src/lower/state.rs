@@ -3,7 +3,8 @@
 use super::VOCABULARY_TILE;
 use super::emitter::Emitter;
 use crate::{
-    DType, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Scope, Space, Tensor,
+    DType, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Scope, Space,
+    Statement, Tensor,
 };
 
 /// How many of a parameter's rows go into each of its tensors.
@@ -79,15 +80,29 @@ impl Emitter<'_> {
         let partials =
             self.declare(Tensor { name: "gradient norm".to_owned(), scope: Scope::Uses, cols: PARTIALS, ..like });
         self.zero(partials);
-        self.for_trained(|emitter, id| {
-            for part in emitter.gradients[id].clone() {
-                emitter.push(Op::SumSquares { x: emitter.whole(part.tensor), partials });
-            }
+        self.for_trained_parts(|emitter, id, part| {
+            emitter.push(Op::SumSquares { x: emitter.whole(emitter.gradients[id][part].tensor), partials });
         });
         self.push(Op::Clip { partials, metrics });
-        self.for_trained(|emitter, id| {
-            (0..emitter.weights[id].len()).for_each(|part| emitter.update_part(optimizer, metrics, id, part));
-        });
+        self.for_trained_parts(|emitter, id, part| emitter.update_part(optimizer, metrics, id, part));
+    }
+
+    /// Where `write` gives only ops, each takes many layers at once: an adapter has hundreds of small tensors.
+    fn for_trained_parts(&mut self, mut write: impl FnMut(&mut Self, usize, usize)) {
+        let layers = 0..self.graph.layers();
+        for (id, param) in self.graph.params.iter().enumerate().filter(|(_, param)| param.trained) {
+            for part in 0..self.weights[id].len() {
+                if !param.per_layer {
+                    write(self, id, part);
+                } else if self.levers.offload.optimizer {
+                    self.repeat(Loop::Layers(layers.clone()), |emitter| write(emitter, id, part));
+                } else {
+                    for statement in self.capture(|emitter| write(emitter, id, part)) {
+                        self.body.push(Statement::Loop(Loop::Stacks(layers.clone()), vec![statement]));
+                    }
+                }
+            }
+        }
     }
 
     fn update_part(&mut self, optimizer: Optimizer, metrics: Operand, id: usize, part: usize) {

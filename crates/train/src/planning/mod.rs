@@ -17,7 +17,7 @@ use willfit_models::Model;
 use willfit_plan::{Choice, Pins, RecomputePin, Request, Workload};
 
 use crate::weights::PIECE_BYTES;
-use crate::{Error, ErrorKind, Offload, Optimizer, Quantize, Recompute, Result, Settings};
+use crate::{Error, ErrorKind, Offload, Optimizer, Precision, Quantize, Recompute, Result, Settings};
 
 /// What a run is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +104,11 @@ impl Problem {
             }
             param.trained &= self.task.trains();
         }
+        graph.mixed = match settings.precision.unwrap_or_default() {
+            Precision::Auto => self.hardware.rates.has_matrix_units,
+            Precision::F32 => false,
+            Precision::Mixed => true,
+        };
         Ok(graph)
     }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 use willfit_graph::{Levers, Offload, Param, Recompute, Space};
-use willfit_plan::{Choice, Plan, Request};
+use willfit_plan::{Choice, Cost, Plan, Request};
 
 use super::{Problem, Suggestion};
-use crate::Settings;
+use crate::{Precision, Settings};
 
 const LARGEST_TENSORS: usize = 5;
 
@@ -20,6 +20,8 @@ pub struct PlanReport {
     pub fits: bool,
     /// What it was planned for.
     pub device: String,
+    /// The one that runs: `F32` or `Mixed`, never `Auto`.
+    pub precision: Precision,
     /// Every buffer that the run creates on the device.
     pub device_bytes: u64,
     /// Offloaded tensors, the data's tokens, and the pieces in which weights are loaded and saved.
@@ -54,7 +56,7 @@ pub struct PlanReport {
     pub longest_row: u32,
     /// `None` when neither the data nor the settings say.
     pub steps: Option<u32>,
-    /// By the cost model: a rough guide, not a measurement.
+    /// By the cost model, at the tuner's rate for products once there is one: a rough guide, not a measurement.
     pub estimated_step_seconds: f64,
     /// Changes that would fit, when this plan does not.
     pub suggestions: Vec<Suggestion>,
@@ -108,9 +110,17 @@ impl PlanReport {
         let levers = LeverReport::new(plan.levers, graph.layers());
         let rows = problem.lengths.as_ref().map(|lengths| lengths.rows.len());
         let other_host_bytes = choice.host_bytes - plan.host_bytes();
+        let mut rates = request.rates;
+        if let Some(measured) = rates.measured_flops_per_second[usize::from(graph.mixed)].filter(|_| !settings.no_tune)
+        {
+            rates.flops_per_second = measured;
+        }
+        let cost =
+            |choice: &Choice| Cost::of(&choice.plan.program, &choice.plan.levers, &request.workload, &rates).seconds();
         Self {
             fits: choice.fits(),
             device: problem.hardware.name.clone(),
+            precision: if graph.mixed { Precision::Mixed } else { Precision::F32 },
             device_bytes: plan.device_bytes(),
             host_bytes: choice.host_bytes,
             budget_bytes: request.budget.device_bytes,
@@ -123,12 +133,12 @@ impl PlanReport {
             host_by_role: by_role(plan, Space::Host, ("data_and_loading", other_host_bytes), choice.host_bytes),
             peak_phase: word(plan.peak(Space::Device).0),
             largest_tensors: largest_tensors(plan),
-            lever_effects: lever_effects(request, choice, &levers),
+            lever_effects: lever_effects(request, choice, &levers, cost),
             levers,
             batch: request.workload.rows_per_step,
             longest_row: request.workload.longest_row,
             steps: rows.map(|rows| settings.steps(rows)).or(settings.steps).filter(|_| problem.task.trains()),
-            estimated_step_seconds: choice.cost.seconds(),
+            estimated_step_seconds: cost(choice),
             suggestions: Vec::new(),
         }
     }
@@ -192,7 +202,12 @@ fn largest_tensors(plan: &Plan) -> Vec<TensorReport> {
     tensors
 }
 
-fn lever_effects(request: &Request, choice: &Choice, report: &LeverReport) -> Vec<LeverEffect> {
+fn lever_effects(
+    request: &Request,
+    choice: &Choice,
+    report: &LeverReport,
+    seconds: impl Fn(&Choice) -> f64,
+) -> Vec<LeverEffect> {
     let levers = choice.plan.levers;
     let roomy = request.roomiest(levers.offload);
     let (Levers { micro_batch_tokens, block_tokens, .. }, offload) = (levers, levers.offload);
@@ -214,7 +229,7 @@ fn lever_effects(request: &Request, choice: &Choice, report: &LeverReport) -> Ve
     let effect = |(flag, without): (String, Levers)| {
         let without = request.with(without).ok()?;
         let saves_bytes = without.plan.device_bytes() as i64 - choice.plan.device_bytes() as i64;
-        Some(LeverEffect { flag, saves_bytes, adds_seconds: choice.cost.seconds() - without.cost.seconds() })
+        Some(LeverEffect { flag, saves_bytes, adds_seconds: seconds(choice) - seconds(&without) })
     };
     undone.into_iter().filter(|(_, without)| *without != levers).filter_map(effect).collect()
 }

@@ -1,0 +1,151 @@
+//! Which variant of each kernel runs, and which ones an adapter can run.
+
+use serde::{Deserialize, Serialize};
+use willfit_graph::{Matrix, Transpose};
+use willfit_shaders::{Side, Tiling};
+
+use crate::Adapter;
+
+const WIDE: Tiling = Tiling::Wide { tile: 64 };
+const DEEP: Tiling = Tiling::Deep { tile: 16 };
+/// What the tiles of the largest variants take, rounded up.
+const LARGE_WORKGROUP_BYTES: u32 = 32 << 10;
+
+/// Products that are fastest with the same variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// A small output and a long sum.
+    Thin,
+    Medium,
+    /// Enough tiles to fill any device.
+    Large,
+}
+
+/// Given these, an op's dispatches depend only on its shape, so a run repeats bit for bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choices {
+    /// By [`Size`], then by [`Transpose`].
+    pub(crate) products: [[Tiling; 3]; 3],
+    pub(crate) attention: Option<Side>,
+    pub(crate) subgroups: bool,
+}
+
+impl Choices {
+    /// What any WebGPU device runs.
+    pub const PORTABLE: Self = Self { products: [[DEEP; 3], [WIDE; 3], [WIDE; 3]], attention: None, subgroups: false };
+
+    /// Sets of choices that between them use all of an adapter's variants, for tests.
+    pub fn every(adapter: &Adapter, mixed: bool) -> Vec<Self> {
+        let offers = Offers::of(adapter, mixed);
+        let tilings = [offers.tilings(Size::Thin), offers.tilings(Size::Large)].concat();
+        let with = |tiling| Self { products: [[tiling; 3]; 3], attention: offers.side, subgroups: offers.subgroups };
+        tilings.into_iter().map(with).collect()
+    }
+
+    pub fn run_on(&self, adapter: &Adapter, mixed: bool) -> bool {
+        Offers::of(adapter, mixed).allow(self)
+    }
+
+    /// Whether any product rounds its inputs to f16.
+    pub fn narrows(&self) -> bool {
+        self.products.as_flattened().iter().any(|tiling| matches!(tiling, Tiling::Cooperative { .. }))
+    }
+
+    pub(crate) fn tiling(&self, transpose: Transpose, c: &Matrix, k: u32) -> Tiling {
+        let (thin, tiles) = (c.rows.min(c.cols) <= 32, c.rows.div_ceil(64) * c.cols.div_ceil(64));
+        let size = if c.rows <= 4 && transpose != Transpose::Tn {
+            return Tiling::Vector;
+        } else if k <= 32 {
+            // Writing `c` is all the cost.
+            return WIDE;
+        } else if thin || tiles <= 16 && k >= 512 {
+            Size::Thin
+        } else if tiles < 512 {
+            Size::Medium
+        } else {
+            Size::Large
+        };
+        self.products[size as usize][transpose as usize]
+    }
+}
+
+/// What an adapter has beyond WebGPU's core, as far as kernels use it.
+#[derive(Clone, Copy)]
+pub struct Offers {
+    pub subgroups: bool,
+    /// Of its cooperative matrices, if the precision allows them.
+    pub side: Option<Side>,
+    subgroup_sizes: [u32; 2],
+    large_workgroups: bool,
+}
+
+impl Offers {
+    pub const NOTHING: Self = Self { subgroups: false, side: None, subgroup_sizes: [0; 2], large_workgroups: false };
+
+    pub fn of(adapter: &Adapter, mixed: bool) -> Self {
+        let (info, limits) = (adapter.0.get_info(), adapter.0.limits());
+        Self {
+            subgroups: adapter.0.features().contains(wgpu::Features::SUBGROUP),
+            side: adapter.matrix_side().filter(|_| mixed),
+            subgroup_sizes: [info.subgroup_min_size, info.subgroup_max_size],
+            large_workgroups: limits.max_compute_workgroup_storage_size >= LARGE_WORKGROUP_BYTES,
+        }
+    }
+
+    pub fn features(&self) -> wgpu::Features {
+        let mut features = wgpu::Features::empty();
+        features.set(wgpu::Features::SUBGROUP, self.subgroups);
+        features.set(wgpu::Features::SHADER_F16 | wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX, self.side.is_some());
+        features
+    }
+
+    /// The portable one, then the others from the likeliest to win.
+    pub fn tilings(&self, size: Size) -> Vec<Tiling> {
+        if size == Size::Thin {
+            return vec![DEEP, Tiling::Deep { tile: 8 }];
+        }
+        let mut tilings = vec![WIDE];
+        if let Some(side) = self.side {
+            // Four subgroups. Most drivers that leave the size open pick 32.
+            let [least, most] = self.subgroup_sizes;
+            let mut sizes = [32, 64].map(|size| size.min(most).max(least).min(64)).to_vec();
+            sizes.dedup();
+            for threads in sizes.into_iter().map(|size| 4 * size) {
+                let tiles = [64, if side == Side::Eight { 32 } else { 128 }];
+                tilings.extend(tiles.map(|tile| Tiling::Cooperative { side, tile, threads }));
+            }
+        }
+        tilings.extend([Tiling::Deep { tile: 64 }, Tiling::Deep { tile: 32 }]);
+        tilings.extend(self.large_workgroups.then_some(Tiling::Wide { tile: 128 }));
+        tilings
+    }
+
+    pub fn allow(&self, choices: &Choices) -> bool {
+        let tilings = [self.tilings(Size::Thin), self.tilings(Size::Large)].concat();
+        choices.products.as_flattened().iter().all(|tiling| tilings.contains(tiling))
+            && (choices.attention.is_none() || choices.attention == self.side)
+            && (self.subgroups || !choices.subgroups)
+    }
+}
+
+impl Adapter {
+    /// The larger side at which it multiplies square f16 matrices into f32 sums.
+    pub(crate) fn matrix_side(&self) -> Option<Side> {
+        use wgpu::CooperativeScalarType::{F16, F32};
+        use wgpu::Features;
+
+        let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP;
+        if !self.0.features().contains(needed)
+            || self.0.limits().max_compute_workgroup_storage_size < LARGE_WORKGROUP_BYTES
+        {
+            return None;
+        }
+        let shapes = self.0.cooperative_matrix_properties();
+        [Side::Sixteen, Side::Eight].into_iter().find(|&side| {
+            shapes.iter().any(|shape| {
+                [shape.m_size, shape.n_size, shape.k_size] == [side as u32; 3]
+                    && (shape.ab_type, shape.cr_type, shape.saturating_accumulation) == (F16, F32, false)
+            })
+        })
+    }
+}

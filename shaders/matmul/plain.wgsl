@@ -1,0 +1,17 @@
+// The two sides of a product without an adapter, as the kernels see them.
+
+fn k_quads() -> u32 {
+    return div_ceil(p.k, 4u);
+}
+
+fn a_block(m_quad: u32, k_quad: u32) -> mat4x4f {
+    return a_steps(m_quad, k_quad);
+}
+
+fn a_quad(row: u32, k_quad: u32) -> vec4f {
+    return masked(p.a, k_quad, a[at(p.a, row, k_quad)]);
+}
+
+fn b_block(n_quad: u32, k_quad: u32) -> mat4x4f {
+    return b_steps(n_quad, k_quad);
+}
