@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import pyarrow  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import pyarrow
 import transformers
 from pyarrow import parquet
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers

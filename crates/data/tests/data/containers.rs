@@ -144,3 +144,17 @@ fn a_row_past_the_size_limit_is_refused() {
     let file = [b"{\"input_ids\": [1, 2]}\n{\"text\": \"".to_vec(), vec![b'a'; 33 << 20]].concat();
     assert_refused(read(None, 9, "a.jsonl", file), "a.jsonl:2: this row is over the limit of 32 MiB");
 }
+
+#[test]
+fn a_parquet_schema_that_nests_without_end_is_refused() {
+    for (depth, expected) in [(1999, "nest more than 128 deep"), (200_000, "over the limit of 2000 fields")] {
+        // In Thrift: the version, then groups of one child each around an integer, then no rows.
+        let count = [(depth + 1) as u8 | 0x80, ((depth + 1) >> 7) as u8 | 0x80, ((depth + 1) >> 14) as u8];
+        let count = if count[2] == 0 { vec![count[0], count[1] & 0x7f] } else { count.into() };
+        let groups = b"\x35\x00\x18\x01a\x15\x02\x00".repeat(depth);
+        let end = b"\x15\x02\x25\x00\x18\x01b\x00\x16\x00\x19\x0c\x00";
+        let footer = [&b"\x15\x02\x19\xfc"[..], &count, &groups, end].concat();
+        let file = [&b"PAR1"[..], &footer, &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
+        assert_refused(read(None, 9, "a.parquet", file), expected);
+    }
+}

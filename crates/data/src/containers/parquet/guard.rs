@@ -15,6 +15,24 @@ use parquet::schema::types::Type;
 use super::damaged;
 use crate::error::{Fault, excerpt};
 
+const MAX_SCHEMA_FIELDS: u64 = 2000;
+
+/// The library follows a schema's nesting on the stack, which cannot be caught overflowing. A footer opens with its
+/// version and then the number of the schema's fields, in Thrift's compact encoding, and that bounds the depth.
+pub(super) fn check_schema_size(footer: &[u8]) -> Result<(), Fault> {
+    let fields = match *footer {
+        [0x15, _, 0x19, 0xfc, low @ ..0x80, ..] => low.into(),
+        [0x15, _, 0x19, 0xfc, low, high, ..] => u64::from(low & 0x7f) | u64::from(high) << 7,
+        [0x15, _, 0x19, ..0xf0, ..] => 0, // fewer than 15
+        _ => return Err(damaged("its footer does not open with a schema")),
+    };
+    if fields > MAX_SCHEMA_FIELDS {
+        let cause = format!("this Parquet file's schema is over the limit of {MAX_SCHEMA_FIELDS} fields");
+        return Err(Fault::new(cause, "Keep only the columns to train on, or save it as JSON Lines"));
+    }
+    Ok(())
+}
+
 /// The library asserts on some damaged files. That becomes a fault, and the panic's own report is kept off the terminal.
 pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Fault> {
     thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });

@@ -15,7 +15,7 @@ use parquet::record::reader::TreeBuilder;
 use serde_json::{Value, json};
 use willfit_formats::File;
 
-use self::guard::{Checked, guarded};
+use self::guard::{Checked, check_schema_size, guarded};
 use self::windows::Windows;
 use super::{Item, MAX_NESTING, MAX_ROW_BYTES, PIECE_BYTES, Raw, Sink, too_large};
 use crate::error::Fault;
@@ -57,6 +57,7 @@ async fn footer(file: &dyn File) -> Result<ParquetMetaData> {
     let length = length.map(u64::from).filter(|&length| length <= end.min(MAX_FOOTER_BYTES));
     let length = length.ok_or_else(|| refuse(damaged("its footer is missing or cut short")))?;
     let bytes = bytes_of(file, end - length..end).await?;
+    check_schema_size(&bytes).map_err(refuse)?;
     let metadata = guarded(|| ParquetMetaDataReader::decode_metadata(&bytes)).map_err(refuse)?;
     let depths = metadata.file_metadata().schema_descr().columns().iter().map(|column| column.path().parts().len());
     match depths.max() {
