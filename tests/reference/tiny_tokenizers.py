@@ -34,7 +34,7 @@ def corpus() -> list[str]:
 
 def byte_level(style: str) -> Any:
     cut = tk.pre_tokenizers
-    steps = [cut.ByteLevel(add_prefix_space=False, use_regex=style not in PATTERNS)]
+    steps: list[Any] = [cut.ByteLevel(add_prefix_space=False, use_regex=style not in PATTERNS)]
     if style == "smollm":
         steps.insert(0, cut.Digits(individual_digits=True))
     if style in PATTERNS:
@@ -54,7 +54,8 @@ def pieces(style: str) -> Any:
     learner = tk.Tokenizer(tk.models.BPE())
     learner.pre_tokenizer = tk.pre_tokenizers.Metaspace()
     learner.train_from_iterator(corpus(), tk.trainers.BpeTrainer(vocab_size=330, show_progress=False))
-    learnt = [*sorted(learner.get_vocab(), key=learner.token_to_id), "▁▁", "▁▁▁▁"]
+    ids: dict[str, int] = learner.get_vocab()
+    learnt = [*sorted(ids, key=ids.__getitem__), "▁▁", "▁▁▁▁"]
     tokens = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), *learnt]
     vocabulary = {token: index for index, token in enumerate(tokens)}
     splits = ((token[:at], token[at:]) for token in learnt for at in range(1, len(token)))

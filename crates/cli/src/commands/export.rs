@@ -1,5 +1,4 @@
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 
 use willfit_train::{Event, Export, ExportFormat, Size, WeightType};
 
@@ -36,7 +35,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
         Event::Working(share) => {
             // Only from here on is there a file to remove; until then Ctrl-C ends a download at once.
             let stop = stop.clone();
-            catch_interrupts.call_once(|| drop(ctrlc::set_handler(move || stop.store(true, Ordering::Relaxed))));
+            catch_interrupts.call_once(|| drop(ctrlc::set_handler(move || stop.stop())));
             bars.show("Exporting", [share; 2], String::new());
         }
         other => others(other),

@@ -1,8 +1,7 @@
 use std::fs;
-use std::sync::atomic::Ordering;
 
 use serde_json::json;
-use willfit_train::{Event, Export, ExportFormat, export};
+use willfit_train::{ErrorKind, Event, Export, ExportFormat, export};
 
 use crate::Bench;
 
@@ -37,8 +36,12 @@ fn a_stopped_export_leaves_nothing() {
     let before = bench.names("");
     let request = Export::new(bench.path("model").display().to_string(), ExportFormat::Merged, bench.path("out"));
     let stop = request.stop.clone();
-    let halfway = move |event| stop.store(matches!(event, Event::Working(0.5..)), Ordering::Relaxed);
-    assert!(pollster::block_on(export(&request, halfway)).unwrap_err().to_string().contains("stopped"));
+    let halfway = move |event| {
+        if matches!(event, Event::Working(0.5..)) {
+            stop.stop();
+        }
+    };
+    assert_eq!(pollster::block_on(export(&request, halfway)).unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(bench.names(""), before);
 }
 

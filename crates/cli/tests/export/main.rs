@@ -119,6 +119,9 @@ fn tokenizer(first: [&str; 2], last: &[&str], merges: Value) -> Value {
     };
     json!({
         "added_tokens": Value::from_iter(special.into_iter().zip(0..).map(added)),
+        "post_processor": {"type": "TemplateProcessing", "pair": [],
+            "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
         "model": {"type": "BPE", "vocab": vocab, "merges": merges},
     })
 }

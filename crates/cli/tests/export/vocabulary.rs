@@ -37,6 +37,21 @@ fn a_byte_level_vocabulary_is_padded_to_the_model_and_names_its_stops() {
 }
 
 #[test]
+fn bos_is_added_only_where_both_texts_and_chats_had_it() {
+    let changes = [
+        ("model/tokenizer.json", json!({"post_processor": null})),
+        ("model/tokenizer_config.json", json!({"chat_template": TEMPLATE.replace("{{ bos_token }}", "")})),
+    ];
+    for ((name, change), template_has_it) in changes.into_iter().zip([true, false]) {
+        let bench = Bench::with_tokenizer("llama3");
+        bench.change(name, change);
+        bench.run(EXPORT);
+        assert_eq!(gguf(&bench.path("out.gguf")).0["tokenizer.ggml.add_bos_token"], false);
+        assert_eq!(bench.text("out.Modelfile").contains("<s>"), template_has_it);
+    }
+}
+
+#[test]
 fn pieces_are_scored_by_their_first_merge() {
     let bench = Bench::with_tokenizer("llama3");
     bench.write("model/tokenizer.json", &pieces(json!(["h e", "▁ he", "▁h e", "▁ h"])));

@@ -55,7 +55,11 @@ impl Destination {
         // A file system that cannot say is given the benefit of the doubt.
         if let Some(free_bytes) = fs4::available_space(&self.above).ok().filter(|&free| free < size_bytes) {
             let cause = format!("the export takes {}, and the disk has {} free", Size(size_bytes), Size(free_bytes));
-            return Err(Error::failed(self.out.display(), cause, "Free some space, or choose another disk or --type"));
+            return Err(Error::bad_input(
+                self.out.display(),
+                cause,
+                "Free some space, or choose another disk or --type",
+            ));
         }
         let create = || {
             let scratch = tempfile::Builder::new().prefix(".partial-").tempdir_in(&self.above)?;

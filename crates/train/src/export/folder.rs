@@ -57,7 +57,7 @@ fn config(tuned: &Tuned, weight_type: WeightType) -> Value {
 fn tokenizer_files(tokenizer: &Tokenizer, original: &TokenizerFiles) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let mut config = object("tokenizer_config.json", &original.tokenizer_config)?;
     config.entry("tokenizer_class").or_insert(json!("PreTrainedTokenizerFast"));
-    let Special { bos, eos } = Special::of(tokenizer, original)?;
+    let Special { bos, eos, .. } = Special::of(tokenizer, original)?;
     for (name, token) in [("bos_token", bos), ("eos_token", eos)] {
         config.extend(token.map(|token| (name.to_owned(), json!(token))));
     }

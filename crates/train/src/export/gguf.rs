@@ -106,11 +106,11 @@ fn chat_metadata(
     files: &TokenizerFiles,
     vocabulary: &Vocabulary,
 ) -> Result<(Metadata, Option<u32>)> {
-    let Special { bos, eos } = Special::of(tokenizer, files)?;
+    let Special { bos, eos, adds_bos } = Special::of(tokenizer, files)?;
     let [bos, eos] = [bos, eos].map(|token| vocabulary.id(&token?));
     // llama.cpp adds BOS to chats too, unless the template has. So it may only if training's chats began with it.
     let prompt = tokenizer.prompt(&[Message::new("user", "a")]);
-    let added_bos = bos.filter(|bos| prompt.ok().is_none_or(|ids| ids.first() == Some(bos)));
+    let added_bos = bos.filter(|bos| adds_bos && prompt.ok().is_none_or(|ids| ids.first() == Some(bos)));
     // GGUF has three places for tokens that end an answer. The one that the template uses must get one.
     let mut stops: Vec<_> = tokenizer.stop_tokens().iter().copied().filter(|&id| Some(id) != eos).collect();
     stops.sort_by_key(|&id| !vocabulary.text(id).is_some_and(|text| tokenizer.chat_template().contains(text)));

@@ -1,13 +1,11 @@
 //! What an export is asked for, and what it reports.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 use willfit_formats::Encoding;
 
-use crate::{Error, Result};
+use crate::{Error, Result, StopHandle};
 
 /// What to export, as what, and where.
 #[derive(Clone, Debug)]
@@ -25,8 +23,8 @@ pub struct Export {
     pub model: Option<String>,
     /// A hub id, folder or file, in place of the tokenizer that training used.
     pub tokenizer: Option<String>,
-    /// Set it from another thread to end the export with an error.
-    pub stop: Arc<AtomicBool>,
+    /// A clone of it ends the export from another thread, once the writing has begun.
+    pub stop: StopHandle,
 }
 
 /// What an export writes.
@@ -79,7 +77,7 @@ impl Export {
     /// With the defaults.
     pub fn new(source: impl Into<String>, format: ExportFormat, out: impl Into<PathBuf>) -> Self {
         let (source, out) = (source.into(), out.into());
-        Self { source, format, out, weight_type: None, model: None, tokenizer: None, stop: Arc::default() }
+        Self { source, format, out, weight_type: None, model: None, tokenizer: None, stop: StopHandle::default() }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -10,6 +10,8 @@ use crate::Result;
 pub(super) struct Special {
     pub bos: Option<String>,
     pub eos: Option<String>,
+    /// Whether the tokenizer starts a text with BOS. Many name one that their model never saw there.
+    pub adds_bos: bool,
 }
 
 #[derive(Deserialize)]
@@ -32,6 +34,7 @@ impl Special {
         let added_first = steps.find_map(|step| step["single"][0]["SpecialToken"]["id"].as_str());
         let listed = listed_stops(&object("generation_config.json", &files.generation_config)?);
         Ok(Self {
+            adds_bos: added_first.is_some(),
             bos: named("bos_token").or(added_first.map(str::to_owned)),
             eos: named("eos_token").or_else(|| tokenizer.decode(listed.get(..1)?).ok()),
         })

@@ -1,7 +1,6 @@
 //! Makes an export's tensors a piece at a time: read, merge in f32, rearrange, encode.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::prelude::*;
 use willfit_formats::{Encoding, NewTensor};
@@ -11,7 +10,7 @@ use willfit_models::Module;
 use super::{Tuned, WeightType};
 use crate::event::Events;
 use crate::weights::{PIECE_BYTES, Stored};
-use crate::{Error, Event, Result};
+use crate::{Error, Event, Result, StopHandle};
 
 /// All that an export will write.
 pub(super) struct Layout<'a> {
@@ -47,7 +46,7 @@ impl Layout<'_> {
 pub(super) async fn write(
     tuned: &Tuned,
     layout: &Layout<'_>,
-    stop: &AtomicBool,
+    stop: &StopHandle,
     events: &Events,
     mut append: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
@@ -60,9 +59,7 @@ pub(super) async fn write(
         let file = if param.in_adapter { adapter } else { layout.base.as_ref() }.expect("the layout opened it");
         let update = Update::read(tuned, param, layer).await?;
         for rows in entry.pieces() {
-            if stop.load(Ordering::Relaxed) {
-                return Err(Error::failed("the export", "it was stopped, and has left nothing", "Start it again"));
-            }
+            stop.check().map_err(|error| Error::new(error.kind(), "The export was stopped, and has left nothing."))?;
             let mut values = read(file, param, layer, rows.clone()).await?;
             if let Some(update) = &update {
                 update.apply(rows.start as usize, &mut values);
