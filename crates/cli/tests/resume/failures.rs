@@ -12,7 +12,7 @@ fn training_outlasts_a_disk_that_refuses_checkpoints_and_logs() {
     let rig = Rig::new("steps = 8\nsave_every = 2");
     rig.train("--out unbroken", 0);
     let (mut folder, mut run, heard) = rig.start("out", "", |_, _| ());
-    let mut steps = |count| (0..count).for_each(|_| drop(block_on(folder.step(&mut run)).unwrap()));
+    let mut steps = |count| (0..count).for_each(|_| assert!(block_on(folder.step(&mut run)).unwrap().is_some()));
     // Files where folders must go.
     let obstacles = ["out/tensorboard", "out/checkpoints"].map(|name| rig.path(name));
     obstacles.iter().for_each(|path| fs::write(path, "").unwrap());

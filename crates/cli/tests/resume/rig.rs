@@ -139,7 +139,7 @@ impl Rig {
     /// Leaves what a run leaves when it dies after this many steps.
     pub fn die_after(&self, out: &str, more: &str, steps: u32) {
         let (mut folder, mut run, _) = self.start(out, more, |_, _| ());
-        (0..steps).for_each(|_| drop(block_on(folder.step(&mut run)).unwrap().unwrap()));
+        (0..steps).for_each(|_| assert!(block_on(folder.step(&mut run)).unwrap().is_some()));
     }
 
     pub fn steps_logged(&self, out: &str) -> usize {
