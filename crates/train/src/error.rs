@@ -11,7 +11,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "a browser has no run folder"))]
     pub(crate) trouble: Option<Trouble>,
 }
 
