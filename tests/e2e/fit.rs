@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use serde_json::Value;
-use willfit_train::{PlanReport, Settings, Size};
+use willfit_train::{PlanReport, Recompute, Settings, Size};
 
 use crate::problem::{self, OFFLOADS, built_in};
 use crate::{cases, with};
@@ -79,6 +79,14 @@ proptest! {
             false => check_refusal(&config, &settings, &plan),
         }
     }
+
+    #[test]
+    fn with_room_to_spare_nothing_is_recomputed_or_offloaded(
+        config in problem::any_config(32), changes in problem::any_settings(&[LENGTHS]),
+    ) {
+        let levers = report(&config, &problem::settings(&changes)).levers;
+        assert_eq!((levers.recompute, levers.offload), (Recompute::None, Vec::new()));
+    }
 }
 
 /// Against every combination of pinned levers on a grid, by the same cost model.
@@ -106,7 +114,7 @@ fn auto_fit_is_close_to_the_fastest() {
                 fastest = rival.estimated_step_seconds;
                 let auto = report(&config, &within(&problem::settings(&job), rival.device_bytes, 1 << 40));
                 let ratio = auto.estimated_step_seconds / fastest;
-                assert!(auto.fits && ratio < 1.25, "{job}: {ratio}, {:?} against {:?}", auto.levers, rival.levers);
+                assert!(auto.fits && ratio < 1.02, "{job}: {ratio}, {:?} against {:?}", auto.levers, rival.levers);
             }
         }
     }

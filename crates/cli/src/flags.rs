@@ -44,9 +44,9 @@ pub fn hide(command: Command, headings: &[&str]) -> Command {
     command.mut_args(|arg| if is_under(&arg, headings) { arg.hide(true) } else { arg })
 }
 
-/// So that `--lr -1` is called out of range, and not an unknown flag.
+/// So that `--lr -1` is called out of range, and not an unknown flag; and so that a suggestion can be appended.
 pub fn allow_negative_numbers(command: Command) -> Command {
-    command.allow_negative_numbers(true)
+    command.allow_negative_numbers(true).args_override_self(true)
 }
 
 pub fn warn_of_unused(parser: &Command, matches: &ArgMatches, terminal: &Terminal) {

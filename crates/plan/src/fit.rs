@@ -9,6 +9,10 @@ const SMALLEST_BLOCK_TOKENS: u32 = 64;
 /// A micro-batch of more blocks than this is no faster, unless it spreads the cost of fetching weights or gradients.
 const USEFUL_BLOCKS: [u64; 2] = [2, 16];
 
+/// With more layers than this, what all of them keep outweighs what one needs in passing, so recomputing and
+/// offloading always save device memory.
+const FEW_LAYERS: u32 = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
     pub device_bytes: u64,
@@ -81,9 +85,16 @@ impl Request<'_> {
                 closest = closest.into_iter().chain([smallest]).min_by_key(Choice::shortfall);
                 continue;
             }
-            for levers in ladder {
+            // With room to spare nothing more is offloaded, whatever the cost model makes of a larger micro-batch.
+            if offload == Offload::NONE {
+                let roomy = self.with(self.recomputations(ladder[0])[0])?;
+                if roomy.fits() {
+                    return Ok(roomy);
+                }
+            }
+            for levers in self.with_smaller_blocks(ladder) {
                 if best.as_ref().is_some_and(|best| self.least_seconds(levers) >= best.cost.seconds()) {
-                    break;
+                    continue;
                 }
                 let found = best.into_iter().chain(self.fitting(levers)?);
                 best = found.min_by(|a, b| a.cost.seconds().total_cmp(&b.cost.seconds()));
@@ -94,10 +105,16 @@ impl Request<'_> {
 
     /// The same as `self.fit()?.fits()`, but quicker.
     pub fn can_fit(&self) -> Result<bool, TooLarge> {
-        for offload in self.offloads().rev() {
+        for (tried, offload) in self.offloads().rev().enumerate() {
             let ladder = self.ladder(offload);
-            if self.smallest(ladder[ladder.len() - 1])?.fits() {
+            let smallest = self.smallest(ladder[ladder.len() - 1])?;
+            if smallest.fits() {
                 return Ok(true);
+            }
+            // The first set offloads the most. The others can undercut it only by a shallower staging ring.
+            let lasting = smallest.plan.device_bytes() - smallest.plan.staging_bytes();
+            if tried == 0 && self.graph.layers() > FEW_LAYERS && lasting > self.budget.device_bytes {
+                break;
             }
         }
         Ok(false)
@@ -166,6 +183,17 @@ impl Request<'_> {
         }
     }
 
+    /// What crosses the bus once a micro-batch makes many rows in small blocks a rival to few rows in large ones.
+    fn with_smaller_blocks(&self, ladder: Vec<Levers>) -> Vec<Levers> {
+        let (offload, fewest) = (ladder[0].offload, ladder[ladder.len() - 1].micro_batch_tokens);
+        let (fuller, last) = ladder.split_at(ladder.partition_point(|levers| levers.micro_batch_tokens > fewest));
+        let mut all = ladder.clone();
+        for &Levers { micro_batch_tokens, .. } in fuller.iter().filter(|_| offload.weights || offload.optimizer) {
+            all.extend(last.iter().map(|&levers| Levers { micro_batch_tokens, ..levers }));
+        }
+        all
+    }
+
     /// The permitted kinds of recomputation, from the least to the most.
     fn recomputations(&self, levers: Levers) -> Vec<Levers> {
         let layers = self.graph.layers();
@@ -187,7 +215,9 @@ impl Request<'_> {
 
     fn smallest(&self, levers: Levers) -> Result<Choice, TooLarge> {
         let mut tried = Vec::new();
-        for levers in self.recomputations(levers).into_iter().rev() {
+        let kinds = self.recomputations(levers);
+        let useful = if self.graph.layers() > FEW_LAYERS { 2 } else { kinds.len() };
+        for levers in kinds.into_iter().rev().take(useful) {
             let choice = self.with(levers)?;
             if choice.fits() {
                 return Ok(choice);

@@ -22,16 +22,22 @@ pub struct Plan {
     timeline: Timeline,
 }
 
+/// Placing takes time with the square of their number. A 70B model in a browser's limits has a tenth as many.
+const MAX_TENSORS: usize = 16_384;
+
 #[derive(Debug, thiserror::Error)]
-#[error("the smallest piece of {name} takes {size_bytes} bytes, but a binding holds only {limit_bytes}")]
-pub struct TooLarge {
-    name: String,
-    size_bytes: u64,
-    limit_bytes: u64,
+pub enum TooLarge {
+    #[error("the smallest piece of {name} takes {size_bytes} bytes, but a binding holds only {limit_bytes}")]
+    Piece { name: String, size_bytes: u64, limit_bytes: u64 },
+    #[error("they would cut the model into {0} tensors, and a plan holds at most {MAX_TENSORS}")]
+    Count(usize),
 }
 
 impl Plan {
     pub fn new(program: Program, levers: Levers, limits: Limits, staged: bool) -> Result<Self, TooLarge> {
+        if program.tensors.len() > MAX_TENSORS {
+            return Err(TooLarge::Count(program.tensors.len()));
+        }
         let timeline = Timeline::new(&program);
         let mut placements: Vec<_> =
             program.tensors.iter().map(|tensor| Placement::cut(tensor, program.block_tokens, limits)).collect();
@@ -40,7 +46,7 @@ impl Plan {
         let largest = (0..placements.len()).max_by_key(|&id| piece_bytes(id)).expect("a program has tensors");
         let size_bytes = piece_bytes(largest);
         if size_bytes > limit_bytes {
-            return Err(TooLarge { name: program.tensors[largest].name.clone(), size_bytes, limit_bytes });
+            return Err(TooLarge::Piece { name: program.tensors[largest].name.clone(), size_bytes, limit_bytes });
         }
         let [device_buffers, host_buffers] = [Space::Device, Space::Host]
             .map(|space| place(&program, space, &timeline.lifetimes, &mut placements, limits.buffer_bytes));
@@ -101,10 +107,20 @@ impl Plan {
             .filter(|((tensor, _), _)| tensor.space == space)
             .map(|((tensor, placement), life)| (tensor, placement.size_bytes(), life))
             .collect();
-        let live_at = |time| tensors.iter().filter(move |(_, _, life)| life.contains(&time));
-        let time = (0..self.timeline.end()).rev().max_by_key(|&time| live_at(time).map(|entry| entry.1).sum::<u64>());
-        let time = time.expect("a program has statements");
-        (self.timeline.phase_at(time), live_at(time).map(|&(tensor, size_bytes, _)| (tensor, size_bytes)).collect())
+        let mut changes = vec![0; self.timeline.end() as usize + 1];
+        for &(_, size_bytes, life) in &tensors {
+            changes[life.start as usize] += i128::from(size_bytes);
+            changes[life.end as usize] -= i128::from(size_bytes);
+        }
+        let (mut live_bytes, mut most_bytes, mut time) = (0, 0, 0);
+        for (now, change) in (0..).zip(changes) {
+            live_bytes += change;
+            if live_bytes > most_bytes {
+                (most_bytes, time) = (live_bytes, now);
+            }
+        }
+        let live = tensors.into_iter().filter(|(_, _, life)| life.contains(&time));
+        (self.timeline.phase_at(time), live.map(|(tensor, size_bytes, _)| (tensor, size_bytes)).collect())
     }
 
     pub fn peak_by_role(&self, space: Space) -> BTreeMap<Role, u64> {

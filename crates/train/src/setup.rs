@@ -79,8 +79,11 @@ impl Setup {
         let mut setup = Self { inputs, problem, solution, device, base: None, adapter, stop, kernels };
         // Headers on a disk cost nothing to read, and know the weights' types better than the config does. A folder
         // with only a config can still be planned; its fault comes up again if the run starts.
-        if setup.inputs.source.origin == Origin::Local {
-            setup.open_weights().await.ok();
+        if setup.inputs.source.origin == Origin::Local
+            && let Err(error) = setup.open_weights().await
+            && task == Task::Plan
+        {
+            setup.inputs.events.warn(format!("The plan is from the config alone, and could not start: {error}"));
         }
         setup.warn_of_doubts();
         Ok(setup)

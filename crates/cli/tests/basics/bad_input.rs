@@ -94,3 +94,11 @@ fn a_refused_allocation_gives_both_figures() {
     finished.fails(1, &[&planned, "was granted", "was refused", "--memory"]);
     assert!(!desk.path("run").exists());
 }
+
+#[test]
+fn a_plan_warns_of_weights_that_would_not_load() {
+    let desk = Desk::new();
+    cut_weights(&desk);
+    let finished = desk.run("plan --model model --gpu t4");
+    assert!(finished.stderr.contains("warning: ") && finished.stderr.contains("model.safetensors"), "{finished:#?}");
+}

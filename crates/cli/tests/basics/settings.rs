@@ -85,3 +85,15 @@ fn extreme_values_are_planned_or_refused() {
         assert!(matches!(finished.status, Some(0 | 2 | 3)), "{finished:#?}");
     }
 }
+
+#[test]
+fn a_suggestion_can_be_appended_to_the_command() {
+    let desk = Desk::new();
+    let plan = "plan --model llama-3.1-8b --memory 8GiB --host-memory 64GiB --offload none --quantize int8 --json";
+    let refused = desk.run(plan).json(3);
+    let suggestions = refused["suggestions"].as_array().unwrap();
+    assert!(suggestions.len() >= 2);
+    for suggestion in suggestions {
+        desk.run(&format!("{plan} {}", suggestion["flags"].as_str().unwrap())).json(0);
+    }
+}

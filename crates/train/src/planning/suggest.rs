@@ -1,5 +1,6 @@
 //! When nothing fits: the changes that would. Each is planned, and none is applied.
 
+use rayon::prelude::*;
 use serde::Serialize;
 use willfit_graph::DType;
 use willfit_plan::Choice;
@@ -66,7 +67,11 @@ impl Problem {
                 false => Some(pile.and(&self.longest_rows(&settings.overridden_by(&pile.settings))?)),
             }));
         }
-        self.unpinnings(settings).into_iter().chain(changes).filter_map(|change| self.price(settings, change)).collect()
+        self.unpinnings(settings)
+            .into_par_iter()
+            .chain(changes)
+            .filter_map(|change| self.price(settings, change))
+            .collect()
     }
 
     /// The user's own pins may be all that is in the way: any one of them or, failing that, several together.

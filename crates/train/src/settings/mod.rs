@@ -180,7 +180,8 @@ pub struct Settings {
     #[serde(deserialize_with = "names")]
     #[cfg_attr(
         feature = "flags",
-        arg(long, help_heading = "Device and memory", value_name = "LIST", value_delimiter = ',')
+        arg(long, help_heading = "Device and memory", value_name = "LIST", value_delimiter = ','),
+        arg(action = clap::ArgAction::Set)
     )]
     pub offload: Vec<Offload>,
     /// What must be kept on the host, even with room to spare
