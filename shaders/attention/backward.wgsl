@@ -86,12 +86,7 @@ fn attention_dkv(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let keys = own_tile(grid, thread, p.k.rows);
     if keys.head >= p.kv_heads { return; }
     let rows = own_rows(keys);
-    var watchers = NOTHING;
-    for (var query = thread; query < p.q.rows; query += 64u) {
-        let seen = interval(query);
-        if seen.x < keys.first + 32u && keys.first < seen.y { watchers = join(watchers, vec2u(query, query + 1u)); }
-    }
-    let span = hull(thread, watchers);
+    let span = watchers(thread, vec2u(keys.first, keys.first + 32u));
     if span.x >= span.y { return; }
 
     let group = p.heads / p.kv_heads;

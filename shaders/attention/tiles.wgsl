@@ -123,6 +123,16 @@ fn hull(thread: u32, range: vec2u) -> vec2u {
     return workgroupUniformLoad(&ranges[0]);
 }
 
+// The hull of the queries that see any of these keys.
+fn watchers(thread: u32, keys: vec2u) -> vec2u {
+    var found = NOTHING;
+    for (var query = thread; query < p.q.rows; query += 64u) {
+        let seen = interval(query);
+        if seen.x < keys.y && keys.x < seen.y { found = join(found, vec2u(query, query + 1u)); }
+    }
+    return hull(thread, found);
+}
+
 fn scores(dots: vec4f) -> vec4f {
     return soft_cap(p.scale * dots, p.cap);
 }

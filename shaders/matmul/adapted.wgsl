@@ -16,7 +16,7 @@ fn four_rows(m: Layout, row_quad: u32, col_quad: u32) -> vec4u {
 }
 
 fn a_block(m_quad: u32, k_quad: u32) -> mat4x4f {
-    if k_quad < quads(p.a) { return a_steps(m_quad, k_quad); }
+    if k_quad < quads(p.a) { return within(a_steps(m_quad, k_quad), k_quad, p.k); }
     let rank_quad = k_quad - quads(p.a);
     let i = four_rows(p.thin, m_quad, rank_quad);
     return within(transpose(mat4x4f(thin[i.x], thin[i.y], thin[i.z], thin[i.w])), rank_quad, p.thin.cols);
@@ -29,7 +29,7 @@ fn a_quad(row: u32, k_quad: u32) -> vec4f {
 }
 
 fn b_block(n_quad: u32, k_quad: u32) -> mat4x4f {
-    if k_quad < quads(p.a) { return b_steps(n_quad, k_quad); }
+    if k_quad < quads(p.a) { return within(b_steps(n_quad, k_quad), k_quad, p.k); }
     let rank_quad = k_quad - quads(p.a);
     let i = four_rows(p.factor, select(rank_quad, n_quad, B_TRANSPOSED), select(n_quad, rank_quad, B_TRANSPOSED));
     var block = p.adapter_scale * mat4x4f(factor[i.x], factor[i.y], factor[i.z], factor[i.w]);

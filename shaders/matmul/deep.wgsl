@@ -3,8 +3,6 @@
 // Tiles of 64 × 64 would be mostly empty, or too few to fill a device. Here a workgroup owns TILE × TILE of `c` and
 // splits k instead: its 64 invocations form teams, each of which covers the tile and takes its own quads of k. Blocks
 // go straight to registers. Workgroup memory serves once, at the end, to add up the teams.
-//
-// With a TILE of 64 there is one team and no barrier, which suits devices whose workgroup memory is ordinary memory.
 
 override TILE: u32 = 16u;
 override ACROSS: u32 = TILE / 8u;
@@ -41,10 +39,6 @@ fn matmul_deep(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         sums = add_step(sums, top[1], bottom[1], left[1], right[1]);
         sums = add_step(sums, top[2], bottom[2], left[2], right[2]);
         sums = add_step(sums, top[3], bottom[3], left[3], right[3]);
-    }
-    if TEAMS == 1u {
-        store_sums(m_quad, n_quad, ACROSS, sums);
-        return;
     }
     publish(thread, 0u, sums.top_left);
     publish(thread, 1u, sums.top_right);

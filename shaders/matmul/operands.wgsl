@@ -49,15 +49,15 @@ fn b_rows(row_quad: u32, col_quad: u32) -> mat4x4f {
 }
 
 // The next two turn four rows of a side into a block whose `[i]` holds four neighbours along m or n, at step
-// 4 · k_quad + i. Kernels reach them through plain.wgsl or adapted.wgsl.
+// 4 · k_quad + i. They serve the whole quads of k; `a_block` and `b_block` (plain.wgsl, adapted.wgsl) serve any.
 fn a_steps(m_quad: u32, k_quad: u32) -> mat4x4f {
-    if A_TRANSPOSED { return within(a_rows(k_quad, m_quad), k_quad, p.k); }
-    return within(transpose(a_rows(m_quad, k_quad)), k_quad, p.k);
+    if A_TRANSPOSED { return a_rows(k_quad, m_quad); }
+    return transpose(a_rows(m_quad, k_quad));
 }
 
 fn b_steps(n_quad: u32, k_quad: u32) -> mat4x4f {
-    if B_TRANSPOSED { return within(transpose(b_rows(n_quad, k_quad)), k_quad, p.k); }
-    return within(b_rows(k_quad, n_quad), k_quad, p.k);
+    if B_TRANSPOSED { return transpose(b_rows(n_quad, k_quad)); }
+    return b_rows(k_quad, n_quad);
 }
 
 // Where this workgroup's square of `c` starts, in quads. Workgroups that run together share their weights in the cache.
@@ -105,12 +105,4 @@ fn store_block(m_quad: u32, n_quad: u32, sums: mat4x4f) {
     store(4u * m_quad + 1u, n_quad, sums[1]);
     store(4u * m_quad + 2u, n_quad, sums[2]);
     store(4u * m_quad + 3u, n_quad, sums[3]);
-}
-
-// An invocation's four blocks lie `apart` quads from each other.
-fn store_sums(m_quad: u32, n_quad: u32, apart: u32, sums: Sums) {
-    store_block(m_quad, n_quad, sums.top_left);
-    store_block(m_quad, n_quad + apart, sums.top_right);
-    store_block(m_quad + apart, n_quad, sums.bottom_left);
-    store_block(m_quad + apart, n_quad + apart, sums.bottom_right);
 }

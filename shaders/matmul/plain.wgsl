@@ -5,7 +5,7 @@ fn k_quads() -> u32 {
 }
 
 fn a_block(m_quad: u32, k_quad: u32) -> mat4x4f {
-    return a_steps(m_quad, k_quad);
+    return within(a_steps(m_quad, k_quad), k_quad, p.k);
 }
 
 fn a_quad(row: u32, k_quad: u32) -> vec4f {
@@ -13,5 +13,5 @@ fn a_quad(row: u32, k_quad: u32) -> vec4f {
 }
 
 fn b_block(n_quad: u32, k_quad: u32) -> mat4x4f {
-    return b_steps(n_quad, k_quad);
+    return within(b_steps(n_quad, k_quad), k_quad, p.k);
 }

@@ -74,5 +74,9 @@ fn matmul_wide(grid: Grid, @builtin(local_invocation_index) thread: u32) {
             sums = add_slab_step(sums, i + 3u * WIDTH, j + 3u * WIDTH);
         }
     }
-    store_sums(corner.x + y, corner.y + x, ACROSS, sums);
+    let own = corner + vec2u(y, x);
+    store_block(own.x, own.y, sums.top_left);
+    store_block(own.x, own.y + ACROSS, sums.top_right);
+    store_block(own.x + ACROSS, own.y, sums.bottom_left);
+    store_block(own.x + ACROSS, own.y + ACROSS, sums.bottom_right);
 }

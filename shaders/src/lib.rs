@@ -16,13 +16,15 @@ pub enum Side {
     Sixteen = 16,
 }
 
-/// How a product is shared out among workgroups. Each owns a square of the output, whose side is `tile`.
+/// How a product is shared out among workgroups. Where there is a `tile`, each owns a square of that side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Tiling {
     /// 64, or 128, which needs a little more than 16 KiB of workgroup memory.
     Wide { tile: u32 },
-    /// 8, 16, 32 or 64.
+    /// 8, 16 or 32.
     Deep { tile: u32 },
+    /// 16 rows of 256.
+    Strip,
     /// One row of 16. Not for [`Transpose::Tn`].
     Vector,
     /// Four or eight times `side`. It rounds its inputs to f16.
@@ -34,8 +36,28 @@ impl Tiling {
     pub fn tile(self) -> (u32, u32) {
         match self {
             Self::Wide { tile } | Self::Deep { tile } | Self::Cooperative { tile, .. } => (tile, tile),
+            Self::Strip => (16, 256),
             Self::Vector => (1, 16),
         }
+    }
+}
+
+/// How attention is shared out among invocations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Style {
+    Tiles,
+    /// Tiles, with their inputs rounded to f16.
+    Cooperative(Side),
+    /// For heads of up to [`Style::ROWS_HEAD_DIM`].
+    Rows,
+}
+
+impl Style {
+    pub const ROWS_HEAD_DIM: u32 = 64;
+
+    /// The queries or keys that a workgroup owns.
+    pub fn rows(self) -> u32 {
+        if self == Self::Rows { 64 } else { 32 }
     }
 }
 
@@ -60,10 +82,10 @@ pub enum Kernel {
     RmsNormBackward { subgroups: bool },
     RmsNormWeightBackward,
     Rope,
-    Attention { head_dim: u32, matrices: Option<Side> },
+    Attention { head_dim: u32, style: Style },
     AttentionStats,
-    AttentionDq { head_dim: u32, matrices: Option<Side> },
-    AttentionDkv { head_dim: u32, matrices: Option<Side> },
+    AttentionDq { head_dim: u32, style: Style },
+    AttentionDkv { head_dim: u32, style: Style },
     Gated,
     GatedBackward,
     LossStats { subgroups: bool },
@@ -101,18 +123,26 @@ impl Kernel {
                 parts.extend([loader(b), wgsl!("matmul/operands"), sides]);
                 constants.push(("A_TRANSPOSED", f64::from(transpose == Transpose::Tn)));
                 constants.push(("B_TRANSPOSED", f64::from(transpose == Transpose::Nt)));
-                constants.extend((tiling != Tiling::Vector).then(|| ("TILE", f64::from(tiling.tile().0))));
+                constants.extend(
+                    (!matches!(tiling, Tiling::Strip | Tiling::Vector)).then(|| ("TILE", f64::from(tiling.tile().0))),
+                );
                 if let Tiling::Cooperative { side, threads, .. } = tiling {
                     constants.push(("THREADS", f64::from(threads)));
                     matrices = Some(side);
                 }
             }
-            Self::Attention { head_dim, matrices: side }
-            | Self::AttentionDq { head_dim, matrices: side }
-            | Self::AttentionDkv { head_dim, matrices: side } => {
-                parts.push(if side.is_some() { wgsl!("attention/cooperative") } else { wgsl!("attention/products") });
+            Self::Attention { head_dim, style }
+            | Self::AttentionDq { head_dim, style }
+            | Self::AttentionDkv { head_dim, style } => {
+                parts.extend(match style {
+                    Style::Tiles => Some(wgsl!("attention/products")),
+                    Style::Cooperative(side) => {
+                        matrices = Some(side);
+                        Some(wgsl!("attention/cooperative"))
+                    }
+                    Style::Rows => None,
+                });
                 constants.push(("HEAD_DIM", f64::from(head_dim)));
-                matrices = side;
             }
             Self::RmsNorm { subgroups } | Self::RmsNormBackward { subgroups } | Self::LossStats { subgroups } => {
                 parts.push(if subgroups { wgsl!("reduce_subgroups") } else { wgsl!("reduce") });
@@ -141,6 +171,7 @@ impl Kernel {
             Self::Matmul { tiling, .. } => match tiling {
                 Tiling::Wide { .. } => ("matmul_wide", wgsl!("matmul/wide")),
                 Tiling::Deep { .. } => ("matmul_deep", wgsl!("matmul/deep")),
+                Tiling::Strip => ("matmul_strip", wgsl!("matmul/strip")),
                 Tiling::Vector => ("matmul_vector", wgsl!("matmul/vector")),
                 Tiling::Cooperative { .. } => ("matmul_cooperative", wgsl!("matmul/cooperative")),
             },
@@ -153,6 +184,13 @@ impl Kernel {
             Self::RmsNormBackward { .. } => ("rms_norm_backward", wgsl!("norm")),
             Self::RmsNormWeightBackward => ("rms_norm_weight_backward", wgsl!("reduce", "columns")),
             Self::Rope => ("rope", wgsl!("rope")),
+            Self::Attention { style: Style::Rows, .. } => ("attention", wgsl!("attention/tiles", "attention/rows")),
+            Self::AttentionDq { style: Style::Rows, .. } => {
+                ("attention_dq", wgsl!("attention/tiles", "attention/rows"))
+            }
+            Self::AttentionDkv { style: Style::Rows, .. } => {
+                ("attention_dkv", wgsl!("attention/tiles", "attention/rows"))
+            }
             Self::Attention { .. } => ("attention", wgsl!("attention/tiles", "attention/forward")),
             Self::AttentionStats => ("attention_stats", wgsl!("attention/stats")),
             Self::AttentionDq { .. } => ("attention_dq", wgsl!("attention/tiles", "attention/backward")),

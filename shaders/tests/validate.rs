@@ -5,7 +5,7 @@ use naga::back::{hlsl, msl, pipeline_constants::process_overrides, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, ShaderStage};
 use willfit_graph::{DType, MAX_HEAD_DIM, Transpose};
-use willfit_shaders::{Kernel, Side, Tiling};
+use willfit_shaders::{Kernel, Side, Style, Tiling};
 
 const WEIGHT_TYPES: [DType; 5] = [DType::F32, DType::Bf16, DType::F16, DType::Int8, DType::Nf4];
 
@@ -20,12 +20,12 @@ fn products(tiling: Tiling) -> Vec<Kernel> {
     kernels
 }
 
-fn attention(matrices: Option<Side>) -> Vec<Kernel> {
+fn attention(style: Style) -> Vec<Kernel> {
     use Kernel::*;
-    let of_size = |head_dim| {
-        [Attention { head_dim, matrices }, AttentionDq { head_dim, matrices }, AttentionDkv { head_dim, matrices }]
-    };
-    [4, 16, 64, 72, 128, MAX_HEAD_DIM].into_iter().flat_map(of_size).collect()
+    let of_size =
+        |head_dim| [Attention { head_dim, style }, AttentionDq { head_dim, style }, AttentionDkv { head_dim, style }];
+    let most = if style == Style::Rows { Style::ROWS_HEAD_DIM } else { MAX_HEAD_DIM };
+    (4..=most).step_by(4).flat_map(of_size).collect()
 }
 
 fn reductions(subgroups: bool) -> [Kernel; 3] {
@@ -40,9 +40,10 @@ fn the_portable_kernels_need_no_feature() {
     kernels.extend([Dropout, Rescale, MagnitudeBackward]);
     kernels.extend([LossSum, LossBackward, SumSquares, Clip, AdamW, AdamW8, Sgd, Ema]);
     kernels.extend(WEIGHT_TYPES.into_iter().flat_map(|b| [Embed { table: b }, RowNorms { weight: b }]));
-    let deep = [8, 16, 32, 64].map(|tile| Tiling::Deep { tile });
-    kernels.extend([Tiling::Wide { tile: 64 }, Tiling::Vector].into_iter().chain(deep).flat_map(products));
-    kernels.extend(attention(None).into_iter().chain(reductions(false)));
+    let deep = [8, 16, 32].map(|tile| Tiling::Deep { tile });
+    kernels
+        .extend([Tiling::Wide { tile: 64 }, Tiling::Strip, Tiling::Vector].into_iter().chain(deep).flat_map(products));
+    kernels.extend(attention(Style::Tiles).into_iter().chain(attention(Style::Rows)).chain(reductions(false)));
     validate(kernels, Capabilities::empty(), 16 << 10, &[Backend::Metal, Backend::Direct3d]);
 }
 
@@ -59,7 +60,7 @@ fn cooperative_kernels_translate_where_they_exist() {
     for (side, backends) in [(Side::Eight, &[Backend::Metal][..]), (Side::Sixteen, &[])] {
         let tilings =
             [(4, 128), (8, 256)].map(|(n, threads)| Tiling::Cooperative { side, tile: n * side as u32, threads });
-        let kernels = tilings.into_iter().flat_map(products).chain(attention(Some(side)));
+        let kernels = tilings.into_iter().flat_map(products).chain(attention(Style::Cooperative(side)));
         validate(kernels.collect(), features, 32 << 10, backends);
     }
 }

@@ -60,7 +60,7 @@ impl Case {
 
     fn all(rig: &Rig) -> Vec<Self> {
         let mut cases = vec![Self::new(rig, heads(2, 1, 64), &[(1500, 0)], 1460..1500, 2, 4.0)];
-        for &head_dim in if rig.mixed { &[16, 72][..] } else { &[4, 16, 64, 72, 128, 256] } {
+        for &head_dim in rig.head_dims {
             let grouped = heads(6, 2, head_dim);
             let packed = &[(rig.int(20..=70), 0), (1, 0), (rig.int(2..=9), 0), (rig.int(40..=70), 0)];
             let capped = Heads { softcap: Some(3.0), window: Some(rig.int(2..=40) as u32), ..grouped };

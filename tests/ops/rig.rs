@@ -47,17 +47,27 @@ pub struct Rig {
     draws: Cell<u64>,
     pub scalars: Cell<Scalars>,
     /// Whether the device rounds the inputs of products to f16.
-    pub mixed: bool,
+    mixed: bool,
+    /// The head sizes to try. Each costs three pipelines.
+    pub head_dims: &'static [u32],
 }
 
 impl Rig {
     pub fn new(test: &str, devices: Vec<Named>) -> Self {
         let random = Random::new(devices.len() as u64).named(test);
-        Self { devices, random, draws: Cell::new(0), scalars: Cell::default(), mixed: false }
+        Self {
+            devices,
+            random,
+            draws: Cell::new(0),
+            scalars: Cell::default(),
+            mixed: false,
+            head_dims: &[4, 16, 64, 72, 128, 256],
+        }
     }
 
-    pub fn mixed(self) -> Self {
-        Self { mixed: true, ..self }
+    /// For a device with other than the portable kernels.
+    pub fn variant(self, mixed: bool) -> Self {
+        Self { mixed, head_dims: &[16, 72], ..self }
     }
 
     fn draw(&self) -> u64 {

@@ -10,8 +10,7 @@ use crate::tensor::{Tensor, table};
 use crate::{attention, loss, norm};
 
 fn rig(test: &str, choices: Choices) -> Rig {
-    let rig = Rig::new(test, vec![variant(choices)]);
-    if choices.narrows() { rig.mixed() } else { rig }
+    Rig::new(test, vec![variant(choices)]).variant(choices.narrows())
 }
 
 /// A card may lack cooperative matrices, and then has nothing here to test. The software driver must have them.
@@ -72,6 +71,13 @@ fn cooperative_attention() {
         attention::attention_backward(rig);
         attention::attention_range(rig);
     }
+}
+
+#[test]
+fn attention_by_rows() {
+    let rig = &rig("rows", Choices::every(&adapter(), false)[0]);
+    attention::attention(rig);
+    attention::attention_backward(rig);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Attention in tiles, with an online softmax.
 //!
-//! A tile of scores is kept as `[keys, queries]`. Each query is then one lane of a vector, with its own mask, largest
-//! score and sum, and only the queries have to be transposed, once for all their keys.
+//! Going forward, a tile of scores is kept as `[keys, queries]`. Each query is then one lane of a vector, with its own
+//! mask, largest score and sum, and only the queries have to be transposed, once for all their keys. Going backward it
+//! is `[queries, keys]`, so that the keys are transposed once for all the heads that share them.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -17,6 +18,8 @@ use crate::view::{View, ViewMut, pieces, product};
 
 const TILE_QUERIES: usize = 64;
 const TILE_KEYS: usize = 96;
+/// The keys of a tile in the backward pass.
+const LANES: usize = 64;
 
 /// One value for each query of a tile.
 type Lanes<T> = [T; TILE_QUERIES];
@@ -200,26 +203,26 @@ pub fn backward(inputs: &Inputs, d_o: View, stats: View, [dq, dk, dv]: [ViewMut;
         for_each(zip(&mut query_tiles, &mut key_parts), |((queries, _, dq), ((part, kv_cols, dk), (_, _, dv)))| {
             let Some(mask) = inputs.mask(queries.clone(), part.clone()) else { return };
             let (n, scale) = (queries.len(), inputs.heads.scale);
-            with_scratch([d * n, d * n, TILE_KEYS * n, TILE_KEYS * n], |[q_t, d_o_t, p, ds]| {
-                for member in 0..inputs.group() {
-                    let head = kv_cols.start / d * inputs.group() + member;
-                    let [q, d_o] = [inputs.q, d_o].map(|x| x.part(queries.clone(), inputs.head_cols(head)));
-                    let stats = stats.part(queries.clone(), 2 * head..2 * head + 2);
-                    transpose(q, q_t, n);
-                    transpose(d_o, d_o_t, n);
-                    for keys in pieces(mask.keys.clone(), TILE_KEYS) {
-                        let [k, v] = [inputs.k, inputs.v].map(|x| x.part(keys.clone(), kv_cols.clone()));
-                        product(Plain(k), dense(q_t, d, n), dense_mut(p, keys.len(), n), scale, false);
-                        product(Plain(v), dense(d_o_t, d, n), dense_mut(ds, keys.len(), n), 1.0, false);
+            with_scratch([d * LANES, d * LANES, n * LANES, n * LANES], |[k_t, v_t, p, ds]| {
+                for keys in pieces(mask.keys.clone(), LANES) {
+                    let [k, v] = [inputs.k, inputs.v].map(|x| x.part(keys.clone(), kv_cols.clone()));
+                    let (m, rows) = (keys.len(), keys.start - part.start..keys.end - part.start);
+                    transpose(k, k_t, m);
+                    transpose(v, v_t, m);
+                    for member in 0..inputs.group() {
+                        let head = kv_cols.start / d * inputs.group() + member;
+                        let [q, d_o] = [inputs.q, d_o].map(|x| x.part(queries.clone(), inputs.head_cols(head)));
+                        let stats = stats.part(queries.clone(), 2 * head..2 * head + 2);
+                        product(Plain(q), dense(k_t, d, m), dense_mut(p, n, m), scale, false);
+                        product(Plain(d_o), dense(v_t, d, m), dense_mut(ds, n, m), 1.0, false);
                         vectorised(
                             #[inline(always)]
                             || softmax_backward(&mask, keys.clone(), inputs.heads.softcap, stats, p, ds),
                         );
-                        let (p, ds) = (dense(p, keys.len(), n), dense(ds, keys.len(), n));
-                        let rows = keys.start - part.start..keys.end - part.start;
-                        product(Plain(p), d_o, dv.part(rows.clone(), 0..d), 1.0, true);
-                        product(Plain(ds), q, dk.part(rows, 0..d), scale, true);
-                        product(Transposed(ds), k, dq.part(0..n, inputs.head_cols(member)), scale, true);
+                        let (p, ds) = (dense(p, n, m), dense(ds, n, m));
+                        product(Transposed(p), d_o, dv.part(rows.clone(), 0..d), 1.0, true);
+                        product(Transposed(ds), q, dk.part(rows.clone(), 0..d), scale, true);
+                        product(Plain(ds), k, dq.part(0..n, inputs.head_cols(member)), scale, true);
                     }
                 }
             });
@@ -228,20 +231,18 @@ pub fn backward(inputs: &Inputs, d_o: View, stats: View, [dq, dk, dv]: [ViewMut;
     }
 }
 
-/// Turns the scores in `p[keys, n]` into probabilities, and the probabilities' gradients in `ds` into the scores'.
+/// Turns the scores in `p[n, keys]` into probabilities, and the probabilities' gradients in `ds` into the scores'.
 #[inline(always)]
 fn softmax_backward(mask: &Mask, keys: Range<usize>, softcap: Option<f32>, stats: View, p: &mut [f32], ds: &mut [f32]) {
-    let n = stats.rows();
-    let (mut lse, mut o_dot_d_o): (Lanes<f32>, Lanes<f32>) = ([0.0; _], [0.0; _]);
-    for i in 0..n {
-        [lse[i], o_dot_d_o[i]] = *stats.record(i);
-    }
-    cap_all(&mut p[..keys.len() * n], softcap);
-    for (key, (p, ds)) in zip(keys, zip(p.chunks_exact_mut(n), ds.chunks_exact_mut(n))) {
-        for (((p, ds), (lse, o_dot_d_o)), seen) in zip(zip(zip(p, ds), zip(&lse, &o_dot_d_o)), mask.sees(key)) {
+    let (n, m) = (stats.rows(), keys.len());
+    cap_all(&mut p[..n * m], softcap);
+    for (i, (p, ds)) in zip(p.chunks_exact_mut(m), ds.chunks_exact_mut(m)).take(n).enumerate() {
+        let &[lse, o_dot_d_o] = stats.record::<[f32; 2]>(i);
+        let (past_first, count) = ((keys.start as u32).wrapping_sub(mask.first[i]), mask.count[i]);
+        for (lane, (p, ds)) in zip(p, ds).enumerate() {
             let probability = exp(*p - lse);
             let gradient = probability * (*ds - o_dot_d_o) * cap_slope(*p, softcap);
-            (*p, *ds) = if seen { (probability, gradient) } else { (0.0, 0.0) };
+            (*p, *ds) = if past_first.wrapping_add(lane as u32) < count { (probability, gradient) } else { (0.0, 0.0) };
         }
     }
 }

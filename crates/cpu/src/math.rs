@@ -11,12 +11,18 @@ pub fn nearest_byte(x: f32) -> u8 {
     (x + ROUND).to_bits() as u8
 }
 
+/// `a * b + c`, in one instruction. WebAssembly has none, and would emulate it.
+#[inline(always)]
+fn multiply_add(a: f32, b: f32, c: f32) -> f32 {
+    if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) { a.mul_add(b, c) } else { a * b + c }
+}
+
 /// `coefficients[0] + coefficients[1] * x + ...`
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     let mut sum = coefficients[N - 1];
     for i in (0..N - 1).rev() {
-        sum = sum * x + coefficients[i];
+        sum = multiply_add(sum, x, coefficients[i]);
     }
     sum
 }
@@ -28,9 +34,9 @@ pub fn exp(x: f32) -> f32 {
     /// ln 2 in two parts, the first so short that its multiples are exact.
     const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
     let x = if x > 89.0 { 89.0 } else { x };
-    let rounded = x * LOG2_E + ROUND;
+    let rounded = multiply_add(x, LOG2_E, ROUND);
     let n = rounded - ROUND;
-    let r = x - n * LN_2.0 - n * LN_2.1;
+    let r = multiply_add(n, -LN_2.1, multiply_add(n, -LN_2.0, x));
     let series = polynomial(r, [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0]);
     if x < -60.0 { 0.0 } else { series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23) }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use willfit_graph::{Matrix, Transpose};
-use willfit_shaders::{Side, Tiling};
+use willfit_shaders::{Side, Style, Tiling};
 
 use crate::Adapter;
 
@@ -26,19 +26,27 @@ pub enum Size {
 pub struct Choices {
     /// By [`Size`], then by [`Transpose`].
     pub(crate) products: [[Tiling; 3]; 3],
-    pub(crate) attention: Option<Side>,
+    pub(crate) attention: Style,
     pub(crate) subgroups: bool,
 }
 
 impl Choices {
     /// What any WebGPU device runs.
-    pub const PORTABLE: Self = Self { products: [[DEEP; 3], [WIDE; 3], [WIDE; 3]], attention: None, subgroups: false };
+    pub const PORTABLE: Self =
+        Self { products: [[DEEP; 3], [WIDE; 3], [WIDE; 3]], attention: Style::Tiles, subgroups: false };
 
     /// Sets of choices that between them use all of an adapter's variants, for tests.
     pub fn every(adapter: &Adapter, mixed: bool) -> Vec<Self> {
         let offers = Offers::of(adapter, mixed);
-        let tilings = [offers.tilings(Size::Thin), offers.tilings(Size::Large)].concat();
-        let with = |tiling| Self { products: [[tiling; 3]; 3], attention: offers.side, subgroups: offers.subgroups };
+        let mut tilings = offers.tilings(Size::Large);
+        tilings.extend(
+            offers.tilings(Size::Thin).into_iter().filter(|tiling| !offers.tilings(Size::Large).contains(tiling)),
+        );
+        let with = |tiling| {
+            let attention =
+                if let Tiling::Cooperative { side, .. } = tiling { Style::Cooperative(side) } else { Style::Rows };
+            Self { products: [[tiling; 3]; 3], attention, subgroups: offers.subgroups }
+        };
         tilings.into_iter().map(with).collect()
     }
 
@@ -48,7 +56,12 @@ impl Choices {
 
     /// Whether any product rounds its inputs to f16.
     pub fn narrows(&self) -> bool {
-        self.products.as_flattened().iter().any(|tiling| matches!(tiling, Tiling::Cooperative { .. }))
+        let narrows = |tiling: &Tiling| matches!(tiling, Tiling::Cooperative { .. });
+        self.products.as_flattened().iter().any(narrows) || matches!(self.attention, Style::Cooperative(_))
+    }
+
+    pub(crate) fn style(&self, head_dim: u32) -> Style {
+        if self.attention == Style::Rows && head_dim > Style::ROWS_HEAD_DIM { Style::Tiles } else { self.attention }
     }
 
     pub(crate) fn tiling(&self, transpose: Transpose, c: &Matrix, k: u32) -> Tiling {
@@ -102,7 +115,7 @@ impl Offers {
     /// The portable one, then the others from the likeliest to win.
     pub fn tilings(&self, size: Size) -> Vec<Tiling> {
         if size == Size::Thin {
-            return vec![DEEP, Tiling::Deep { tile: 8 }];
+            return vec![DEEP, Tiling::Deep { tile: 8 }, Tiling::Strip];
         }
         let mut tilings = vec![WIDE];
         if let Some(side) = self.side {
@@ -115,15 +128,20 @@ impl Offers {
                 tilings.extend(tiles.map(|tile| Tiling::Cooperative { side, tile, threads }));
             }
         }
-        tilings.extend([Tiling::Deep { tile: 64 }, Tiling::Deep { tile: 32 }]);
+        tilings.extend([Tiling::Strip, Tiling::Deep { tile: 32 }]);
         tilings.extend(self.large_workgroups.then_some(Tiling::Wide { tile: 128 }));
         tilings
+    }
+
+    /// In the same order.
+    pub fn styles(&self) -> Vec<Style> {
+        [Style::Tiles].into_iter().chain(self.side.map(Style::Cooperative)).chain([Style::Rows]).collect()
     }
 
     pub fn allow(&self, choices: &Choices) -> bool {
         let tilings = [self.tilings(Size::Thin), self.tilings(Size::Large)].concat();
         choices.products.as_flattened().iter().all(|tiling| tilings.contains(tiling))
-            && (choices.attention.is_none() || choices.attention == self.side)
+            && self.styles().contains(&choices.attention)
             && (self.subgroups || !choices.subgroups)
     }
 }

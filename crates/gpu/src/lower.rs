@@ -4,7 +4,7 @@ use willfit_graph::{
     ADAM_BETAS, ADAM_EPSILON, ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region,
     Scalars, Transpose,
 };
-use willfit_shaders::Kernel;
+use willfit_shaders::{Kernel, Style};
 
 use crate::Choices;
 
@@ -14,8 +14,6 @@ pub const PARAMS_BYTES: u64 = ALIGN_BYTES;
 pub const MAX_WORKGROUPS: u32 = 65_535;
 /// The invocations of a workgroup, in the kernels that give each a small item of its own.
 const THREADS: u32 = 256;
-/// The queries or keys that an attention workgroup owns.
-const ATTENTION_TILE: u32 = 32;
 /// The columns that a workgroup of `columns.wgsl` owns.
 const COLUMN_TILE: u32 = 32;
 /// About how many FLOPs a device does while it moves one element.
@@ -100,7 +98,7 @@ macro_rules! bind {
 }
 
 pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispatch> {
-    let (new, Choices { subgroups, attention: matrices, .. }) = (Dispatch::new, *choices);
+    let (new, subgroups) = (Dispatch::new, choices.subgroups);
     let dispatch = match op {
         Op::Fill { y, value } => {
             let words = &Matrix { cols: (y.dtype.row_bytes(y.cols) / 4) as u32, dtype: DType::U32, ..*y };
@@ -167,19 +165,30 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
         }
 
         Op::Attention { tokens, q, k, v, o, lse, heads } => {
-            let kernel = Kernel::Attention { head_dim: heads.head_dim, matrices };
-            attention(new(kernel, per_head(q, heads), bind![tokens, q, k, v, o, lse, _, _, _]), q, k, heads)
+            let (head_dim, style) = (heads.head_dim, choices.style(heads.head_dim));
+            let operands = bind![tokens, q, k, v, o, lse, _, _, _];
+            attention(new(Kernel::Attention { head_dim, style }, per_head(q, heads, style), operands), q, k, heads)
         }
         Op::AttentionStats { o, d_o, lse, stats } => {
             new(Kernel::AttentionStats, per_item(o.rows, lse.cols), bind![o, d_o, lse, stats])
         }
         Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads } => {
-            let head_dim = heads.head_dim;
+            let (head_dim, style) = (heads.head_dim, choices.style(heads.head_dim));
             let by_query = bind![tokens, q, k, v, d_o, stats, dq, _, _];
             let by_key = bind![tokens, q, k, v, d_o, stats, _, dk, dv];
             return vec![
-                attention(new(Kernel::AttentionDq { head_dim, matrices }, per_head(q, heads), by_query), q, k, heads),
-                attention(new(Kernel::AttentionDkv { head_dim, matrices }, per_head(k, heads), by_key), q, k, heads),
+                attention(
+                    new(Kernel::AttentionDq { head_dim, style }, per_head(q, heads, style), by_query),
+                    q,
+                    k,
+                    heads,
+                ),
+                attention(
+                    new(Kernel::AttentionDkv { head_dim, style }, per_head(k, heads, style), by_key),
+                    q,
+                    k,
+                    heads,
+                ),
             ];
         }
 
@@ -228,8 +237,8 @@ fn per_quad(matrix: &Matrix) -> u32 {
     per_item(matrix.rows, matrix.cols.div_ceil(4))
 }
 
-fn per_head(matrix: &Matrix, heads: &Heads) -> u32 {
-    matrix.rows.div_ceil(ATTENTION_TILE) * (matrix.cols / heads.head_dim)
+fn per_head(matrix: &Matrix, heads: &Heads, style: Style) -> u32 {
+    matrix.rows.div_ceil(style.rows()) * (matrix.cols / heads.head_dim)
 }
 
 fn matmul([a, b, c]: [&Matrix; 3], adapter: Option<[&Matrix; 2]>, transpose: Transpose, choices: &Choices) -> Dispatch {

@@ -26,7 +26,8 @@ impl Trial {
         let a = if transpose == Transpose::Tn { trial.input(k, m, DType::F32) } else { trial.input(m, k, DType::F32) };
         let b = if transpose == Transpose::Nt { trial.input(n, k, dtype) } else { trial.input(k, n, dtype) };
         let c = trial.output(m, n, 0.0);
-        Self { ops: vec![Op::Matmul { a, b, c, transpose, scale: 1.0, accumulate: false }], ..trial }
+        // Adding shows a tile that is done twice.
+        Self { ops: vec![Op::Matmul { a, b, c, transpose, scale: 1.0, accumulate: true }], ..trial }
     }
 
     /// Forward and backward over one causal row. `heads` is a multiple of 4.

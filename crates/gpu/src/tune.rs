@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use web_time::Instant;
 use willfit_graph::{DType, DeviceError, Transpose};
-use willfit_shaders::Tiling;
+use willfit_shaders::{Style, Tiling};
 
 use crate::choices::{Offers, Size};
 use crate::trial::{BUFFER_BYTES, STAGING, Trial};
@@ -51,11 +51,12 @@ pub async fn tune(adapter: &Adapter, mixed: bool, budget: Option<Duration>) -> R
             tuner.product(Size::Large, transpose, large, &offers).await?;
         }
     }
-    if offers.side.is_some() {
-        let candidate = Choices { attention: offers.side, ..tuner.tuned.choices };
-        let trial = Trial::attention(tokens, if small { 4 } else { 16 });
-        tuner.contest(&trial, vec![("cooperative attention".to_owned(), candidate, F16_TOLERANCE)]).await?;
-    }
+    let styles = offers.styles().into_iter().skip(1).filter_map(|attention| {
+        let choices = Choices { attention, ..tuner.tuned.choices };
+        tuner.candidate(format!("attention as {attention:?}"), choices, matches!(attention, Style::Cooperative(_)))
+    });
+    let styles = styles.collect();
+    tuner.contest(&Trial::attention(tokens, if small { 4 } else { 16 }), styles).await?;
     if offers.subgroups {
         let candidate = Choices { subgroups: true, ..tuner.tuned.choices };
         let trial = Trial::reductions(tokens, width);
@@ -94,6 +95,15 @@ impl<'a> Tuner<'a> {
         Ok(Self { adapter, mixed, gpu, deadline, tuned })
     }
 
+    /// When nothing is timed, only the variants that `narrow` to f16 are tried.
+    fn candidate(&self, name: String, choices: Choices, narrows: bool) -> Option<Candidate> {
+        (narrows || self.deadline.is_some()).then_some((
+            name,
+            choices,
+            if narrows { F16_TOLERANCE } else { F32_TOLERANCE },
+        ))
+    }
+
     async fn product(
         &mut self,
         size: Size,
@@ -106,10 +116,11 @@ impl<'a> Tuner<'a> {
             let narrows = matches!(tiling, Tiling::Cooperative { .. });
             let mut choices = self.tuned.choices;
             choices.products[size as usize][transpose as usize] = tiling;
-            if narrows || self.deadline.is_some() {
-                let tolerance = if narrows { F16_TOLERANCE } else { F32_TOLERANCE };
-                candidates.push((format!("{size:?} {transpose:?} products as {tiling:?}"), choices, tolerance));
-            }
+            candidates.extend(self.candidate(
+                format!("{size:?} {transpose:?} products as {tiling:?}"),
+                choices,
+                narrows,
+            ));
         }
         let dtype = if size == Size::Thin || transpose == Transpose::Tn { DType::F32 } else { DType::Bf16 };
         if let Some(seconds) = self.contest(&Trial::product(transpose, dtype, shape), candidates).await? {
@@ -195,9 +206,9 @@ mod tests {
             let with = |name: &str, tiling| {
                 (name.to_owned(), Choices { products: [[tiling; 3]; 3], ..Choices::PORTABLE }, F32_TOLERANCE)
             };
-            // Teams of nine do not add up to a workgroup, and no device has 16,384 invocations in one.
+            // A tile of 32 has too few invocations to fetch `b`, and no device has 16,384 invocations in one.
             let candidates = vec![
-                with("wrong", Tiling::Deep { tile: 24 }),
+                with("wrong", Tiling::Wide { tile: 32 }),
                 with("refused", Tiling::Wide { tile: 1024 }),
                 with("right", Tiling::Deep { tile: 32 }),
             ];
