@@ -34,7 +34,8 @@ fn rescale(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let own = cell(p.y, THREADS * group_index(grid) + thread);
     if own.row >= p.y.rows { return; }
     let j = word_at(p.norms, 0u, 4u * own.quad);
-    let factor = magnitude[at(p.magnitude, 0u, own.quad)] / vec4f(norms[j], norms[j + 1u], norms[j + 2u], norms[j + 3u]);
+    let lengths = vec4f(norms[j], norms[j + 1u], norms[j + 2u], norms[j + 3u]);
+    let factor = magnitude[at(p.magnitude, 0u, own.quad)] / lengths;
     let i = at(p.y, own.row, own.quad);
     y[i] = select(y[i], x[at(p.x, own.row, own.quad)] * factor, live(p.y, own.quad));
 }

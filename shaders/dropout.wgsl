@@ -1,7 +1,10 @@
 // y = factor · x, or +=, where the factor is `kept` or `dropped` by a hash of the token's key, the op's stream and the
 // column. Nothing is stored for the backward pass, which hashes again. An invocation owns one quad.
 
-struct Params { noise: Layout, x: Layout, y: Layout, threshold: u32, stream: u32, kept: f32, dropped: f32, accumulate: u32 }
+struct Params {
+    noise: Layout, x: Layout, y: Layout,
+    threshold: u32, stream: u32, kept: f32, dropped: f32, accumulate: u32,
+}
 
 @group(0) @binding(0) var<storage, read_write> noise: array<vec4u>;
 @group(0) @binding(1) var<storage, read_write> x: array<vec4f>;

@@ -70,7 +70,11 @@ fn multiply(own_part: mat4x4f, other_part: mat4x4f, gives_scores: bool) -> mat4x
         for (var step = 0u; step < 32u; step += SIDE) {
             let left = coopLoadT<Left>(&own[corner.x * PITCH + step], PITCH);
             var right = Right();
-            if gives_scores { right = other_transposed(corner.y, step); } else { right = other_as_it_lies(corner.y, step); }
+            if gives_scores {
+                right = other_transposed(corner.y, step);
+            } else {
+                right = other_as_it_lies(corner.y, step);
+            }
             sum = coopMultiplyAdd(left, right, sum);
         }
         coopStoreT(sum, &product[32u * corner.x + corner.y], 32u);

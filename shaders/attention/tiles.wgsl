@@ -1,5 +1,5 @@
 // What the attention kernels share: the mask, and tiles of 32 × 32. The two small products on those come from
-// products.wgsl or cooperative.wgsl.
+// products.wgsl or cooperative.wgsl. rows.wgsl uses only the mask.
 //
 //   q, o, d_o, dq   [n, heads · d]          s = cap(scale · q·kᵀ)   scores, never stored
 //   k, v, dk, dv    [keys, kv_heads · d]    w = softmax(s)          over the keys in a query's interval

@@ -121,8 +121,8 @@ fn finish(turn: vec2u, y: u32, x: u32) {
     workgroupBarrier();
 }
 
-// The quarters `turn.x..turn.y`, of which this subgroup has `quarter`, or none if that is 4 or more. Returns false, with
-// nothing stored, if the gains were a guess that failed.
+// The quarters `turn.x..turn.y`, of which this subgroup has `quarter`, or none if that is 4 or more. Returns false,
+// with nothing stored, if the gains were a guess that failed.
 fn multiply(turn: vec2u, quarter: u32, guessed: bool) -> bool {
     // Named one by one, since there are no arrays of cooperative matrices.
     var c00 = Sum(); var c01 = Sum(); var c02 = Sum(); var c03 = Sum();

@@ -30,8 +30,8 @@ pub struct Tuned {
 
 /// Works on a device of its own, which it closes. It starts no new trial after `budget`.
 ///
-/// With no budget it times nothing: it takes the portable kernels or, with `mixed`, the likeliest of the others, if they
-/// pass their checks.
+/// With no budget it times nothing: it takes the portable kernels or, with `mixed`, the likeliest of the others, if
+/// they pass their checks.
 pub async fn tune(adapter: &Adapter, mixed: bool, budget: Option<Duration>) -> Result<Tuned, DeviceError> {
     let offers = Offers::of(adapter, mixed);
     if budget.is_none() && offers.side.is_none() {

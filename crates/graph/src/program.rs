@@ -119,8 +119,8 @@ impl Operand {
 pub enum Loop {
     Layers(Range<u32>),
     LayersReversed(Range<u32>),
-    /// As `Layers`, around one op that treats all rows alike. Layers whose tensors lie end to end may share a turn, as one
-    /// tall operand.
+    /// As `Layers`, around one op that treats all rows alike. Layers whose tensors lie end to end may share a turn,
+    /// as one tall operand.
     Stacks(Range<u32>),
     /// The blocks that hold fed tokens.
     Blocks,
@@ -131,6 +131,7 @@ pub enum Loop {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are ops")]
 pub enum Statement {
     /// Runs where its operands are: all on the device, or all on the host.
     Op(Op<Operand>),

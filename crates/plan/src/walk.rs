@@ -10,6 +10,7 @@ use crate::Plan;
 const STACK_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are ops")]
 pub enum Action {
     Run(Space, Op<Matrix>),
     Upload { host: Region, device: Region },

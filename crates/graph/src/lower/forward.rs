@@ -150,7 +150,9 @@ impl Emitter<'_> {
                     self.project(values, base, y, accumulate);
                 }
                 // Outside training nothing is dropped, so nothing remains.
-                if matches!(self.graph.layer[x.0].kind, NodeKind::Dropout { dropout, .. } if dropout.remainder && !self.training)
+                if let NodeKind::Dropout { dropout, .. } = self.graph.layer[x.0].kind
+                    && dropout.remainder
+                    && !self.training
                 {
                     return;
                 }

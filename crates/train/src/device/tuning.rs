@@ -10,7 +10,7 @@ use crate::inputs::Inputs;
 
 /// The trial that is running then may take a few seconds more.
 const BUDGET: Duration = Duration::from_secs(15);
-/// A smaller model would never win the time back. The tuner's own buffers are smaller than this, so it is never the peak.
+/// A smaller model would never win the time back. The tuner's own buffers are smaller, so they are never the peak.
 const SMALLEST_TUNED_BYTES: u64 = 64 << 20;
 
 pub async fn kernels(adapter: &Adapter, mixed: bool, plan: &Plan, inputs: &Inputs) -> Result<Tuned, DeviceError> {
