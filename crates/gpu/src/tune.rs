@@ -206,10 +206,10 @@ mod tests {
             let with = |name: &str, tiling| {
                 (name.to_owned(), Choices { products: [[tiling; 3]; 3], ..Choices::PORTABLE }, F32_TOLERANCE)
             };
-            // A tile of 32 has too few invocations to fetch `b`, and no device has 16,384 invocations in one.
+            // A tile of 32 has too few invocations to fetch `b`, and this device was opened without f16.
             let candidates = vec![
                 with("wrong", Tiling::Wide { tile: 32 }),
-                with("refused", Tiling::Wide { tile: 1024 }),
+                with("refused", Tiling::Cooperative { side: willfit_shaders::Side::Eight, tile: 32, threads: 32 }),
                 with("right", Tiling::Deep { tile: 32 }),
             ];
             let right = candidates[2].1;
