@@ -14,7 +14,11 @@ use terminal::{Failure, Terminal};
 
 /// Fine-tune transformers on any GPU, inside a memory plan.
 #[derive(Parser)]
-#[command(name = "willfit", version, after_help = "Exit status: 0 done, 1 failed, 2 bad input, 3 does not fit.")]
+#[command(
+    name = "willfit",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 bad input, 3 does not fit, 130 stopped."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -41,14 +45,20 @@ enum Command {
     Devices,
     /// Measure the kernels and a training step (default: smollm2-135m, random weights, 1 × 512 tokens)
     Bench(Common),
+    /// Print the script that completes willfit's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
-fn main() -> ExitCode {
+fn parser() -> clap::Command {
     let mut parser = Cli::command();
     for (command, unused) in HEADINGS {
         parser = parser.mut_subcommand(command, |command| flags::hide(command, unused));
     }
-    let matches = parser.mut_subcommands(flags::allow_negative_numbers).get_matches();
+    parser.mut_subcommands(flags::allow_negative_numbers)
+}
+
+fn main() -> ExitCode {
+    let matches = parser().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let terminal = Terminal::new(cli.json);
     flags::warn_of_unused(&Cli::command(), &matches, &terminal);
@@ -66,6 +76,13 @@ async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
         Command::Chat(args) => chat::run(args, terminal).await,
         Command::Data(args) => data::run(args, terminal).await,
         Command::Export(args) => export::run(args, terminal).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut parser(), "willfit", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            terminal.result(&serde_json::json!({"script": script}), || script.to_string());
+            Ok(())
+        }
         Command::Devices => devices::run(terminal).await,
         Command::Bench(common) => bench::run(common, terminal).await,
     }

@@ -4,22 +4,7 @@
 //! once, and gives a [`Run`].
 //!
 //! ```no_run
-//! use willfit_train::{RunFolder, Settings, Setup, Task};
-//!
-//! # async fn example() -> willfit_train::Result<()> {
-//! let mut settings = Settings::default();
-//! settings.model = Some("HuggingFaceTB/SmolLM2-135M-Instruct".into());
-//! settings.data = vec!["examples/captain.jsonl".into()];
-//!
-//! let mut folder = RunFolder::new("run")?;
-//! let setup = Setup::new(settings, Task::Train, |event| eprintln!("{event:?}")).await?;
-//! println!("the run takes {} bytes of the device", setup.plan().device_bytes);
-//! let mut run = setup.start().await?;
-//! while let Some(step) = run.step().await? {
-//!     folder.log(&run, &step)?;
-//! }
-//! folder.save(&mut run).await
-//! # }
+#![doc = include_str!("../examples/fine_tune.rs")]
 //! ```
 //!
 //! The futures need no particular runtime, and are not `Send`. What these pages show is stable from release to

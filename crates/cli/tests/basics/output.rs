@@ -59,3 +59,12 @@ fn a_users_text_cannot_steer_the_terminal() {
     finished.fails(2, &["[2J"]);
     assert!(!finished.stderr.contains('\u{1b}'));
 }
+
+#[test]
+fn completions_know_the_commands_and_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        let output = std::process::Command::new(crate::WILLFIT).args(["completions", shell]).output().unwrap();
+        let script = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success() && script.contains("export") && script.contains("max-length"), "{shell}");
+    }
+}
