@@ -56,3 +56,22 @@ fn a_run_that_diverges_stops_and_says_so() {
     assert_eq!(error.kind(), ErrorKind::Failed);
     assert!(error.to_string().contains("--lr"), "{error}");
 }
+
+/// A GPU starts the next step early, in memory that an evaluation then overwrites.
+#[test]
+fn an_evaluation_between_gpu_steps_changes_nothing() {
+    let mut settings = with(&Fixture::new("dora").settings, fixture::GPU);
+    settings.eval_data.clone_from(&settings.data);
+    let [plain, interrupted] = [false, true].map(|evaluates| {
+        let mut run = fixture::start(&settings, Task::Train);
+        let mut steps = Vec::new();
+        while let Some(step) = block_on(run.step()).unwrap() {
+            steps.push((step.loss, step.grad_norm));
+            if evaluates {
+                block_on(run.evaluate()).unwrap();
+            }
+        }
+        steps
+    });
+    assert_eq!((plain.len(), &plain), (3, &interrupted));
+}

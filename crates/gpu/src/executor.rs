@@ -171,6 +171,11 @@ impl GpuExecutor {
         self.device.check()
     }
 
+    /// Starts what has been asked for so far, without waiting for it.
+    pub async fn flush(&mut self) -> Result<(), DeviceError> {
+        self.submit().await.map(drop)
+    }
+
     /// Sends the batch off, and waits only if the ring is full. Returns `None` if the batch was empty.
     async fn submit(&mut self) -> Result<Option<wgpu::SubmissionIndex>, DeviceError> {
         if self.batch.commands.is_empty() {

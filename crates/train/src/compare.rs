@@ -71,7 +71,7 @@ impl Run {
             None
         } else {
             let checkpoint = Checkpoint::open(&*source.folder).await?;
-            Some(Stored::base(checkpoint, &self.graph, source.model.tied, &source.folder.name()).await?)
+            Some(Stored::base(checkpoint, &self.graph, source.model.tied, &source.folder.name())?)
         };
         let loader = Loader {
             base: base.as_ref(),

@@ -1,5 +1,7 @@
 //! A plan with its memory allocated: replays phases, and moves bytes between host and device.
 
+mod ahead;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -7,7 +9,9 @@ use serde_json::{Value, json};
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::GpuExecutor;
-use willfit_graph::{DeviceError, Executor, Feed, Matrix, Op, Phase, Region, Role, Scalars, Space, Staging, TensorId};
+use willfit_graph::{
+    DeviceError, Executor, Feed, Matrix, Metrics, Op, Phase, Region, Role, Scalars, Space, Staging, TensorId,
+};
 use willfit_plan::{Action, Plan};
 
 use crate::Event;
@@ -107,6 +111,7 @@ pub(crate) struct Machine {
     events: Events,
     /// Whether the weights have changed since [`Phase::Derive`] last ran.
     stale: bool,
+    head_start: Option<ahead::HeadStart>,
 }
 
 pub(crate) struct Memory {
@@ -122,7 +127,13 @@ pub(crate) struct Memory {
 impl Machine {
     pub fn new(plan: Plan, device: Backend, host: CpuExecutor, events: Events) -> Self {
         let staging = plan.staging.unwrap_or(UNSTAGED);
-        Self { plan, memory: Memory { device, host, staging, arriving: VecDeque::new() }, events, stale: true }
+        Self {
+            plan,
+            memory: Memory { device, host, staging, arriving: VecDeque::new() },
+            events,
+            stale: true,
+            head_start: None,
+        }
     }
 
     /// Which variant of each kernel runs, and on what. With these and the same levers, a run repeats bit for bit.
@@ -152,15 +163,26 @@ impl Machine {
     }
 
     pub async fn run(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
-        if matches!(phase, Phase::Forward | Phase::Validation | Phase::Sampling) && std::mem::take(&mut self.stale) {
-            self.replay(Phase::Derive, feed, scalars).await?;
+        if matches!(phase, Phase::Forward | Phase::Validation | Phase::Sampling) {
+            self.derive(feed, scalars).await?;
         }
         self.stale |= phase == Phase::Update;
         self.replay(phase, feed, scalars).await
     }
 
+    async fn derive(&mut self, feed: &Feed, scalars: &Scalars) -> Result {
+        if self.stale {
+            self.replay(Phase::Derive, feed, scalars).await?;
+            self.stale = false;
+        }
+        Ok(())
+    }
+
     async fn replay(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
         let (mut walk, mut told) = (self.plan.walk(phase, feed).stacked(), Instant::now());
+        // Any other phase, and any change of weights, overwrites or outdates what ran ahead.
+        let head_start = self.head_start.take().filter(|sent| phase == Phase::Forward && sent.step == scalars.step);
+        walk.by_ref().take(head_start.map_or(0, |sent| sent.actions)).for_each(drop);
         while let Some(action) = walk.next() {
             self.memory.perform(&action, scalars).await?;
             if told.elapsed() >= POSITION_INTERVAL {
@@ -213,6 +235,12 @@ impl Machine {
             self.memory.device.receive(|bytes| into.copy_from_slice(bytes)).await?;
         }
         Ok(())
+    }
+
+    pub async fn metrics(&mut self, tensor: TensorId) -> Result<Metrics> {
+        let mut metrics = Metrics::default();
+        self.read(tensor, 0, 0, bytemuck::bytes_of_mut(&mut metrics)).await?;
+        Ok(metrics)
     }
 
     /// Fills every buffer with NaN, to show that nothing is read before it is written.

@@ -52,6 +52,9 @@ impl Setup {
         };
         if let Some(adapter) = &adapter {
             adapter.settle(&mut settings)?;
+            if let Some(quantize) = adapter.trained_on().filter(|_| settings.quantize.is_none()) {
+                events.note(format!("The adapter was trained with --quantize {quantize}; this base is not quantised."));
+            }
         }
         let imagined = task == Task::Plan
             && settings.device.unwrap_or_default() == Device::Auto
@@ -135,7 +138,7 @@ impl Setup {
             self.solution = self.problem.solve(settings)?;
         }
         let checkpoint = Checkpoint::open(&*source.folder).await?;
-        let base = Stored::base(checkpoint, &self.solution.graph, source.model.tied, &source.folder.name()).await?;
+        let base = Stored::base(checkpoint, &self.solution.graph, source.model.tied, &source.folder.name())?;
         if base.dtypes.values().any(|&dtype| dtype != source.model.stored_as) {
             self.problem.stored.clone_from(&base.dtypes);
             self.solution = self.problem.solve(settings)?;
@@ -159,6 +162,11 @@ impl Setup {
         }
         if self.device.is_some() && self.problem.hardware.free_bytes.is_none() && settings.memory.is_none() {
             events.note("The device does not say how much memory is free, so the budget is cautious. Set --memory.");
+        }
+        let needs_host = !plan.levers.offload.is_empty() || plan.host_shortfall_bytes > 0;
+        if self.device.is_none() && settings.host_memory.is_none() && needs_host {
+            let budget = Size(plan.host_budget_bytes);
+            events.note(format!("The host's budget is taken to be {budget}. For another machine, give --host-memory."));
         }
         if let Some((warmup, steps)) = settings.warmup.zip(plan.steps).filter(|(warmup, steps)| warmup > steps) {
             events.warn(format!("--warmup {warmup} outlasts the {steps} steps, so the rate never reaches --lr."));

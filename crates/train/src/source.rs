@@ -7,7 +7,7 @@ use willfit_models::{Model, built_ins};
 
 use crate::error::did_you_mean;
 use crate::storage::{Located, Storage, is_hub_id};
-use crate::{Error, ErrorKind, Result, Settings};
+use crate::{Error, ErrorKind, Quantize, Result, Settings};
 
 const CONFIG_BYTES: u64 = 16 << 20;
 const TOKENIZER_BYTES: u64 = 256 << 20;
@@ -136,6 +136,11 @@ impl AdapterSource {
         let record = record.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
         let trained_with = record.and_then(|record| serde_json::from_value(record.get("settings")?.clone()).ok());
         Ok(Self { config, weights, trained_with })
+    }
+
+    /// How the base was stored in the willfit run that made it.
+    pub fn trained_on(&self) -> Option<Quantize> {
+        self.trained_with.as_ref()?.quantize.filter(|&quantize| quantize != Quantize::None)
     }
 
     /// Takes the adapter's shape into the settings and, if they name no model, the base that it was trained on.

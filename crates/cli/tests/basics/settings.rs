@@ -70,10 +70,10 @@ fn a_card_is_known_by_the_names_that_people_give_it() {
 fn extreme_values_are_planned_or_refused() {
     let desk = Desk::new();
     for flags in [
-        "--gpu t4 --max-length 16777216 --batch 1048576",
+        "--gpu t4 --max-length 2097152 --batch 1048576",
         "--gpu t4 --max-length 2 --batch 1048576 --rank 4096",
         "--gpu t4 --max-length 4294967295",
-        "--gpu t4 --micro-batch-tokens 16777216 --block-tokens 1",
+        "--gpu t4 --micro-batch-tokens 2097152 --block-tokens 1",
         "--gpu t4 --block-tokens 16384 --max-length 2",
         "--gpu t4 --steps 2147483647 --warmup 4294967295",
         "--gpu t4 --data rows.jsonl --epochs 999999 --max-length 2",

@@ -61,7 +61,9 @@ impl Tuned {
     /// Downloads the base's weights if need be, and checks their headers.
     pub async fn open_base(&self) -> Result<Stored> {
         let folder = &*self.source.folder;
-        Stored::base(Checkpoint::open(folder).await?, &self.graph, self.source.model.tied, &folder.name()).await
+        let base = Stored::base(Checkpoint::open(folder).await?, &self.graph, self.source.model.tied, &folder.name())?;
+        base.check_tie().await?;
+        Ok(base)
     }
 
     /// Whether the head has a table of its own.

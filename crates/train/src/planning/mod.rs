@@ -19,6 +19,9 @@ use willfit_plan::{Choice, Pins, RecomputePin, Request, Workload};
 use crate::weights::PIECE_BYTES;
 use crate::{Error, ErrorKind, Offload, Optimizer, Precision, Quantize, Recompute, Result, Settings};
 
+/// The running step and the next are held as feeds of 40 bytes a token, and one of them also as rows of 8.
+const STEP_BYTES_PER_TOKEN: u64 = 88;
+
 /// What a run is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -163,10 +166,11 @@ impl Problem {
             must_offload: offload_set(&settings.pin_offload),
         };
         check_pins(&pins, graph, &workload, limits)?;
-        // The data, a weight's piece on its way in or out, and the CPU kernels' own scratch.
+        // The data, the steps in hand, a weight's piece on its way in or out, and the CPU kernels' own scratch.
         let data_bytes: u64 = self.lengths.iter().chain(&self.eval_lengths).map(crate::inputs::data_host_bytes).sum();
         let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
-        let other_host_bytes = data_bytes + 2 * PIECE_BYTES + scratch_bytes;
+        let step_bytes = if trains { STEP_BYTES_PER_TOKEN * workload.largest_step_tokens } else { 0 };
+        let other_host_bytes = data_bytes + step_bytes + 2 * PIECE_BYTES + scratch_bytes;
         let Hardware { rates, staged, .. } = self.hardware;
         Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
     }

@@ -35,6 +35,8 @@ pub struct Run {
     pub(crate) cached: Vec<u32>,
     /// Whether an abandoned step has left its sums in the gradients.
     abandoned: bool,
+    /// The next step, made ready while the last one ran.
+    prepared: Option<step::Prepared>,
 }
 
 /// All that changes as a run goes on, besides its tensors. The order of rows, the learning rate and dropout follow

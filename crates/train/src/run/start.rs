@@ -22,6 +22,9 @@ impl Setup {
         let planned_bytes = self.plan().device_bytes;
         self.open_weights().await?;
         self.ensure_fits()?;
+        if let Some(base) = &self.base {
+            base.check_tie().await?;
+        }
         let Self {
             inputs,
             problem,
@@ -46,6 +49,10 @@ impl Setup {
         let backend = Backend::for_plan(&chosen, &plan, &inputs).await;
         let backend = backend.map_err(|error| refused(error, &device.name, report.device_bytes, "--memory"))?;
         let mut machine = Machine::new(plan, backend, host, stop.watching(inputs.events.clone()));
+        if !kernels.is_null() && !machine.reuse_kernel_choices(&kernels) {
+            inputs.events.note("The driver has changed, so results will match an unbroken run only within rounding.");
+        }
+        let kernels = machine.kernel_choices();
         if poisoned {
             machine.poison().await?;
         }
@@ -71,6 +78,7 @@ impl Setup {
             stop,
             cached: Vec::new(),
             abandoned: false,
+            prepared: None,
         })
     }
 }

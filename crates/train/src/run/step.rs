@@ -2,13 +2,16 @@
 
 use web_time::Instant;
 use willfit_data::Order;
-use willfit_graph::{Feed, Metrics, Phase, Random, Scalars, TensorId};
+use willfit_graph::{Feed, Metrics, Phase, Random, Scalars};
 
 use crate::inputs::RowSet;
 use crate::machine::Machine;
 use crate::pack::pack;
 use crate::weights::clear_gradients;
 use crate::{Error, Event, Result, Run, StepMetrics};
+
+/// A step's micro-batches, its scalars, and its exact learning rate.
+pub(crate) type Prepared = (Vec<Feed>, Scalars, f64);
 
 impl Run {
     /// Takes the next optimizer step, and validates and samples if that is due. `None` once the run is finished.
@@ -35,7 +38,11 @@ impl Run {
 
     async fn train(&mut self) -> Result<StepMetrics> {
         let started = Instant::now();
-        let (feeds, scalars, lr) = self.next_step()?;
+        let (feeds, scalars, lr) =
+            match self.prepared.take().filter(|(_, scalars, _)| scalars.step == self.steps_done() + 1) {
+                Some(prepared) => prepared,
+                None => self.next_step()?,
+            };
         let tokens = feeds.iter().map(|feed| feed.tokens.len() as u64).sum();
         self.cached.clear();
         if std::mem::replace(&mut self.abandoned, true) {
@@ -53,7 +60,11 @@ impl Run {
         // The one phase that changes the weights is never cut short.
         self.machine.run(Phase::Update, &Feed::default(), &scalars).await?;
         self.abandoned = false;
-        let metrics = self.machine.metrics(self.machine.plan.program.ports.metrics).await?;
+        // A fault in the next step's rows comes up again when it is that step's turn.
+        let goes_on = scalars.step < self.planned_steps();
+        self.prepared = goes_on.then(|| self.prepare(scalars.step + 1).ok()).flatten();
+        let next = self.prepared.as_ref().map(|(feeds, scalars, _)| (&feeds[0], scalars));
+        let metrics = self.machine.update_metrics(next).await?;
         let (loss, grad_norm) =
             (f64::from(metrics.loss_sum) * f64::from(scalars.loss_scale), f64::from(metrics.grad_norm));
         if metrics.skip != 0.0 {
@@ -75,11 +86,13 @@ impl Run {
         }
     }
 
-    /// The micro-batches of the next step, its scalars, and its exact learning rate.
-    pub(crate) fn next_step(&self) -> Result<(Vec<Feed>, Scalars, f64)> {
+    pub(crate) fn next_step(&self) -> Result<Prepared> {
+        self.prepare(self.steps_done() + 1)
+    }
+
+    fn prepare(&self, step: u32) -> Result<Prepared> {
         let settings = &self.inputs.settings;
-        let rows = self.inputs.rows(RowSet::Data, self.order().rows_of_step(self.steps_done() as usize))?;
-        let step = self.steps_done() + 1;
+        let rows = self.inputs.rows(RowSet::Data, self.order().rows_of_step(step as usize - 1))?;
         let lr = settings.learning_rate(step, self.planned_steps().max(step));
         let scalars = Scalars {
             loss_scale: (1.0 / rows.iter().map(|row| row.trained_tokens() as f64).sum::<f64>()) as f32,
@@ -106,11 +119,5 @@ impl Run {
 impl Machine {
     pub(crate) async fn clear_loss(&mut self) -> Result<()> {
         Ok(self.write(self.plan.program.ports.loss, 0, 0, bytemuck::bytes_of(&Metrics::default())).await?)
-    }
-
-    pub(super) async fn metrics(&mut self, tensor: TensorId) -> Result<Metrics> {
-        let mut metrics = Metrics::default();
-        self.read(tensor, 0, 0, bytemuck::bytes_of_mut(&mut metrics)).await?;
-        Ok(metrics)
     }
 }

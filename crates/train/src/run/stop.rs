@@ -58,23 +58,16 @@ impl Run {
     pub(crate) async fn replay(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result<()> {
         self.stop.check()?;
         let stop = &self.stop;
-        let replayed = {
-            let mut work = pin!(self.machine.run(phase, feed, scalars));
-            let poll = poll_fn(|context| {
-                stop.0.between_ops.store(false, Relaxed);
-                match work.as_mut().poll(context) {
-                    Poll::Pending if stop.0.between_ops.load(Relaxed) => {
-                        stop.check().map_or_else(|stopped| Poll::Ready(Err(stopped)), |()| Poll::Pending)
-                    }
-                    polled => polled.map_err(Error::from),
+        let mut work = pin!(self.machine.run(phase, feed, scalars));
+        let poll = poll_fn(|context| {
+            stop.0.between_ops.store(false, Relaxed);
+            match work.as_mut().poll(context) {
+                Poll::Pending if stop.0.between_ops.load(Relaxed) => {
+                    stop.check().map_or_else(|stopped| Poll::Ready(Err(stopped)), |()| Poll::Pending)
                 }
-            });
-            poll.await
-        };
-        if replayed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stopped) {
-            // What follows from the weights may be half made. A write, even of no rows, has it made again.
-            self.machine.write(self.machine.plan.program.ports.params[0][0].tensor, 0, 0, &[]).await?;
-        }
-        replayed
+                polled => polled.map_err(Error::from),
+            }
+        });
+        poll.await
     }
 }

@@ -3,8 +3,8 @@
 use super::{Offload, Quantize, Settings};
 use crate::{Error, Result};
 
-/// Sixteen times the longest context in use.
-const MAX_TOKENS: u32 = 1 << 24;
+/// Twice the longest context in use.
+const MAX_TOKENS: u32 = 1 << 21;
 const MAX_RANK: u32 = 4096;
 const MAX_BATCH: u32 = 1 << 20;
 /// A dispatch over more tokens would outlast a driver's patience.

@@ -32,7 +32,7 @@ pub(crate) fn stored_name(param: &Param, layer: u32) -> String {
 }
 
 impl Stored {
-    pub async fn base(checkpoint: Checkpoint, graph: &Graph, tied: bool, place: &str) -> Result<Self> {
+    pub fn base(checkpoint: Checkpoint, graph: &Graph, tied: bool, place: &str) -> Result<Self> {
         let embedding = &graph.param(graph.embedding.table).name;
         let has = |name: &str| checkpoint.tensors().contains_key(name);
         let twice = tied && has(HEAD) && has(embedding);
@@ -41,11 +41,19 @@ impl Stored {
         // Old checkpoints carry RoPE's frequencies, which follow from the config.
         let redundant = |name: &str| name.ends_with(".rotary_emb.inv_freq") || tied && name == HEAD;
         stored.check(graph, Param::is_base, redundant, place, "Check that config.json belongs to these weights")?;
-        if twice && !stored.are_equal(embedding, HEAD).await? {
-            let cause = format!("config.json ties the head to the embedding, but {HEAD} differs from {embedding}");
-            return Err(Error::bad_input(place, cause, "Set tie_word_embeddings to false"));
-        }
         Ok(stored)
+    }
+
+    /// A tied model's table may be stored twice, and must then be the same both times. This reads both.
+    pub async fn check_tie(&self) -> Result<()> {
+        let Some((embedding, head)) = self.tied_table.as_ref().zip(self.checkpoint.tensors().get(HEAD)) else {
+            return Ok(());
+        };
+        if embedding == HEAD || self.are_equal(embedding, HEAD).await? {
+            return Ok(());
+        }
+        let cause = format!("config.json ties the head to the embedding, but {HEAD} differs from {embedding}");
+        Err(Error::bad_input(&head.file, cause, "Set tie_word_embeddings to false"))
     }
 
     pub fn adapter(checkpoint: Checkpoint, graph: &Graph, place: &str) -> Result<Self> {
