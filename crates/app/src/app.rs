@@ -119,7 +119,7 @@ impl App {
         logo(ui);
         ui.label(RichText::new("willfit").size(20.0));
         ui.add_space(if narrow { 0.0 } else { 220.0 });
-        ui.spacing_mut().item_spacing.x = 2.0;
+        (ui.spacing_mut().item_spacing.x, ui.spacing_mut().button_padding.x) = (2.0, 7.0);
         for (view, name) in [(View::Plan, "Plan"), (View::Train, "Train"), (View::Learn, "Learn")] {
             let tab = Button::selectable(self.workspace.place.view == view, RichText::new(name).size(16.0));
             if ui.add_sized([if narrow { 60.0 } else { 84.0 }, 30.0], tab).clicked() {

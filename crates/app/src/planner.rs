@@ -17,10 +17,9 @@ use crate::map::Layout;
 const REMEMBERED: usize = 160;
 const FRAME_SHARE: Duration = Duration::from_millis(8);
 /// The imagined card's computer. Being fixed, it lets a shared link give everyone the same plan.
-pub const HOST_BYTES: u64 = 64 << 30;
-pub const MOST_ROW_TOKENS: u32 = 1 << 20;
-const MOST_STEP_TOKENS: u64 = 1 << 26;
-const MOST_PARAMETERS_A_BUFFER_BYTE: u64 = 256;
+const HOST_BYTES: u64 = 64 << 30;
+const MOST_STEP_TOKENS: f64 = (1 << 26) as f64;
+const MOST_PIECES: f64 = 20_000.0;
 
 pub struct Habit {
     pub word: &'static str,
@@ -169,8 +168,9 @@ impl Planner {
     fn solve(&self, question: &Question) -> Answer {
         let settings = &question.settings;
         let model = settings.model.as_ref().and_then(|name| self.models.get(name)).ok_or("Choose a model.")?;
-        ensure_drawable(settings, model)?;
+
         let mut hardware = Hardware::imagined(settings).map_err(|error| error.to_string())?;
+        ensure_drawable(settings, model, hardware.limits)?;
         if !hardware.unified && hardware.limits != Limits::WEBGPU {
             hardware.host_free_bytes = Some(HOST_BYTES);
         }
@@ -194,18 +194,19 @@ impl Planner {
     }
 }
 
-/// Planning happens between frames, so a plan of millions of pieces, which any link can ask for, would hang the window.
-fn ensure_drawable(settings: &Settings, model: &Model) -> Result<(), String> {
-    let row_tokens = settings.max_length.max(settings.micro_batch_tokens).unwrap_or(1);
-    let step_tokens = u64::from(settings.max_length.unwrap_or(2048)) * u64::from(settings.batch.unwrap_or(1));
-    let parameters = || model.graph(&Tuning::Nothing).map_or(0, |graph| graph.count_parameters(|_| true));
-    let too_fine = |limit: Size| limit.0 < parameters() / MOST_PARAMETERS_A_BUFFER_BYTE;
-    let cause = if row_tokens > MOST_ROW_TOKENS || step_tokens > MOST_STEP_TOKENS {
-        "The rows or the batch are"
-    } else if settings.buffer_limit.is_some_and(too_fine) {
-        "With that buffer limit, the number of pieces is"
-    } else {
-        return Ok(());
-    };
-    Err(format!("{cause} too large to draw. Change that, or use `willfit plan` in a terminal."))
+/// Planning happens between frames, so a plan of very many pieces, which any link can ask for, would hang the window.
+fn ensure_drawable(settings: &Settings, model: &Model, limits: Limits) -> Result<(), String> {
+    let graph = model.graph(&Tuning::Nothing).map_err(|error| error.to_string())?;
+    let row_tokens = f64::from(settings.max_length.max(settings.micro_batch_tokens).unwrap_or(2048));
+    let step_tokens = row_tokens * f64::from(settings.batch.unwrap_or(1));
+    // Not a memory formula, only its order of magnitude: sixteen bytes a parameter, sixteen f32 activations a layer.
+    let activations = row_tokens * f64::from(graph.layers()) * f64::from(graph.width());
+    let bytes = 16.0 * graph.count_parameters(|_| true) as f64 + 64.0 * activations;
+    let binding_bytes = settings.buffer_limit.map_or(u64::MAX, |limit| limit.0).min(limits.binding_bytes);
+    if step_tokens > MOST_STEP_TOKENS || bytes / binding_bytes as f64 > MOST_PIECES {
+        let next_step =
+            "Lower the row length or the batch, raise any buffer limit, or use `willfit plan` in a terminal";
+        return Err(format!("This plan is too large to draw. {next_step}."));
+    }
+    Ok(())
 }

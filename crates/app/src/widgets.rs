@@ -1,8 +1,8 @@
 //! The pieces that every view is built from.
 
 use eframe::egui::{
-    Align, Button, CentralPanel, Color32, Frame, Label, Layout, Margin, Panel, Rect, Response, RichText, Role,
-    ScrollArea, Sense, StrokeKind, Ui, WidgetInfo, vec2,
+    Align, Button, CentralPanel, Color32, Frame, Id, Label, Layout, Margin, Panel, Rect, Response, RichText, Role,
+    ScrollArea, Sense, StrokeKind, Ui, UiBuilder, WidgetInfo, vec2,
 };
 
 use crate::theme::palette;
@@ -44,6 +44,11 @@ pub fn card<R>(ui: &mut Ui, add: impl FnOnce(&mut Ui) -> R) -> R {
     });
     ui.add_space(GAP - ui.spacing().item_spacing.y);
     shown.inner
+}
+
+/// For controls that must keep their state and the focus while the cards above them come and go.
+pub fn anchored(ui: &mut Ui, name: &str, add: impl FnOnce(&mut Ui)) {
+    ui.scope_builder(UiBuilder::new().scope_id(Id::unique(name)), add);
 }
 
 /// Side by side where there is room, else one under the other. `add` is called with 0 and then 1.

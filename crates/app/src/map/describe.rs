@@ -12,10 +12,13 @@ pub fn phase(phase: Phase) -> String {
     format!("{phase:?}")
 }
 
-pub fn moment(layout: &Layout, index: usize) -> String {
+pub fn op(layout: &Layout, index: usize) -> String {
     let moment = &layout.moments[index];
-    let layer = moment.layer.map(|layer| format!(", layer {layer}")).unwrap_or_default();
-    format!("{} ({}{layer})", moment.op, phase(moment.phase).to_lowercase())
+    moment.layer.map_or(moment.op.to_owned(), |layer| format!("{}, layer {layer}", moment.op))
+}
+
+fn moment(layout: &Layout, index: usize) -> String {
+    format!("{} ({})", op(layout, index), phase(layout.moments[index].phase).to_lowercase())
 }
 
 /// Without the prefixes that every weight has.
@@ -29,7 +32,7 @@ pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {
     ui.spacing_mut().item_spacing.y = 3.0;
     ui.label(match block.layer {
         Some(layer) if tensor.name.contains('*') => tensor.name.replace('*', &layer.to_string()),
-        Some(layer) => format!("{}, layer {layer}", tensor.name),
+        Some(layer) => format!("{}, layer {layer}", short_name(layout, block)),
         None => tensor.name.clone(),
     });
     key(ui, block.group.colour(), block.group.label());

@@ -137,12 +137,12 @@ impl MapView {
             }
             slider.accessible_name("Cursor");
             if beside {
-                let op = RichText::new(describe::moment(layout, self.cursor)).small().weak();
+                let op = RichText::new(describe::op(layout, self.cursor)).small().weak();
                 ui.add(Label::new(op).truncate());
             }
         });
         if !beside {
-            note(ui, describe::moment(layout, self.cursor));
+            note(ui, describe::op(layout, self.cursor));
         }
     }
 
@@ -244,7 +244,7 @@ fn paint_ruler(ui: &Ui, device: &Lane, area: Rect) {
         if width > 3.0 {
             painter.vline(x, y..=y + 3.0, (1.0, palette.muted));
         }
-        if layer % every == 0 && x >= free_from && area.x_range().contains(x) {
+        if layer % every == 0 && x >= free_from && (area.left()..area.right() - 18.0).contains(&x) {
             let label = painter.text(pos2(x + 2.0, y + 1.0), Align2::LEFT_TOP, layer, small_font(), palette.muted);
             free_from = label.right() + 6.0;
         }

@@ -7,12 +7,12 @@ mod verdict;
 
 use std::rc::Rc;
 
-use eframe::egui::{CollapsingHeader, Id, Ui, UiBuilder};
+use eframe::egui::{CollapsingHeader, Ui};
 
 use crate::form::{BUDGET, SHAPE};
 use crate::map::{MapView, Scene};
 use crate::planner::{HABITS, Planned};
-use crate::widgets::{alert, card, is_narrow, note, page, pair, primary, section, sidebar};
+use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar};
 use crate::workspace::Workspace;
 
 /// What the rest takes of the window's height, with a glimpse of the cards below so that they are found.
@@ -38,9 +38,9 @@ impl PlanView {
             }
             if narrow {
                 let settings = CollapsingHeader::new("Model, card and settings");
-                // The cards above it come and go, and must not take the focus with them.
-                let scope = UiBuilder::new().scope_id(Id::unique("plan controls"));
-                ui.scope_builder(scope, |ui| card(ui, |ui| settings.show_unindented(ui, |ui| controls(ui, workspace))));
+                anchored(ui, "plan controls", |ui| {
+                    card(ui, |ui| drop(settings.show_unindented(ui, |ui| controls(ui, workspace))))
+                });
             }
             let Some(planned) = planned else { return };
             self.maps(ui, &planned);

@@ -6,7 +6,7 @@ mod record;
 mod result;
 
 use data::DataCard;
-use eframe::egui::{CollapsingHeader, Id, RichText, TextEdit, Ui, UiBuilder, vec2};
+use eframe::egui::{CollapsingHeader, RichText, TextEdit, Ui, vec2};
 use record::Record;
 use result::ResultCards;
 use willfit_worker::{Command, State, Update};
@@ -16,7 +16,7 @@ use crate::link::Place;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
 use crate::theme::palette;
-use crate::widgets::{alert, card, header, is_narrow, note, page, pair, primary, section, sidebar};
+use crate::widgets::{alert, anchored, card, header, is_narrow, note, page, pair, primary, section, sidebar};
 use crate::workspace::Workspace;
 
 const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
@@ -110,8 +110,7 @@ impl TrainView {
             if self.launched.is_some() {
                 self.run(ui, workspace);
             }
-            // The cards above come and go, and must not take the focus with them.
-            ui.scope_builder(UiBuilder::new().scope_id(Id::unique("next run")), |ui| {
+            anchored(ui, "next run", |ui| {
                 pair(ui, |ui, side| {
                     let asked = card(ui, |ui| if side == 0 { offer_demo(ui) } else { self.offer_own(ui, workspace) });
                     launch = launch.or(asked);
@@ -185,37 +184,50 @@ impl TrainView {
 
     fn run(&mut self, ui: &mut Ui, workspace: &Workspace) {
         card(ui, |ui| self.status(ui, workspace));
-        let record = &mut self.record;
-        if record.has_model() || !record.steps.is_empty() {
-            progress::learning(ui, record, &mut self.shows_norm);
+        if self.record.has_model() || !self.record.steps.is_empty() {
+            progress::learning(ui, &self.record, &mut self.shows_norm);
         }
-        if record.has_model() {
-            record.error.iter().for_each(|error| alert(ui, error));
-            pair(ui, |ui, side| {
-                card(ui, |ui| match side {
-                    0 => self.result.ask(ui, record, &workspace.worker),
-                    _ => {
-                        self.result.save(ui, record, &workspace.worker);
-                        // The demo's base model is in no folder, so there is nothing to merge with.
-                        if self.launched != Some(Launch::Demo) {
-                            result::export(ui, record, &workspace.worker);
-                        }
-                    }
-                });
-            });
+        // The map is what to watch during a run, and the result what to use after it.
+        let going = self.record.is_going();
+        if going {
+            self.memory(ui);
         }
-        if let Some(plan) = &record.plan {
-            let running = record.moment.filter(|_| record.state == State::Training);
-            card(ui, |ui| {
-                self.map.show(ui, Scene { running, ..Scene::new(&plan.layout, plan.report.budget_bytes, 260.0) });
-                roles(ui, &plan.report);
-            });
+        if self.record.has_model() {
+            anchored(ui, "result", |ui| self.errands(ui, workspace));
+        }
+        if !going {
+            self.memory(ui);
         }
         if let Some(earlier @ Record { stage: Some((title, _)), .. }) = &self.earlier {
             section(ui, "Before this");
             ui.heading(title);
             ui.push_id("earlier", |ui| progress::learning(ui, earlier, &mut self.shows_norm));
         }
+    }
+
+    fn memory(&mut self, ui: &mut Ui) {
+        let Some(plan) = &self.record.plan else { return };
+        let running = self.record.moment.filter(|_| self.record.state == State::Training);
+        card(ui, |ui| {
+            self.map.show(ui, Scene { running, ..Scene::new(&plan.layout, plan.report.budget_bytes, 240.0) });
+            roles(ui, &plan.report);
+        });
+    }
+
+    fn errands(&mut self, ui: &mut Ui, Workspace { worker, .. }: &Workspace) {
+        self.record.error.iter().for_each(|error| alert(ui, error));
+        pair(ui, |ui, side| {
+            card(ui, |ui| {
+                if side == 0 {
+                    return self.result.ask(ui, &mut self.record, worker);
+                }
+                self.result.save(ui, &mut self.record, worker);
+                // The demo's base model is in no folder, so there is nothing to merge with.
+                if self.launched != Some(Launch::Demo) {
+                    result::export(ui, &mut self.record, worker);
+                }
+            });
+        });
     }
 
     fn status(&mut self, ui: &mut Ui, workspace: &Workspace) {

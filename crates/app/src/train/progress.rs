@@ -84,7 +84,9 @@ fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
         [f64::from(steps[steps.len() - 1].step), steps.iter().map(value).sum::<f64>() / steps.len() as f64]
     });
     let plain = |mark: GridMark, _: &_| (mark.value as f32 + 0.0).to_string();
-    let line = Line::new(name, means.filter(|point| point[1].is_finite()).collect::<Vec<_>>());
+    let points: Vec<_> = means.filter(|point| point[1].is_finite()).collect();
+    let latest = Points::new(name, Vec::from_iter(points.last().copied())).radius(3.5).color(palette(ui).accent);
+    let line = Line::new(name, points);
     let (line, steps) = (line.color(palette(ui).accent).width(2.0), record.steps_planned());
     let plot = chart(ui, name, PLOT_HEIGHT)
         .x_axis_formatter(plain)
@@ -100,6 +102,7 @@ fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
         });
     let shown = plot.show(ui, |plot| {
         plot.line(line);
+        plot.points(latest);
         plot.points(Points::new("Held-out loss", validated).radius(4.0).color(Group::Saved.colour()));
     });
     shown.response.accessible_name(format!("{name} by step"));

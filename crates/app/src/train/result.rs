@@ -98,7 +98,7 @@ pub fn export(ui: &mut Ui, record: &mut Record, worker: &Worker) {
 /// A text and its button. Returns whether it was sent, by the button or by Enter.
 fn entry(ui: &mut Ui, name: &str, text: &mut String, hint: String, verb: &str, ready: bool) -> bool {
     let shown = ui.horizontal(|ui| {
-        let width = ui.available_width() - 26.0 - 7.5 * verb.len() as f32;
+        let width = ui.available_width() - 34.0 - 7.5 * verb.len() as f32;
         let edit = TextEdit::singleline(text).hint_text(hint).margin(vec2(6.0, 4.0)).desired_width(width);
         let entered =
             ui.add(edit).accessible_name(name).lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));

@@ -69,6 +69,7 @@ fn a_bad_link_changes_nothing_and_says_why() {
     for (query, cause) in [
         ("buffer_limit=4KiB", "too large to draw"),
         ("max_length=16000000", "too large to draw"),
+        ("gpu=browser&max_length=1000000", "too large to draw"),
         ("rank=0", "out of range"),
         ("gpu=rtx-409", "not a known card"),
     ] {
