@@ -64,7 +64,8 @@ impl Adapter {
         let (info, limits, features) = (self.0.get_info(), self.0.limits(), self.0.features());
         let memory = crate::memory::query(&self.0);
         AdapterInfo {
-            name: info.name,
+            // A browser may keep it to itself.
+            name: if info.name.is_empty() { "WebGPU".to_owned() } else { info.name },
             backend: info.backend.to_str(),
             kind: self.kind(),
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),

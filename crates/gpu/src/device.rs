@@ -45,6 +45,9 @@ impl Device {
             memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES },
             ..Default::default()
         };
+        // A browser's adapter is used up by the first device that it opens.
+        #[cfg(target_arch = "wasm32")]
+        let adapter = &crate::adapters().await.pop().ok_or(DeviceError::Lost("the browser withdrew it".into()))?;
         let (raw, queue) = (adapter.0.request_device(&descriptor).await)
             .map_err(|error| DeviceError::Failed(format!("could not open {}: {error}", info.name)))?;
 
