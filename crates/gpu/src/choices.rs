@@ -71,6 +71,9 @@ impl Choices {
         } else if k <= 32 {
             // Writing `c` is all the cost.
             return WIDE;
+        } else if cfg!(target_arch = "wasm32") && tiles <= 4 && k <= 256 {
+            // In a browser, compiling another variant takes longer than all of a tiny model's products.
+            return WIDE;
         } else if thin || tiles <= 16 && k >= 512 {
             Size::Thin
         } else if tiles < 512 {
