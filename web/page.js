@@ -7,6 +7,7 @@ import { onDrop, pick } from "./picking.js";
 const ADDRESS_DELAY_MS = 300;
 
 export class Page {
+  lacksGpu = false;
   #module;
   #worker;
   /** The user's files by path, kept here so that they outlive a worker. */
@@ -93,7 +94,7 @@ export class Page {
   #hear(json) {
     const update = JSON.parse(json);
     const status = this.#status;
-    if (update.backend) status.backend = update.backend.backend;
+    if (update.backend) [status.backend, this.lacksGpu] = [update.backend.backend, update.backend.why !== null];
     if (update.state === "loading") Object.assign(status, { losses: [], planned_bytes: null, error: null });
     if (update.state) status.state = update.state;
     if (update.plan) {

@@ -101,9 +101,13 @@ class Page(BrowserCase):
         """The fixture's model with its tables repeated."""
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         config = json.loads((FIXTURE / "model/config.json").read_text())
-        header, data = header_of((FIXTURE / "model/model.safetensors").read_bytes())
-        header.pop("__metadata__", None)
-        tensors = {name: data[slice(*info["data_offsets"])] for name, info in header.items()}
+        header: dict[str, Any] = {}
+        tensors = {}
+        for shard in (FIXTURE / "model").glob("*.safetensors"):
+            infos, data = header_of(shard.read_bytes())
+            infos.pop("__metadata__", None)
+            header |= infos
+            tensors |= {name: data[slice(*info["data_offsets"])] for name, info in infos.items()}
         tables = [name for name in header if "embed_tokens" in name or "lm_head" in name]
         copies = math.ceil(2.5 * CHUNK_BYTES / sum(len(tensors[name]) for name in tables))
         for name in tables:

@@ -15,9 +15,10 @@ struct InPage {
 pub async fn start(canvas: web_sys::HtmlCanvasElement, page: Page) -> Result<(), JsValue> {
     page.show_panics();
     let create = move |cc: &eframe::CreationContext| {
-        let ctx = cc.egui_ctx.clone();
-        // Not at once: a quick run would keep the page drawing, on the GPU that it trains on.
-        let worker = Worker::connect(page.clone(), move || ctx.request_repaint_after_secs(0.1));
+        let (ctx, asked) = (cc.egui_ctx.clone(), page.clone());
+        // Without a graphics card, each frame takes its time from the run.
+        let wake = move || ctx.request_repaint_after_secs(if asked.lacks_gpu() { 0.5 } else { 0.05 });
+        let worker = Worker::connect(page.clone(), wake);
         let app = App::new(cc, Start { worker, link: page.take_link() });
         Ok(Box::new(InPage { app, page }) as Box<dyn eframe::App>)
     };

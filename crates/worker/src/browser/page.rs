@@ -21,6 +21,8 @@ extern "C" {
     #[wasm_bindgen(method)]
     fn fail(this: &Page, message: &str);
 
+    #[wasm_bindgen(method, getter, js_name = lacksGpu)]
+    pub fn lacks_gpu(this: &Page) -> bool;
     /// Keeps the address and the question before leaving in step with the app.
     #[wasm_bindgen(method)]
     pub fn reflect(this: &Page, link: &str, has_unsaved_work: bool);

@@ -7,7 +7,7 @@ mod numbers;
 
 use std::sync::Arc;
 
-use willfit_train::{Message, Method, Result, Sampling, Settings, Setup, Task};
+use willfit_train::{Message, Method, Result, Sampling, Settings, Setup, Size, Task};
 
 use self::memory::Memory;
 use self::numbers::{Style, UNSEEN};
@@ -87,6 +87,7 @@ async fn run_stage(control: &mut Control, index: usize, files: &Memory) -> Resul
     settings.data = vec![ROWS.to_owned()];
     (settings.method, settings.steps, settings.lr) = (Some(method), Some(steps), Some(lr));
     (settings.batch, settings.rank) = (Some(16), (method == Method::Lora).then_some(4));
+    settings.memory = Some(Size(64 << 20));
     // Measuring kernels would take longer than the demo does.
     settings.no_tune = true;
     let (storage, on_event) = (Box::new(files), Arc::new(control.listener(0)));
