@@ -56,7 +56,7 @@ pub const SHAPE: &[Field] = &[
 ];
 
 pub const DATA: &[Field] =
-    &[field("data", "Data", Lines("files or folders, one a line"), "Rows in JSON Lines, JSON, CSV or text.")];
+    &[field("data", "Data", Lines("files or folders, one a line"), "Chats, prompts with answers, or plain text.")];
 
 pub const LENGTH: &[Field] = &[
     field("epochs", "Epochs", Text("3"), "Passes over the data."),
