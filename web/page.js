@@ -20,6 +20,7 @@ export class Page {
   #newLink = location.hash.slice(1);
   #addressTimer;
   #hasUnsavedWork = false;
+  #isDemo = false;
 
   constructor() {
     addEventListener("hashchange", () => {
@@ -28,7 +29,9 @@ export class Page {
       this.#tell();
     });
     addEventListener("beforeunload", (event) => {
-      if (this.#hasUnsavedWork) event.preventDefault();
+      // The app speaks only of its own runs, and only when it draws.
+      const isRunning = ["loading", "training", "paused"].includes(this.#status.state) && !this.#isDemo;
+      if (this.#hasUnsavedWork || isRunning) event.preventDefault();
     });
     onDrop((found) => this.#take(found));
   }
@@ -96,6 +99,7 @@ export class Page {
     const status = this.#status;
     if (update.backend) [status.backend, this.lacksGpu] = [update.backend.backend, update.backend.why !== null];
     if (update.state === "loading") Object.assign(status, { losses: [], planned_bytes: null, error: null });
+    if (update.stage || update.state === "loading") this.#isDemo = Boolean(update.stage);
     if (update.state) status.state = update.state;
     if (update.plan) {
       status.planned_bytes = update.plan.planned_bytes;

@@ -102,7 +102,7 @@ class Page(BrowserCase):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         config = json.loads((FIXTURE / "model/config.json").read_text())
         header: dict[str, Any] = {}
-        tensors = {}
+        tensors: dict[str, bytes] = {}
         for shard in (FIXTURE / "model").glob("*.safetensors"):
             infos, data = header_of(shard.read_bytes())
             infos.pop("__metadata__", None)
