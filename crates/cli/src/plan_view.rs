@@ -45,7 +45,7 @@ pub fn draw(plan: &PlanReport) -> String {
 fn heading(plan: &PlanReport) -> String {
     let (parameters, trained) = (count(plan.parameters), count(plan.trainable_parameters));
     let rows = format!("{} × up to {} tokens a step", count(plan.batch.into()), count(plan.longest_row.into()));
-    let title = style(format!("Plan for {}", inert(&plan.device))).bold();
+    let title = style(format!("Plan for {}, in {} precision", inert(&plan.device), plan.precision)).bold();
     format!("{title}\n{parameters} parameters, {trained} trained; {rows}")
 }
 

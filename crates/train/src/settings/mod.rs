@@ -164,7 +164,7 @@ pub struct Settings {
     /// auto, f32 or mixed (default: auto)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory"))]
     pub precision: Option<Precision>,
-    /// Use the portable kernels, and do not measure faster ones
+    /// Do not time kernels to find the fastest
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory"))]
     pub no_tune: bool,
     /// The device's budget, such as 20GiB (default: what is free, less a reserve)
