@@ -82,7 +82,9 @@ impl Unrolled {
             match statement {
                 Statement::Op(op) => self.push(op.name(), &op.operands(), phase, layer),
                 Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], phase, layer),
-                Statement::Loop(Loop::Layers(layers), body) => self.unroll(layers.clone(), body, phase),
+                Statement::Loop(Loop::Layers(layers) | Loop::Stacks(layers), body) => {
+                    self.unroll(layers.clone(), body, phase)
+                }
                 Statement::Loop(Loop::LayersReversed(layers), body) => self.unroll(layers.clone().rev(), body, phase),
                 Statement::Loop(_, body) => self.visit(body, phase, layer),
             }

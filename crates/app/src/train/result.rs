@@ -98,7 +98,11 @@ pub fn export(ui: &mut Ui, record: &mut Record, worker: &Worker) {
 /// A text and its button. Returns whether it was sent, by the button or by Enter.
 fn entry(ui: &mut Ui, name: &str, text: &mut String, hint: String, verb: &str, ready: bool) -> bool {
     let shown = ui.horizontal(|ui| {
-        let width = ui.available_width() - 34.0 - 7.5 * verb.len() as f32;
+        let font = eframe::egui::TextStyle::Button.resolve(ui.style());
+        let label = ui.painter().layout_no_wrap(verb.to_owned(), font, ui.visuals().text_color());
+        let button = label.size().x.ceil() + 2.0 * ui.spacing().button_padding.x + ui.spacing().item_spacing.x;
+        // The field's own margins, and the button's border.
+        let width = ui.available_width() - button - 16.0;
         let edit = TextEdit::singleline(text).hint_text(hint).margin(vec2(6.0, 4.0)).desired_width(width);
         let entered =
             ui.add(edit).accessible_name(name).lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));
