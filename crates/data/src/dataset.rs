@@ -1,5 +1,6 @@
 //! Tokenised rows, and what happened to them on the way.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -89,6 +90,8 @@ pub struct Dataset {
     pub system_merged: Tally,
     /// Chat rows with a trained answer whose reasoning the template leaves out.
     pub reasoning_dropped: Tally,
+    /// Some of the filled fields that are no part of what is trained.
+    pub unused_fields: BTreeSet<String>,
     /// The smallest length limit that cuts nothing. Plain text is split instead, so only its pieces count.
     pub longest_before_cut: usize,
 }

@@ -10,13 +10,14 @@ use crate::chat::Changes;
 use crate::containers::{self, Item, Raw};
 use crate::dataset::Tokens;
 use crate::error::Fault;
-use crate::shapes::Record;
+use crate::shapes::{Record, Unused};
 use crate::store::Store;
 use crate::text::{Passage, TextRows, TextTokens};
 use crate::{Columns, Dataset, Error, Place, Result, Row, RowSize, Spill, Tokenizer, UNTRAINED};
 
 /// Rows tokenised at once: enough for all cores, few enough that their tokens never pile up.
 const BATCH_ROWS: usize = 1024;
+const MAX_UNUSED_FIELDS: usize = 20;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -132,7 +133,14 @@ impl<'a> Reader<'a> {
         for (line, row, result) in results.into_iter().flatten() {
             let place = || Place { file: file.into(), line, row };
             match result {
-                Ok(tokenised) => self.keep(tokenised, place)?,
+                Ok((tokenised, unused)) => {
+                    self.keep(tokenised, place)?;
+                    for name in unused {
+                        if self.dataset.unused_fields.len() < MAX_UNUSED_FIELDS {
+                            self.dataset.unused_fields.insert(name);
+                        }
+                    }
+                }
                 Err(fault) if !stops(&fault) => self.dataset.skipped.add(|| fault.at(place())),
                 // If the very first row is bad, the rest likely are too.
                 Err(fault) if fault.is_fatal() || self.dataset.sizes.is_empty() => return Err(fault.at(place())),
@@ -184,15 +192,15 @@ impl<'a> Reader<'a> {
 }
 
 impl Tokenising<'_> {
-    fn raw(self, raw: Raw) -> Result<Tokenised, Fault> {
-        let tokenised = match raw {
+    fn raw(self, raw: Raw) -> Result<(Tokenised, Unused), Fault> {
+        let (record, unused) = match raw {
             Raw::Bad(fault) => return Err(fault),
-            Raw::Json(bytes) => self.record(Record::from_json(&bytes, &self.options.columns)?)?,
-            Raw::Fields(fields) => self.record(Record::from_fields(fields, &self.options.columns)?)?,
+            Raw::Json(bytes) => Record::from_json(&bytes, &self.options.columns)?,
+            Raw::Fields(fields) => Record::from_fields(fields, &self.options.columns)?,
             // A text with a passage left out would read on as if it had never been there.
-            Raw::Passage(passage) => return self.passage(passage).map_err(Fault::fatal),
+            Raw::Passage(passage) => return Ok((self.passage(passage).map_err(Fault::fatal)?, Unused::new())),
         };
-        self.within_vocabulary(tokenised)
+        Ok((self.within_vocabulary(self.record(record)?)?, unused))
     }
 
     fn record(self, record: Record) -> Result<Tokenised, Fault> {

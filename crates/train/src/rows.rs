@@ -3,6 +3,8 @@
 #[cfg(not(target_arch = "wasm32"))]
 mod view;
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use willfit_data::{Columns, Dataset, Options, Place, Reader, Row, Tally, Tokenizer, TokenizerFiles};
 use willfit_formats::File;
@@ -71,6 +73,8 @@ pub(crate) struct RowReader<'a> {
     storage: &'a dyn Storage,
     events: &'a Events,
     options: Options,
+    /// The real name of each file read so far, and of the path that stood for it.
+    read_through: HashMap<String, String>,
     #[cfg_attr(target_arch = "wasm32", allow(dead_code))]
     stopped_early: bool,
     /// Fetched when text first needs it, so that pre-tokenised rows need none.
@@ -98,18 +102,34 @@ impl<'a> RowReader<'a> {
             enough_bytes: None,
         };
         let (tokenizer, tokenizer_files) = (None, None);
-        Ok(Self { settings, source, storage, events, options, stopped_early: false, tokenizer, tokenizer_files })
+        let read_through = HashMap::new();
+        Ok(Self {
+            settings,
+            source,
+            storage,
+            events,
+            options,
+            read_through,
+            stopped_early: false,
+            tokenizer,
+            tokenizer_files,
+        })
     }
 
+    /// The data first, and then any held-out data.
     pub async fn read(&mut self, paths: &[String]) -> Result<Dataset> {
         if paths.is_empty() {
             let next_step = "Give a JSON Lines, JSON, CSV, Parquet or text file, or a folder of them";
             return Err(Error::bad_input("--data", "no data was named", next_step));
         }
-        let mut files = Vec::new();
+        let (mut files, mut read_through) = (Vec::new(), HashMap::new());
         for path in paths {
-            files.extend(self.storage.data(path).await?);
+            let (found, real_path) = (self.storage.data(path).await?, real_name(path));
+            self.check_held_out(path, &found)?;
+            read_through.extend(found.iter().map(|file| (real_name(&file.name()), real_path.clone())));
+            files.extend(found);
         }
+        self.read_through = read_through;
         let size_bytes: u64 = files.iter().map(|file| file.size_bytes()).sum();
         if size_bytes > SLOW_BYTES && self.options.enough_bytes.is_none() {
             self.events.note(format!("Reading and checking {} of data.", Size(size_bytes)));
@@ -122,6 +142,23 @@ impl<'a> RowReader<'a> {
         let data = parsed.map_err(data_error)?;
         self.tell_of_changes(&data);
         Ok(data)
+    }
+
+    /// Whoever gives one path for both sets means it. A file that a folder brings into both is a slip.
+    fn check_held_out(&self, path: &str, files: &[Box<dyn File>]) -> Result<()> {
+        let (real_path, mut is_trained_on) = (real_name(path), false);
+        for file in files {
+            let Some(through) = self.read_through.get(&real_name(&file.name())) else { continue };
+            if *through != real_path {
+                let next_step = "Move it out of the folder, or name the folder's other files one by one";
+                return Err(Error::bad_input(file.name(), "it is in both --data and --eval-data", next_step));
+            }
+            is_trained_on = true;
+        }
+        if is_trained_on {
+            self.events.warn(format!("{path} is both --data and --eval-data, so its loss is not a held-out loss."));
+        }
+        Ok(())
     }
 
     pub async fn fetch_tokenizer(&mut self) -> Result<()> {
@@ -162,6 +199,10 @@ impl<'a> RowReader<'a> {
         self.warn(&data.system_merged, moved, "The model's template has no place for it");
         let advice = "The model's template shows reasoning only in the last exchange, or never";
         self.warn(&data.reasoning_dropped, "read without an answer's reasoning", advice);
+        if !data.unused_fields.is_empty() {
+            let names: Vec<_> = data.unused_fields.iter().map(|name| format!("`{}`", name.escape_debug())).collect();
+            self.events.note(format!("These fields of the data are not used: {}.", names.join(", ")));
+        }
     }
 
     fn warn(&self, Tally { count, first }: &Tally, what: &str, advice: &str) {
@@ -171,6 +212,13 @@ impl<'a> RowReader<'a> {
             self.events.warn(format!("{} {what} ({}{more}). {advice}.", rows_were(*count), named.join(", ")));
         }
     }
+}
+
+fn real_name(name: &str) -> String {
+    #[cfg(not(target_arch = "wasm32"))]
+    return crate::native::Disk::real_name(name);
+    #[cfg(target_arch = "wasm32")]
+    name.trim_end_matches('/').to_owned()
 }
 
 fn rows_were(count: usize) -> String {

@@ -23,11 +23,13 @@ pub(super) fn splitter(head: &[u8]) -> Box<dyn Splitter> {
     }
 }
 
-/// Whether this is JSON data, whatever the file is called.
+/// Whether this is JSON data, whatever the file is called: an object with known names, or one that no prose follows.
 pub(super) fn starts_with_a_row(head: &[u8], columns: &Columns) -> bool {
-    let head = head.trim_ascii_start();
-    let mut rows = Deserializer::from_slice(head.strip_prefix(b"[").unwrap_or(head)).into_iter::<Map<String, Value>>();
-    matches!(rows.next(), Some(Ok(row)) if columns.recognise(row.keys().map(String::as_str)))
+    let head = &head[head.iter().take_while(|&&byte| byte == b'[' || byte.is_ascii_whitespace()).count()..];
+    let mut rows = Deserializer::from_slice(head).into_iter::<Map<String, Value>>();
+    let Some(Ok(row)) = rows.next() else { return false };
+    let next = head[rows.byte_offset()..].trim_ascii_start().first();
+    columns.recognise(row.keys().map(String::as_str)) || matches!(next, None | Some(b'{' | b',' | b']'))
 }
 
 fn first_line(bytes: &[u8]) -> &[u8] {

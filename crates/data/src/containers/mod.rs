@@ -1,5 +1,6 @@
 //! A file to raw rows, a piece at a time, so that no file is ever in memory whole.
 
+mod header;
 mod json;
 mod parquet;
 mod prose;
@@ -8,6 +9,8 @@ mod table;
 use serde_json::Value;
 use willfit_formats::File;
 
+use self::header::Header;
+use self::table::Table;
 use crate::error::Fault;
 use crate::text::Passage;
 use crate::{Columns, Place, Result};
@@ -101,17 +104,20 @@ fn recognise(name: &str, cursor: &Cursor, columns: &Columns) -> Result<Box<dyn S
     let is_json = json::starts_with_a_row(head, columns);
     Ok(match extension(name).as_str() {
         "parquet" => return Err(parquet::damaged("it does not start as Parquet does")),
-        "txt" if !is_json && table::starts_with_tabbed_header(head, columns) => {
-            Box::new(table::Table::new(head, columns)?)
-        }
-        "txt" | "md" if !is_json => Box::new(prose::Prose::default()),
+        "txt" if !is_json => match header::in_text(head, columns)? {
+            Some(header) => Box::new(Table::new(header)),
+            None => Box::new(prose::Prose::default()),
+        },
+        "md" if !is_json => Box::new(prose::Prose::default()),
         "jsonl" | "ndjson" | "json" => json::splitter(head),
-        "csv" | "tsv" if !is_json && !head.trim_ascii().is_empty() => Box::new(table::Table::new(head, columns)?),
+        "csv" | "tsv" if !is_json && !head.trim_ascii().is_empty() => {
+            Box::new(Table::new(Header::find(head, columns)?))
+        }
         _ if matches!(head.trim_ascii_start().first(), None | Some(b'{' | b'[')) => json::splitter(head),
-        _ => Box::new(table::Table::new(head, columns).map_err(|_| {
+        _ => Box::new(Table::new(Header::find(head, columns).map_err(|_| {
             let cause = "this file is not JSON, Parquet, or a table with a header that willfit knows";
             Fault::new(cause, "Give it the extension .txt if it is plain text, or .csv if it is a table")
-        })?),
+        })?)),
     })
 }
 

@@ -3,81 +3,58 @@
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
+use super::header::Header;
 use super::{Cursor, Item, Raw, Splitter, is_line_end, utf8};
-use crate::Columns;
 use crate::error::{Fault, excerpt};
-use crate::shapes::{NAME_COLUMNS, plain_name};
+use crate::shapes::plain_name;
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
-/// For a table of one column, whose delimiter cannot be told: a byte that UTF-8 never has.
-const NO_DELIMITER: u8 = 0xff;
-/// How many rows of titles and notes may stand above the header.
-const MAX_ROWS_ABOVE: usize = 50;
 const QUOTE_CELLS: &str =
     "Put quotes around a cell that holds a quote, a line break or the separator, and double its own";
+const NAME_OR_QUOTE: &str = "Name the column in the header, or put quotes around a cell that holds the separator";
 
 pub(super) struct Table {
-    delimiter: u8,
-    names: Vec<String>,
+    header: Header,
     /// Bytes still to pass over: the header and all above it.
     header_end: usize,
-    /// Typed by hand as `a, b`, so the spaces are not part of the cells.
-    spaced: bool,
 }
 
 impl Table {
-    /// The header is the first row that names columns to train on, under the delimiter that gives it the most cells.
-    pub fn new(head: &[u8], columns: &Columns) -> Result<Self, Fault> {
-        let header = |delimiter| {
-            records(head, delimiter).take(MAX_ROWS_ABOVE + 1).find_map(|(record, header_end)| {
-                let cells: Vec<_> = record.iter().map(str::from_utf8).collect::<Result<_, _>>().ok()?;
-                let names: Vec<_> = cells.iter().map(|cell| plain_name(cell.trim().trim_matches('"'))).collect();
-                let spaced = cells.len() > 1 && cells[1..].iter().all(|cell| cell.starts_with(' '));
-                let spaced = spaced && !cells[0].starts_with(' ');
-                let delimiter = if names.len() == 1 { NO_DELIMITER } else { delimiter };
-                columns.recognise(cells.iter().map(|cell| cell.trim().trim_matches('"'))).then_some(Self {
-                    delimiter,
-                    names,
-                    header_end,
-                    spaced,
-                })
-            })
-        };
-        let headers = DELIMITERS.into_iter().filter_map(header);
-        if let Some(table) = headers.min_by_key(|table| (table.header_end, usize::MAX - table.names.len())) {
-            return Ok(table);
-        }
-        let first = utf8(first_line(head))?;
-        let cause = format!("no header names {}; the first line is `{}`", columns.wanted(), excerpt(first));
-        Err(Fault::new(cause, NAME_COLUMNS))
+    pub fn new(header: Header) -> Self {
+        Self { header_end: header.end, header }
     }
 
     /// `None` for a row that holds no data.
     fn row(&self, record: &ByteRecord, source: &[u8]) -> Result<Option<Vec<(String, Value)>>, Fault> {
+        let Header { names, spaced, .. } = &self.header;
         let mut cells = record.iter().map(utf8).collect::<Result<Vec<_>, _>>()?;
         let is_blank = |cell: &&str| cell.trim().is_empty();
-        let is_header = cells.iter().zip(&self.names).all(|(cell, name)| cell.len() < 100 && plain_name(cell) == *name);
-        if cells.iter().all(is_blank) || is_header && cells.len() == self.names.len() {
+        let is_header = cells.iter().zip(names).all(|(cell, name)| cell.len() < 100 && plain_name(cell) == *name);
+        if cells.iter().all(is_blank) || is_header && cells.len() == names.len() {
             return Ok(None);
         }
         if !quotes_are_sound(&cells, source) {
             return Err(Fault::new("a cell's quote is never closed, or text follows its closing quote", QUOTE_CELLS));
         }
-        if self.spaced {
+        if *spaced {
             if cells.iter().any(|cell| cell.starts_with(" \"")) {
                 return Err(Fault::new("a space stands before a cell's quote", "Remove the spaces after separators"));
             }
             cells.iter_mut().skip(1).for_each(|cell| *cell = cell.strip_prefix(' ').unwrap_or(cell));
         }
-        let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        if cells.len() < named || !cells.iter().skip(self.names.len()).all(is_blank) {
+        let named = self.header.width();
+        if cells.len() < named || !cells.iter().skip(names.len()).all(is_blank) {
             let cause =
                 format!("the header has {named} cells, and `{}` has {}", excerpt(utf8(source)?.trim()), cells.len());
             return Err(Fault::new(cause, QUOTE_CELLS));
         }
+        // Columns before the first name are an index, as pandas writes it.
+        let mut columns = names.iter().zip(&cells).skip_while(|(name, _)| name.is_empty());
+        if let Some((_, cell)) = columns.find(|(name, cell)| name.is_empty() && !is_blank(cell)) {
+            return Err(Fault::new(format!("`{}` is in a column with no name", excerpt(cell.trim())), NAME_OR_QUOTE));
+        }
         let field =
             |(name, cell): (&String, &str)| (name.clone(), cell.replace("\r\n", "\n").replace('\r', "\n").into());
-        Ok(Some(self.names.iter().zip(cells).map(field).collect()))
+        Ok(Some(names.iter().zip(cells).map(field).collect()))
     }
 }
 
@@ -85,7 +62,7 @@ impl Splitter for Table {
     fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
         cursor.advance(std::mem::take(&mut self.header_end));
         let start = cursor.at;
-        let mut found: Vec<_> = records(cursor.rest(), self.delimiter).collect();
+        let mut found: Vec<_> = records(cursor.rest(), self.header.delimiter).collect();
         if !cursor.at_end {
             found.pop(); // it may go on in the next piece
         }
@@ -102,18 +79,8 @@ impl Splitter for Table {
     }
 }
 
-/// A spreadsheet saves tab-delimited text as `.txt`.
-pub(super) fn starts_with_tabbed_header(head: &[u8], columns: &Columns) -> bool {
-    let line = utf8(first_line(head)).unwrap_or_default();
-    line.trim().contains('\t') && columns.recognise(line.split('\t'))
-}
-
-fn first_line(head: &[u8]) -> &[u8] {
-    head.trim_ascii_start().split(|&byte| is_line_end(byte)).next().unwrap_or_default()
-}
-
 /// Each record, and the offset of its end. Reading a slice with no rule on lengths cannot fail.
-fn records(bytes: &[u8], delimiter: u8) -> impl Iterator<Item = (ByteRecord, usize)> {
+pub(super) fn records(bytes: &[u8], delimiter: u8) -> impl Iterator<Item = (ByteRecord, usize)> {
     let mut reader = ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes);
     std::iter::from_fn(move || {
         let mut record = ByteRecord::new();

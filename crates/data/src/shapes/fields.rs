@@ -108,7 +108,27 @@ pub(super) fn string(name: &str, value: Value) -> Result<String, Fault> {
 /// A string is decoded once, since a table's cell can hold a list or an object only as JSON.
 pub(super) fn decoded(name: &str, value: Value) -> Result<Value, Fault> {
     let Value::String(text) = value else { return Ok(value) };
-    serde_json::from_str(&text).map_err(|error| invalid_json(&format!("`{name}`, a string,"), &error))
+    let is_python = text.trim_start().trim_start_matches(['[', '{', '(']).starts_with('\'');
+    serde_json::from_str(&text).map_err(|error| match is_python {
+        true => printed_by_python(name),
+        false => invalid_json(&format!("`{name}`, a string,"), &error),
+    })
+}
+
+/// A prompt, an answer or a text. pandas writes a list of messages to CSV as Python prints it, which is none of them.
+pub(super) fn wording(name: &str, value: Value) -> Result<String, Fault> {
+    let text = string(name, value)?;
+    let has = |keys: [&str; 2]| keys.iter().all(|key| text.contains(key));
+    let are_turns =
+        text.trim_start().starts_with("[{'") && (has(["'role':", "'content':"]) || has(["'from':", "'value':"]));
+    if are_turns { Err(printed_by_python(name)) } else { Ok(text) }
+}
+
+fn printed_by_python(name: &str) -> Fault {
+    Fault::new(
+        format!("`{name}` is a list or an object as Python prints it, not JSON"),
+        r#"Save the table with to_json(path, orient="records", lines=True) in place of to_csv"#,
+    )
 }
 
 pub(super) fn list(name: &str, value: Value) -> Result<Vec<Value>, Fault> {

@@ -1,13 +1,14 @@
 //! What a row's fields mean. What would change the training is never ignored.
 
 mod fields;
+mod leftovers;
 mod tokens;
 mod tools;
 mod turns;
 
 use serde_json::Value;
 
-use self::fields::{Fields, list, says, string};
+use self::fields::{Fields, list, says, string, wording};
 pub(crate) use self::fields::{invalid_json, plain_name};
 use crate::containers::utf8;
 use crate::error::{Fault, excerpt};
@@ -83,6 +84,9 @@ impl Columns {
     }
 }
 
+/// The names of a row's filled fields that are no part of what is trained.
+pub(crate) type Unused = Vec<String>;
+
 pub(crate) enum Record {
     Chat(Conversation),
     /// Strings called `prompt` and `completion`, which may be a question and its answer or two halves of a text.
@@ -94,7 +98,7 @@ pub(crate) enum Record {
 }
 
 impl Record {
-    pub fn from_json(bytes: &[u8], columns: &Columns) -> Result<Self, Fault> {
+    pub fn from_json(bytes: &[u8], columns: &Columns) -> Result<(Self, Unused), Fault> {
         match serde_json::from_str(utf8(bytes)?).map_err(|error| invalid_json("this row", &error))? {
             Value::Object(row) => Self::from_fields(row, columns),
             turns @ Value::Array(_) => Self::from_fields([("messages".into(), turns)], columns),
@@ -102,12 +106,15 @@ impl Record {
         }
     }
 
-    pub fn from_fields(row: impl IntoIterator<Item = (String, Value)>, columns: &Columns) -> Result<Self, Fault> {
+    pub fn from_fields(
+        row: impl IntoIterator<Item = (String, Value)>,
+        columns: &Columns,
+    ) -> Result<(Self, Unused), Fault> {
         let mut row = Fields::new(row);
         let is_chosen = columns.chosen().next().is_some();
         // A label that is true or false marks an answer as good or bad.
-        let is_verdict = |label: &Value| label.is_boolean() || label.is_string() && says(label).is_some();
-        let is_rated = row.get("label").is_some_and(is_verdict) && !row.has_any(TEXTS);
+        let is_text = row.has_any(TEXTS) && !row.has_any(COMPLETIONS) && !row.has_any(MESSAGES);
+        let is_rated = row.get("label").and_then(says).is_some() && !is_text;
         let chose_answer = columns.messages.is_some() || columns.completion.is_some() || columns.text.is_some();
         if !chose_answer && (row.has_any(&["chosen", "rejected"]) || is_rated) {
             return Err(Fault::new(
@@ -125,16 +132,23 @@ impl Record {
         } else {
             recognised(&mut row, columns)?
         };
+        if matches!(record, Self::Nothing) {
+            return Ok((record, Unused::new()));
+        }
+        if !is_chosen && !matches!(record, Self::Tokens(_)) {
+            leftovers::check_parts(&row)?;
+        }
         let changes_training = |name: &str, value: &Value| match FLAGS.contains(&name) {
             true => says(value) != Some(true),
             false => UNSUPPORTED.contains(&name),
         };
         // Whoever names the columns has said what the rest are not. A missing picture would still spoil the row.
         let applies = |name: &str| !is_chosen || ["image", "images", "audio", "videos"].contains(&name);
-        match row.filled().find(|(name, value)| applies(name) && changes_training(name, value)) {
-            Some((name, _)) if !matches!(record, Self::Nothing) => Err(unsupported("this row", name)),
-            _ => Ok(record),
+        if let Some((name, _)) = row.filled().find(|(name, value)| applies(name) && changes_training(name, value)) {
+            return Err(unsupported("this row", name));
         }
+        let unused = row.filled().map(|(name, _)| name).filter(|name| !["", "id"].contains(name));
+        Ok((record, unused.map(excerpt).collect()))
     }
 }
 
@@ -143,12 +157,15 @@ fn recognised(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
     if let Some((_, ids)) = row.one_of(&["input_ids"])? {
         Ok(Record::Tokens(tokens::row(ids, row)?))
     } else if let Some((name, turns)) = row.one_of(MESSAGES)? {
-        chat(turns::messages(&name, turns)?, row, columns)
+        let mut messages = turns::messages(&name, turns)?;
+        leftovers::beside_turns(&mut messages, row)?;
+        chat(messages, row, columns)
     } else if has_pair || row.has_any(COMPLETIONS) {
         pair(row, columns)
     } else if row.has_any(&["role"]) && row.has_any(TEXTS) {
         Err(Fault::new("this row is a single message", "Put each conversation's messages in one row's `messages` list"))
     } else if let Some(field) = row.one_of(TEXTS)? {
+        leftovers::beside_text(&field.0, &field.1, row)?;
         text(field)
     } else if [MESSAGES, COMPLETIONS, TEXTS, &["input_ids"]].into_iter().any(|names| row.lists_any(names)) {
         Ok(Record::Nothing)
@@ -158,7 +175,7 @@ fn recognised(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
 }
 
 fn text((name, value): (String, Value)) -> Result<Record, Fault> {
-    let text = string(&name, value)?;
+    let text = wording(&name, value)?;
     Ok(if text.trim().is_empty() { Record::Nothing } else { Record::Text(text) })
 }
 
@@ -189,7 +206,7 @@ fn pair(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
         let asked = turns::messages(&prompt_name, prompt)?;
         messages.extend(asked.into_iter().map(|message| Message { trained: false, ..message }));
     } else {
-        let mut text = string(&prompt_name, prompt)?;
+        let mut text = wording(&prompt_name, prompt)?;
         for name in CONTEXTS {
             if let Some((_, context)) = row.one_of(&[name])? {
                 (text, is_bare) = (format!("{text}\n\n{}", string(name, context)?), false);
@@ -205,7 +222,7 @@ fn pair(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
         }
         messages.extend(answer);
     } else {
-        messages.push(Message::new("assistant", &string(&answer_name, answer)?));
+        messages.push(Message::new("assistant", &wording(&answer_name, answer)?));
     }
     Ok(match chat(messages, row, columns)? {
         Record::Chat(Conversation { mut messages, tools: None }) if is_bare && messages.len() == 2 => {

@@ -24,9 +24,10 @@ pub(super) fn messages(name: &str, turns: Value) -> Result<Vec<Message>, Fault> 
 
 /// Whether a prompt or a completion is a list of messages, which in a table's cell is a string.
 pub(super) fn is_turns(value: &Value) -> bool {
-    let are_turns = |turns: Vec<Value>| !turns.is_empty() && turns.iter().all(|turn| turn.get("role").is_some());
+    let is_turn = |turn: &Value| turn.get("role").is_some() || turn.get("from").and(turn.get("value")).is_some();
+    let are_turns = |turns: Vec<Value>| !turns.is_empty() && turns.iter().all(is_turn);
     match value {
-        Value::String(text) => text.starts_with('[') && serde_json::from_str(text).is_ok_and(are_turns),
+        Value::String(text) => text.trim_start().starts_with('[') && serde_json::from_str(text).is_ok_and(are_turns),
         other => other.is_array(),
     }
 }

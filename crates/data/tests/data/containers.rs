@@ -158,3 +158,62 @@ fn a_parquet_schema_that_nests_without_end_is_refused() {
         assert_refused(read(None, 9, "a.parquet", file), expected);
     }
 }
+
+#[test]
+fn a_row_of_data_is_not_taken_for_the_header() {
+    for file in [
+        "Question,Reply\nhi,hello\nwhat is this,a file\nwhat format is txt,text\nbye,see you",
+        ",Question,Reply\n0,what format is txt,text\n1,bye,see you",
+        "Question;Reply\nname three;sound,text,film\nand more;a,b,c",
+        "Sentence\nhello\ntext\nbye",
+    ] {
+        assert_refused(read(Some(&terse()), 99, "a.csv", file), "a.csv: no header names columns");
+    }
+}
+
+#[test]
+fn a_title_is_not_taken_for_the_header_and_a_table_may_be_called_txt() {
+    let rows = "\"Code, please\"|007\n\"Say \"\"hi\"\"; twice\"|\"hi\nhi\"\nCafé?|None";
+    for title in ["", "Text\n", "Content|\n\n", "Tide tables\n"] {
+        for (name, delimiter) in [("a.csv", ","), ("a.csv", ";"), ("a.txt", ","), ("a.txt", "\t")] {
+            assert_gives_the_pairs(name, &format!("{title}Question|Answer\n{rows}").replace('|', delimiter));
+        }
+    }
+    let tokenizer = terse();
+    let dataset = read(Some(&tokenizer), 99, "a.csv", "Notes\ntext\nfilm, text, sound\nb\nc").unwrap();
+    assert_eq!(marked(&tokenizer, &dataset), ["<s>«film, text, sound</s>»", "<s>«b</s>»", "<s>«c</s>»"]);
+}
+
+#[test]
+fn only_an_index_may_stand_in_a_column_with_no_name() {
+    let tokenizer = terse();
+    for file in ["prompt,completion,\nhi,hello, my friend", "prompt,,completion\nhi, my friend,hello"] {
+        assert_refused(read(Some(&tokenizer), 99, "a.csv", file), "a.csv:2: `my friend` is in a column with no name");
+    }
+    let dataset = read(Some(&tokenizer), 99, "a.csv", ",text\n0,content\n1,b").unwrap();
+    assert_eq!(marked(&tokenizer, &dataset), ["<s>«content</s>»", "<s>«b</s>»"]);
+}
+
+#[test]
+fn a_txt_file_is_one_text_only_if_it_is_not_rows() {
+    let tokenizer = terse();
+    for (file, expected) in [
+        ("{\"q\": \"a\"}\n{\"q\": \"b\"}\n", "a.txt:1: this row has no field to train on"),
+        ("[\n{\"q\": \"a\"}]", "this row has no field to train on"),
+        ("Ask\tSay\na\tb\nc\td", "a tab-separated table"),
+        ("prompt,completion\nhi,hello, my friend", "a.txt:2: the header has 2 cells"),
+    ] {
+        assert_refused(read(Some(&tokenizer), 99, "a.txt", file), expected);
+    }
+    for text in [
+        "Content\nOne, two\nThree",
+        "Sound, text, and film are all kept here.\nSo are maps.",
+        "{\"q\": 1} is an object.",
+        "Sizes\n| input | output |\n|---|---|\n| 1 | 2 |",
+    ] {
+        assert_eq!(
+            marked(&tokenizer, &read(Some(&tokenizer), 999, "a.txt", text).unwrap()),
+            [format!("<s>«{text}</s>»")]
+        );
+    }
+}

@@ -130,3 +130,25 @@ fn named_columns_replace_the_usual_ones() {
     let misnamed = Options { columns: Columns { system: name("rule"), ..pair }, ..options() };
     assert_refused(InMemory::new("a.jsonl", row.to_string().as_bytes()).dataset(None, &misnamed), "no column `rule`");
 }
+
+#[test]
+fn an_answer_beside_a_conversation_ends_it_unless_it_is_a_copy() {
+    let [one, two, three, four] =
+        [turn("user", "1"), turn("assistant", "2"), turn("user", "3"), turn("assistant", "4")];
+    let rows = [
+        json!({"messages": [one, two, three], "response": "4"}),
+        json!({"messages": [one, two, three], "completion": [four]}),
+        json!({"messages": [one, two, three, four], "prompt": "1", "answer": 4}),
+    ];
+    assert_all_read_as(rows, "<u>1</s><a>«2</s>»<u>3</s><a>«4</s>»");
+}
+
+#[test]
+fn a_text_may_hold_its_prompt_and_fields_that_go_unused_are_named() {
+    let row = json!({"id": 1, "instruction": "Q", "text": "Q A", "label": 0, "note": ""});
+    let dataset = read(Some(&terse()), 99, "a.jsonl", row.to_string()).unwrap();
+    assert_eq!(Vec::from_iter(dataset.unused_fields), ["instruction", "label"]);
+    assert_all_read_as([row], "<«Q A</s>»");
+    let columns = Columns { completion: Some("text".into()), ..Columns::default() };
+    assert_reads_as(&columns, json!({"instruction": "Q", "text": "A"}), "<u>Q</s><a>«A</s>»");
+}

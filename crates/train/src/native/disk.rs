@@ -30,6 +30,11 @@ impl Disk {
         Ok(Box::new(tempfile::tempfile_in(if is_better { on_disk.into() } else { env::temp_dir() })?))
     }
 
+    /// One name for a file, however a path reaches it. A name that is not on this disk stays as it is.
+    pub fn real_name(name: &str) -> String {
+        fs::canonicalize(name).map_or_else(|_| name.to_owned(), |path| path.display().to_string())
+    }
+
     fn progress(&self) -> Progress {
         let events = self.events.clone();
         Arc::new(move |Download { file, done_bytes, total_bytes, notice }| match notice {
