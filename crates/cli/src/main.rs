@@ -3,6 +3,7 @@
 mod commands;
 mod flags;
 mod plan_view;
+mod signals;
 mod terminal;
 
 use std::process::ExitCode;

@@ -89,6 +89,10 @@ impl From<willfit_data::Error> for Error {
 #[doc(hidden)]
 impl From<DeviceError> for Error {
     fn from(error: DeviceError) -> Self {
+        // The driver's self-check gives its own next step, and trying again would not help.
+        if error.to_string().ends_with("--device cpu") {
+            return Self::new(ErrorKind::Failed, format!("the device: {error}."));
+        }
         Self::failed("the device", error, "Try again; if it recurs, update the graphics driver or use --device cpu")
     }
 }

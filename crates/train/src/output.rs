@@ -10,7 +10,7 @@ use crate::{Error, Result, Run, Task};
 /// Of `run.json`.
 const RECORD_VERSION: u32 = 1;
 /// With `--ema` the result is the average, and the last step's weights go in this folder beside it.
-const LATEST: &str = "without-ema/";
+pub(crate) const LATEST: &str = "without-ema/";
 
 impl Run {
     /// Hands over the trained result: a PEFT adapter or, after a full fine-tune, a transformers model. `append` gets

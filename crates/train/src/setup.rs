@@ -61,6 +61,7 @@ impl Setup {
             && (settings.gpu.is_some() || settings.memory.is_some());
         let imagined_hardware = Hardware::imagined(&settings)?;
         let inputs = Inputs::read(settings, task, storage, events).await?;
+        inputs.source.warn_of_runs(adapter.as_ref(), inputs.tokenizer.as_ref(), &inputs.events).await;
         let settings = &inputs.settings;
         let device = match imagined {
             true => None,

@@ -1,11 +1,17 @@
 //! Finds the model, its tokenizer and an adapter from their names.
 
+mod record;
+
+pub(crate) use record::RunRecord;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use record::{BEST, LAST_GOOD};
 use serde_json::Value;
-use willfit_data::TokenizerFiles;
+use willfit_data::{Tokenizer, TokenizerFiles};
 use willfit_formats::{AdapterConfig, Checkpoint, Folder, parse_json, read_whole};
 use willfit_models::{Model, built_ins};
 
 use crate::error::did_you_mean;
+use crate::event::Events;
 use crate::storage::{Located, Storage, is_hub_id};
 use crate::{Error, ErrorKind, Quantize, Result, Settings};
 
@@ -66,6 +72,9 @@ impl ModelSource {
             } else if files.iter().any(|file| file.ends_with(".gguf")) {
                 "GGUF files cannot be trained: give the model that they were made from"
             } else {
+                if origin == Origin::Local {
+                    RunRecord::refuse_unsaved(&*folder).await?;
+                }
                 "Give a model in the layout of transformers: config.json beside safetensors weights"
             };
             return Err(Error::bad_input(folder.name(), format!("there is no {file}"), next_step));
@@ -73,6 +82,20 @@ impl ModelSource {
         let place = format!("{}/{file}", folder.name());
         let config = parse_json(&place, &bytes)?;
         Ok(Self { model: parse(&place, &config)?, lasting_name, folder, origin, config })
+    }
+
+    /// Warns if these weights, or the adapter's, are of an unfinished run, or were trained with another template.
+    pub async fn warn_of_runs(&self, adapter: Option<&AdapterSource>, tokenizer: Option<&Tokenizer>, events: &Events) {
+        let own = if self.origin == Origin::Local { RunRecord::read(&*self.folder).await } else { None };
+        if let Some(record) = &own {
+            record.warn_if_unfinished(&*self.folder, events).await;
+        }
+        if let Some(AdapterSource { record: Some(record), folder, .. }) = adapter {
+            record.warn_if_unfinished(&**folder, events).await;
+        }
+        if let Some(latest) = adapter.map_or(&own, |adapter| &adapter.record) {
+            latest.warn_if_other_template(tokenizer, events);
+        }
     }
 
     /// From `--tokenizer`, else from beside the model. `None` when the model has none.
@@ -111,6 +134,10 @@ pub(crate) struct AdapterSource {
     pub weights: Checkpoint,
     /// The settings of the willfit run that made it, if one did.
     pub trained_with: Option<Settings>,
+    pub record: Option<RunRecord>,
+    folder: Box<dyn Folder>,
+    /// The paths that it names and that lead nowhere now.
+    gone: Vec<String>,
 }
 
 impl AdapterSource {
@@ -125,6 +152,7 @@ impl AdapterSource {
             let next_step = if folder.open("config.json").await?.is_some() {
                 "It holds a whole model: give it as --model"
             } else {
+                RunRecord::refuse_unsaved(&*folder).await?;
                 "Give the --out of a finished LoRA run, or a folder that PEFT saved"
             };
             return Err(Error::bad_input(place, "there is no adapter_config.json", next_step));
@@ -134,8 +162,15 @@ impl AdapterSource {
         let record = read_whole(&*folder, "run.json", CONFIG_BYTES).await?;
         // Another program's run.json says nothing about the base.
         let record = record.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        let trained_with = record.and_then(|record| serde_json::from_value(record.get("settings")?.clone()).ok());
-        Ok(Self { config, weights, trained_with })
+        let trained_with: Option<Settings> =
+            record.and_then(|record| serde_json::from_value(record.get("settings")?.clone()).ok());
+        let is_gone = |name: &&String| {
+            let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(name));
+            !is_built_in && !is_hub_id(name) && storage.locate(name).is_none()
+        };
+        let named = trained_with.iter().flat_map(|run| [&run.model, &run.tokenizer]).chain([&config.base_model]);
+        let gone = named.flatten().filter(is_gone).cloned().collect();
+        Ok(Self { config, weights, trained_with, record: RunRecord::read(&*folder).await, folder, gone })
     }
 
     /// How the base was stored in the willfit run that made it.
@@ -174,14 +209,30 @@ impl AdapterSource {
             settings.model.clone_from(&config.base_model);
             if let Some(run) = &self.trained_with {
                 settings.quantize = settings.quantize.or(run.quantize);
-                settings.tokenizer = settings.tokenizer.take().or(run.tokenizer.clone());
                 if run.random_weights {
                     (settings.model, settings.random_weights) = (run.model.clone(), true);
                     settings.seed = settings.seed.or(run.seed);
                 }
             }
+            self.refuse_gone(settings.model.as_ref(), "on", "--model")?;
+            self.settle_tokenizer(settings)?;
         }
         Ok(())
+    }
+
+    /// If the settings name no tokenizer, takes the one that its run was given.
+    pub fn settle_tokenizer(&self, settings: &mut Settings) -> Result<()> {
+        if settings.tokenizer.is_some() {
+            return Ok(());
+        }
+        settings.tokenizer = self.trained_with.as_ref().and_then(|run| run.tokenizer.clone());
+        self.refuse_gone(settings.tokenizer.as_ref(), "with the tokenizer in", "--tokenizer")
+    }
+
+    fn refuse_gone(&self, path: Option<&String>, relation: &str, flag: &str) -> Result<()> {
+        let Some(path) = path.filter(|path| self.gone.contains(path)) else { return Ok(()) };
+        let cause = format!("the adapter was trained {relation} {path}, which is gone");
+        Err(Error::bad_input(self.folder.name(), cause, format!("Give its new place with {flag}")))
     }
 }
 

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use willfit_train::{Event, Export, ExportFormat, Size, WeightType};
 
+use crate::signals;
 use crate::terminal::{Failure, Terminal, inert, shell_word};
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
         Event::Working(share) => {
             // Only from here on is there a file to remove; until then Ctrl-C ends a download at once.
             let stop = stop.clone();
-            catch_interrupts.call_once(|| drop(ctrlc::set_handler(move || stop.stop())));
+            catch_interrupts.call_once(|| drop(signals::catch(move || stop.stop())));
             bars.show("Exporting", [share; 2], String::new());
         }
         other => others(other),

@@ -1,18 +1,20 @@
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use console::style;
 use serde_json::json;
 use willfit_train::{Best, ErrorKind, Method, Run, RunFolder, Sample, Settings, Size, StepMetrics, StopHandle, Task};
 
 use crate::flags::Common;
-use crate::plan_view;
 use crate::terminal::{Failure, STOPPED, Terminal, count, duration, inert, shell_word};
+use crate::{plan_view, signals};
 
 /// How often a log file gets a line of progress.
 const LOG_SECONDS: f64 = 10.0;
 /// The speed shown is the mean over this many steps.
 const RECENT_STEPS: usize = 20;
+/// Signals this close to the first are the same request: `timeout` sends one to the process and one to its group.
+const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,13 +63,15 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
 }
 
 fn stop_on_signal(stop: StopHandle, terminal: &Terminal) {
-    let (shown, mut asked) = (terminal.clone(), false);
-    let installed = ctrlc::set_handler(move || {
-        if std::mem::replace(&mut asked, true) {
-            std::process::exit(STOPPED.into());
+    let (shown, mut asked_at) = (terminal.clone(), None::<Instant>);
+    let installed = signals::catch(move || match asked_at {
+        Some(first) if first.elapsed() > SAME_REQUEST => std::process::exit(STOPPED.into()),
+        Some(_) => {}
+        None => {
+            asked_at = Some(Instant::now());
+            stop.stop();
+            shown.remark("Saving, then stopping. Press Ctrl-C again to leave at once, with only the last checkpoint.");
         }
-        stop.stop();
-        shown.remark("Saving, then stopping. Press Ctrl-C again to leave at once, with only the last checkpoint.");
     });
     if let Err(error) = installed {
         terminal.warn(&format!("Ctrl-C will end the run without saving: {error}."));

@@ -4,6 +4,7 @@
 mod gguf;
 mod guards;
 mod merged;
+mod provenance;
 mod readers;
 mod vocabulary;
 

@@ -180,9 +180,63 @@ fn a_second_signal_does_not_wait_for_the_save() {
     send("-INT", &child);
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().contains("Nothing is lost yet")));
+    // Any sooner, it would count as the same request.
+    std::thread::sleep(Duration::from_millis(1100));
     send("-INT", &child);
     // Had it waited, the save would have failed, with the status 1.
     assert_eq!(child.wait().unwrap().code(), Some(130));
+}
+
+#[cfg(unix)]
+#[test]
+fn two_signals_at_once_still_save() {
+    let rig = Rig::new("steps = 100000");
+    let mut child = rig.spawn("--out out");
+    assert!(wait_until(&mut child, || rig.steps_logged("out") >= 1));
+    // Of two kinds, since the system may fold two of one kind into one.
+    send(&format!("-TERM {}; kill -INT", child.id()), &child);
+    assert_eq!(Ended::of(child).says("is saved").status, Some(130));
+    assert_eq!(rig.list("out/checkpoints").len(), 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_run_under_nohup_outlives_a_hangup() {
+    use std::process::{Command, Stdio};
+
+    let rig = Rig::new("steps = 100000");
+    let mut nohup = Command::new("nohup");
+    nohup.args([env!("CARGO_BIN_EXE_willfit"), "train", "settings.toml", "--out", "out"]).current_dir(rig.path(""));
+    let mut child = nohup.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    assert!(wait_until(&mut child, || rig.steps_logged("out") >= 1));
+    send("-HUP", &child);
+    let before = rig.steps_logged("out");
+    assert!(wait_until(&mut child, || rig.steps_logged("out") >= before + 20));
+    send("-TERM", &child);
+    Ended::of(child).says("is saved");
+}
+
+#[test]
+fn the_result_of_an_earlier_finish_comes_with_a_warning() {
+    for (method, flag) in [("lora", "--adapter"), ("full", "--model")] {
+        let rig = Rig::new(&format!("method = '{method}'\nema = 0.5\neval_data = '@/held-out.jsonl'\nsteps = 2"));
+        let warned = |folder: &str| {
+            let eval = format!("eval {flag} {folder} --data held-out.jsonl --device cpu");
+            let warned = [eval, format!("export {folder} --format merged --out merged")].map(|line| {
+                let ended = Ended::of(rig.command(&line).spawn().unwrap());
+                assert_eq!(ended.status, Some(0), "{}", ended.stderr);
+                ended.stderr.contains("is not finished")
+            });
+            std::fs::remove_dir_all(rig.path("merged")).unwrap();
+            warned
+        };
+        rig.train("--out out", 0);
+        assert_eq!(warned("out"), [false; 2]);
+        rig.die_after("out", "resume = true\nsteps = 100000\neval_every = 1\nsave_every = 1", 2);
+        assert_eq!(["out", "out/without-ema", "out/best"].map(warned), [[true; 2], [true; 2], [false; 2]]);
+        rig.train("--out out --resume --steps 4", 0);
+        assert_eq!(["out", "out/without-ema"].map(warned), [[false; 2]; 2]);
+    }
 }
 
 #[cfg(unix)]

@@ -10,6 +10,7 @@ mod modelfile;
 mod request;
 mod special;
 mod stream;
+mod trained;
 mod tuned;
 
 use std::sync::Arc;

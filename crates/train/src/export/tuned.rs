@@ -5,9 +5,10 @@ use willfit_formats::Checkpoint;
 use willfit_graph::{Graph, Lora, Tuning};
 use willfit_models::built_ins;
 
+use super::trained::TrainedBase;
 use super::{Export, ExportFormat};
 use crate::event::Events;
-use crate::source::{AdapterSource, ModelSource, Origin};
+use crate::source::{AdapterSource, ModelSource, Origin, RunRecord};
 use crate::storage::{Located, Storage, is_hub_id};
 use crate::weights::Stored;
 use crate::{Error, Quantize, Result, Settings};
@@ -21,6 +22,8 @@ pub(super) struct Tuned {
     pub tokenizer: Option<(Tokenizer, TokenizerFiles)>,
     /// The `--tokenizer` of the export or of the run.
     pub tokenizer_name: Option<String>,
+    /// Known for an adapter that willfit trained.
+    trained_base: Option<TrainedBase>,
 }
 
 impl Tuned {
@@ -30,7 +33,11 @@ impl Tuned {
         let mut settings =
             Settings { model: request.model.clone(), tokenizer: request.tokenizer.clone(), ..Settings::default() };
         let adapter = if holds_adapter(name, storage).await? {
-            let adapter = AdapterSource::find(name, storage).await?;
+            let mut adapter = AdapterSource::find(name, storage).await?;
+            // This format holds no tokenizer, so the run's need not be there any more.
+            if let (ExportFormat::GgufAdapter, Some(run)) = (request.format, &mut adapter.trained_with) {
+                run.tokenizer = None;
+            }
             take_over(&adapter, name, &mut settings, events)?;
             Some(adapter)
         } else if request.format == ExportFormat::GgufAdapter {
@@ -46,23 +53,38 @@ impl Tuned {
         if source.origin == Origin::BuiltIn && whole {
             source = ModelSource::on_hub(&source.lasting_name, storage).await?;
         }
+        let trained_base = adapter.as_ref().and_then(|adapter| {
+            Some(TrainedBase {
+                fingerprints: adapter.record.as_ref()?.fingerprints.clone(),
+                began_from_adapter: adapter.trained_with.as_ref()?.adapter.is_some(),
+                is_overridden: request.model.is_some() || request.tokenizer.is_some(),
+                events: events.clone(),
+            })
+        });
+        if let Some(trained) = &trained_base {
+            trained.check_config(&source)?;
+        }
         let tuning = if adapter.is_some() { Tuning::Lora(settings.lora()) } else { Tuning::Nothing };
         let graph = source
             .model
             .graph(&tuning)
             .map_err(|error| Error::bad_input(name, error, "Check that the adapter was made for this model"))?;
-        let weights = adapter.map(|adapter| Stored::adapter(adapter.weights, &graph, name)).transpose()?;
         let files = if whole { source.tokenizer_files(&settings, storage).await? } else { None };
         let tokenizer = files.as_ref().map(Tokenizer::new).transpose()?.zip(files);
+        source.warn_of_runs(adapter.as_ref(), tokenizer.as_ref().map(|(tokenizer, _)| tokenizer), events).await;
+        let weights = adapter.map(|adapter| Stored::adapter(adapter.weights, &graph, name)).transpose()?;
         let adapter = weights.map(|weights| (settings.lora(), weights));
-        Ok(Self { source, graph, adapter, tokenizer, tokenizer_name: settings.tokenizer })
+        Ok(Self { source, graph, adapter, tokenizer, tokenizer_name: settings.tokenizer, trained_base })
     }
 
-    /// Downloads the base's weights if need be, and checks their headers.
+    /// Downloads the base's weights if need be, and checks them.
     pub async fn open_base(&self) -> Result<Stored> {
         let folder = &*self.source.folder;
         let base = Stored::base(Checkpoint::open(folder).await?, &self.graph, self.source.model.tied, &folder.name())?;
         base.check_tie().await?;
+        if let Some(trained) = &self.trained_base {
+            trained.check_weights(&self.source, &base, &self.graph).await?;
+        }
         Ok(base)
     }
 
@@ -84,8 +106,8 @@ async fn holds_adapter(name: &str, storage: &dyn Storage) -> Result<bool> {
     if folder.open("adapter_config.json").await?.is_some() {
         return Ok(true);
     }
-    if folder.open("config.json").await?.is_none() && folder.open("run.json").await?.is_some() {
-        return Err(Error::bad_input(name, "this run has saved no result yet", "Finish it with `train --resume`"));
+    if folder.open("config.json").await?.is_none() {
+        RunRecord::refuse_unsaved(&*folder).await?;
     }
     Ok(false)
 }
@@ -98,7 +120,7 @@ fn take_over(adapter: &AdapterSource, name: &str, settings: &mut Settings, event
         let cause = "this adapter was trained with --random-weights, so no file holds its base";
         return Err(Error::bad_input(name, cause, "Train with --method full to get a model that can be exported"));
     }
-    settings.tokenizer = settings.tokenizer.take().or(run.tokenizer.clone());
+    adapter.settle_tokenizer(settings)?;
     if let Some(quantize) = run.quantize.filter(|&quantize| quantize != Quantize::None) {
         events.note(format!(
             "This adapter was trained on a base stored as {quantize}. The export is for the original weights, since \

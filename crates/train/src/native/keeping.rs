@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use super::checkpoint;
 use super::files::Partial;
 use super::logs::Logs;
 use super::shelf::Shelf;
 use crate::error::Trouble;
+use crate::source::{BEST, LAST_GOOD};
 use crate::weights::Version;
 use crate::{Error, ErrorKind, Result, Run, StepMetrics};
 
-pub(super) const BEST: &str = "best";
-pub(super) const LAST_GOOD: &str = "last-good";
 /// A save that the run cannot go on without is tried for at least this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 /// After a failed save, the next try waits this many times as long as that one took.
@@ -60,8 +61,7 @@ impl Keeper {
         }
         // Before any checkpoint that calls this step the best. The next step would change these weights, so it waits.
         if run.best().is_some_and(|best| best.step == step.step) {
-            self.insist(run, async |keeper, run| write_result(&keeper.path.join(BEST), run, run.results()[0].1).await)
-                .await?;
+            self.insist(run, async |keeper, run| keeper.keep(BEST, run, run.results()[0].1).await).await?;
         }
         if self.is_due(run) && !run.is_finished() {
             self.try_checkpoint(run).await?;
@@ -84,7 +84,9 @@ impl Keeper {
             keeper.logs.sync()?;
             // The top level comes last, since its record is what calls the run finished.
             for (folder, version) in run.results().into_iter().rev() {
-                write_result(&keeper.path.join(folder), run, version).await?;
+                let folder = keeper.path.join(folder);
+                write_weights(&folder, run, version).await?;
+                Self::write_record(&folder, run, run.is_finished())?;
             }
             Ok(())
         };
@@ -174,6 +176,12 @@ impl Keeper {
             (false, None) => format!("There is no checkpoint yet; to start again, {resume}."),
             (false, Some((step, _))) => format!("Step {step} is saved in {}; to go on, {resume}.", self.path.display()),
         };
+        if error.trouble == Some(Trouble::Diverged) {
+            let mut record = run.record();
+            (record["finished"], record["diverged"]) = (false.into(), true.into());
+            // It only improves later advice, so a failure must not hide the error.
+            store_record(&self.path, &record).ok();
+        }
         error.and(advice)
     }
 
@@ -185,8 +193,7 @@ impl Keeper {
         checkpoint.restore(run).await?;
         self.saved = Some(position(run));
         let folder = self.path.join(LAST_GOOD);
-        write_result(&folder, run, Version::Latest).await?;
-        Self::write_record(&folder, run, false)?;
+        self.keep(LAST_GOOD, run, Version::Latest).await?;
         let (step, flag) = (run.steps_done(), if run.inputs.settings.is_full() { "--model" } else { "--adapter" });
         Ok(format!(
             "The checkpoint of step {step} is whole. To go on from its weights, train into another --out with {flag} {}.",
@@ -194,18 +201,31 @@ impl Keeper {
         ))
     }
 
+    /// Writes the weights as they are now into the folder `name`, with a record that says what they are.
+    async fn keep(&self, name: &str, run: &mut Run, version: Version) -> Result<()> {
+        let (folder, mut record) = (self.path.join(name), run.record());
+        record["kept_as"] = name.into();
+        write_weights(&folder, run, version).await?;
+        store_record(&folder, &record)
+    }
+
     /// A record says `finished` only once the result is beside it.
     pub fn write_record(folder: &Path, run: &Run, finished: bool) -> Result<()> {
         let mut record = run.record();
         record["finished"] = finished.into();
-        let mut file = Partial::create(folder.join("run.json"))?;
-        file.append(format!("{record:#}\n").as_bytes())?;
-        file.finish()
+        store_record(folder, &record)
     }
 }
 
-/// An adapter or a model, with the record that tells `chat` and `export` what it was trained on.
-async fn write_result(folder: &Path, run: &mut Run, version: Version) -> Result<()> {
+/// It tells `chat` and `export` what the weights beside it were trained on.
+fn store_record(folder: &Path, record: &Value) -> Result<()> {
+    let mut file = Partial::create(folder.join("run.json"))?;
+    file.append(format!("{record:#}\n").as_bytes())?;
+    file.finish()
+}
+
+/// An adapter or a model.
+async fn write_weights(folder: &Path, run: &mut Run, version: Version) -> Result<()> {
     let mut open: Option<Partial> = None;
     run.save_version(version, |name, bytes| {
         let path = folder.join(name);
@@ -217,6 +237,5 @@ async fn write_result(folder: &Path, run: &mut Run, version: Version) -> Result<
         file.append(bytes)
     })
     .await?;
-    open.map(Partial::finish).transpose()?;
-    Keeper::write_record(folder, run, run.is_finished())
+    open.map_or(Ok(()), Partial::finish)
 }

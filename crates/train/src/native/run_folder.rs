@@ -9,11 +9,13 @@ use serde::Deserialize;
 
 use super::checkpoint::Checkpoint;
 use super::files::{self, LOCK};
-use super::keeping::{BEST, Keeper, LAST_GOOD};
+use super::keeping::Keeper;
 use super::logs::Logs;
 use super::resume::Record;
 use super::shelf::{CHECKPOINTS, Shelf};
 use super::space;
+use crate::output::LATEST;
+use crate::source::{BEST, LAST_GOOD};
 use crate::{Error, Result, Run, Settings, Setup, StepMetrics};
 
 const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "model.safetensors"];
@@ -172,6 +174,10 @@ impl RunFolder {
         // The record is the first file of a run, so whatever a kill leaves is known for that run's.
         if !self.holds_result_of(run) {
             Keeper::write_record(&self.path, run, false)?;
+            // An earlier finish left a result there too, which is now as far behind.
+            if self.path.join(LATEST).join("run.json").exists() {
+                Keeper::write_record(&self.path.join(LATEST), run, false)?;
+            }
         }
         let logs = Logs::open(&self.path, log_bytes, run)?;
         self.keeper = Some(Keeper::new(self.path.clone(), logs, run, self.holds_run));

@@ -1,9 +1,11 @@
 //! What a run was given, by content, so that its files may move but not change.
 
 use serde::{Deserialize, Serialize};
+use willfit_data::Tokenizer;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::inputs::{Inputs, RowSet};
+use crate::source::ModelSource;
 use crate::weights::Hashes;
 
 /// Keys of `config.json` that differ between two copies of one model.
@@ -17,18 +19,29 @@ pub(crate) struct Fingerprints {
     pub held_out: String,
     pub weights: String,
     pub adapter: String,
+    /// `None` if the run needed no tokenizer, and in the earliest records.
+    pub template: Option<String>,
 }
 
 impl Fingerprints {
     /// All but the weights', which are known only once they are loaded.
     pub fn of(inputs: &Inputs) -> Self {
-        let mut config = inputs.source.config.clone();
+        let [data, held_out] = [RowSet::Data, RowSet::HeldOut].map(|set| hex(inputs.fingerprint(set)));
+        let template = inputs.tokenizer.as_ref().map(Self::of_template);
+        Self { config: Self::of_config(&inputs.source), data, held_out, template, ..Self::default() }
+    }
+
+    pub fn of_config(source: &ModelSource) -> String {
+        let mut config = source.config.clone();
         if let Some(fields) = config.as_object_mut() {
             fields.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
         }
         config.sort_all_objects();
-        let [data, held_out] = [RowSet::Data, RowSet::HeldOut].map(|set| hex(inputs.fingerprint(set)));
-        Self { config: hex(xxh3_64(config.to_string().as_bytes())), data, held_out, ..Self::default() }
+        hex(xxh3_64(config.to_string().as_bytes()))
+    }
+
+    pub fn of_template(tokenizer: &Tokenizer) -> String {
+        hex(xxh3_64(tokenizer.chat_template().as_bytes()))
     }
 
     pub fn with_weights(self, hashes: Hashes) -> Self {
