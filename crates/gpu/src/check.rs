@@ -28,7 +28,7 @@ pub async fn self_check(adapter: &Adapter) -> Result<(), DeviceError> {
         Kind::Software => "Install a newer one (Mesa 26 works; conda-forge has it as mesa-lavapipe)",
         _ => "Update the graphics driver",
     };
-    Err(DeviceError::Failed(format!(
+    Err(DeviceError::Unsound(format!(
         "the driver of {} ({}) {fault}, so its results cannot be trusted. {fix}, or use --device cpu",
         info.name, info.driver
     )))

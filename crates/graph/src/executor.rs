@@ -100,6 +100,9 @@ pub enum DeviceError {
     OutOfMemory { requested_bytes: u64, allocated_bytes: u64 },
     #[error("the device was lost: {0}")]
     Lost(String),
+    /// The driver computes wrongly. The text ends with the fix.
+    #[error("{0}")]
+    Unsound(String),
     #[error("{0}")]
     Failed(String),
 }

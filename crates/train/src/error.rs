@@ -89,8 +89,7 @@ impl From<willfit_data::Error> for Error {
 #[doc(hidden)]
 impl From<DeviceError> for Error {
     fn from(error: DeviceError) -> Self {
-        // The driver's self-check gives its own next step, and trying again would not help.
-        if error.to_string().ends_with("--device cpu") {
+        if matches!(error, DeviceError::Unsound(_)) {
             return Self::new(ErrorKind::Failed, format!("the device: {error}."));
         }
         Self::failed("the device", error, "Try again; if it recurs, update the graphics driver or use --device cpu")
@@ -102,4 +101,16 @@ pub(crate) fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a 
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&given.to_lowercase(), name), name));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score > 0.75).then(|| format!("The nearest is `{nearest}`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_passing_fault_is_worth_trying_again() {
+        let advises_retry = |error| Error::from(error).to_string().contains("Try again");
+        assert!(advises_retry(DeviceError::Lost("reset".to_owned())));
+        assert!(!advises_retry(DeviceError::Unsound("update the driver".to_owned())));
+    }
 }

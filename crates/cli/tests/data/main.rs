@@ -141,3 +141,15 @@ fn random_rows_beyond_any_memory_are_refused_by_the_plan() {
     let huge = "train --random-weights --batch 100000 --max-length 1000000 --device cpu --memory 200MB --out run";
     Place::new().run(huge).says(3, &["does not fit"]);
 }
+
+#[test]
+fn a_held_out_file_is_not_trained_on_unawares() {
+    let place = Place::new();
+    place.write("ds/train.jsonl", &token_rows([5]));
+    place.write("ds/test.jsonl", &token_rows([4]));
+    let train = |sets: &str| place.run(&format!("train --random-weights --device cpu --steps 1 --out run {sets}"));
+    for sets in ["--data ds --eval-data ./ds/test.jsonl", "--data ds/test.jsonl --eval-data ds"] {
+        train(sets).says(2, &["test.jsonl: it is in both --data and --eval-data"]);
+    }
+    train("--data ds/test.jsonl --eval-data ds/test.jsonl").says(0, &["not a held-out loss"]);
+}

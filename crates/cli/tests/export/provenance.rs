@@ -3,7 +3,6 @@
 use std::fs;
 
 use serde_json::json;
-use willfit_graph::DeviceError;
 
 use crate::Bench;
 
@@ -86,12 +85,4 @@ fn a_run_that_diverged_is_not_sent_to_resume() {
             bench.refuses(line, &format!("diverged, with no result. Train again with a {next_step}"));
         }
     }
-}
-
-#[test]
-fn a_devices_fault_has_one_next_step() {
-    let shown = |text: &str| willfit_train::Error::from(DeviceError::Failed(text.to_owned())).to_string();
-    let advised = "its results cannot be trusted. Update the graphics driver, or use --device cpu";
-    assert_eq!(shown(advised), format!("the device: {advised}."));
-    assert!(shown("no read is open").contains("no read is open. Try again"));
 }
