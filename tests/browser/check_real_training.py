@@ -1,6 +1,6 @@
 """By hand: a real model takes steps in Chromium, served as from the site's own host, and its adapter is downloaded.
 
-WILLFIT_MODEL=FOLDER WILLFIT_OUT=FOLDER cargo xtask browser --pattern check_real_model.py
+WILLFIT_MODEL=FOLDER WILLFIT_OUT=FOLDER cargo xtask browser --pattern check_real_training.py
 """
 
 import os
