@@ -1,0 +1,3 @@
+//! Robot data: LeRobot sets to samples.
+//!
+//! Internal to willfit: no stable API.
