@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use willfit_graph::DType;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -13,6 +14,16 @@ pub enum ConfigError {
     Invalid { key: String, value: String, wanted: String },
     #[error("`{key}` is {value}, which willfit does not implement; {advice}")]
     Unsupported { key: String, value: String, advice: String },
+}
+
+impl ConfigError {
+    /// The same fault, in the object under `parent`.
+    pub(crate) fn within(mut self, parent: &str) -> Self {
+        if let Self::Missing(key) | Self::Invalid { key, .. } | Self::Unsupported { key, .. } = &mut self {
+            *key = format!("{parent}.{key}");
+        }
+        self
+    }
 }
 
 pub(crate) struct Config<'a>(pub &'a Map<String, Value>);
@@ -52,6 +63,18 @@ impl<'a> Config<'a> {
         match self.nullable(key, default) {
             Ok(number) if number.is_none_or(|number| number > 0.0 && (number as f32).is_normal()) => Ok(number),
             _ => Err(self.invalid(key, "a number above 0")),
+        }
+    }
+
+    /// From the first of `keys` that is there. The weights' own headers have the last word.
+    pub fn stored_as(&self, keys: &[&str], usual: DType) -> Result<DType, ConfigError> {
+        let Some(key) = keys.iter().find(|key| self.0.contains_key(**key)) else { return Ok(usual) };
+        match self.nullable::<String>(key, None)?.as_deref() {
+            None | Some("auto") => Ok(usual),
+            Some("bfloat16") => Ok(DType::Bf16),
+            Some("float16") => Ok(DType::F16),
+            Some("float32") => Ok(DType::F32),
+            Some(_) => Err(self.unsupported(key, "use a copy of the model in bfloat16, float16 or float32")),
         }
     }
 

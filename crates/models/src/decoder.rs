@@ -6,13 +6,14 @@ use willfit_graph::{
 };
 
 use crate::config::{Config, ConfigError};
+use crate::policy::Policy;
 use crate::rope::Rope;
 
 // Each is several times the largest in any released model.
-const MAX_LAYERS: u32 = 1024;
-const MAX_WIDTH: u32 = 1 << 18;
+pub(crate) const MAX_LAYERS: u32 = 1024;
+pub(crate) const MAX_WIDTH: u32 = 1 << 18;
 const MAX_VOCABULARY: u32 = 1 << 22;
-const MAX_HEADS: u32 = 1024;
+pub(crate) const MAX_HEADS: u32 = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -24,6 +25,8 @@ pub struct Model {
     /// The standard deviation of random weights.
     pub initializer_range: f32,
     pub vocabulary: u32,
+    /// For a robot policy, all but the backbone that the other fields describe.
+    pub policy: Option<Policy>,
     /// Its `model_type`.
     pub(crate) family: &'static str,
     pub(crate) width: u32,
@@ -65,11 +68,13 @@ impl Model {
         let width = config.count("hidden_size", None, MAX_WIDTH)?;
         let rope = Rope::read(config)?;
         Ok(Self {
-            stored_as: stored_as(config)?,
+            // Nearly every released model is 16-bit.
+            stored_as: config.stored_as(&["dtype", "torch_dtype"], DType::Bf16)?,
             tied: config.or("tie_word_embeddings", defaults.tied)?,
             max_positions: config.nullable("max_position_embeddings", None)?,
             initializer_range: config.or("initializer_range", 0.02)?,
             vocabulary: config.count("vocab_size", None, MAX_VOCABULARY)?,
+            policy: None,
             family: "llama",
             width,
             mlp_width: config.count("intermediate_size", None, MAX_WIDTH)?,
@@ -181,15 +186,4 @@ fn heads(config: &Config, width: u32, defaults: &Defaults) -> Result<Heads, Conf
         return Err(ConfigError::Unsupported { key: "head_dim".to_owned(), value: head_dim.to_string(), advice });
     }
     Ok(Heads { heads, kv_heads, head_dim, scale: (head_dim as f32).powf(-0.5), softcap: None, window: None })
-}
-
-fn stored_as(config: &Config) -> Result<DType, ConfigError> {
-    let key = if config.0.contains_key("dtype") { "dtype" } else { "torch_dtype" };
-    match config.nullable::<String>(key, None)?.as_deref() {
-        // Nearly every released model is 16-bit. The weights' own headers have the last word.
-        None | Some("bfloat16" | "auto") => Ok(DType::Bf16),
-        Some("float16") => Ok(DType::F16),
-        Some("float32") => Ok(DType::F32),
-        Some(_) => Err(config.unsupported(key, "use a copy of the model in bfloat16, float16 or float32")),
-    }
 }

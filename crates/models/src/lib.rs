@@ -5,6 +5,7 @@ mod decoder;
 mod gemma;
 mod llama;
 mod llama_cpp;
+mod policy;
 mod qwen;
 mod rope;
 mod sizes;
@@ -12,6 +13,7 @@ mod sizes;
 pub use config::ConfigError;
 pub use decoder::Model;
 pub use llama_cpp::{Inexpressible, LlamaCpp, Module};
+pub use policy::{Expert, Layout, Policy, PolicyKind, Tower};
 pub use sizes::{BuiltIn, built_ins};
 
 use config::Config;
@@ -30,13 +32,19 @@ const FAMILIES: [(&str, Family); 7] = [
 ];
 
 impl Model {
-    /// Reads the contents of a transformers `config.json`.
+    /// Reads the contents of a `config.json`: transformers', or for a policy also openpi's or LeRobot's.
     pub fn from_config(json: &serde_json::Value) -> Result<Self, ConfigError> {
         let config = Config::new(json)?;
+        if let Some(policy) = policy::read(&config)? {
+            return Ok(policy);
+        }
         let model_type: String = config.required("model_type")?;
         let Some((name, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
             let known = FAMILIES.map(|(name, _)| name).join(", ");
-            return Err(config.unsupported("model_type", &format!("choose a model of one of these types: {known}")));
+            return Err(config.unsupported(
+                "model_type",
+                &format!("choose a model of one of these types: {known}, pi0, pi05, paligemma"),
+            ));
         };
         Ok(Self { family: name, ..family(&config)? })
     }

@@ -10,6 +10,16 @@ pub struct BuiltIn {
 }
 
 pub fn built_ins() -> Vec<BuiltIn> {
+    let policies = [
+        ("pi0", "lerobot/pi0_base", "pi0"),
+        ("pi0-fast", "lerobot/pi0fast-base", "pi0_fast"),
+        ("pi0.5", "lerobot/pi05_base", "pi05"),
+    ]
+    .map(|(name, hub_id, kind)| BuiltIn { name, hub_id, config: json!({"type": kind, "dtype": "float32"}) });
+    language_models().into_iter().chain(policies).collect()
+}
+
+fn language_models() -> Vec<BuiltIn> {
     let smol = json!({"model_type": "llama", "vocab_size": 49_152, "rope_theta": 1e5, "rms_norm_eps": 1e-5,
         "max_position_embeddings": 8192, "tie_word_embeddings": true});
     let llama = |factor: f64, tied: bool| {

@@ -39,6 +39,9 @@ fn built_in_sizes_have_their_published_parameter_counts() {
         ("gemma-2b", 2_506_172_416),
         ("gemma-2-2b", 2_614_341_888),
         ("gemma-3-1b", 999_885_952),
+        ("pi0", 3_238_048_528),
+        ("pi0-fast", 2_923_335_408),
+        ("pi0.5", 3_353_433_872),
     ];
     let counted = built_ins().into_iter().map(|size| (size.name, graph(&size.config).count_parameters(Param::is_base)));
     assert_eq!(counted.collect::<Vec<_>>(), published);
