@@ -46,7 +46,9 @@ pub use planning::{CardInfo, LeverEffect, LeverReport, PlanReport, Suggestion, T
 pub use rows::*;
 pub use run::*;
 pub use sample::{Answer, Message, Sampling};
-pub use settings::{Device, Method, Offload, Optimizer, Precision, Quantize, Recompute, Schedule, Settings, Size};
+pub use settings::{
+    Device, Method, Offload, Optimizer, Pack, Precision, Quantize, Recompute, Schedule, Settings, Size,
+};
 pub use setup::Setup;
 pub use source::built_in_models;
 

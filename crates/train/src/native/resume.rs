@@ -16,7 +16,7 @@ const ARITHMETIC: [&str; 4] = ["precision", "no_tune", "gpu", "buffer_limit"];
 const FREE: [&[&str]; 5] = [
     // Files are compared by their contents instead.
     &["model", "tokenizer", "adapter", "data", "eval_data"],
-    &["device", "memory", "host_memory"],
+    &["device", "memory", "host_memory", "gpus"],
     &["offload", "pin_offload", "recompute", "micro_batch_tokens", "block_tokens"],
     &["resume", "save_every", "save_minutes", "keep_checkpoints"],
     &["steps", "eval_every", "patience", "sample"],
@@ -56,7 +56,9 @@ impl Record {
         let steps = setup.plan().steps.unwrap_or(0);
         let settings = &mut setup.inputs.settings;
         // The default warm-up is a share of the steps, and must not move when they do.
-        settings.warmup = settings.warmup.or(self.settings.get("warmup").and_then(|was| u32::deserialize(was).ok()));
+        let was = self.settings.get("warmup").and_then(|was| u32::deserialize(was).ok());
+        let is_same_share = settings.warmup_share.is_none() || was == Some(settings.warmup(self.plan.steps));
+        settings.warmup = settings.warmup.or(was.filter(|_| is_same_share));
         let mut changes = self.changed_settings(settings, steps);
         let (now, was) = (Fingerprints::of(&setup.inputs), &self.fingerprints);
         if now.config != was.config {
@@ -168,8 +170,12 @@ fn shown(settings: &Map<String, Value>, key: &str) -> String {
     match (key, settings.get(key)) {
         ("ema" | "lora_dropout", None) => "0.0".to_owned(),
         ("precision", None) => "auto".to_owned(),
+        ("pack", None) => "none".to_owned(),
         (_, None) => "not given".to_owned(),
         (_, Some(Value::Bool(_))) => "given".to_owned(),
+        ("cameras" | "delta_mask" | "data_weights", Some(Value::Array(items))) => {
+            Vec::from_iter(items.iter().map(word)).join(",")
+        }
         (_, Some(Value::Array(items))) => Vec::from_iter(items.iter().map(word).collect::<BTreeSet<_>>()).join(","),
         (_, Some(value)) => word(value),
     }

@@ -115,6 +115,23 @@ choice! {
         Linear = "linear",
         /// It stays.
         Constant = "constant",
+        /// As PyTorch's `OneCycleLR`: up from a 25th of the peak and down again along cosines, while AdamW's first
+        /// beta goes from 0.95 to 0.85 and back.
+        OneCycle = "one-cycle",
+    }
+}
+
+choice! {
+    /// What a row of the batch holds. No sample ever attends to another.
+    Pack {
+        /// One sample.
+        None = "none",
+        /// As many whole samples as fit. The rows are made once, and then shuffled.
+        Whole = "whole",
+        /// The same, but a sample that does not fit goes on in the next row.
+        Split = "split",
+        /// The samples are shuffled and repeated without end, and each row takes the next tokens.
+        Stream = "stream",
     }
 }
 

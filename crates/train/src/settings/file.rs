@@ -64,19 +64,31 @@ impl Settings {
             model tokenizer adapter quantize max_length seed method rank alpha optimizer ema lr schedule warmup
             weight_decay clip batch steps epochs recompute device precision memory host_memory gpu micro_batch_tokens
             block_tokens buffer_limit messages_column prompt_column completion_column system_column text_column
-            lora_dropout eval_split eval_every patience save_every save_minutes keep_checkpoints;
-            data eval_data targets sample offload pin_offload;
+            lora_dropout eval_split eval_every patience save_every save_minutes keep_checkpoints data_slice
+            eval_slice system_prompt default_prompt horizon action_dim norm_stats state_column action_column
+            action_tokenizer beta1 beta2 epsilon start_lr final_lr warmup_share pack epoch_steps gpus;
+            data eval_data targets sample offload pin_offload cameras delta_mask data_weights;
             random_weights no_shuffle skip_bad_rows rslora dora train_embeddings train_head resume no_tune
+            alpaca_prompt train_on_prompt split_answers no_eos train_vision expert_only aloha no_augment no_state
+            text_lines
         );
         // Each pair is two ways to say one thing.
         if other.steps.is_some() || other.epochs.is_some() {
             (merged.steps, merged.epochs) = (other.steps, other.epochs);
+        }
+        if other.warmup.is_some() || other.warmup_share.is_some() {
+            (merged.warmup, merged.warmup_share) = (other.warmup, other.warmup_share);
         }
         if other.save_every.is_some() || other.save_minutes.is_some() {
             (merged.save_every, merged.save_minutes) = (other.save_every, other.save_minutes);
         }
         if other.eval_split.is_some() || !other.eval_data.is_empty() {
             (merged.eval_split, merged.eval_data) = (other.eval_split, other.eval_data.clone());
+            merged.eval_slice.clone_from(&other.eval_slice);
+        }
+        // These describe the data that they came with.
+        if !other.data.is_empty() && !self.data.is_empty() {
+            (merged.data_slice, merged.data_weights) = (other.data_slice.clone(), other.data_weights.clone());
         }
         merged
     }
@@ -89,7 +101,7 @@ impl Settings {
             let flag = format!("--{}", key.replace('_', "-"));
             match &value {
                 Value::Bool(_) => words.push(flag),
-                Value::Array(items) if matches!(key.as_str(), "targets" | "offload" | "pin_offload") => {
+                Value::Array(items) if !matches!(key.as_str(), "data" | "eval_data" | "sample") => {
                     words.extend([flag, items.iter().map(word).collect::<Vec<_>>().join(",")]);
                 }
                 Value::Array(items) => words.extend(items.iter().flat_map(|item| [flag.clone(), word(item)])),
@@ -120,6 +132,11 @@ pub(super) fn paths<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<St
 /// A list, or its items in one string with commas, as on the command line.
 pub(super) fn names<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
     list(deserializer, |text| text.split(',').map(Value::from).collect())
+}
+
+/// The same for numbers.
+pub(super) fn numbers<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    list(deserializer, |text| text.split(',').map(|item| item.parse().unwrap_or_else(|_| item.into())).collect())
 }
 
 fn list<'de, D: Deserializer<'de>, T: DeserializeOwned>(

@@ -2,15 +2,16 @@
 
 mod check;
 mod choices;
+mod defaults;
 mod file;
+mod robot;
+mod schedule;
 mod size;
 
 pub use choices::*;
-use file::{names, paths};
+use file::{names, numbers, paths};
 use serde::{Deserialize, Serialize};
 pub use size::Size;
-use willfit_formats::AdapterConfig;
-use willfit_graph::Lora;
 
 /// What to do. A field that is `None` or empty takes its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +63,72 @@ pub struct Settings {
     /// Leave out, and name, the rows that cannot be read, instead of stopping
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
     pub skip_bad_rows: bool,
+    /// Use only these rows of --data, such as :95% or 100:600
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "FROM:TO"))]
+    pub data_slice: Option<String>,
+    /// Give every conversation this system message, in place of its own
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "TEXT"))]
+    pub system_prompt: Option<String>,
+    /// Put each instruction and its input into Stanford Alpaca's prompt
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
+    pub alpaca_prompt: bool,
+    /// Train on the prompts as well as the answers
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
+    pub train_on_prompt: bool,
+    /// Where only the last answer is trained, also make a row that ends at each earlier one
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
+    pub split_answers: bool,
+    /// Do not end plain text with the end-of-text token
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
+    pub no_eos: bool,
+    /// Take each line of a .txt or .md file as a text of its own
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
+    pub text_lines: bool,
+
+    /// Train the vision tower and its projector in full
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
+    pub train_vision: bool,
+    /// Train only the action expert and its projections
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
+    pub expert_only: bool,
+    /// The data's camera keys in the model's order, with none for an empty slot (default: matched by name)
+    #[serde(deserialize_with = "names")]
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "LIST", value_delimiter = ','), arg(action = clap::ArgAction::Set))]
+    pub cameras: Vec<String>,
+    /// Use this prompt instead of each episode's task
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "TEXT"))]
+    pub default_prompt: Option<String>,
+    /// Actions in a chunk (default: the model's)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "N"))]
+    pub horizon: Option<u32>,
+    /// The size that actions are padded to (default: the model's)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "N"))]
+    pub action_dim: Option<u32>,
+    /// Runs of joints taken relative to the state, or if negative left absolute, such as 6,-1,6,-1
+    #[serde(deserialize_with = "numbers")]
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "LIST", value_delimiter = ','), arg(action = clap::ArgAction::Set, allow_hyphen_values = true))]
+    pub delta_mask: Vec<i32>,
+    /// Convert Aloha's joints and grippers to the space that the base models know
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
+    pub aloha: bool,
+    /// A norm_stats.json to normalise by (default: computed from the data)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "FILE"))]
+    pub norm_stats: Option<String>,
+    /// The column that holds the robot's state, if it has an unusual name
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "NAME"))]
+    pub state_column: Option<String>,
+    /// The column that holds the action, if it has an unusual name
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "NAME"))]
+    pub action_column: Option<String>,
+    /// Do not crop, rotate or recolour the images
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
+    pub no_augment: bool,
+    /// pi0.5: leave the state out of the text
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
+    pub no_state: bool,
+    /// pi0-FAST: a hub id or folder with the FAST tokenizer
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "NAME"))]
+    pub action_tokenizer: Option<String>,
 
     /// lora or full (default: lora)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
@@ -94,18 +161,36 @@ pub struct Settings {
     /// adamw, adamw8bit or sgd (default: adamw)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "NAME"))]
     pub optimizer: Option<Optimizer>,
+    /// The decay of AdamW's first moment (default: 0.9)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
+    pub beta1: Option<f64>,
+    /// The decay of AdamW's second moment (default: 0.999)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
+    pub beta2: Option<f64>,
+    /// Added to AdamW's denominator (default: 1e-8)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
+    pub epsilon: Option<f64>,
     /// Save a moving average of the trained weights, such as 0.99; 0 is none (default: 0)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "DECAY"))]
     pub ema: Option<f64>,
     /// The peak learning rate (default: 3e-4 for lora, 2e-5 for full)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub lr: Option<f64>,
-    /// cosine, linear or constant (default: cosine)
+    /// The rate at the warm-up's first step (default: one step's rise above 0)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
+    pub start_lr: Option<f64>,
+    /// The rate that the schedule falls to (default: 0)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
+    pub final_lr: Option<f64>,
+    /// cosine, linear, constant or one-cycle (default: cosine)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "NAME"))]
     pub schedule: Option<Schedule>,
     /// Steps over which the rate rises (default: 5% of them, at most 100)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "STEPS"))]
     pub warmup: Option<u32>,
+    /// The warm-up as a share of the steps instead, such as 0.05
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "SHARE"))]
+    pub warmup_share: Option<f64>,
     /// On every trained weight (default: 0)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub weight_decay: Option<f64>,
@@ -115,12 +200,22 @@ pub struct Settings {
     /// Rows in one optimizer step (default: 4)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "ROWS"))]
     pub batch: Option<u32>,
+    /// Fill each row of --batch to --max-length with samples: none, whole, split or stream (default: none)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "HOW"))]
+    pub pack: Option<Pack>,
+    /// With --pack stream, how often each --data fills a row, such as 3,1 (default: they are one stream)
+    #[serde(deserialize_with = "numbers")]
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "LIST", value_delimiter = ','), arg(action = clap::ArgAction::Set))]
+    pub data_weights: Vec<f64>,
     /// Train for this many steps, instead of a number of epochs
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "N"))]
     pub steps: Option<u32>,
     /// Passes over the data (default: 3)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub epochs: Option<f64>,
+    /// End each epoch after this many steps
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "N"))]
+    pub epoch_steps: Option<u32>,
     /// Take the rows in the order of their files
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training"))]
     pub no_shuffle: bool,
@@ -132,6 +227,9 @@ pub struct Settings {
     #[serde(deserialize_with = "paths")]
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "PATH", num_args = 1..))]
     pub eval_data: Vec<String>,
+    /// Use only these rows of --eval-data, such as 95%:
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "FROM:TO"))]
+    pub eval_slice: Option<String>,
     /// Hold out this share of --data instead, such as 0.05
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "SHARE"))]
     pub eval_split: Option<f64>,
@@ -176,6 +274,9 @@ pub struct Settings {
     /// Plan for a known card, such as rtx-4090; `willfit devices` lists them
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory", value_name = "NAME"))]
     pub gpu: Option<String>,
+    /// Plan for this many cards, one process each (default: 1)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory", value_name = "N"))]
+    pub gpus: Option<u32>,
     /// What may be kept on the host: auto, none, or some of activations,optimizer,weights (default: auto)
     #[serde(deserialize_with = "names")]
     #[cfg_attr(
@@ -200,122 +301,4 @@ pub struct Settings {
     /// Keep every buffer below this size, for a driver that promises more than it can do
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory", value_name = "SIZE"))]
     pub buffer_limit: Option<Size>,
-}
-
-/// The defaults. Those that depend on the model or the data are filled in when they are known.
-impl Settings {
-    pub(crate) fn is_full(&self) -> bool {
-        self.method == Some(Method::Full)
-    }
-
-    pub(crate) fn rank(&self) -> u32 {
-        self.rank.unwrap_or(16)
-    }
-
-    pub(crate) fn alpha(&self) -> f64 {
-        self.alpha.unwrap_or(2.0 * f64::from(self.rank()))
-    }
-
-    pub(crate) fn targets(&self) -> Vec<String> {
-        let given = self.targets.iter().map(|target| target.trim().to_owned());
-        if self.targets.is_empty() { vec![willfit_graph::ALL_LINEAR.to_owned()] } else { given.collect() }
-    }
-
-    /// The adapter that these settings describe, on no base.
-    pub(crate) fn adapter_config(&self) -> AdapterConfig {
-        AdapterConfig {
-            rank: self.rank() as usize,
-            alpha: self.alpha(),
-            targets: self.targets(),
-            base_model: None,
-            dropout: self.lora_dropout.unwrap_or_default(),
-            rslora: self.rslora,
-            dora: self.dora,
-            embeddings: self.train_embeddings,
-            head: self.train_head,
-        }
-    }
-
-    pub(crate) fn lora(&self) -> Lora {
-        let config = self.adapter_config();
-        let (tables, AdapterConfig { alpha, targets, dropout, rslora, dora, .. }) = (config.tables(), config);
-        Lora { rank: self.rank(), alpha, targets, dropout, rslora, dora, tables }
-    }
-
-    pub(crate) fn ema(&self) -> Option<f64> {
-        self.ema.filter(|&decay| decay > 0.0)
-    }
-
-    pub(crate) fn lr(&self) -> f64 {
-        self.lr.unwrap_or(if self.is_full() { 2e-5 } else { 3e-4 })
-    }
-
-    pub(crate) fn warmup(&self, steps: u32) -> u32 {
-        self.warmup.unwrap_or((steps / 20).min(100))
-    }
-
-    pub(crate) fn clip(&self) -> f64 {
-        self.clip.unwrap_or(1.0)
-    }
-
-    pub(crate) fn batch(&self) -> u32 {
-        self.batch.unwrap_or(4)
-    }
-
-    #[cfg(not(target_arch = "wasm32"))]
-    pub(crate) fn save_seconds(&self) -> f64 {
-        60.0 * self.save_minutes.unwrap_or(15.0)
-    }
-
-    #[cfg(not(target_arch = "wasm32"))]
-    pub(crate) fn keep_checkpoints(&self) -> u32 {
-        self.keep_checkpoints.unwrap_or(2)
-    }
-
-    pub(crate) fn steps(&self, rows: usize) -> u32 {
-        let per_epoch = rows.div_ceil(self.batch() as usize) as f64;
-        self.steps.unwrap_or((self.epochs.unwrap_or(3.0) * per_epoch).ceil() as u32)
-    }
-
-    pub(crate) fn max_length(&self, max_positions: Option<u32>) -> u32 {
-        self.max_length.unwrap_or(max_positions.unwrap_or(u32::MAX).clamp(2, 2048))
-    }
-
-    /// With the training defaults written out, so that a run's record means the same after a default changes.
-    pub(crate) fn spelt_out(&self, steps: u32) -> Self {
-        let lora = !self.is_full();
-        Self {
-            method: Some(self.method.unwrap_or_default()),
-            quantize: Some(self.quantize.unwrap_or_default()),
-            seed: Some(self.seed.unwrap_or_default()),
-            rank: lora.then(|| self.rank()),
-            alpha: lora.then(|| self.alpha()),
-            targets: if lora { self.targets() } else { Vec::new() },
-            optimizer: Some(self.optimizer.unwrap_or_default()),
-            lr: Some(self.lr()),
-            schedule: Some(self.schedule.unwrap_or_default()),
-            warmup: Some(self.warmup(steps)),
-            weight_decay: Some(self.weight_decay.unwrap_or_default()),
-            clip: Some(self.clip()),
-            batch: Some(self.batch()),
-            steps: Some(steps),
-            epochs: None,
-            ..self.clone()
-        }
-    }
-
-    /// For a step counted from 1. Neither the first step nor the last is wasted on a rate of zero.
-    pub(crate) fn learning_rate(&self, step: u32, steps: u32) -> f64 {
-        let warmup = self.warmup(steps);
-        if step <= warmup {
-            return self.lr() * f64::from(step) / f64::from(warmup);
-        }
-        let progress = f64::from(step - 1 - warmup) / f64::from(steps - warmup);
-        let share = match self.schedule.unwrap_or_default() {
-            Schedule::Constant => 1.0,
-            Schedule::Linear => 1.0 - progress,
-            Schedule::Cosine => 0.5 + 0.5 * (std::f64::consts::PI * progress).cos(),
-        };
-        self.lr() * share
-    }
 }

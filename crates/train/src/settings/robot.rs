@@ -1,0 +1,95 @@
+//! What differs between a robot policy's settings and a language model's.
+
+use willfit_models::{Model, PolicyKind};
+
+use super::{Optimizer, Schedule, Settings};
+use crate::{Error, Result};
+
+const ROBOT_ONLY: [&str; 14] = [
+    "train_vision",
+    "expert_only",
+    "cameras",
+    "default_prompt",
+    "horizon",
+    "action_dim",
+    "delta_mask",
+    "aloha",
+    "norm_stats",
+    "state_column",
+    "action_column",
+    "no_augment",
+    "no_state",
+    "action_tokenizer",
+];
+const TEXT_ONLY: [&str; 18] = [
+    "messages_column",
+    "prompt_column",
+    "completion_column",
+    "system_column",
+    "text_column",
+    "skip_bad_rows",
+    "data_slice",
+    "eval_slice",
+    "system_prompt",
+    "alpaca_prompt",
+    "train_on_prompt",
+    "split_answers",
+    "no_eos",
+    "text_lines",
+    "pack",
+    "data_weights",
+    "epoch_steps",
+    "sample",
+];
+/// openpi's run.
+const STEPS: u32 = 30_000;
+const WARMUP_STEPS: u32 = 1000;
+
+impl Settings {
+    /// Refuses the settings that mean nothing for this model, and gives a policy openpi's defaults.
+    #[doc(hidden)]
+    pub fn settle_for(&mut self, model: &Model) -> Result<()> {
+        let given = self.given();
+        let refuse = |keys: &[&str], cause: &str| match keys.iter().find(|&&key| given.contains_key(key)) {
+            Some(key) => Err(Error::bad_input(format!("--{}", key.replace('_', "-")), cause, "Leave it out")),
+            None => Ok(()),
+        };
+        let Some(policy) = &model.policy else {
+            return refuse(&ROBOT_ONLY, "it is for robot policies, and this is a language model");
+        };
+        refuse(&TEXT_ONLY, "it is for language models, and this is a robot policy")?;
+        if !matches!(policy.kind, PolicyKind::Pi05) {
+            refuse(&["no_state"], "only pi0.5 can do without the state")?;
+        }
+        if matches!(policy.kind, PolicyKind::Fast) {
+            refuse(&["expert_only"], "pi0-FAST has no action expert")?;
+        } else {
+            refuse(&["action_tokenizer", "train_head"], "only pi0-FAST writes its actions as tokens")?;
+        }
+        self.take_openpi_defaults();
+        Ok(())
+    }
+
+    fn take_openpi_defaults(&mut self) {
+        let peak = *self.lr.get_or_insert(2.5e-5);
+        if matches!(self.schedule.unwrap_or_default(), Schedule::Cosine | Schedule::Linear) {
+            self.final_lr.get_or_insert(peak / 10.0);
+        }
+        if self.optimizer != Some(Optimizer::Sgd) {
+            self.beta2.get_or_insert(0.95);
+        }
+        if !self.is_full() {
+            self.alpha.get_or_insert(f64::from(self.rank()));
+        }
+        self.weight_decay.get_or_insert(1e-10);
+        self.batch.get_or_insert(32);
+        if self.epochs.is_none() {
+            self.steps.get_or_insert(STEPS);
+        }
+        match (self.warmup, self.warmup_share) {
+            (None, None) if self.steps >= Some(STEPS) => self.warmup = Some(WARMUP_STEPS),
+            (None, None) => self.warmup_share = Some(f64::from(WARMUP_STEPS) / f64::from(STEPS)),
+            _ => {}
+        }
+    }
+}
