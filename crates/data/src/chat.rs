@@ -38,6 +38,7 @@ pub(crate) struct Rendering {
 pub(crate) struct Changes {
     pub system_merged: bool,
     pub reasoning_dropped: bool,
+    pub answers_untrained: bool,
 }
 
 pub(crate) struct Chat {
@@ -61,7 +62,7 @@ impl Chat {
         let mut trained = renderer.tagged_spans(&values, &text)?;
         let tagged = !trained.is_empty();
         let merged = conversation.messages.len() - messages.len();
-        let mut changes = Changes { system_merged: merged > 0, reasoning_dropped: false };
+        let mut changes = Changes { system_merged: merged > 0, ..Changes::default() };
         let mut terminator = None;
         for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.is_answer()) {
             let fault = |what| Fault::new(format!("message {}: {what}", index + merged + 1), OTHER_TEMPLATE);

@@ -1,6 +1,7 @@
 //! Tokenised rows, and what happened to them on the way.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -8,13 +9,15 @@ use willfit_graph::Random;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::order::permute;
+use crate::packs::Packs;
 use crate::store::Store;
 use crate::{Error, Place, Result};
 
 /// The label of a position that is not trained.
 pub const UNTRAINED: i32 = -100;
 
-/// Tokens and their labels, as in transformers: equal lengths, labels not shifted.
+/// Tokens and their labels, as in transformers: equal lengths, labels not shifted. A piece of a packed row has one label
+/// more if its sample goes on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Row {
     pub input_ids: Vec<u32>,
@@ -80,6 +83,9 @@ impl<T> Default for Tally<T> {
 pub struct Dataset {
     pub(crate) sizes: Vec<RowSize>,
     pub(crate) tokens: Tokens,
+    /// Where each source's rows end. Empty if all are of one.
+    pub(crate) source_ends: Vec<usize>,
+    pub(crate) packs: Option<Packs>,
     /// Rows that are kept, but lost their end to the length limit.
     pub cut: Tally,
     /// Rows left out because they have nothing to train within the length limit.
@@ -90,6 +96,8 @@ pub struct Dataset {
     pub system_merged: Tally,
     /// Chat rows with a trained answer whose reasoning the template leaves out.
     pub reasoning_dropped: Tally,
+    /// Chat rows with tools, of which the model's format trains only the last answer.
+    pub answers_untrained: Tally,
     /// Some of the filled fields that are no part of what is trained.
     pub unused_fields: BTreeSet<String>,
     /// The smallest length limit that cuts nothing. Plain text is split instead, so only its pieces count.
@@ -129,14 +137,16 @@ impl Dataset {
     /// # Panics
     /// If there is no such row.
     pub fn row(&self, index: usize) -> Result<Row> {
-        let RowSize { tokens, has_labels, offset, .. } = self.sizes[index];
+        self.part(index, 0..self.sizes[index].tokens)
+    }
+
+    pub(crate) fn part(&self, index: usize, part: Range<u32>) -> Result<Row> {
+        let size = &self.sizes[index];
         match &self.tokens {
-            Tokens::Stored(store) => store.row(offset, tokens as usize, has_labels).map_err(Error::Scratch),
+            Tokens::Stored(store) => store.part(size, part).map_err(Error::Scratch),
             Tokens::Random { random, vocabulary } => {
-                let random = random.fork(offset);
-                Ok(Row::all_trained(
-                    (0..tokens).map(|at| random.below(at.into(), (*vocabulary).into()) as u32).collect(),
-                ))
+                let random = random.fork(size.offset);
+                Ok(Row::all_trained(part.map(|at| random.below(at.into(), (*vocabulary).into()) as u32).collect()))
             }
             Tokens::None => unreachable!("an empty dataset has no sizes"),
         }
@@ -155,6 +165,11 @@ impl Dataset {
             hasher.update(&size.tokens.to_le_bytes());
         }
         hasher.digest()
+    }
+
+    /// Keeps only these rows.
+    pub fn keep(&mut self, rows: Range<usize>) {
+        self.sizes = self.sizes[rows].to_vec();
     }
 
     /// Takes out about this share of the rows, chosen by `seed`, and leaves at least one on each side.

@@ -39,10 +39,25 @@ impl Message {
 pub(crate) struct Conversation {
     pub messages: Vec<Message>,
     pub tools: Option<Value>,
+    /// The row asks that only its last message be trained.
+    pub only_last: bool,
 }
 
 impl Conversation {
     pub fn exchange(prompt: &str, answer: &str) -> Self {
-        Self { messages: vec![Message::new("user", prompt), Message::new("assistant", answer)], tools: None }
+        let messages = vec![Message::new("user", prompt), Message::new("assistant", answer)];
+        Self { messages, tools: None, only_last: false }
+    }
+
+    /// Its first `count` messages, of which only the last may be trained.
+    pub fn training_last_of(&self, count: usize) -> Self {
+        let mut messages = self.messages[..count].to_vec();
+        messages.iter_mut().rev().skip(1).for_each(|message| message.trained = false);
+        Self { messages, tools: self.tools.clone(), only_last: true }
+    }
+
+    pub fn set_system(&mut self, content: &str) {
+        self.messages.retain(|message| message.role != "system");
+        self.messages.insert(0, Message::new("system", content));
     }
 }

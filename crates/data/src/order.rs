@@ -9,6 +9,8 @@ pub struct Order {
     rows: usize,
     batch: usize,
     shuffle: Option<Random>,
+    steps_per_epoch: usize,
+    is_endless: bool,
 }
 
 impl Order {
@@ -16,15 +18,31 @@ impl Order {
     /// If `rows` or `batch` is zero.
     pub fn new(rows: usize, batch: usize, seed: u64, shuffle: bool) -> Self {
         assert!(rows > 0 && batch > 0, "an order needs rows and a batch size");
-        Self { rows, batch, shuffle: shuffle.then(|| Random::new(seed).named("order")) }
+        let shuffle = shuffle.then(|| Random::new(seed).named("order"));
+        Self { rows, batch, shuffle, steps_per_epoch: rows.div_ceil(batch), is_endless: false }
+    }
+
+    /// Each epoch ends after this many steps, at least one, if it has more.
+    #[must_use]
+    pub fn with_epochs_of(self, steps: usize) -> Self {
+        Self { steps_per_epoch: self.steps_per_epoch.min(steps), ..self }
+    }
+
+    /// For a stream, whose rows go on for ever and are shuffled already.
+    #[must_use]
+    pub fn endless(self) -> Self {
+        Self { is_endless: true, ..self }
     }
 
     /// The last step of an epoch may have fewer rows than the others.
     pub fn steps_per_epoch(&self) -> usize {
-        self.rows.div_ceil(self.batch)
+        self.steps_per_epoch
     }
 
     pub fn rows_of_step(&self, step_from_0: usize) -> Vec<usize> {
+        if self.is_endless {
+            return (step_from_0 * self.batch..).take(self.batch).collect();
+        }
         let epoch = step_from_0 / self.steps_per_epoch();
         let first = step_from_0 % self.steps_per_epoch() * self.batch;
         let positions = (first..self.rows).take(self.batch);

@@ -10,6 +10,7 @@ use crate::chat::Changes;
 use crate::containers::{self, Item, Raw};
 use crate::dataset::Tokens;
 use crate::error::Fault;
+use crate::message::Conversation;
 use crate::shapes::{Record, Unused};
 use crate::store::Store;
 use crate::text::{Passage, TextRows, TextTokens};
@@ -25,6 +26,13 @@ pub struct Options {
     pub vocabulary: u32,
     pub columns: Columns,
     pub skip_bad_rows: bool,
+    /// Replaces each conversation's system message.
+    pub system_prompt: Option<String>,
+    pub train_on_prompt: bool,
+    /// A conversation that trains only its last answer also gives a row for each earlier one.
+    pub split_answers: bool,
+    /// Plain text gets no EOS.
+    pub no_eos: bool,
     /// Without it, all tokens stay in memory.
     pub spill: Option<Spill>,
     /// For a look at the start of the data: reading stops soon after this many bytes of rows.
@@ -49,7 +57,7 @@ struct Tokenising<'a> {
 
 /// What a raw row became, before the length limit.
 enum Tokenised {
-    Row(Row, Changes),
+    Rows(Vec<(Row, Changes)>),
     Text(TextTokens),
     Nothing,
     NeedsTokenizer,
@@ -61,7 +69,7 @@ impl<'a> Reader<'a> {
             tokenising: Tokenising { tokenizer, options },
             dataset: Dataset::default(),
             store: Store::new(options.spill),
-            text_rows: TextRows::default(),
+            text_rows: TextRows::new(options.no_eos),
             read_bytes: 0,
             stopped_early: false,
         }
@@ -88,6 +96,17 @@ impl<'a> Reader<'a> {
             Ok(!self.stopped_early)
         };
         containers::read(file, &options.columns, &mut sink).await
+    }
+
+    /// Makes the rows read since the last call one source of a stream.
+    pub fn end_source(&mut self, name: &str) -> Result<()> {
+        let Dataset { sizes, source_ends, .. } = &mut self.dataset;
+        if sizes.len() == source_ends.last().copied().unwrap_or(0) {
+            let fault = Fault::new("this source has a weight, but no row to train", "Fill it, or leave it out");
+            return Err(fault.at(Place::whole(name)));
+        }
+        source_ends.push(sizes.len());
+        Ok(())
     }
 
     /// Whether [`Options::enough_bytes`] left rows unread.
@@ -160,19 +179,27 @@ impl<'a> Reader<'a> {
                     self.store(row)?;
                 }
             }
-            Tokenised::Row(row, changes) => {
-                let is_cut = row.input_ids.len() > max_length;
-                let is_kept = self.store(row)?;
-                let Dataset { cut, dropped, system_merged, reasoning_dropped, .. } = &mut self.dataset;
-                let tallies = [
-                    (dropped, !is_kept),
-                    (cut, is_kept && is_cut),
-                    (system_merged, is_kept && changes.system_merged),
-                    (reasoning_dropped, is_kept && changes.reasoning_dropped),
-                ];
-                tallies.into_iter().filter(|(_, applies)| *applies).for_each(|(tally, _)| tally.add(place));
+            Tokenised::Rows(rows) => {
+                for (row, changes) in rows {
+                    self.keep_row(row, changes, place)?;
+                }
             }
         }
+        Ok(())
+    }
+
+    fn keep_row(&mut self, row: Row, changes: Changes, place: impl Fn() -> Place + Copy) -> Result<()> {
+        let is_cut = row.input_ids.len() > self.tokenising.options.max_length as usize;
+        let is_kept = self.store(row)?;
+        let Dataset { cut, dropped, system_merged, reasoning_dropped, answers_untrained, .. } = &mut self.dataset;
+        let tallies = [
+            (dropped, !is_kept),
+            (cut, is_kept && is_cut),
+            (system_merged, is_kept && changes.system_merged),
+            (reasoning_dropped, is_kept && changes.reasoning_dropped),
+            (answers_untrained, is_kept && changes.answers_untrained),
+        ];
+        tallies.into_iter().filter(|(_, applies)| *applies).for_each(|(tally, _)| tally.add(place));
         Ok(())
     }
 
@@ -204,15 +231,41 @@ impl Tokenising<'_> {
     }
 
     fn record(self, record: Record) -> Result<Tokenised, Fault> {
-        let row = |(row, changes)| Tokenised::Row(row, changes);
-        match (record, self.tokenizer) {
-            (Record::Nothing, _) => Ok(Tokenised::Nothing),
-            (Record::Tokens(tokens), _) => Ok(Tokenised::Row(tokens, Changes::default())),
-            (_, None) => Ok(Tokenised::NeedsTokenizer),
-            (Record::Text(text), Some(tokenizer)) => tokenizer.text_tokens(None, &text, true).map(Tokenised::Text),
-            (Record::Chat(conversation), Some(tokenizer)) => tokenizer.chat_row(&conversation).map(row),
-            (Record::Completion(prompt, rest), Some(tokenizer)) => tokenizer.completion_row(&prompt, &rest).map(row),
+        let mut rows = match (record, self.tokenizer) {
+            (Record::Nothing, _) => return Ok(Tokenised::Nothing),
+            (Record::Tokens(tokens), _) => vec![(tokens, Changes::default())],
+            (_, None) => return Ok(Tokenised::NeedsTokenizer),
+            (Record::Text(text), Some(tokenizer)) => {
+                return tokenizer.text_tokens(None, &text, true).map(Tokenised::Text);
+            }
+            (Record::Chat(conversation), Some(tokenizer)) => self.chat(conversation, tokenizer)?,
+            (Record::Completion(prompt, rest), Some(tokenizer)) => match self.options.system_prompt {
+                Some(_) => self.chat(Conversation::exchange(&prompt, &rest), tokenizer)?,
+                None => vec![tokenizer.completion_row(&prompt, &rest)?],
+            },
+        };
+        for (row, _) in rows.iter_mut().filter(|_| self.options.train_on_prompt) {
+            *row = Row::all_trained(std::mem::take(&mut row.input_ids));
         }
+        Ok(Tokenised::Rows(rows))
+    }
+
+    fn chat(self, mut conversation: Conversation, tokenizer: &Tokenizer) -> Result<Vec<(Row, Changes)>, Fault> {
+        if let Some(system) = &self.options.system_prompt {
+            conversation.set_system(system);
+        }
+        if !tokenizer.trains_only_last(&conversation) {
+            return Ok(vec![tokenizer.chat_row(&conversation)?]);
+        }
+        let whole = conversation.messages.len();
+        let mut earlier = (1..whole).rev().filter(|&count| conversation.messages[count - 1].trained);
+        let row = |count| tokenizer.chat_row(&conversation.training_last_of(count));
+        if self.options.split_answers {
+            return [whole].into_iter().chain(earlier).map(row).collect();
+        }
+        let (row, changes) = row(whole)?;
+        let answers_untrained = !conversation.only_last && earlier.next().is_some();
+        Ok(vec![(row, Changes { answers_untrained, ..changes })])
     }
 
     fn passage(self, Passage { before, text, is_last }: Passage) -> Result<Tokenised, Fault> {
@@ -225,9 +278,9 @@ impl Tokenising<'_> {
 
     fn within_vocabulary(self, tokenised: Tokenised) -> Result<Tokenised, Fault> {
         let highest = match &tokenised {
-            Tokenised::Row(row, _) => {
-                let labels = row.labels.iter().filter_map(|&label| u32::try_from(label).ok());
-                row.input_ids.iter().copied().chain(labels).max()
+            Tokenised::Rows(rows) => {
+                let labels = rows.iter().flat_map(|(row, _)| &row.labels).filter_map(|&label| label.try_into().ok());
+                rows.iter().flat_map(|(row, _)| &row.input_ids).copied().chain(labels).max()
             }
             Tokenised::Text(TextTokens { ids, bos, eos, .. }) => ids.iter().chain(bos).chain([eos]).copied().max(),
             Tokenised::Nothing | Tokenised::NeedsTokenizer => None,

@@ -5,10 +5,11 @@
 
 use std::cell::RefCell;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Row, UNTRAINED};
+use crate::{Row, RowSize, UNTRAINED};
 
 const TRAINED: u32 = 1 << 31;
 /// Written at once to a scratch file.
@@ -68,8 +69,24 @@ impl Store {
     }
 
     /// Only once every row has been pushed, since it moves the file's position.
-    pub fn row(&self, offset_bytes: u64, tokens: usize, has_labels: bool) -> io::Result<Row> {
-        let mut bytes = vec![0; tokens * if has_labels { 8 } else { 4 }];
+    pub fn part(&self, size: &RowSize, part: Range<u32>) -> io::Result<Row> {
+        let first_bytes = size.offset + 4 * u64::from(part.start);
+        let words = self.words(first_bytes, part.len())?;
+        let labels = match size.has_labels {
+            true => {
+                let labels = self.words(first_bytes + 4 * u64::from(size.tokens), part.len())?;
+                labels.into_iter().map(u32::cast_signed).collect()
+            }
+            false => {
+                let label = |&word: &u32| if word & TRAINED == 0 { UNTRAINED } else { (word ^ TRAINED).cast_signed() };
+                words.iter().map(label).collect()
+            }
+        };
+        Ok(Row::new(words.into_iter().map(|word| word & !TRAINED).collect(), labels))
+    }
+
+    fn words(&self, offset_bytes: u64, count: usize) -> io::Result<Vec<u32>> {
+        let mut bytes = vec![0; 4 * count];
         match &self.file {
             Some(file) if offset_bytes < self.file_bytes => {
                 let mut file = file.borrow_mut();
@@ -78,14 +95,7 @@ impl Store {
             }
             _ => (&self.tail[(offset_bytes - self.file_bytes) as usize..]).read_exact(&mut bytes)?,
         }
-        let (words, labels) = bytes.as_chunks().0.split_at(tokens);
-        let words = words.iter().map(|&word| u32::from_le_bytes(word));
-        let label = |word: u32| if word & TRAINED == 0 { UNTRAINED } else { (word ^ TRAINED).cast_signed() };
-        let labels = match has_labels {
-            true => labels.iter().map(|&label| i32::from_le_bytes(label)).collect(),
-            false => words.clone().map(label).collect(),
-        };
-        Ok(Row { input_ids: words.map(|word| word & !TRAINED).collect(), labels })
+        Ok(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
     }
 
     /// Of every byte pushed.

@@ -35,13 +35,17 @@ pub(crate) struct TextTokens {
 }
 
 /// Makes rows in which every token of a text is trained once.
-#[derive(Default)]
 pub(crate) struct TextRows {
     /// The start of the next row. Empty between texts.
     pending: Vec<u32>,
+    no_eos: bool,
 }
 
 impl TextRows {
+    pub fn new(no_eos: bool) -> Self {
+        Self { pending: Vec::new(), no_eos }
+    }
+
     /// `max_length` is at least 2.
     pub fn push(&mut self, TextTokens { ids, is_last, bos, eos }: TextTokens, max_length: usize) -> Vec<Row> {
         let pending = &mut self.pending;
@@ -49,13 +53,13 @@ impl TextRows {
             pending.extend(bos);
         }
         pending.extend(ids);
-        if is_last && (pending.len() < 2 || pending.last() != Some(&eos)) {
+        if is_last && !self.no_eos && (pending.len() < 2 || pending.last() != Some(&eos)) {
             pending.push(eos);
         }
         // A row's first token is not trained, so each starts with BOS, or else with the token before it.
         let (mut rows, mut start) = (Vec::new(), 0);
         while pending.len() - start > if is_last { 1 } else { max_length } {
-            let end = pending.len().min(start + max_length);
+            let end = pending.len().min(start.saturating_add(max_length));
             rows.push(Row::all_trained([&[bos.unwrap_or(pending[start])], &pending[start + 1..end]].concat()));
             start = end - 1;
         }

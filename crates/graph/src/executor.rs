@@ -82,7 +82,7 @@ impl Limits {
 }
 
 /// The numbers that change from step to step.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scalars {
     /// One over the step's trained tokens.
     pub loss_scale: f32,
@@ -92,6 +92,17 @@ pub struct Scalars {
     pub clip: f32,
     /// Counted from 1.
     pub step: u32,
+    /// Adam's decay rates for `m` and `v`. In f32, `1 - beta` would keep only four digits.
+    pub betas: [f64; 2],
+    pub epsilon: f32,
+}
+
+impl Default for Scalars {
+    /// Zeros, but for PyTorch's betas and epsilon.
+    fn default() -> Self {
+        let (betas, epsilon) = ([0.9, 0.999], 1e-8);
+        Self { loss_scale: 0.0, learning_rate: 0.0, weight_decay: 0.0, clip: 0.0, step: 0, betas, epsilon }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -47,9 +47,9 @@ impl Inputs {
                 let rows = settings.batch() * settings.steps.unwrap_or(u32::MAX).min(RANDOM_STEPS);
                 Dataset::random(rows as usize, max_length, source.model.vocabulary, seed)
             }
-            _ => reader.read(&settings.data).await?,
+            _ => reader.read_data().await?,
         };
-        let eval_data = match settings.eval_split {
+        let mut eval_data = match settings.eval_split {
             _ if !task.trains() => Dataset::default(),
             Some(share) if !data.sizes().is_empty() => {
                 let too_few = || Error::bad_input("--eval-split", "the data has only one row", "Give more data");
@@ -59,8 +59,10 @@ impl Inputs {
                 held_out
             }
             _ if settings.eval_data.is_empty() => Dataset::default(),
-            _ => reader.read(&settings.eval_data).await?,
+            _ => reader.read_held_out().await?,
         };
+        settings.pack_rows(&mut data, max_length, task.trains())?;
+        settings.pack_rows(&mut eval_data, max_length, false)?;
         let samples = task == Task::Chat || task.trains() && !settings.sample.is_empty();
         let saves_it =
             task == Task::Train && settings.is_full() && (source.origin == Origin::Local || !settings.random_weights);
@@ -83,11 +85,11 @@ impl Inputs {
 
     /// Of the data, or of the held-out data.
     pub fn row_count(&self, set: RowSet) -> usize {
-        self.dataset(set).sizes().len()
+        self.dataset(set).row_count()
     }
 
     pub fn rows(&self, set: RowSet, indices: impl IntoIterator<Item = usize>) -> Result<Vec<Row>> {
-        indices.into_iter().map(|index| self.dataset(set).row(index).map_err(data_error)).collect()
+        self.dataset(set).pieces(indices).map_err(data_error)
     }
 
     pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
@@ -130,8 +132,8 @@ impl Lengths {
         let sizes = || data.sizes().iter();
         Some(Self {
             shortest_useful: sizes().map(|size| size.first_trained).min()? + 1,
-            rows: sizes().map(|size| size.tokens).collect(),
-            trained_tokens: sizes().map(|size| u64::from(size.trained_tokens)).sum(),
+            rows: data.row_lengths(),
+            trained_tokens: data.trained_tokens(),
         })
     }
 }

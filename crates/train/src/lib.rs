@@ -17,6 +17,7 @@ mod error;
 mod event;
 #[cfg(not(target_arch = "wasm32"))]
 mod export;
+mod foreign;
 mod inputs;
 mod machine;
 #[cfg(not(target_arch = "wasm32"))]
@@ -57,4 +58,8 @@ pub mod internal {
     pub use crate::bench::{Bench, bench};
     pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
     pub use crate::storage::{Located, Storage};
+
+    pub mod foreign {
+        pub use crate::foreign::{Foreign, MAX_BYTES, Trainer, read};
+    }
 }

@@ -1,5 +1,6 @@
 //! Reads the user's data, and says what did not go in as it was.
 
+mod steps;
 #[cfg(not(target_arch = "wasm32"))]
 mod view;
 
@@ -12,6 +13,7 @@ use willfit_formats::File;
 #[cfg(not(target_arch = "wasm32"))]
 pub use self::view::DataView;
 use crate::event::Events;
+use crate::settings::rows_in;
 use crate::source::ModelSource;
 use crate::storage::Storage;
 use crate::{Error, ErrorKind, Result, Settings, Size};
@@ -67,6 +69,9 @@ pub(crate) fn data_error(error: willfit_data::Error) -> Error {
     }
 }
 
+/// A path, and the files that it stands for.
+type Source<'a> = (&'a String, Vec<Box<dyn File>>);
+
 pub(crate) struct RowReader<'a> {
     settings: &'a Settings,
     source: &'a ModelSource,
@@ -77,6 +82,8 @@ pub(crate) struct RowReader<'a> {
     read_through: HashMap<String, String>,
     #[cfg_attr(target_arch = "wasm32", allow(dead_code))]
     stopped_early: bool,
+    /// The rows of the data, before it was sliced.
+    first_count: usize,
     /// Fetched when text first needs it, so that pre-tokenised rows need none.
     pub tokenizer: Option<Tokenizer>,
     pub tokenizer_files: Option<TokenizerFiles>,
@@ -94,10 +101,18 @@ impl<'a> RowReader<'a> {
         #[cfg(target_arch = "wasm32")]
         let spill = None;
         let options = Options {
-            max_length: settings.max_length(source.model.max_positions),
+            max_length: if settings.splits_samples() {
+                u32::MAX
+            } else {
+                settings.max_length(source.model.max_positions)
+            },
             vocabulary: source.model.vocabulary,
             columns: columns(settings)?,
             skip_bad_rows: settings.skip_bad_rows,
+            system_prompt: settings.system_prompt.clone(),
+            train_on_prompt: settings.train_on_prompt,
+            split_answers: settings.split_answers,
+            no_eos: settings.no_eos,
             spill,
             enough_bytes: None,
         };
@@ -111,33 +126,46 @@ impl<'a> RowReader<'a> {
             options,
             read_through,
             stopped_early: false,
+            first_count: 0,
             tokenizer,
             tokenizer_files,
         })
     }
 
-    /// The data first, and then any held-out data.
-    pub async fn read(&mut self, paths: &[String]) -> Result<Dataset> {
+    pub async fn read_data(&mut self) -> Result<Dataset> {
+        let Settings { data, data_slice, data_weights, .. } = self.settings;
+        let data = self.read(data, !data_weights.is_empty()).await?;
+        self.first_count = data.sizes().len();
+        sliced(data, "--data-slice", data_slice)
+    }
+
+    /// After the data.
+    pub async fn read_held_out(&mut self) -> Result<Dataset> {
+        let Settings { eval_data, eval_slice, .. } = self.settings;
+        sliced(self.read(eval_data, false).await?, "--eval-slice", eval_slice)
+    }
+
+    async fn read(&mut self, paths: &[String], are_weighted: bool) -> Result<Dataset> {
         if paths.is_empty() {
             let next_step = "Give a JSON Lines, JSON, CSV, Parquet or text file, or a folder of them";
             return Err(Error::bad_input("--data", "no data was named", next_step));
         }
-        let (mut files, mut read_through) = (Vec::new(), HashMap::new());
+        let (mut sources, mut read_through) = (Vec::new(), HashMap::new());
         for path in paths {
             let (found, real_path) = (self.storage.data(path).await?, real_name(path));
             self.check_held_out(path, &found)?;
             read_through.extend(found.iter().map(|file| (real_name(&file.name()), real_path.clone())));
-            files.extend(found);
+            sources.push((path, found));
         }
         self.read_through = read_through;
-        let size_bytes: u64 = files.iter().map(|file| file.size_bytes()).sum();
+        let size_bytes: u64 = sources.iter().flat_map(|(_, files)| files).map(|file| file.size_bytes()).sum();
         if size_bytes > SLOW_BYTES && self.options.enough_bytes.is_none() {
             self.events.note(format!("Reading and checking {} of data.", Size(size_bytes)));
         }
-        let mut parsed = self.parse(&files).await;
+        let mut parsed = self.parse(&sources, are_weighted).await;
         if matches!(parsed, Err(willfit_data::Error::NeedsTokenizer { .. })) {
             self.fetch_tokenizer().await?;
-            parsed = self.parse(&files).await;
+            parsed = self.parse(&sources, are_weighted).await;
         }
         let data = parsed.map_err(data_error)?;
         self.tell_of_changes(&data);
@@ -155,10 +183,17 @@ impl<'a> RowReader<'a> {
             }
             is_trained_on = true;
         }
-        if is_trained_on {
+        if is_trained_on && !self.slices_are_apart() {
             self.events.warn(format!("{path} is both --data and --eval-data, so its loss is not a held-out loss."));
         }
         Ok(())
+    }
+
+    fn slices_are_apart(&self) -> bool {
+        let Settings { data, eval_data, data_slice, eval_slice, .. } = self.settings;
+        let rows = |slice: &Option<String>| rows_in("", slice.as_deref()?, self.first_count).ok();
+        let ranges = rows(data_slice).zip(rows(eval_slice));
+        data == eval_data && ranges.is_some_and(|(a, b)| a.end <= b.start || b.end <= a.start)
     }
 
     pub async fn fetch_tokenizer(&mut self) -> Result<()> {
@@ -172,10 +207,15 @@ impl<'a> RowReader<'a> {
         Ok(())
     }
 
-    async fn parse(&mut self, files: &[Box<dyn File>]) -> willfit_data::Result<Dataset> {
+    async fn parse(&mut self, sources: &[Source<'_>], are_weighted: bool) -> willfit_data::Result<Dataset> {
         let mut reader = Reader::new(self.tokenizer.as_ref(), &self.options);
-        for file in files {
-            reader.add_file(&**file).await?;
+        for (path, files) in sources {
+            for file in files {
+                reader.add_file(&**file).await?;
+            }
+            if are_weighted {
+                reader.end_source(path)?;
+            }
         }
         self.stopped_early = reader.stopped_early();
         reader.finish()
@@ -194,11 +234,14 @@ impl<'a> RowReader<'a> {
         self.warn(&data.cut, &format!("cut to {limit} tokens"), &keep_all);
         let advice =
             if data.longest_before_cut > limit as usize { &keep_all } else { "Each needs an answer, text or a label" };
-        self.warn(&data.dropped, &format!("left out, with nothing to train in the first {limit} tokens"), advice);
+        let within = if limit == u32::MAX { String::new() } else { format!(" in the first {limit} tokens") };
+        self.warn(&data.dropped, &format!("left out, with nothing to train{within}"), advice);
         let moved = "given the system message in the first user turn";
         self.warn(&data.system_merged, moved, "The model's template has no place for it");
         let advice = "The model's template shows reasoning only in the last exchange, or never";
         self.warn(&data.reasoning_dropped, "read without an answer's reasoning", advice);
+        let advice = "Mistral's format shows the tools only there; --split-answers trains the others too";
+        self.warn(&data.answers_untrained, "trained only on the last answer", advice);
         if !data.unused_fields.is_empty() {
             let names: Vec<_> = data.unused_fields.iter().map(|name| format!("`{}`", name.escape_debug())).collect();
             self.events.note(format!("These fields of the data are not used: {}.", names.join(", ")));
@@ -212,6 +255,16 @@ impl<'a> RowReader<'a> {
             self.events.warn(format!("{} {what} ({}{more}). {advice}.", rows_were(*count), named.join(", ")));
         }
     }
+}
+
+fn sliced(mut data: Dataset, flag: &str, slice: &Option<String>) -> Result<Dataset> {
+    let (Some(slice), count) = (slice, data.sizes().len()) else { return Ok(data) };
+    let rows = rows_in(flag, slice, count)?;
+    if rows.is_empty() {
+        return Err(Error::bad_input(flag, format!("`{slice}` holds none of the {count} rows"), "Widen it"));
+    }
+    data.keep(rows);
+    Ok(data)
 }
 
 fn real_name(name: &str) -> String {
@@ -232,6 +285,8 @@ fn columns(settings: &Settings) -> Result<Columns> {
         completion: settings.completion_column.clone(),
         system: settings.system_column.clone(),
         text: settings.text_column.clone(),
+        alpaca_prompt: settings.alpaca_prompt,
+        text_lines: settings.text_lines,
     };
     let shapes = [&columns.messages, &columns.text, &columns.prompt.clone().or(columns.completion.clone())];
     if shapes.into_iter().flatten().count() > 1 || columns.text.is_some() && columns.system.is_some() {

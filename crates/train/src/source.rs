@@ -121,6 +121,7 @@ async fn tokenizer_files(folder: &dyn Folder, file: &str) -> Result<Option<Token
     let Some(tokenizer) = read_whole(folder, file, TOKENIZER_BYTES).await? else { return Ok(None) };
     Ok(Some(TokenizerFiles {
         origin: folder.name(),
+        name: file.to_owned(),
         tokenizer,
         tokenizer_config: read_whole(folder, "tokenizer_config.json", CONFIG_BYTES).await?,
         special_tokens_map: read_whole(folder, "special_tokens_map.json", CONFIG_BYTES).await?,

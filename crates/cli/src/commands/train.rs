@@ -5,7 +5,7 @@ use console::style;
 use serde_json::json;
 use willfit_train::{Best, ErrorKind, Method, Run, RunFolder, Sample, Settings, Size, StepMetrics, StopHandle, Task};
 
-use crate::flags::Common;
+use crate::flags::{Common, Job};
 use crate::terminal::{Failure, STOPPED, Terminal, count, duration, inert, shell_word};
 use crate::{plan_view, signals};
 
@@ -18,16 +18,18 @@ const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder for the result, the metrics, the checkpoints and the run's record
+    /// The folder for the result, the metrics, the checkpoints and the run's record (default: a YAML's own)
     #[arg(long, value_name = "DIR")]
-    out: PathBuf,
+    out: Option<PathBuf>,
     #[command(flatten)]
     common: Common,
 }
 
 pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
-    let settings = args.common.settings()?;
-    let mut folder = RunFolder::open(&args.out, &settings)?;
+    let Job { settings, out, .. } = args.common.job(Task::Train, terminal)?;
+    let out =
+        args.out.or(out).ok_or_else(|| Failure::bad_input("--out: it is missing. Name a folder for the result."))?;
+    let mut folder = RunFolder::open(&out, &settings)?;
     let mut setup = super::fitting_setup(settings.clone(), Task::Train, terminal).await?;
     folder.prepare(&mut setup).await?;
     terminal.print(plan_view::draw(setup.plan()) + "\n");
@@ -49,7 +51,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     record["samples"] = json!(samples);
     terminal.result(&record, || {
         let mut lines = summary(&run, &steps, seconds);
-        lines.extend(whereabouts(&run, &settings, &args.out));
+        lines.extend(whereabouts(&run, &settings, &out));
         for Compared { prompt, before, after } in &samples {
             lines.push(String::new());
             for (label, text) in [("Prompt:", Some(prompt)), ("Before:", before.as_ref()), ("After: ", Some(after))] {

@@ -104,6 +104,7 @@ fn recognise(name: &str, cursor: &Cursor, columns: &Columns) -> Result<Box<dyn S
     let is_json = json::starts_with_a_row(head, columns);
     Ok(match extension(name).as_str() {
         "parquet" => return Err(parquet::damaged("it does not start as Parquet does")),
+        "txt" | "md" if columns.text_lines => Box::new(prose::Lines),
         "txt" if !is_json => match header::in_text(head, columns)? {
             Some(header) => Box::new(Table::new(header)),
             None => Box::new(prose::Prose::default()),

@@ -1,6 +1,6 @@
-//! A file that is one text, of any length.
+//! A file that is one text, of any length, or a text a line.
 
-use super::{Cursor, Item, Raw, Splitter, not_utf8};
+use super::{Cursor, Item, Raw, Splitter, is_line_end, not_utf8, utf8};
 use crate::error::Fault;
 use crate::text::{PASSAGE_BYTES, Passage, passage_length};
 
@@ -30,5 +30,22 @@ impl Splitter for Prose {
             }
         }
         Ok(())
+    }
+}
+
+pub(super) struct Lines;
+
+impl Splitter for Lines {
+    fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
+        loop {
+            cursor.skip(is_line_end);
+            let rest = cursor.rest();
+            let last = (cursor.at_end && !rest.is_empty()).then_some(rest.len());
+            let Some(length) = rest.iter().position(|&byte| is_line_end(byte)).or(last) else { return Ok(()) };
+            let text = utf8(&rest[..length])?.to_owned();
+            let raw = Raw::Passage(Passage { before: None, text, is_last: true });
+            items.push(Item { line: Some(cursor.line), row: None, raw });
+            cursor.advance(length);
+        }
     }
 }

@@ -18,7 +18,7 @@ use crate::{Message, Row};
 pub(crate) const NAME_COLUMNS: &str = "Call the columns `messages`, `prompt` and `completion`, or `text`; or name \
     yours with --messages-column, --prompt-column and --completion-column, or --text-column";
 
-const MESSAGES: &[&str] = &["messages", "conversations", "conversation"];
+const MESSAGES: &[&str] = &["messages", "conversations", "conversation", "interactions"];
 const PROMPTS: &[&str] = &["instruction", "prompt", "question", "query", "problem", "user", "human"];
 /// Material for the prompt, as in Alpaca. On its own, `input` is the prompt.
 const CONTEXTS: [&str; 2] = ["input", "context"];
@@ -58,6 +58,10 @@ pub struct Columns {
     pub completion: Option<String>,
     pub system: Option<String>,
     pub text: Option<String>,
+    /// Joins a prompt and its input in Stanford Alpaca's words, instead of by an empty line.
+    pub alpaca_prompt: bool,
+    /// Each line of a plain text file is a row.
+    pub text_lines: bool,
 }
 
 impl Columns {
@@ -206,12 +210,12 @@ fn pair(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
         let asked = turns::messages(&prompt_name, prompt)?;
         messages.extend(asked.into_iter().map(|message| Message { trained: false, ..message }));
     } else {
-        let mut text = wording(&prompt_name, prompt)?;
+        let mut parts = vec![wording(&prompt_name, prompt)?];
         for name in CONTEXTS {
-            if let Some((_, context)) = row.one_of(&[name])? {
-                (text, is_bare) = (format!("{text}\n\n{}", string(name, context)?), false);
-            }
+            parts.extend(row.one_of(&[name])?.map(|(_, context)| string(name, context)).transpose()?);
         }
+        is_bare &= parts.len() == 1 && !columns.alpaca_prompt;
+        let text = if columns.alpaca_prompt { alpaca_prompt(&parts[0], &parts[1..]) } else { parts.join("\n\n") };
         messages.push(Message::new("user", &text));
     }
     if turns::is_turns(&answer) {
@@ -225,11 +229,25 @@ fn pair(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
         messages.push(Message::new("assistant", &wording(&answer_name, answer)?));
     }
     Ok(match chat(messages, row, columns)? {
-        Record::Chat(Conversation { mut messages, tools: None }) if is_bare && messages.len() == 2 => {
+        Record::Chat(Conversation { mut messages, tools: None, .. }) if is_bare && messages.len() == 2 => {
             Record::Completion(messages.remove(0).content, messages.remove(0).content)
         }
         record => record,
     })
+}
+
+/// The format that models tuned on Stanford Alpaca's data are prompted in.
+fn alpaca_prompt(instruction: &str, inputs: &[String]) -> String {
+    let (paired, input) = match inputs {
+        [] => ("", String::new()),
+        _ => {
+            (", paired with an input that provides further context", format!("### Input:\n{}\n\n", inputs.join("\n\n")))
+        }
+    };
+    format!(
+        "Below is an instruction that describes a task{paired}. Write a response that appropriately completes the \
+         request.\n\n### Instruction:\n{instruction}\n\n{input}### Response:\n"
+    )
 }
 
 /// Adds what stands beside the messages.
@@ -246,9 +264,14 @@ fn chat(mut messages: Vec<Message>, row: &mut Fields, columns: &Columns) -> Resu
             Some(_) => return Err(Fault::new(format!("`{name}` differs from the system message"), "Keep only one")),
         }
     }
-    let tools = row.one_of(&["tools"])?.map(|(_, tools)| tools::definitions(tools)).transpose()?.flatten();
+    let tools =
+        row.one_of(&["tools", "available_tools"])?.map(|(_, tools)| tools::definitions(tools)).transpose()?.flatten();
+    let only_last = match row.one_of(&["only_last"])? {
+        Some((_, flag)) => says(&flag).ok_or_else(|| Fault::new("`only_last` is not true or false", "Correct it"))?,
+        None => false,
+    };
     let trains = messages.iter().any(|message| message.trained);
-    Ok(if trains { Record::Chat(Conversation { messages, tools }) } else { Record::Nothing })
+    Ok(if trains { Record::Chat(Conversation { messages, tools, only_last }) } else { Record::Nothing })
 }
 
 fn unsupported(owner: &str, field: &str) -> Fault {

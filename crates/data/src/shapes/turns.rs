@@ -10,7 +10,7 @@ use crate::template::python_json;
 
 const MAX_MESSAGES: usize = 2000;
 const ROLE: &[&str] = &["role", "from"];
-const CONTENT: &[&str] = &["content", "value"];
+const CONTENT: &[&str] = &["content", "value", "text"];
 const WRITE_TURNS: &str = r#"Write a message as {"role": "user", "content": "..."}"#;
 
 pub(super) fn messages(name: &str, turns: Value) -> Result<Vec<Message>, Fault> {

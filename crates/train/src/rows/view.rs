@@ -33,8 +33,9 @@ impl DataView {
         }
         let source = ModelSource::find(crate::inputs::model_name(&settings)?, &disk).await?;
         let mut reader = RowReader::new(&settings, &source, &disk, &events)?;
-        reader.options.enough_bytes = enough_bytes;
-        let data = reader.read(&settings.data).await?;
+        reader.options.enough_bytes =
+            enough_bytes.filter(|_| settings.data_slice.is_none() && settings.data_weights.is_empty());
+        let data = reader.read_data().await?;
         if settings.tokenizer.is_some() {
             reader.fetch_tokenizer().await?;
         }

@@ -93,21 +93,14 @@ impl Run {
     fn prepare(&self, step: u32) -> Result<Prepared> {
         let settings = &self.inputs.settings;
         let rows = self.inputs.rows(RowSet::Data, self.order().rows_of_step(step as usize - 1))?;
-        let lr = settings.learning_rate(step, self.planned_steps().max(step));
-        let scalars = Scalars {
-            loss_scale: (1.0 / rows.iter().map(|row| row.trained_tokens() as f64).sum::<f64>()) as f32,
-            learning_rate: lr as f32,
-            weight_decay: settings.weight_decay.unwrap_or_default() as f32,
-            clip: settings.clip() as f32,
-            step,
-        };
+        let (mut scalars, lr) = settings.scalars(step, self.planned_steps().max(step));
+        scalars.loss_scale = (1.0 / rows.iter().map(|row| row.trained_tokens() as f64).sum::<f64>()) as f32;
         let noise = Random::new(settings.seed.unwrap_or_default()).named("dropout").fork(step.into());
         Ok((pack(&rows, self.machine.plan.levers.micro_batch_tokens, noise), scalars, lr))
     }
 
     fn order(&self) -> Order {
-        let (settings, rows) = (&self.inputs.settings, self.inputs.row_count(RowSet::Data));
-        Order::new(rows, settings.batch() as usize, settings.seed.unwrap_or_default(), !settings.no_shuffle)
+        self.inputs.settings.order(self.inputs.row_count(RowSet::Data))
     }
 
     fn validates_now(&self) -> bool {

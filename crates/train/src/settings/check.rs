@@ -90,6 +90,9 @@ impl Settings {
     }
 
     fn check_data(&self) -> Result<()> {
+        for (flag, slice) in [("--data-slice", &self.data_slice), ("--eval-slice", &self.eval_slice)] {
+            slice.as_ref().map(|slice| super::rows_in(flag, slice, 0)).transpose()?;
+        }
         let (weights, paths) = (self.data_weights.len(), self.data.len());
         if weights > 0 && self.pack != Some(Pack::Stream) {
             return clash("--data-weights", "only streams are drawn by weight", "Add --pack stream");

@@ -7,11 +7,13 @@ mod file;
 mod robot;
 mod schedule;
 mod size;
+mod slice;
 
 pub use choices::*;
 use file::{names, numbers, paths};
 use serde::{Deserialize, Serialize};
 pub use size::Size;
+pub(crate) use slice::rows_in;
 
 /// What to do. A field that is `None` or empty takes its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! The settings that every command takes, from a file and from flags.
 
+mod foreign;
+
 use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
-use willfit_train::Settings;
+use willfit_train::{Settings, Task};
 
-use crate::terminal::{Failure, Terminal};
+use crate::terminal::{Failure, Terminal, inert};
 
 /// For each command, the headings whose settings it has no use for. It accepts them all the same, so that one
 /// command line or file serves from `plan` to `chat`.
@@ -19,20 +21,43 @@ const VALIDATION: &str = "Validation and checkpoints";
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// A TOML file of settings, named as the flags are but with underscores; flags override it
+    /// A TOML file of settings (the flags, with underscores), or a torchtune or mistral-finetune YAML; flags override it
     file: Option<PathBuf>,
     #[command(flatten)]
     flags: Settings,
 }
 
+/// What a file and the flags ask for.
+pub struct Job {
+    pub settings: Settings,
+    /// The output folder that another trainer's file names.
+    pub out: Option<PathBuf>,
+    notes: Vec<String>,
+}
+
 impl Common {
     pub fn settings(self) -> Result<Settings, Failure> {
-        let Some(path) = self.file else { return Ok(self.flags) };
+        Ok(self.read(Task::Evaluate)?.settings)
+    }
+
+    /// For training or planning it. Says what becomes of the keys of another trainer's file.
+    pub fn job(self, task: Task, terminal: &Terminal) -> Result<Job, Failure> {
+        let job = self.read(task)?;
+        job.notes.iter().for_each(|note| terminal.remark(inert(note)));
+        Ok(job)
+    }
+
+    fn read(self, task: Task) -> Result<Job, Failure> {
+        let own = |settings| Job { settings, out: None, notes: Vec::new() };
+        let Some(path) = self.file else { return Ok(own(self.flags)) };
         let name = path.display().to_string();
         let text = std::fs::read_to_string(&path).map_err(|error| {
             Failure::bad_input(format!("{name}: it cannot be read: {error}. Give a settings file saved as UTF-8."))
         })?;
-        Ok(Settings::from_toml(&name, &text)?.overridden_by(&self.flags))
+        if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml")) {
+            return foreign::job(&name, &text, &self.flags, task);
+        }
+        Ok(own(Settings::from_toml(&name, &text)?.overridden_by(&self.flags)))
     }
 }
 

@@ -1,0 +1,106 @@
+//! Another trainer's YAML file in place of a settings file.
+
+use std::path::Path;
+
+use willfit_train::internal::foreign::{self, Foreign, Trainer};
+use willfit_train::{Settings, Task};
+
+use super::Job;
+use crate::terminal::Failure;
+
+/// Where mistral-finetune would take its tokenizer from a library, the model's folder has a copy.
+const MISTRAL_TOKENIZERS: [&str; 2] = ["tekken.json", "tokenizer.model.v3"];
+
+pub(super) fn job(name: &str, text: &str, flags: &Settings, task: Task) -> Result<Job, Failure> {
+    let read = foreign::read(text).map_err(|error| Failure::bad_input(format!("{name}: {error}")))?;
+    let mut file = read.ok_or_else(|| {
+        Failure::bad_input(format!(
+            "{name}: this is neither torchtune's YAML nor mistral-finetune's. Write willfit's own settings as TOML."
+        ))
+    })?;
+    refuse(name, &file, flags)?;
+    let mut notes = Vec::new();
+    if !file.no_effect.is_empty() {
+        notes.push(format!("These keys of {name} have no effect:{}", listed(&file.no_effect)));
+    }
+    if !file.differs.is_empty() {
+        notes.push(format!("These work a little differently from {}:{}", file.trainer.name(), listed(&file.differs)));
+    }
+    if flags.model.is_none() && !file.settings.model.as_deref().is_some_and(is_here) {
+        notes.push(stand_in(name, &mut file, flags, task)?);
+    }
+    let is_other_model = flags.model.is_some() || !file.settings.model.as_deref().is_some_and(is_here);
+    if let Some(path) = file.settings.tokenizer.take_if(|path| is_other_model && !is_here(path)) {
+        notes.extend(flags.tokenizer.is_none().then(|| format!("There is no {path}, so the model's own is taken.")));
+    }
+    let mut settings = file.settings.overridden_by(flags);
+    if let Some(model) = settings.model.as_deref().filter(|_| file.trainer == Trainer::MistralFinetune) {
+        let own = MISTRAL_TOKENIZERS.iter().map(|file| Path::new(model).join(file)).find(|path| path.is_file());
+        settings.tokenizer = settings.tokenizer.or(own.map(|path| path.display().to_string()));
+    }
+    if task == Task::Plan && flags.data.is_empty() && !can_read_data(&settings) {
+        notes.push(forget_data(&mut settings));
+    }
+    Ok(Job { settings, out: file.out.map(Into::into), notes })
+}
+
+/// `--data` answers for the keys that say where the rows are.
+fn refuse(name: &str, file: &Foreign, flags: &Settings) -> Result<(), Failure> {
+    let is_replaced = |key: &str| {
+        let paths = if key.starts_with("dataset_val") { &flags.eval_data } else { &flags.data };
+        !paths.is_empty() && [".source", ".split", ".data_files"].iter().any(|end| key.ends_with(end))
+    };
+    let refused: Vec<_> = file.refused.iter().filter(|(key, _)| !is_replaced(key)).cloned().collect();
+    if refused.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format!(
+        "{name}: these keys cannot be honoured. Change or remove them.{}",
+        listed(&refused)
+    )))
+}
+
+/// A line for each reason.
+fn listed(keys: &[(String, String)]) -> String {
+    let mut lines: Vec<(Vec<&str>, &str)> = Vec::new();
+    for (key, why) in keys {
+        match lines.iter_mut().find(|(_, reason)| reason == why) {
+            Some((keys, _)) => keys.push(key),
+            None => lines.push((vec![key], why)),
+        }
+    }
+    lines.iter().map(|(keys, why)| format!("\n  {}: {why}.", keys.join(", "))).collect()
+}
+
+/// Only a plan or random weights can do without the file's own model.
+fn stand_in(name: &str, file: &mut Foreign, flags: &Settings, task: Task) -> Result<String, Failure> {
+    let lack = match &file.settings.model {
+        Some(path) => format!("there is no folder {path}"),
+        None => "it names no model's folder".to_owned(),
+    };
+    let Some(size) = file.built_in.filter(|_| task == Task::Plan || flags.random_weights) else {
+        let example = file.built_in.map_or(String::new(), |size| format!(", such as {size}"));
+        return Err(Failure::bad_input(format!("{name}: {lack}. Correct the file, or give --model{example}.")));
+    };
+    file.settings.model = Some(size.to_owned());
+    Ok(format!("The size {size} stands in for the model of {name}: {lack}."))
+}
+
+fn is_here(path: &str) -> bool {
+    Path::new(path).exists()
+}
+
+/// A plan should not need the tokenizer of a model that has not been downloaded.
+fn can_read_data(settings: &Settings) -> bool {
+    let has_tokenizer = settings.tokenizer.is_some() || settings.model.as_deref().is_some_and(is_here);
+    has_tokenizer && settings.data.iter().chain(&settings.eval_data).all(|path| path.contains("://") || is_here(path))
+}
+
+fn forget_data(settings: &mut Settings) -> String {
+    (settings.data, settings.data_weights, settings.data_slice) = Default::default();
+    (settings.eval_data, settings.eval_slice, settings.eval_every) = Default::default();
+    let length = settings.max_length.unwrap_or_default();
+    format!(
+        "The data or its tokenizer is not here, so every row is taken to be {length} tokens. --max-length sets that."
+    )
+}

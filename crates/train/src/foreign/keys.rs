@@ -1,0 +1,142 @@
+//! Accounts for a file's keys. Each is taken out as it is dealt with, and whatever is left is refused.
+
+use serde_json::Value;
+
+use super::Foreign;
+use super::yaml::{joined, pointer};
+use crate::error::did_you_mean;
+
+pub(super) const PLANNED: &str = "willfit's planner decides what is recomputed and offloaded";
+pub(super) const LOGGED: &str = "willfit logs every step to metrics.jsonl and for TensorBoard";
+pub(super) const NOT_MERGED: &str = "the adapter is saved alone, and `willfit export` merges it";
+pub(super) const RANKS: &str = "the number of cards and their sharing are not set in the file";
+
+pub(super) struct Keys {
+    pub job: Foreign,
+    left: Value,
+    /// Every key that has been asked for, to suggest for a misspelt one.
+    known: Vec<String>,
+}
+
+impl Keys {
+    pub fn new(job: Foreign) -> Self {
+        Self { left: job.values.clone(), job, known: Vec::new() }
+    }
+
+    pub fn peek(&self, key: &str) -> Option<&Value> {
+        self.left.pointer(&pointer(key)).filter(|value| !value.is_null())
+    }
+
+    /// Null counts as absent.
+    pub fn take(&mut self, key: &str) -> Option<Value> {
+        self.known.push(key.to_owned());
+        self.left.pointer_mut(&pointer(key)).map(Value::take).filter(|value| !value.is_null())
+    }
+
+    pub fn typed<T>(&mut self, key: &str, wanted: &str, convert: impl Fn(&Value) -> Option<T>) -> Option<T> {
+        let value = self.take(key)?;
+        let converted = convert(&value);
+        if converted.is_none() {
+            self.refuse(key, format!("it is {}, and must be {wanted}", shown(&value)));
+        }
+        converted
+    }
+
+    pub fn count<T: TryFrom<u64>>(&mut self, key: &str) -> Option<T> {
+        let whole = |value: &Value| value.as_u64().or_else(|| value.as_str()?.parse().ok());
+        self.typed(key, "a whole number, not negative or huge", |value| whole(value)?.try_into().ok())
+    }
+
+    pub fn number(&mut self, key: &str) -> Option<f64> {
+        self.typed(key, "a number", number)
+    }
+
+    pub fn switch(&mut self, key: &str) -> Option<bool> {
+        self.typed(key, "true or false", Value::as_bool)
+    }
+
+    /// An empty one, as in a template that is not filled in, counts as absent.
+    pub fn text(&mut self, key: &str) -> Option<String> {
+        self.typed(key, "text", |value| value.as_str().map(str::to_owned)).filter(|text| !text.is_empty())
+    }
+
+    /// One text, or a list of them.
+    pub fn texts(&mut self, key: &str) -> Vec<String> {
+        let texts = |value: &Value| {
+            let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            items.iter().map(|item| item.as_str().map(str::to_owned)).collect()
+        };
+        self.typed(key, "text, or a list of texts", texts).unwrap_or_default()
+    }
+
+    /// Reports those of the keys that the file has. They are separated by spaces.
+    pub fn no_effect(&mut self, keys: &str, why: &str) {
+        for key in keys.split_whitespace() {
+            if self.take(key).is_some() {
+                self.job.no_effect.push((key.to_owned(), why.to_owned()));
+            }
+        }
+    }
+
+    pub fn differs(&mut self, key: &str, how: &str) {
+        self.job.differs.push((key.to_owned(), how.to_owned()));
+    }
+
+    /// With all that is below it.
+    pub fn refuse(&mut self, key: &str, why: impl ToString) {
+        self.take(key);
+        if !self.job.refused.iter().any(|(refused, _)| refused == key) {
+            self.job.refused.push((key.to_owned(), why.to_string()));
+        }
+    }
+
+    /// For a key of which only one value, or none, can be honoured.
+    pub fn only(&mut self, key: &str, usual: impl Into<Value>, why: &str) {
+        let usual = usual.into();
+        let is_usual = |value: &Value| *value == usual || number(value).is_some_and(|own| Some(own) == number(&usual));
+        if self.take(key).is_some_and(|value| !is_usual(&value)) {
+            self.refuse(key, why);
+        }
+    }
+
+    pub fn finish(mut self) -> Foreign {
+        let left = self.left.take();
+        self.refuse_left("", &left);
+        self.job
+    }
+
+    fn refuse_left(&mut self, key: &str, value: &Value) {
+        let below = format!("{key}.");
+        let is_section = key.is_empty() || self.known.iter().any(|known| known.starts_with(&below));
+        match value {
+            Value::Null if is_section || self.known.iter().any(|known| known == key) => {}
+            Value::Object(map) if is_section => {
+                map.iter().for_each(|(name, value)| self.refuse_left(&joined(key, name), value));
+            }
+            Value::Array(list) if self.known.iter().any(|known| known.starts_with(&format!("{key}.0."))) => {
+                list.iter().zip(0..).for_each(|(value, index)| self.refuse_left(&format!("{key}.{index}"), value));
+            }
+            _ if is_section => self.job.refused.push((key.to_owned(), "it must hold keys of its own".to_owned())),
+            _ if self.job.refused.len() >= MAX_REFUSED => {}
+            _ => {
+                let name: String = key.chars().take(SHOWN_CHARS).collect();
+                let nearest = did_you_mean(&name, self.known.iter().map(String::as_str));
+                let why = ["willfit knows no such key".to_owned()].into_iter().chain(nearest).collect::<Vec<_>>();
+                self.job.refused.push((name, why.join(". ")));
+            }
+        }
+    }
+}
+
+/// A file with more unknown keys is of some other kind, and naming them all would help nobody.
+const MAX_REFUSED: usize = 50;
+const SHOWN_CHARS: usize = 80;
+
+/// YAML takes some spellings of a number for text.
+pub(super) fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| number.is_finite())
+}
+
+fn shown(value: &Value) -> String {
+    value.to_string().chars().take(SHOWN_CHARS).collect()
+}
