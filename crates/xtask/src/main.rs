@@ -3,6 +3,7 @@
 mod browser;
 mod cross;
 mod process;
+mod programs;
 mod tools;
 mod vulkan;
 
@@ -60,7 +61,7 @@ fn main() -> ExitCode {
 fn test(arguments: &[OsString]) -> Result<()> {
     // A missing tool should show before the long build, not after it.
     let (vulkan, cross, browser) = (vulkan::variables()?, CrossCompiler::set_up()?, Browser::set_up()?);
-    cargo("test --release --workspace --locked").args(arguments).envs(vulkan).run()?;
+    cargo("test --release --workspace --locked").args(arguments).envs(vulkan).envs(programs::variables()?).run()?;
     cross.check_desktops(&target_folder()?)?;
     web(&[])?;
     browser.test(&[])
@@ -88,7 +89,7 @@ fn lint() -> Result<()> {
 }
 
 fn setup() -> Result<()> {
-    for (name, value) in vulkan::variables()? {
+    for (name, value) in [vulkan::variables()?, programs::variables()?].concat() {
         println!("{name}={}", value.display());
     }
     CrossCompiler::set_up()?;
