@@ -8,7 +8,7 @@ use willfit_graph::DType;
 pub enum ConfigError {
     #[error("it is not a JSON object; use the config.json that transformers saved with the model")]
     NotAnObject,
-    #[error("`{0}` is missing; use the config.json that transformers saved with the model")]
+    #[error("`{0}` is missing; use the file that came with the model")]
     Missing(String),
     #[error("`{key}` is {value}, but must be {wanted}; correct it, or fetch the file again")]
     Invalid { key: String, value: String, wanted: String },
@@ -18,9 +18,13 @@ pub enum ConfigError {
 
 impl ConfigError {
     /// The same fault, in the object under `parent`.
-    pub(crate) fn within(mut self, parent: &str) -> Self {
+    pub(crate) fn within(self, parent: &str) -> Self {
+        self.renamed(|key| format!("{parent}.{key}"))
+    }
+
+    pub(crate) fn renamed(mut self, rename: impl Fn(&str) -> String) -> Self {
         if let Self::Missing(key) | Self::Invalid { key, .. } | Self::Unsupported { key, .. } = &mut self {
-            *key = format!("{parent}.{key}");
+            *key = rename(key);
         }
         self
     }

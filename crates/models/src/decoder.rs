@@ -22,8 +22,8 @@ pub struct Model {
     pub tied: bool,
     /// The longest row that the model was trained for.
     pub max_positions: Option<u32>,
-    /// The standard deviation of random weights.
-    pub initializer_range: f32,
+    /// The standard deviation of random weights. Without one, each matrix keeps the size of its input.
+    pub initializer_range: Option<f32>,
     pub vocabulary: u32,
     /// For a robot policy, all but the backbone that the other fields describe.
     pub policy: Option<Policy>,
@@ -72,7 +72,7 @@ impl Model {
             stored_as: config.stored_as(&["dtype", "torch_dtype"], DType::Bf16)?,
             tied: config.or("tie_word_embeddings", defaults.tied)?,
             max_positions: config.nullable("max_position_embeddings", None)?,
-            initializer_range: config.or("initializer_range", 0.02)?,
+            initializer_range: Some(config.or("initializer_range", 0.02)?),
             vocabulary: config.count("vocab_size", None, MAX_VOCABULARY)?,
             policy: None,
             family: "llama",

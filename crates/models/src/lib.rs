@@ -5,6 +5,7 @@ mod decoder;
 mod gemma;
 mod llama;
 mod llama_cpp;
+mod mistral;
 mod policy;
 mod qwen;
 mod rope;
@@ -13,7 +14,8 @@ mod sizes;
 pub use config::ConfigError;
 pub use decoder::Model;
 pub use llama_cpp::{Inexpressible, LlamaCpp, Module};
-pub use policy::{Expert, Layout, Policy, PolicyKind, Tower};
+pub use mistral::{is_rotated, mistral_name};
+pub use policy::{Expert, Layout, Policy, PolicyKind, PolicyNames, Tower};
 pub use sizes::{BuiltIn, built_ins};
 
 use config::Config;

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use willfit_formats::Checkpoint;
 use willfit_graph::{Feed, ParamId, ParamKind, Phase, Random, Scalars, TensorId};
 
 use crate::event::Events;
-use crate::weights::{Loader, Stored};
+use crate::weights::Loader;
 use crate::{Answer, Message, Result, Run, Sampling};
 
 /// One layer's copy of one part of a parameter.
@@ -67,12 +66,7 @@ impl Run {
     /// A trained table has overwritten the base's, which only the model's files still hold.
     async fn reload_base(&mut self) -> Result<()> {
         let (settings, source) = (&self.inputs.settings, &self.inputs.source);
-        let base = if settings.random_weights {
-            None
-        } else {
-            let checkpoint = Checkpoint::open(&*source.folder).await?;
-            Some(Stored::base(checkpoint, &self.graph, source.model.tied, &source.folder.name())?)
-        };
+        let base = if settings.random_weights { None } else { Some(source.open_weights(&self.graph).await?) };
         let loader = Loader {
             base: base.as_ref(),
             adapter: None,

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use willfit_formats::Checkpoint;
-
 use crate::device::Chosen;
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};
@@ -138,8 +136,7 @@ impl Setup {
             self.problem.model = source.model.clone();
             self.solution = self.problem.solve(settings)?;
         }
-        let checkpoint = Checkpoint::open(&*source.folder).await?;
-        let base = Stored::base(checkpoint, &self.solution.graph, source.model.tied, &source.folder.name())?;
+        let base = source.open_weights(&self.solution.graph).await?;
         if base.dtypes.values().any(|&dtype| dtype != source.model.stored_as) {
             self.problem.stored.clone_from(&base.dtypes);
             self.solution = self.problem.solve(settings)?;

@@ -1,18 +1,24 @@
 //! Finds the model, its tokenizer and an adapter from their names.
 
+mod layouts;
 mod record;
 
+use std::cell::OnceCell;
+
+use layouts::{MISTRAL_CONFIG, ORBAX_ADVICE};
 pub(crate) use record::RunRecord;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use record::{BEST, LAST_GOOD};
 use serde_json::Value;
 use willfit_data::{Tokenizer, TokenizerFiles};
 use willfit_formats::{AdapterConfig, Checkpoint, Folder, parse_json, read_whole};
-use willfit_models::{Model, built_ins};
+use willfit_graph::Graph;
+use willfit_models::{ConfigError, Model, PolicyNames, built_ins};
 
 use crate::error::did_you_mean;
 use crate::event::Events;
 use crate::storage::{Located, Storage, is_hub_id};
+use crate::weights::{Naming, Stored};
 use crate::{Error, ErrorKind, Quantize, Result, Settings};
 
 const CONFIG_BYTES: u64 = 16 << 20;
@@ -23,8 +29,20 @@ pub(crate) struct ModelSource {
     pub lasting_name: String,
     pub folder: Box<dyn Folder>,
     pub origin: Origin,
+    /// For Mistral's `params.json`, the `config.json` that says the same.
     pub config: Value,
     pub model: Model,
+    described_by: Description,
+    /// Known once the weights have been opened.
+    naming: OnceCell<Naming>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Description {
+    Config,
+    MistralParams,
+    /// The folder has no config.
+    Shapes,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,9 +65,20 @@ impl ModelSource {
         }
         let sizes = built_ins();
         if let Some(size) = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(name)) {
-            let (config, folder) = (size.config.clone(), storage.hub(size.hub_id));
-            let model = parse(size.name, &config)?;
-            return Ok(Self { lasting_name: size.hub_id.to_owned(), folder, origin: Origin::BuiltIn, config, model });
+            let model = Model::from_config(&size.config).map_err(|error| unusable(size.name, &error))?;
+            return Ok(Self {
+                lasting_name: size.hub_id.to_owned(),
+                folder: storage.hub(size.hub_id),
+                origin: Origin::BuiltIn,
+                config: size.config.clone(),
+                model,
+                described_by: Description::Config,
+                naming: OnceCell::new(),
+            });
+        }
+        if name.starts_with("gs://") {
+            let cause = "willfit reads neither Google's storage nor the Orbax checkpoints that openpi keeps there";
+            return Err(Error::bad_input(format!("--model {name}"), cause, ORBAX_ADVICE));
         }
         if is_hub_id(name) {
             return Self::on_hub(name, storage).await;
@@ -65,27 +94,77 @@ impl ModelSource {
     }
 
     async fn read(lasting_name: String, folder: Box<dyn Folder>, file: &str, origin: Origin) -> Result<Self> {
-        let Some(bytes) = read_whole(&*folder, file, CONFIG_BYTES).await? else {
-            let files = folder.list().await;
-            let next_step = if files.iter().any(|file| file == "adapter_config.json") {
-                "It holds an adapter: give it as --adapter"
-            } else if files.iter().any(|file| file.ends_with(".gguf")) {
-                "GGUF files cannot be trained: give the model that they were made from"
-            } else {
-                if origin == Origin::Local {
-                    RunRecord::refuse_unsaved(&*folder).await?;
-                }
-                "Give a model in the layout of transformers: config.json beside safetensors weights"
-            };
-            return Err(Error::bad_input(folder.name(), format!("there is no {file}"), next_step));
+        let json = async |file: &str| -> Result<Option<(String, Value)>> {
+            let place = format!("{}/{file}", folder.name());
+            let Some(bytes) = read_whole(&*folder, file, CONFIG_BYTES).await? else { return Ok(None) };
+            Ok(Some((place.clone(), parse_json(&place, &bytes)?)))
         };
-        let place = format!("{}/{file}", folder.name());
-        let config = parse_json(&place, &bytes)?;
-        Ok(Self { model: parse(&place, &config)?, lasting_name, folder, origin, config })
+        let ((place, mut config), described_by) = if let Some(found) = json(file).await? {
+            (found, if file == MISTRAL_CONFIG { Description::MistralParams } else { Description::Config })
+        } else if let Some(found) = json(MISTRAL_CONFIG).await? {
+            (found, Description::MistralParams)
+        } else if origin == Origin::Local
+            && let Some(config) = layouts::openpi_from_weights(&*folder).await
+        {
+            ((folder.name(), config), Description::Shapes)
+        } else {
+            return Err(layouts::no_model(&*folder, file, origin).await);
+        };
+        let parsed = if described_by == Description::MistralParams {
+            layouts::refuse_metas(&place, &config)?;
+            Model::from_mistral(&config)
+        } else {
+            layouts::complete_openpi(&mut config, &*folder, origin).await;
+            Model::from_config(&config).map(|model| (model, config))
+        };
+        let (model, config) = parsed.map_err(|error| unusable(&place, &error))?;
+        Ok(Self { lasting_name, folder, origin, config, model, described_by, naming: OnceCell::new() })
+    }
+
+    /// Downloads the weights if need be, and holds their headers against the graph.
+    pub async fn open_weights(&self, graph: &Graph) -> Result<Stored> {
+        let (folder, model) = (&*self.folder, &self.model);
+        let mistral = Naming::Mistral { head_dim: model.head_dim() };
+        let (checkpoint, mut naming) = match self.described_by {
+            Description::MistralParams => (layouts::open_mistral(folder).await?, mistral),
+            _ => match Checkpoint::open(folder).await {
+                // The hub has both layouts in one folder, and people download the weights of only one.
+                Err(_) if self.origin == Origin::Local && layouts::has_mistral_weights(folder).await => {
+                    (layouts::open_mistral(folder).await?, mistral)
+                }
+                opened => (opened?, Naming::Own),
+            },
+        };
+        if let Some(policy) = &model.policy {
+            if let Some(kind) = layouts::kind(&checkpoint).filter(|&kind| kind != policy.kind) {
+                let cause = format!("the config is taken for {}'s, but the weights are {kind}'s", policy.kind);
+                let next_step =
+                    "Give a folder with these weights and their own config; openpi's may say `\"pi05\": true`";
+                return Err(Error::bad_input(folder.name(), cause, next_step));
+            }
+            naming = Naming::Policy(PolicyNames::of(policy, &layouts::names(&checkpoint)));
+        }
+        self.naming.get_or_init(|| naming.clone());
+        Stored::base(checkpoint, naming, graph, model, &folder.name())
+    }
+
+    /// Its checkpoint's or, with random weights, the usual one of its layout.
+    pub fn naming(&self) -> Naming {
+        let usual =
+            || self.model.policy.as_ref().map_or(Naming::Own, |policy| Naming::Policy(PolicyNames::usual(policy)));
+        self.naming.get().cloned().unwrap_or_else(usual)
     }
 
     /// Warns if these weights, or the adapter's, are of an unfinished run, or were trained with another template.
     pub async fn warn_of_runs(&self, adapter: Option<&AdapterSource>, tokenizer: Option<&Tokenizer>, events: &Events) {
+        if let (Description::Shapes, Some(policy)) = (self.described_by, &self.model.policy) {
+            events.note(format!(
+                "{} has no config.json. Its weights are openpi's {}, and do not say the horizon: it is taken to be {}.",
+                self.folder.name(),
+                policy.kind,
+                policy.horizon
+            ));
+        }
         let own = if self.origin == Origin::Local { RunRecord::read(&*self.folder).await } else { None };
         if let Some(record) = &own {
             record.warn_if_unfinished(&*self.folder, events).await;
@@ -113,8 +192,8 @@ impl ModelSource {
     }
 }
 
-fn parse(place: &str, config: &Value) -> Result<Model> {
-    Model::from_config(config).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))
+fn unusable(place: &str, error: &ConfigError) -> Error {
+    Error::new(ErrorKind::BadInput, format!("{place}: {error}."))
 }
 
 async fn tokenizer_files(folder: &dyn Folder, file: &str) -> Result<Option<TokenizerFiles>> {

@@ -81,7 +81,7 @@ pub(crate) fn read(config: &Config) -> Result<Option<Model>, ConfigError> {
         layout,
     });
     model.stored_as = config.stored_as(&["dtype", "torch_dtype", "precision"], DType::F32)?;
-    (model.family, model.tied, model.max_positions) = ("gemma", true, None);
+    (model.family, model.tied, model.max_positions, model.initializer_range) = ("gemma", true, None, None);
     Ok(Some(model))
 }
 

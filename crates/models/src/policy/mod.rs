@@ -1,10 +1,12 @@
 //! Robot policies: what pi0, pi0.5 and pi0-FAST add to their Gemma backbone.
 
 mod config;
+mod names;
 
 use std::fmt;
 
 pub(crate) use config::read;
+pub use names::PolicyNames;
 use willfit_graph::{Heads, Norm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

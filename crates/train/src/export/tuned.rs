@@ -1,7 +1,6 @@
 //! Finds what is to be exported: a model, and perhaps an adapter on it.
 
 use willfit_data::{Tokenizer, TokenizerFiles};
-use willfit_formats::Checkpoint;
 use willfit_graph::{Graph, Lora, Tuning};
 use willfit_models::built_ins;
 
@@ -79,8 +78,7 @@ impl Tuned {
 
     /// Downloads the base's weights if need be, and checks them.
     pub async fn open_base(&self) -> Result<Stored> {
-        let folder = &*self.source.folder;
-        let base = Stored::base(Checkpoint::open(folder).await?, &self.graph, self.source.model.tied, &folder.name())?;
+        let base = self.source.open_weights(&self.graph).await?;
         base.check_tie().await?;
         if let Some(trained) = &self.trained_base {
             trained.check_weights(&self.source, &base, &self.graph).await?;

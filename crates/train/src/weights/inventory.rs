@@ -2,87 +2,100 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use willfit_formats::{Checkpoint, Dtype, Side, adapter_key, wrapped_key};
-use willfit_graph::{DType, Graph, Param, ParamKind};
+use willfit_formats::{Checkpoint, Dtype};
+use willfit_graph::{DType, Graph, Param};
+use willfit_models::{Model, PolicyKind};
 
-use super::PIECE_BYTES;
+use super::{Naming, PIECE_BYTES, is_vocabulary, stored_name};
 use crate::{Error, Result};
 
-const HEAD: &str = "lm_head.weight";
+/// PaliGemma's table, and the start of it that openpi and LeRobot keep. No token reaches the rest.
+const PALIGEMMA_ROWS: [usize; 2] = [257_216, 257_152];
 
 /// A checkpoint that holds exactly the parameters expected of it.
 pub(crate) struct Stored {
     checkpoint: Checkpoint,
-    is_adapter: bool,
-    /// For a tied model, the name of the one table that serves as both.
-    tied_table: Option<String>,
+    /// `None` for an adapter.
+    naming: Option<Naming>,
+    /// For a tied model, the name of the one table that serves as both; and the head's, if that must equal it.
+    tied_table: Vec<String>,
     /// For each parameter, a type that holds all its layers exactly.
     pub dtypes: HashMap<String, DType>,
 }
 
-/// What a checkpoint or an adapter's file calls one layer's copy of a parameter.
-pub(crate) fn stored_name(param: &Param, layer: u32) -> String {
-    match param.kind {
-        ParamKind::LoraA => adapter_key(&param.name_in(layer), Side::A),
-        ParamKind::LoraB => adapter_key(&param.name_in(layer), Side::B),
-        ParamKind::Magnitude => wrapped_key(&format!("{}.lora_magnitude_vector", param.name_in(layer))),
-        _ if param.in_adapter => wrapped_key(&param.name),
-        _ => param.name_in(layer),
-    }
-}
-
 impl Stored {
-    pub fn base(checkpoint: Checkpoint, graph: &Graph, tied: bool, place: &str) -> Result<Self> {
-        let embedding = &graph.param(graph.embedding.table).name;
-        let has = |name: &str| checkpoint.tensors().contains_key(name);
-        let twice = tied && has(HEAD) && has(embedding);
-        let tied_table = tied.then(|| if has(HEAD) && !twice { HEAD.to_owned() } else { embedding.clone() });
-        let mut stored = Self { checkpoint, is_adapter: false, tied_table, dtypes: HashMap::new() };
-        // Old checkpoints carry RoPE's frequencies, which follow from the config.
-        let redundant = |name: &str| name.ends_with(".rotary_emb.inv_freq") || tied && name == HEAD;
-        stored.check(graph, Param::is_base, redundant, place, "Check that config.json belongs to these weights")?;
+    pub fn base(checkpoint: Checkpoint, naming: Naming, graph: &Graph, model: &Model, place: &str) -> Result<Self> {
+        let mut tied_table = if model.tied { naming.tied_table(&checkpoint) } else { Vec::new() };
+        // These never use their head, so training may have left it behind.
+        if model.policy.as_ref().is_some_and(|policy| policy.kind != PolicyKind::Fast) {
+            tied_table.truncate(1);
+        }
+        let redundant = |name: &str| match &naming {
+            // Old checkpoints carry RoPE's frequencies, which follow from the config.
+            _ if name.ends_with(".rotary_emb.inv_freq") => true,
+            Naming::Policy(names) => names.is_spare(name),
+            _ => tied_table.iter().any(|table| table == name),
+        };
+        let advice = match naming {
+            Naming::Own => "Check that config.json belongs to these weights",
+            Naming::Mistral { .. } => "Check that params.json belongs to these weights",
+            Naming::Policy(_) => "Check that config.json, and any --action-dim, belong to these weights",
+        };
+        let mut stored =
+            Self { checkpoint, naming: Some(naming.clone()), tied_table: tied_table.clone(), dtypes: HashMap::new() };
+        stored.check(graph, Param::is_base, redundant, place, advice)?;
         Ok(stored)
     }
 
     /// A tied model's table may be stored twice, and must then be the same both times. This reads both.
     pub async fn check_tie(&self) -> Result<()> {
-        let Some((embedding, head)) = self.tied_table.as_ref().zip(self.checkpoint.tensors().get(HEAD)) else {
-            return Ok(());
-        };
-        if embedding == HEAD || self.are_equal(embedding, HEAD).await? {
+        let [embedding, head] = &self.tied_table[..] else { return Ok(()) };
+        if self.are_equal(embedding, head).await? {
             return Ok(());
         }
-        let cause = format!("config.json ties the head to the embedding, but {HEAD} differs from {embedding}");
-        Err(Error::bad_input(&head.file, cause, "Set tie_word_embeddings to false"))
+        let cause = format!("config.json ties the head to the embedding, but {head} differs from {embedding}");
+        let next_step = match self.naming {
+            Some(Naming::Policy(_)) => "A policy has one table, so use a checkpoint that was trained with them tied",
+            _ => "Set tie_word_embeddings to false",
+        };
+        Err(Error::bad_input(&self.checkpoint.tensors()[head].file, cause, next_step))
     }
 
     pub fn adapter(checkpoint: Checkpoint, graph: &Graph, place: &str) -> Result<Self> {
-        let mut stored = Self { checkpoint, is_adapter: true, tied_table: None, dtypes: HashMap::new() };
-        stored.check(
-            graph,
-            |param| param.in_adapter,
-            |_| false,
-            place,
-            "Check that the adapter was made for this model",
-        )?;
+        let mut stored = Self { checkpoint, naming: None, tied_table: Vec::new(), dtypes: HashMap::new() };
+        let advice = "Check that the adapter was made for this model";
+        stored.check(graph, |param| param.in_adapter, |_| false, place, advice)?;
         Ok(stored)
     }
 
-    /// Reads whole rows as they are stored, and returns their type.
+    /// Reads whole rows in the graph's order and their stored type, which it returns.
     pub async fn read(&self, param: &Param, layer: u32, first: u32, rows: u32, into: &mut Vec<u8>) -> Result<DType> {
         let name = self.name(param, layer);
         let dtype = float_type(&self.checkpoint.tensors()[&name].dtype).expect("it was checked");
-        let row_bytes = dtype.code_bytes(param.cols);
-        into.resize((u64::from(rows) * row_bytes) as usize, 0);
-        self.checkpoint.read(&name, u64::from(first) * row_bytes, into).await?;
+        let row_bytes = dtype.code_bytes(param.cols) as usize;
+        let offset_bytes = |row: u32| u64::from(row) * row_bytes as u64;
+        into.resize(rows as usize * row_bytes, 0);
+        let Some(head_dim) = self.naming.as_ref().and_then(|naming| naming.interleave(param)) else {
+            self.checkpoint.read(&name, offset_bytes(first), into).await?;
+            return Ok(dtype);
+        };
+        let (mut head, half) = (vec![0; head_dim as usize * row_bytes], head_dim / 2);
+        for (row, bytes) in (first..).zip(into.chunks_mut(row_bytes)) {
+            let place = row % head_dim;
+            if place == 0 || row == first {
+                self.checkpoint.read(&name, offset_bytes(row - place), &mut head).await?;
+            }
+            let stored_place = 2 * (place % half) + place / half;
+            bytes.copy_from_slice(&head[stored_place as usize * row_bytes..][..row_bytes]);
+        }
         Ok(dtype)
     }
 
     fn name(&self, param: &Param, layer: u32) -> String {
-        match &self.tied_table {
-            _ if self.is_adapter => stored_name(param, layer),
-            Some(table) if param.kind == ParamKind::Table => table.clone(),
-            _ => param.name_in(layer),
+        match (&self.naming, self.tied_table.first()) {
+            (None, _) => stored_name(param, layer),
+            (_, Some(table)) if is_vocabulary(param) => table.clone(),
+            (Some(naming), _) => naming.stored(&param.name_in(layer)),
         }
     }
 
@@ -104,7 +117,8 @@ impl Stored {
                 let next_step = "Use the original 16-bit or 32-bit model, and --quantize if it must be smaller";
                 Error::bad_input(&info.file, format!("{name} is stored as {dtype}"), next_step)
             })?;
-            if info.shape != param.shape() {
+            let [stored_shape, kept_shape] = PALIGEMMA_ROWS.map(|rows| vec![rows, param.cols as usize]);
+            if info.shape != param.shape() && (&info.shape, param.shape()) != (&stored_shape, kept_shape) {
                 let cause = format!("{name} has the shape {:?}, where {:?} was expected", info.shape, param.shape());
                 return Err(Error::bad_input(&info.file, cause, advice));
             }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use willfit_graph::{DType, Graph, Param, ParamKind, Random};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Stored, pieces, stored_name};
+use super::{Stored, is_vocabulary, pieces, stored_name};
 use crate::event::Events;
 use crate::machine::Machine;
 use crate::{Event, Result, StopHandle};
@@ -16,8 +16,8 @@ pub(crate) struct Loader<'a> {
     pub adapter: Option<&'a Stored>,
     pub random: Random,
     pub tied: bool,
-    /// Of random weights.
-    pub standard_deviation: f32,
+    /// Of random weights. Without one, each keeps the size of its input, so that a small policy learns from scratch.
+    pub standard_deviation: Option<f32>,
 }
 
 /// Of the bytes that were read from each source, whatever their order, their files and the pieces.
@@ -79,12 +79,15 @@ impl Loader<'_> {
     /// Each value depends only on the seed, the tensor's name and its place in it.
     fn invent(&self, param: &Param, layer: u32, first_row: u32, encoded: &mut [u8]) {
         // The two tables of a tied model start alike even when an adapter unties them.
-        let is_tied_table = param.kind == ParamKind::Table && self.tied;
+        let is_tied_table = is_vocabulary(param) && self.tied;
         let random = self.random.named(&if is_tied_table { "table".to_owned() } else { param.name_in(layer) });
+        // A tower's positions must stand out beside the patches that they are added to.
+        let is_positions = param.kind == ParamKind::Table && !is_vocabulary(param);
+        let by_size = if is_positions { 1.0 } else { (param.cols as f32).sqrt().recip() };
         let (centre, spread) = match param.kind {
             ParamKind::Vector { neutral } => (neutral, 0.0),
             ParamKind::LoraA => (0.0, (param.cols as f32).sqrt().recip()),
-            ParamKind::Matrix | ParamKind::Table => (0.0, 3f32.sqrt() * self.standard_deviation),
+            ParamKind::Matrix | ParamKind::Table => (0.0, 3f32.sqrt() * self.standard_deviation.unwrap_or(by_size)),
             ParamKind::LoraB | ParamKind::Magnitude | ParamKind::RowNorms | ParamKind::Frequencies(_) => (0.0, 0.0),
         };
         encode_rows(param, encoded, |row, values| {

@@ -2,13 +2,15 @@
 
 mod inventory;
 mod load;
+mod naming;
 mod save;
 mod state;
 
 use std::ops::Range;
 
-pub(crate) use inventory::{Stored, stored_name};
+pub(crate) use inventory::Stored;
 pub(crate) use load::{Hashes, Loader};
+pub(crate) use naming::{Naming, is_vocabulary, stored_name};
 pub(crate) use save::{Version, write_safetensors};
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use state::Whole;
