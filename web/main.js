@@ -1,5 +1,6 @@
-// Starts the app and its engine. Both are the same wasm module, compiled once.
+// Starts the app, its engine and its planners. All are the same wasm module, compiled once.
 
+import { workersOf } from "./aside.js";
 import { Page } from "./page.js";
 import init, { start } from "./willfit.js";
 
@@ -12,6 +13,7 @@ try {
   // Not compileStreaming, which refuses a server that does not know the type of a .wasm file.
   const module = await WebAssembly.compile(await response.arrayBuffer());
   page.startEngine(module);
+  window.willfitAside = workersOf(module);
   await init({ module_or_path: module });
   await start(document.getElementById("app"), page);
   page.uncover();

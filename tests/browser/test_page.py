@@ -164,3 +164,13 @@ class Page(BrowserCase):
         self.wait("location.hash.includes('version=1')")
         self.assertRegex(self.page.url, "model=gemma-2b.*rank=8")
         self.assertEqual(self.errors, [])
+
+    def test_an_engine_that_dies_is_reported_and_replaced(self) -> None:
+        self.open(webgpu=False)
+        self.start(**ON_SITE, steps=1_000_000)
+        self.wait("willfit.status().losses.length > 0")
+        self.page.workers[0].evaluate("() => { willfitHost.rest = () => { throw new WebAssembly.RuntimeError('trap') } }")
+        self.reach("failed")
+        self.assertIn("The engine stopped", self.status()["error"])
+        self.start(**RECORDED, **ON_SITE)
+        self.assert_recorded_losses()

@@ -2,7 +2,8 @@
 //!
 //! `cargo bench -p willfit-app`. Under `cargo test` it draws a few frames, so that it keeps working.
 
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use eframe::egui::{Event, pos2};
 use egui_kittest::Harness;
@@ -19,12 +20,21 @@ fn main() {
     let frames = if std::env::args().any(|word| word == "--bench") { 400 } else { 2 };
     let start = Start { worker: Worker::spawn(|| ()), link: Some("learn".to_owned()) };
     let mut harness = Harness::builder().with_size([1280.0, 720.0]).build_eframe(|cc| App::new(cc, start));
-    println!("{:16} {:>11} {:>9} {:>9} {:>10}", "plan", "first frame", "median", "99th", "triangles");
+    println!("{:16} {:>11} {:>9} {:>9} {:>10}", "plan", "first map", "median", "99th", "triangles");
     for (name, link) in PLANS {
         harness.state_mut().follow(link);
-        let (first_ms, _) = frame(&mut harness);
+        let start = Instant::now();
+        frame(&mut harness);
+        while harness.state().is_planning() {
+            sleep(Duration::from_millis(5));
+            frame(&mut harness);
+        }
+        let first_ms = start.elapsed().as_secs_f64() * 1e3;
         // The levers and the curve are planned over the next frames.
-        harness.run_steps(frames / 4);
+        for _ in 0..frames / 4 {
+            sleep(Duration::from_millis(50));
+            harness.step();
+        }
         let (mut times_ms, mut most_triangles) = (Vec::new(), 0);
         for index in 0..frames {
             let pointer = Event::PointerMoved(pos2(400.0 + (index * 7 % 600) as f32, 300.0));

@@ -27,8 +27,8 @@ pub struct App {
     plan: PlanView,
     train: TrainView,
     learn: LearnView,
-    /// Why the last link was not followed.
-    link_fault: Option<String>,
+    /// What went wrong with a link or a drop.
+    fault: Option<String>,
     /// What would lose unsaved work, and waits for the user's word.
     doubt: Option<Loss>,
     may_close: bool,
@@ -48,7 +48,7 @@ impl App {
             plan: PlanView::default(),
             train: TrainView::default(),
             learn: LearnView::default(),
-            link_fault: None,
+            fault: None,
             doubt: None,
             may_close: false,
         };
@@ -64,20 +64,25 @@ impl App {
     /// Takes a link, or a whole address. `demo` starts the built-in demo; no other link starts or reads anything.
     pub fn follow(&mut self, link: &str) {
         let link = link.split_once('#').map_or(link, |(_, fragment)| fragment);
-        self.link_fault = None;
+        self.fault = None;
         if link == "demo" {
             self.workspace.place.view = View::Train;
             return self.attempt(Launch::Demo);
         }
         match Place::read(link) {
             Ok(place) => (self.workspace.place, self.workspace.form) = (place, Form::default()),
-            Err(cause) => self.link_fault = Some(format!("The link was not followed: {cause}.")),
+            Err(cause) => self.fault = Some(format!("The link was not followed: {cause}.")),
         }
     }
 
     /// A run is going on, or its result has not been saved. The demo is quickly made again, and does not count.
     pub fn has_unsaved_work(&self) -> bool {
         self.train.has_unsaved_work()
+    }
+
+    /// The last frame still lacked a plan that it shows.
+    pub fn is_planning(&self) -> bool {
+        self.workspace.planner.is_awaited()
     }
 
     fn attempt(&mut self, launch: Launch) {
@@ -96,7 +101,7 @@ impl App {
                 workspace.backend = Some(backend);
             }
             Update::Config { model, config } => {
-                let learnt = config.and_then(|config| workspace.planner.learn(model.clone(), &config));
+                let learnt = config.and_then(|config| workspace.planner.learn(model.clone(), config));
                 workspace.fetch = learnt.err().map(|cause| (model, Some(cause)));
             }
             Update::Files { kind: FileKind::Data, paths } => {
@@ -110,6 +115,7 @@ impl App {
                 workspace.place.question.settings.model = paths.first().cloned();
                 paths.into_iter().take(1).for_each(|model| workspace.fetch_config(model));
             }
+            Update::Error(cause) if !self.train.is_launched() => self.fault = Some(cause),
             update => self.train.hear(update),
         }
     }
@@ -144,7 +150,7 @@ impl App {
         let shown = modal.show(ctx, |ui| {
             ui.set_width(300.0);
             ui.heading("Lose this run?");
-            ui.label("It is still training, or its result has not been saved.");
+            ui.label("It is still training or exporting, or its result has not been saved.");
             ui.add_space(6.0);
             let go_on = if matches!(loss, Loss::Close) { "Close anyway" } else { "Replace it" };
             ui.horizontal(|ui| [primary(ui, "Keep it").clicked(), ui.button(go_on).clicked()]).inner
@@ -177,14 +183,14 @@ impl eframe::App for App {
     }
 
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
-        self.workspace.planner.begin_frame();
+        self.workspace.begin_frame();
         let frame = Frame::NONE.fill(palette(ui).card).inner_margin(Margin::symmetric(14, 0));
         Panel::top("bar").exact_size(46.0).frame(frame).show(ui, |ui| ui.horizontal_centered(|ui| self.bar(ui)));
-        if let Some(fault) = self.link_fault.clone() {
+        if let Some(fault) = self.fault.clone() {
             Panel::top("link").frame(frame.inner_margin(8)).show(ui, |ui| {
                 crate::widgets::alert(ui, &fault);
                 if ui.button("Dismiss").clicked() {
-                    self.link_fault = None;
+                    self.fault = None;
                 }
             });
         }
@@ -193,10 +199,18 @@ impl eframe::App for App {
             View::Learn => self.learn.show(ui, &mut self.workspace),
             View::Train => self.train.show(ui, &mut self.workspace).into_iter().for_each(|launch| self.attempt(launch)),
         }
+        if ui.input(|input| !input.raw.hovered_files.is_empty()) {
+            drop_hint(ui);
+        }
         if let Some(loss) = self.doubt {
             self.ask_before_losing(ui.ctx(), loss);
         }
     }
+}
+
+/// The page has its own.
+fn drop_hint(ui: &Ui) {
+    Modal::new(Id::unique("drop")).show(ui.ctx(), |ui| ui.heading("Drop data files, a model's folder or an adapter's"));
 }
 
 /// Three tensors that fill a square.

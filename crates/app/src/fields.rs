@@ -25,11 +25,15 @@ fn text(value: &Value) -> String {
 pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String> {
     let (mut all, text) = (fields(settings), text.trim());
     let unset = fields(&Settings::default()).remove(key).ok_or("there is no such setting")?;
-    let separators: &[char] = if matches!(key, "targets" | "offload" | "pin_offload") { &['\n', ','] } else { &['\n'] };
+    // Paths and prompts may hold commas.
+    let separators: &[char] = if matches!(key, "data" | "eval_data" | "sample") { &['\n'] } else { &['\n', ','] };
     let readings = match unset {
         _ if text.is_empty() => vec![unset],
         Value::Bool(_) => vec![json!(text.parse::<bool>().map_err(|_| "it must be true or false")?)],
-        Value::Array(_) => vec![text.split(separators).map(str::trim).filter(|item| !item.is_empty()).collect()],
+        Value::Array(_) => {
+            let items = text.split(separators).map(str::trim).filter(|item| !item.is_empty());
+            vec![items.clone().collect(), items.map(|item| item.parse().unwrap_or(Value::Null)).collect()]
+        }
         _ => {
             let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
             [Some(text.into()), text.parse::<u64>().ok().map(Value::from), number].into_iter().flatten().collect()
@@ -48,6 +52,7 @@ pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String>
     }
     Err(match first_error.unwrap_or_default() {
         error if error.ends_with("expected f64") => "it must be a number".to_owned(),
+        error if error.ends_with("expected i32") => "it must be whole numbers, with commas between".to_owned(),
         error if error.starts_with("invalid type") => {
             "it must be a whole number, and not a negative or huge one".into()
         }
@@ -55,10 +60,11 @@ pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String>
     })
 }
 
-/// With these flags, each of which has a value of one word, as in the planner's suggestions.
+/// With these flags, each of which is a switch or has a value of one word, as in the planner's suggestions.
 pub fn with_flags(settings: &Settings, flags: &str) -> Settings {
-    let (mut changed, words): (_, Vec<_>) = (settings.clone(), flags.split_whitespace().collect());
-    for [flag, value] in words.as_chunks().0 {
+    let (mut changed, mut words) = (settings.clone(), flags.split_whitespace().peekable());
+    while let Some(flag) = words.next() {
+        let value = words.next_if(|word| !word.starts_with("--")).unwrap_or("true");
         set(&mut changed, &flag.trim_start_matches('-').replace('-', "_"), value).expect("willfit's own flags parse");
     }
     changed

@@ -1,6 +1,7 @@
 //! The willfit playground, for the desktop and the browser. Internal to willfit: no stable API.
 
 mod app;
+mod background;
 mod chart;
 mod fields;
 mod files;

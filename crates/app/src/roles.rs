@@ -7,7 +7,7 @@ use willfit_graph::Role;
 
 use crate::theme::rgb;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Group {
     Frozen,
     Trained,

@@ -1,8 +1,8 @@
 //! The pieces that every view is built from.
 
 use eframe::egui::{
-    Align, Button, CentralPanel, Color32, Frame, Id, Label, Layout, Margin, Panel, Rect, Response, RichText, Role,
-    ScrollArea, Sense, StrokeKind, Ui, UiBuilder, WidgetInfo, vec2,
+    Align, Button, CentralPanel, Color32, Frame, Id, Label, Layout, Margin, Panel, ProgressBar, Rect, Response,
+    RichText, Role, ScrollArea, Sense, StrokeKind, Ui, UiBuilder, WidgetInfo, vec2,
 };
 
 use crate::theme::palette;
@@ -78,6 +78,14 @@ pub fn section(ui: &mut Ui, title: &str) {
 
 pub fn note(ui: &mut Ui, text: impl Into<String>) {
     ui.add(Label::new(RichText::new(text).small().weak()).wrap());
+}
+
+pub fn waiting(ui: &mut Ui, text: &str) {
+    ui.horizontal(|ui| (ui.spinner(), ui.weak(text)));
+}
+
+pub fn progress(ui: &mut Ui, name: &str, share: f64) {
+    ui.add(ProgressBar::new(share as f32).desired_height(6.0).fill(palette(ui).accent)).accessible_name(name);
 }
 
 /// The one thing to press next.

@@ -23,8 +23,14 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn new(ctx: &Context, worker: Worker) -> Self {
-        let (place, form, planner, picker) = (Place::default(), Form::default(), Planner::new(), Picker::new(ctx));
+        let (place, form, planner, picker) = (Place::default(), Form::default(), Planner::new(ctx), Picker::new(ctx));
         Self { place, form, planner, worker, picker, backend: None, fetch: None }
+    }
+
+    pub fn begin_frame(&mut self) {
+        self.planner.begin_frame();
+        let name = self.place.question.settings.model.as_ref();
+        self.form.suit(name.and_then(|name| Some((name, self.planner.model(name)?))));
     }
 
     pub fn pick(&self, kind: FileKind) {

@@ -54,7 +54,7 @@ impl Updates {
     }
 }
 
-/// What the user is told of a panic in the engine.
-fn bug_report(panic: &str) -> String {
-    format!("willfit met a fault of its own: {panic}. Start the run again, and please report this if it recurs.")
+/// What the user is told of a panic.
+pub fn bug_report(panic: &str) -> String {
+    format!("willfit met a fault of its own: {panic}. Try again, and please report this if it recurs.")
 }

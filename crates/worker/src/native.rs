@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::mpsc::channel;
 use std::thread;
 
 pub use willfit_train::snapshot::disk as storage;
@@ -41,15 +42,15 @@ impl Worker {
                 if panic.is::<BrokenOff>() {
                     control.set_state(State::Idle);
                 } else {
-                    control.tell(report(&*panic));
+                    control.tell(Update::Error(report(&*panic)));
                     control.set_state(State::Failed);
                 }
             }
         });
         spawn(move || {
-            outbox(survive(lookup::backend()).map_or_else(|panic| report(&*panic), Update::Backend));
+            outbox(survive(lookup::backend()).map_or_else(|panic| Update::Error(report(&*panic)), Update::Backend));
             while let Err(panic) = survive(lookup::serve(&mut lookups, &outbox)) {
-                outbox(report(&*panic));
+                outbox(Update::Error(report(&*panic)));
             }
         });
         Self { link: Link(router), updates }
@@ -66,9 +67,9 @@ fn survive<T>(work: impl Future<Output = T>) -> thread::Result<T> {
     catch_unwind(AssertUnwindSafe(|| pollster::block_on(work)))
 }
 
-fn report(panic: &(dyn Any + Send)) -> Update {
+fn report(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Update::Error(bug_report(text.unwrap_or("a panic")))
+    bug_report(text.unwrap_or("a panic"))
 }
 
 struct BrokenOff;
@@ -102,18 +103,18 @@ pub fn export(source: String, format: ExportAs, out: String, outbox: Outbox) {
         ExportAs::GgufAdapter => ExportFormat::GgufAdapter,
     };
     spawn(move || {
-        outbox(Update::Note(format!("Exporting {source} to {out}…")));
-        let remarks = outbox.clone();
+        let (progress, (remark, remarks)) = (outbox.clone(), channel());
         let on_event = move |event| match event {
-            Event::Note(text) => remarks(Update::Note(text)),
-            Event::Warning(text) => remarks(Update::Warning(text)),
+            Event::Note(text) | Event::Warning(text) => _ = remark.send(text),
+            Event::Working(share) => progress(Update::Exporting(share)),
             _ => {}
         };
-        outbox(match survive(willfit_train::export(&Export::new(source, format, &out), on_event)) {
-            Ok(Ok(exported)) => Update::Note(format!("Wrote {out} ({}).", Size(exported.size_bytes))),
-            Ok(Err(error)) => Update::Error(error.to_string()),
-            Err(panic) => report(&*panic),
-        });
+        let outcome = match survive(willfit_train::export(&Export::new(source, format, &out), on_event)) {
+            Ok(Ok(exported)) => Ok(format!("Wrote {out} ({}).", Size(exported.size_bytes))),
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(panic) => Err(report(&*panic)),
+        };
+        outbox(Update::Exported { remarks: remarks.try_iter().collect(), outcome });
     });
 }
 

@@ -44,7 +44,7 @@ pub enum Command {
     Save {
         folder: String,
     },
-    /// As `willfit export`, from a saved folder, and not in a browser. A note or an error says how it went.
+    /// As `willfit export`, from a saved folder, and not in a browser. Gets [`Update::Exported`].
     Export {
         source: String,
         format: ExportAs,
@@ -140,13 +140,23 @@ pub enum Update {
         place: String,
         step: u32,
     },
+    /// This share of an export is written.
+    Exporting(f64),
+    /// With the notes and warnings that it gave. The outcome is in words, either way.
+    Exported {
+        remarks: Vec<String>,
+        outcome: Result<String, String>,
+    },
     /// In words. It ended the run only if [`State::Failed`] follows.
     Error(String),
 }
 
 impl Update {
     pub(crate) fn is_progress(&self) -> bool {
-        matches!(self, Self::Download { .. } | Self::Loading(_) | Self::Working(_) | Self::At { .. })
+        matches!(
+            self,
+            Self::Download { .. } | Self::Loading(_) | Self::Working(_) | Self::At { .. } | Self::Exporting(_)
+        )
     }
 
     pub(crate) fn outdates(&self, progress: &Self) -> bool {

@@ -195,8 +195,8 @@ fn a_stopped_run_resumes_from_its_folder_and_exports() {
     assert!(weights(&broken) == weights(&whole));
 
     ui.worker.send(Command::Export { source: text(&whole), format: ExportAs::Merged, out: text(&merged) });
-    let is_end = |update: &Update| matches!(update, Update::Note(text) if text.starts_with("Wrote"));
-    let updates = ui.until(|update| is_end(update) || matches!(update, Update::Error(_)));
+    let updates = ui.until(|update| matches!(update, Update::Exported { .. }));
+    assert!(updates.iter().any(|update| matches!(update, Update::Exporting(share) if *share > 0.0)), "{updates:?}");
     assert!(merged.join("model.safetensors").exists(), "{updates:?}");
 }
 

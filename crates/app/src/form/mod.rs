@@ -1,12 +1,15 @@
 //! The controls for the settings. Plan and Train show different parts of one form.
 
+mod kind;
 mod table;
 
 use std::collections::HashMap;
 
 use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, Slider, TextEdit, Ui, vec2};
-pub use table::{BUDGET, DATA, Field, LENGTH, MODEL, SHAPE};
+use kind::Kind;
+pub use table::{BUDGET, CARDS, DATA, Field, LENGTH, MODEL, PARTS, SHAPE};
 use table::{Control, FOLDED};
+use willfit_models::Model;
 use willfit_train::{Method, Settings, Size, cards};
 
 use crate::fields;
@@ -23,6 +26,9 @@ pub struct Form {
     faults: HashMap<&'static str, String>,
     /// The chosen card's, where the budget's slider rests while no budget is set.
     card_bytes: u64,
+    /// The model that `kind` is of.
+    model: Option<String>,
+    kind: Kind,
 }
 
 impl Form {
@@ -31,12 +37,26 @@ impl Form {
         self.faults.values().min()
     }
 
+    /// `model` is the chosen one with its name, once its config has been read.
+    pub fn suit(&mut self, model: Option<(&String, &Model)>) {
+        let (name, model) = model.unzip();
+        if self.model.as_ref() != name {
+            (self.model, self.kind) = (name.cloned(), model.map(Kind::of).unwrap_or_default());
+        }
+    }
+
+    /// A setting that is given always shows, so that it can be cleared.
+    fn hides(&self, field: &Field, text: &str, settings: &Settings) -> bool {
+        let needs_lora = settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize");
+        text.is_empty() && (needs_lora || self.kind.refused.contains(field.key))
+    }
+
     pub fn show(&mut self, ui: &mut Ui, settings: &mut Settings, group: &'static [Field]) {
         let texts: HashMap<_, _> = fields::texts(settings).into_iter().collect();
         self.card_bytes = cards().iter().find(|card| card.name == texts["gpu"]).map_or(0, |card| card.budget_bytes);
         for field in group {
             let text = &texts[field.key];
-            if settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize") && text.is_empty() {
+            if self.hides(field, text, settings) {
                 continue;
             }
             if let Some(text) = ui.push_id(field.key, |ui| self.row(ui, field, text)).inner {
@@ -56,9 +76,12 @@ impl Form {
     }
 
     pub fn show_folded(&mut self, ui: &mut Ui, settings: &mut Settings) {
-        let given: Vec<_> = fields::texts(settings).into_iter().filter(|(_, text)| !text.is_empty()).collect();
+        let texts: HashMap<_, _> = fields::texts(settings).into_iter().collect();
         for (title, group) in FOLDED {
-            let heading = match group.iter().filter(|field| given.iter().any(|(key, _)| key == field.key)).count() {
+            if group.iter().all(|field| self.hides(field, &texts[field.key], settings)) {
+                continue;
+            }
+            let heading = match group.iter().filter(|field| !texts[field.key].is_empty()).count() {
                 0 => title.to_owned(),
                 set => format!("{title} ({set} set)"),
             };
@@ -76,7 +99,7 @@ impl Form {
             Control::Text(hint) | Control::Lines(hint) => labelled(ui, field, |ui| self.entry(ui, field, text, hint)),
             Control::Choice(words) => labelled(ui, field, |ui| choice(ui, words, text)),
             Control::Ladder(rungs, hint) => labelled(ui, field, |ui| {
-                let value = magnitude(text).or(magnitude(hint)).unwrap_or(self.card_bytes as f64);
+                let value = magnitude(text).or(magnitude(&self.hint(field, hint))).unwrap_or(self.card_bytes as f64);
                 let slid = ladder(ui, &format!("{} slider", field.label), rungs, value);
                 self.entry(ui, field, text, hint).or(slid)
             }),
@@ -98,8 +121,12 @@ impl Form {
         }
     }
 
-    fn entry(&mut self, ui: &mut Ui, field: &Field, text: &str, hint: &'static str) -> Option<String> {
-        let lines = matches!(field.control, Control::Lines(_));
+    fn hint(&self, field: &Field, usual: &str) -> String {
+        self.kind.defaults.get(field.key).map_or(usual, String::as_str).to_owned()
+    }
+
+    fn entry(&mut self, ui: &mut Ui, field: &Field, text: &str, hint: &str) -> Option<String> {
+        let (lines, hint) = (matches!(field.control, Control::Lines(_)), self.hint(field, hint));
         let shown = || if lines { text.to_owned() } else { text.replace('\n', ",") };
         let mut draft = self.drafts.remove(field.key).unwrap_or_else(shown);
         let edit = if lines { TextEdit::multiline(&mut draft) } else { TextEdit::singleline(&mut draft) };

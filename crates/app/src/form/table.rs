@@ -36,7 +36,9 @@ const DOUBLINGS: &[&str] = &["1", "2", "4", "8", "16", "32", "64", "128", "256"]
 const METHODS: Control = Choice(&[("lora", "LoRA"), ("full", "Full")]);
 const BASES: Control = Choice(&[("none", "As is"), ("bf16", "bf16"), ("int8", "int8"), ("nf4", "NF4")]);
 const OPTIMIZERS: Control = Choice(&[("adamw", "AdamW"), ("adamw8bit", "8-bit"), ("sgd", "SGD")]);
-const SCHEDULES: Control = Choice(&[("cosine", "Cosine"), ("linear", "Linear"), ("constant", "Flat")]);
+const SCHEDULES: Control =
+    Choice(&[("cosine", "Cosine"), ("linear", "Linear"), ("constant", "Flat"), ("one-cycle", "Cycle")]);
+const PACKS: Control = Choice(&[("none", "No"), ("whole", "Whole"), ("split", "Split"), ("stream", "Stream")]);
 const PRECISIONS: Control = Choice(&[("auto", "Auto"), ("f32", "f32"), ("mixed", "Mixed")]);
 
 pub const MODEL: &[Field] = &[field("model", "Model", Control::Model, "A built-in size, a hub id or a folder.")];
@@ -44,6 +46,15 @@ pub const MODEL: &[Field] = &[field("model", "Model", Control::Model, "A built-i
 pub const BUDGET: &[Field] = &[
     field("gpu", "Card", Control::Card, "Plan for this card's memory, less a reserve, and its limits."),
     field("memory", "Budget", Ladder(BUDGETS, "auto"), "All that willfit may allocate on the device."),
+];
+
+/// For planning alone: the app trains on one card.
+pub const CARDS: &[Field] =
+    &[field("gpus", "Cards", Ladder(DOUBLINGS, "1"), "Share each step among this many cards, one process each.")];
+
+pub const PARTS: &[Field] = &[
+    field("train_vision", "Train the vision tower", Switch, "In full, with its projector."),
+    field("expert_only", "Train only the action expert", Switch, "And its projections. The backbone stays frozen."),
 ];
 
 pub const SHAPE: &[Field] = &[
@@ -55,13 +66,42 @@ pub const SHAPE: &[Field] = &[
     field("optimizer", "Optimizer", OPTIMIZERS, "AdamW, AdamW with 8-bit moments, or plain gradient descent."),
 ];
 
-pub const DATA: &[Field] =
-    &[field("data", "Data", Lines("files or folders, one a line"), "Chats, prompts with answers, or plain text.")];
+pub const DATA: &[Field] = &[field(
+    "data",
+    "Data",
+    Lines("files or folders, one a line"),
+    "Chats, prompts with answers, plain text, or for a policy a LeRobot data set.",
+)];
 
 pub const LENGTH: &[Field] = &[
     field("epochs", "Epochs", Text("3"), "Passes over the data."),
     field("steps", "Steps", Text("from the epochs"), "Train for this many steps instead."),
     field("lr", "Learning rate", Text("3e-4, or 2e-5 for full"), "The rate at its peak."),
+];
+
+const ROBOT: &[Field] = &[
+    field(
+        "cameras",
+        "Cameras",
+        Text("matched by name"),
+        "The data's keys in the model's order; none leaves a slot empty.",
+    ),
+    field("default_prompt", "Task", Text("each episode's"), "Use this prompt for every episode."),
+    field("horizon", "Horizon", Text("the model's"), "Actions in a chunk."),
+    field("action_dim", "Action size", Text("the model's"), "The size that actions are padded to."),
+    field(
+        "delta_mask",
+        "Deltas",
+        Text("none"),
+        "Runs of joints relative to the state, or if negative absolute: 6,-1,6,-1.",
+    ),
+    field("norm_stats", "Statistics", Text("from the data"), "A norm_stats.json to normalise by."),
+    field("state_column", "State", Text("column name"), "The column that holds the robot's state."),
+    field("action_column", "Action", Text("column name"), "The column that holds the action."),
+    field("action_tokenizer", "FAST tokens", Text("the usual ones"), "A hub id or folder with the FAST tokenizer."),
+    field("aloha", "Aloha's joints and grippers", Switch, "Convert them to the space that the base models know."),
+    field("no_augment", "Leave the images as they are", Switch, "Do not crop, rotate or recolour them."),
+    field("no_state", "Leave the state out", Switch, "Of pi0.5's text."),
 ];
 
 const ADAPTER: &[Field] = &[
@@ -78,6 +118,13 @@ const ADAPTER: &[Field] = &[
 const OPTIMIZER: &[Field] = &[
     field("schedule", "Schedule", SCHEDULES, "How the rate goes on after its warm-up."),
     field("warmup", "Warm-up", Text("5% of the steps"), "Steps over which the rate rises."),
+    field("warmup_share", "Or its share", Text("0.05"), "The warm-up as a share of the steps instead."),
+    field("start_lr", "First rate", Text("just above 0"), "The rate at the warm-up's first step."),
+    field("final_lr", "Last rate", Text("0"), "The rate that the schedule falls to."),
+    field("epoch_steps", "Epoch steps", Text("all the rows"), "End each epoch after this many steps."),
+    field("beta1", "Beta 1", Text("0.9"), "The decay of AdamW's first moment."),
+    field("beta2", "Beta 2", Text("0.999"), "The decay of AdamW's second moment."),
+    field("epsilon", "Epsilon", Text("1e-8"), "Added to AdamW's denominator."),
     field("weight_decay", "Weight decay", Text("0"), "On every trained weight."),
     field("clip", "Clip", Text("1"), "The largest global gradient norm; 0 is no limit."),
     field("ema", "Average", Text("none"), "Save a moving average of the weights with this decay, such as 0.99."),
@@ -92,12 +139,22 @@ const READING: &[Field] = &[
     field("completion_column", "Completion", Text("column name"), "The column that holds each answer."),
     field("system_column", "System", Text("column name"), "The column that holds each system message."),
     field("text_column", "Text", Text("column name"), "The column that holds plain text, all of it trained."),
+    field("system_prompt", "System text", Text("each row's own"), "Give every conversation this system message."),
+    field("data_slice", "Rows", Text("all"), "Use only these rows, such as :95% or 100:600."),
+    field("pack", "Pack", PACKS, "Fill each row to its length with several samples."),
+    field("data_weights", "Mixture", Text("one stream"), "When streaming, how often each source fills a row: 3,1."),
+    field("alpaca_prompt", "Alpaca's prompt", Switch, "Put each instruction and its input into it."),
+    field("train_on_prompt", "Train on the prompts too", Switch, "As well as on the answers."),
+    field("split_answers", "A row for each answer", Switch, "Where only a conversation's last answer is trained."),
+    field("text_lines", "A text a line", Switch, "Take each line of a .txt or .md file as a text of its own."),
+    field("no_eos", "No end-of-text token", Switch, "Do not end plain text with it."),
     field("skip_bad_rows", "Skip bad rows", Switch, "Leave out, and name, the rows that cannot be read."),
     field("no_shuffle", "Keep the rows' order", Switch, "Take the rows in the order of their files."),
 ];
 
 const VALIDATION: &[Field] = &[
     field("eval_data", "Held-out data", Lines("files, one a line"), "Their loss is measured during the run."),
+    field("eval_slice", "Held-out rows", Text("all"), "Use only these rows of the held-out data, such as 95%:."),
     field("eval_split", "Held-out share", Text("none"), "Hold out this share of the data instead, such as 0.05."),
     field("eval_every", "Validate every", Text("epoch"), "Steps between validations and samples."),
     field("patience", "Patience", Text("never stop early"), "Stop after this many validations with no better loss."),
@@ -127,7 +184,8 @@ const MEMORY: &[Field] = &[
 ];
 
 /// The less common settings, folded away.
-pub const FOLDED: [(&str, &[Field]); 5] = [
+pub const FOLDED: [(&str, &[Field]); 6] = [
+    ("Robot and cameras", ROBOT),
     ("Adapter", ADAPTER),
     ("Schedule and seed", OPTIMIZER),
     ("Reading the data", READING),
@@ -135,14 +193,17 @@ pub const FOLDED: [(&str, &[Field]); 5] = [
     ("Device and levers", MEMORY),
 ];
 
+pub fn all() -> impl Iterator<Item = &'static Field> {
+    [MODEL, BUDGET, CARDS, SHAPE, PARTS, DATA, LENGTH].into_iter().chain(FOLDED.map(|(_, fields)| fields)).flatten()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_setting_has_one_control() {
-        let groups = [MODEL, BUDGET, SHAPE, DATA, LENGTH].into_iter().chain(FOLDED.map(|(_, fields)| fields));
-        let mut shown: Vec<_> = groups.flatten().map(|field| field.key.to_owned()).collect();
+        let mut shown: Vec<_> = all().map(|field| field.key.to_owned()).collect();
         let mut keys: Vec<_> = crate::fields::texts(&Default::default()).into_iter().map(|(key, _)| key).collect();
         shown.sort();
         keys.sort();

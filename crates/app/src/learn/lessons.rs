@@ -1,9 +1,9 @@
 //! The lessons. Each states its cases as settings; its figures and its right answer come from their plans.
 
 use willfit_train::internal::Textbook;
-use willfit_train::{PlanReport, Settings, Size};
+use willfit_train::{Settings, Size};
 
-use crate::planner::Question;
+use crate::planner::{Question, Report};
 use crate::roles::Group;
 use crate::words::{count, parameters};
 
@@ -17,7 +17,7 @@ pub struct Lesson {
     flags: &'static str,
     pub cases: &'static [Case],
     /// From the cases' plans, in their order.
-    pub quiz: fn(&[&PlanReport]) -> Quiz,
+    pub quiz: fn(&[&Report]) -> Quiz,
 }
 
 pub struct Case {
@@ -123,23 +123,23 @@ pub const LESSONS: [Lesson; 6] = [
     },
 ];
 
-fn bytes_of(report: &PlanReport, group: Group) -> u64 {
+fn bytes_of(report: &Report, group: Group) -> u64 {
     Group::sum(&report.by_role).get(&group).copied().unwrap_or(0)
 }
 
-fn size(report: &PlanReport) -> Size {
+fn size(report: &Report) -> Size {
     Size(report.device_bytes)
 }
 
-fn size_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
+fn size_ratio(a: &Report, b: &Report) -> f64 {
     a.device_bytes as f64 / b.device_bytes as f64
 }
 
-fn time_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
+fn time_ratio(a: &Report, b: &Report) -> f64 {
     a.estimated_step_seconds / b.estimated_step_seconds
 }
 
-fn percent_longer(a: &PlanReport, b: &PlanReport) -> f64 {
+fn percent_longer(a: &Report, b: &Report) -> f64 {
     100.0 * (time_ratio(a, b) - 1.0)
 }
 
@@ -156,7 +156,7 @@ impl Quiz {
     }
 }
 
-fn bytes(plans: &[&PlanReport]) -> Quiz {
+fn bytes(plans: &[&Report]) -> Quiz {
     let adamw = plans[0];
     let groups = [Group::Trained, Group::Gradients, Group::Optimizer, Group::Saved];
     let [weights, gradients, optimizer, saved] = groups.map(|group| Size(bytes_of(adamw, group)));
@@ -176,7 +176,7 @@ fn bytes(plans: &[&PlanReport]) -> Quiz {
     Quiz::highest(question, &groups.map(|group| (group.label(), bytes_of(adamw, group) as f64)), explanation)
 }
 
-fn methods(plans: &[&PlanReport]) -> Quiz {
+fn methods(plans: &[&Report]) -> Quiz {
     let (full, lora, qlora) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "For a model of {} parameters, how many times QLoRA's memory does a full fine-tune need?",
@@ -197,7 +197,7 @@ fn methods(plans: &[&PlanReport]) -> Quiz {
     Quiz::nearest(question, guesses, size_ratio(full, qlora), explanation)
 }
 
-fn accumulation(plans: &[&PlanReport]) -> Quiz {
+fn accumulation(plans: &[&Report]) -> Quiz {
     let (one, accumulated, at_once) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "A step of one row takes {}. What does a step of {} rows take, if they go through one at a time?",
@@ -216,7 +216,7 @@ fn accumulation(plans: &[&PlanReport]) -> Quiz {
     Quiz::nearest(question, guesses, size_ratio(accumulated, one), explanation)
 }
 
-fn recomputation(plans: &[&PlanReport]) -> Quiz {
+fn recomputation(plans: &[&Report]) -> Quiz {
     let (kept, layers, nested) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "This LoRA run keeps {} of activations. If it recomputes every layer instead, how much longer is a step?",
@@ -236,7 +236,7 @@ fn recomputation(plans: &[&PlanReport]) -> Quiz {
     Quiz::nearest(question, guesses, time_ratio(layers, kept), explanation)
 }
 
-fn long_rows(plans: &[&PlanReport]) -> Quiz {
+fn long_rows(plans: &[&Report]) -> Quiz {
     let (tiled, logits, scores) = (plans[0], plans[1], plans[2]);
     let question = format!("For one row of {} tokens, which costs more to hold whole?", count(tiled.longest_row));
     let explanation = format!(
@@ -250,9 +250,9 @@ fn long_rows(plans: &[&PlanReport]) -> Quiz {
     Quiz::highest(question, &scored, explanation)
 }
 
-fn offloading(plans: &[&PlanReport]) -> Quiz {
+fn offloading(plans: &[&Report]) -> Quiz {
     let (resident, weights) = (plans[0], plans[3]);
-    let freed = |report: &PlanReport| resident.device_bytes.saturating_sub(report.device_bytes);
+    let freed = |report: &Report| resident.device_bytes.saturating_sub(report.device_bytes);
     let question = format!(
         "This LoRA run needs {} and the card has {}. What frees the most by moving to the host?",
         size(resident),

@@ -16,7 +16,7 @@ use crate::plan::bar::{bar, roles};
 use crate::planner::Planned;
 use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, sidebar};
+use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, sidebar, waiting};
 use crate::words::duration;
 use crate::workspace::Workspace;
 
@@ -40,10 +40,12 @@ impl LearnView {
             if narrow {
                 card(ui, |ui| numbers(ui, &mut workspace.place.lesson));
             }
-            let plans = lesson.cases.iter().map(|case| workspace.planner.now(&lesson.question(case)));
-            let plans = match plans.collect::<Result<Vec<_>, _>>() {
-                Ok(plans) => plans,
-                Err(cause) => return alert(ui, &cause),
+            let plans: Vec<_> =
+                lesson.cases.iter().map(|case| workspace.planner.plan(&lesson.question(case))).collect();
+            let plans = match plans.into_iter().collect::<Option<Result<Vec<_>, _>>>() {
+                Some(Ok(plans)) => plans,
+                Some(Err(cause)) => return alert(ui, &cause),
+                None => return card(ui, |ui| (introduce(ui, index), waiting(ui, "Planning the cases")).0),
             };
             let quiz = (lesson.quiz)(&plans.iter().map(|planned| &planned.report).collect::<Vec<_>>());
             card(ui, |ui| ask(ui, index, &quiz, &mut self.guesses[index]));
@@ -52,7 +54,7 @@ impl LearnView {
             }
             card(ui, |ui| compare(ui, lesson, &plans, &mut self.cases[index]));
             let shown = &plans[self.cases[index]];
-            card(ui, |ui| self.map.show(ui, Scene::new(shown.layout(), shown.report.budget_bytes, 320.0)));
+            card(ui, |ui| self.map.show(ui, Scene::new(&shown.layout, shown.report.budget_bytes, 320.0)));
             ui.horizontal(|ui| {
                 if index + 1 < LESSONS.len() && primary(ui, "Next lesson").clicked() {
                     workspace.place.lesson += 1;
@@ -97,13 +99,18 @@ fn numbers(ui: &mut Ui, current: &mut usize) {
     });
 }
 
-fn ask(ui: &mut Ui, index: usize, quiz: &Quiz, guess: &mut Option<usize>) {
-    let (lesson, palette) = (&LESSONS[index], palette(ui));
+fn introduce(ui: &mut Ui, index: usize) {
+    let lesson = &LESSONS[index];
     ui.set_max_width(ui.available_width().min(820.0));
     section(ui, &format!("Lesson {} of {}", index + 1, LESSONS.len()));
     ui.label(RichText::new(lesson.title).size(26.0));
     ui.label(RichText::new(lesson.story).size(15.0).line_height(Some(21.0)).weak());
     ui.add_space(4.0);
+}
+
+fn ask(ui: &mut Ui, index: usize, quiz: &Quiz, guess: &mut Option<usize>) {
+    let palette = palette(ui);
+    introduce(ui, index);
     ui.label(RichText::new(&quiz.question).size(17.0));
     ui.horizontal_wrapped(|ui| {
         ui.spacing_mut().interact_size.y = 34.0;

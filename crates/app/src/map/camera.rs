@@ -64,7 +64,12 @@ impl Camera {
             }
         }
         let factors = ui.input(|input| input.zoom_delta_2d());
-        if let Some(pointer) = response.hover_pos().filter(|_| factors != Vec2::splat(1.0)) {
+        // The first finger begins to scroll the page, and then nothing else counts as hovered.
+        let pinch = ui.input(|input| input.multi_touch()).map(|touch| touch.center_pos).filter(|&at| lane.contains(at));
+        if pinch.is_some() && !response.dragged() {
+            ui.ctx().stop_dragging();
+        }
+        if let Some(pointer) = pinch.or(response.hover_pos()).filter(|_| factors != Vec2::splat(1.0)) {
             self.zoom(factors, self.under(lane, pointer));
         }
     }

@@ -1,24 +1,20 @@
 //! Tensors and ops in words.
 
 use eframe::egui::Ui;
-use willfit_graph::{Phase, Scope};
 use willfit_train::Size;
 
 use super::layout::{Block, Layout};
 use crate::widgets::{key, note};
 use crate::words::count;
 
-pub fn phase(phase: Phase) -> String {
-    format!("{phase:?}")
-}
-
 pub fn op(layout: &Layout, index: usize) -> String {
     let moment = &layout.moments[index];
-    moment.layer.map_or(moment.op.to_owned(), |layer| format!("{}, layer {layer}", moment.op))
+    moment.layer.map_or(moment.op.to_string(), |layer| format!("{}, layer {layer}", moment.op))
 }
 
 fn moment(layout: &Layout, index: usize) -> String {
-    format!("{} ({})", op(layout, index), phase(layout.moments[index].phase).to_lowercase())
+    let (phase, _) = &layout.phases[layout.phases.partition_point(|(_, span)| span.end <= index)];
+    format!("{} ({})", op(layout, index), phase.to_lowercase())
 }
 
 /// Without the prefixes that every weight has.
@@ -36,10 +32,10 @@ pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {
         None => tensor.name.clone(),
     });
     key(ui, block.group.colour(), block.group.label());
-    let (rows, size) = (block.size_bytes() / tensor.row_bytes(), Size(block.size_bytes()));
-    let shape = format!("{} × {} {}", count(rows), count(tensor.cols), tensor.dtype.name());
+    let (rows, size) = (block.size_bytes() / tensor.row_bytes, Size(block.size_bytes()));
+    let shape = format!("{} × {} {}", count(rows), count(tensor.cols), tensor.dtype);
     note(ui, format!("{shape}: {size}, at {}", Size(block.address.start)));
-    if tensor.scope == Scope::Run {
+    if tensor.lasts {
         note(ui, "Made when the run starts, and kept until it ends");
     } else {
         note(ui, format!("Made by {}", moment(layout, block.live.start)));

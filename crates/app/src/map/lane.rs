@@ -1,9 +1,10 @@
 //! Paints one space's tensors: time across, address up.
 
+use std::f64::consts::LOG10_2;
 use std::ops::Range;
 
 use eframe::egui::{Align2, Color32, Mesh, Painter, Pos2, Rect, Shape, Stroke, Ui, pos2, vec2};
-use willfit_graph::{Scope, Space};
+use willfit_graph::Space;
 use willfit_train::Size;
 
 use super::describe;
@@ -62,7 +63,7 @@ impl Lane<'_> {
             let seam = |side: f32| if side > 7.0 { side - pixel } else { side };
             let size = vec2(seam(area.width()).max(pixel), seam(area.height()));
             mesh.add_colored_rect(Rect::from_min_size(area.min, size), shade(block));
-            if self.layout.tensors[block.tensor].scope != Scope::Run && self.has_room(area) {
+            if !self.layout.tensors[block.tensor].lasts && self.has_room(area) {
                 labelled.push((block, area, block.size_bytes()));
             }
         }
@@ -99,7 +100,9 @@ impl Lane<'_> {
             .into_iter()
             .find(|&(unit, _)| self.bytes.end >= unit as f64)
             .unwrap_or((1_u64, "B"));
-        let decimals = (unit as f64 / step as f64).log10().ceil().max(0.0) as usize;
+        // Halves and quarters are exact, and finer steps are told apart.
+        let halvings = unit.ilog2().saturating_sub(step.ilog2());
+        let decimals = halvings.min(2).max((f64::from(halvings) * LOG10_2).ceil() as u32) as usize;
         for index in (self.bytes.start as u64).div_ceil(step)..=self.bytes.end as u64 / step {
             let y = self.y(index * step).clamp(self.rect.top() + 6.0, self.rect.bottom() - 6.0);
             let text = format!("{:.decimals$} {name}", (index * step) as f64 / unit as f64);

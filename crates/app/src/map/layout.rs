@@ -2,10 +2,12 @@
 //!
 //! Loops over micro-batches and token blocks stay rolled, because every turn of them has the same addresses.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use willfit_graph::{Loop, Operand, Phase, Scope, Space, Statement, Tensor, TensorId};
+use serde::{Deserialize, Serialize};
+use willfit_graph::{Loop, Operand, Phase, Scope, Space, Statement, TensorId};
 use willfit_plan::Plan;
 
 use crate::roles::Group;
@@ -13,18 +15,37 @@ use crate::roles::Group;
 /// The loss is a few ops among thousands, and often the peak, so no phase is drawn narrower than this.
 const LEAST_PHASE_SHARE: f64 = 0.09;
 
+#[derive(Serialize, Deserialize)]
+pub struct Tensor {
+    pub name: String,
+    pub cols: u32,
+    pub row_bytes: u64,
+    pub dtype: String,
+    /// For the whole run.
+    pub lasts: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Space")]
+enum Spaces {
+    Device,
+    Host,
+}
+
 /// One op, in one layer.
+#[derive(Serialize, Deserialize)]
 pub struct Moment {
-    pub op: &'static str,
+    pub op: Cow<'static, str>,
     /// As the plan's lifetimes count it.
     pub time: u32,
-    pub phase: Phase,
     pub layer: Option<u32>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Block {
     pub tensor: usize,
     pub group: Group,
+    #[serde(with = "Spaces")]
     pub space: Space,
     /// Whose copy it is, or in which layer it is used.
     pub layer: Option<u32>,
@@ -43,17 +64,19 @@ impl Block {
 }
 
 /// Neighbouring blocks of one name that last for the whole run, to be labelled together.
+#[derive(Serialize, Deserialize)]
 pub struct Band {
     pub first: usize,
     pub address: Range<u64>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Layout {
     pub tensors: Vec<Tensor>,
     pub moments: Vec<Moment>,
     /// Where each moment starts, and the last ends, from 0 to 1.
     pub edges: Vec<f64>,
-    pub phases: Vec<(Phase, Range<usize>)>,
+    pub phases: Vec<(String, Range<usize>)>,
     /// Each turn of a layer loop.
     pub turns: Vec<(u32, Range<usize>)>,
     pub blocks: Vec<Block>,
@@ -77,37 +100,35 @@ struct Unrolled {
 }
 
 impl Unrolled {
-    fn visit(&mut self, body: &[Statement], phase: Phase, layer: Option<u32>) {
+    fn visit(&mut self, body: &[Statement], layer: Option<u32>) {
         for statement in body {
             match statement {
-                Statement::Op(op) => self.push(op.name(), &op.operands(), phase, layer),
-                Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], phase, layer),
-                Statement::Loop(Loop::Layers(layers) | Loop::Stacks(layers), body) => {
-                    self.unroll(layers.clone(), body, phase)
-                }
-                Statement::Loop(Loop::LayersReversed(layers), body) => self.unroll(layers.clone().rev(), body, phase),
-                Statement::Loop(_, body) => self.visit(body, phase, layer),
+                Statement::Op(op) => self.push(op.name(), &op.operands(), layer),
+                Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], layer),
+                Statement::Loop(Loop::Layers(layers) | Loop::Stacks(layers), body) => self.unroll(layers.clone(), body),
+                Statement::Loop(Loop::LayersReversed(layers), body) => self.unroll(layers.clone().rev(), body),
+                Statement::Loop(_, body) => self.visit(body, layer),
             }
         }
     }
 
-    fn unroll(&mut self, layers: impl Iterator<Item = u32>, body: &[Statement], phase: Phase) {
+    fn unroll(&mut self, layers: impl Iterator<Item = u32>, body: &[Statement]) {
         let start = self.time;
         for layer in layers {
             let first = self.moments.len();
             self.time = start;
-            self.visit(body, phase, Some(layer));
+            self.visit(body, Some(layer));
             self.turns.push((layer, first..self.moments.len()));
         }
         self.loops.push(start..self.time);
     }
 
-    fn push(&mut self, op: &'static str, operands: &[&Operand], phase: Phase, layer: Option<u32>) {
+    fn push(&mut self, op: &'static str, operands: &[&Operand], layer: Option<u32>) {
         let now = self.moments.len();
         for operand in operands {
             self.uses.entry((operand.tensor.0, layer)).or_insert(now..now).end = now + 1;
         }
-        self.moments.push(Moment { op, time: self.time, phase, layer });
+        self.moments.push(Moment { op: op.into(), time: self.time, layer });
         self.time += 1;
     }
 
@@ -136,13 +157,20 @@ impl Layout {
         for ((phase, body), (_, times)) in plan.program.phases.iter().zip(plan.phases()) {
             let first = unrolled.moments.len();
             if *phase != Phase::Loading && !body.is_empty() {
-                unrolled.visit(body, *phase, None);
-                phases.push((*phase, first..unrolled.moments.len()));
+                unrolled.visit(body, None);
+                phases.push((format!("{phase:?}"), first..unrolled.moments.len()));
             }
             unrolled.time = times.end;
         }
         let blocks = blocks(plan, &unrolled);
-        let (tensors, Unrolled { moments, turns, .. }) = (plan.program.tensors.clone(), unrolled);
+        let tensors = plan.program.tensors.iter().map(|tensor| Tensor {
+            name: tensor.name.clone(),
+            cols: tensor.cols,
+            row_bytes: tensor.row_bytes(),
+            dtype: tensor.dtype.name().to_owned(),
+            lasts: tensor.scope == Scope::Run,
+        });
+        let (tensors, Unrolled { moments, turns, .. }) = (tensors.collect::<Vec<_>>(), unrolled);
         Self {
             edges: edges(&phases, moments.len()),
             bands: bands(&blocks, &tensors),
@@ -204,7 +232,7 @@ fn blocks(plan: &Plan, unrolled: &Unrolled) -> Vec<Block> {
     blocks
 }
 
-fn edges(phases: &[(Phase, Range<usize>)], moments: usize) -> Vec<f64> {
+fn edges(phases: &[(String, Range<usize>)], moments: usize) -> Vec<f64> {
     let share = |span: &Range<usize>| (span.len() as f64 / moments as f64).max(LEAST_PHASE_SHARE);
     let whole: f64 = phases.iter().map(|(_, span)| share(span)).sum();
     let widths = phases.iter().flat_map(|(_, span)| span.clone().map(|_| share(span) / whole / span.len() as f64));
@@ -216,7 +244,7 @@ fn edges(phases: &[(Phase, Range<usize>)], moments: usize) -> Vec<f64> {
 }
 
 fn bands(blocks: &[Block], tensors: &[Tensor]) -> Vec<Band> {
-    let mut order: Vec<_> = (0..blocks.len()).filter(|&at| tensors[blocks[at].tensor].scope == Scope::Run).collect();
+    let mut order: Vec<_> = (0..blocks.len()).filter(|&at| tensors[blocks[at].tensor].lasts).collect();
     order.sort_by_key(|&at| (blocks[at].space == Space::Host, blocks[at].address.start));
     let kind = |at: usize| (blocks[at].space, &tensors[blocks[at].tensor].name);
     let runs = order.chunk_by(|&a, &b| kind(a) == kind(b));
@@ -254,8 +282,8 @@ mod tests {
         let offloaded = "--recompute 5 --pin-offload activations,optimizer,weights";
         for flags in ["--recompute none --gpu h100", "--recompute nested --method full --gpu h100", offloaded] {
             let question = Place::default().question.with_flags("--model llama-3.2-1b").with_flags(flags);
-            let planned = Planner::new().now(&question).unwrap();
-            let layout = planned.layout();
+            let planned = Planner::new(&Default::default()).wait_for(&question);
+            let layout = &planned.layout;
             for (space, top_bytes) in [(Space::Device, layout.staging.start), (Space::Host, layout.host_bytes)] {
                 for moment in (0..layout.moments.len()).step_by(7) {
                     let mut live: Vec<_> = layout.live_at(moment, space).map(|block| &block.address).collect();

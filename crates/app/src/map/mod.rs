@@ -231,7 +231,7 @@ fn paint_ruler(ui: &Ui, device: &Lane, area: Rect) {
         let tab = Rect::from_x_y_ranges(across, area.top()..=area.top() + RULER_HEIGHT - 2.0).intersect(area);
         if tab.is_positive() {
             painter.rect_filled(tab, 3, palette.tint);
-            let name = painter.layout_no_wrap(describe::phase(*phase), small_font(), palette.ink);
+            let name = painter.layout_no_wrap(phase.clone(), small_font(), palette.ink);
             let text = if name.size().x <= tab.width() { name.text() } else { &name.text()[..1] };
             painter.text(tab.center(), Align2::CENTER_CENTER, text, small_font(), palette.ink);
         }

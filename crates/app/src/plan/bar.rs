@@ -1,14 +1,15 @@
 //! A plan's bytes by role, as one bar against the budget.
 
 use eframe::egui::{Rect, Sense, Ui, vec2};
-use willfit_train::{PlanReport, Size};
+use willfit_train::Size;
 
+use crate::planner::Report;
 use crate::roles::Group;
 use crate::theme::palette;
 use crate::widgets::{key, legend, note};
 
 /// `full_bytes` is the bar's whole width.
-pub fn bar(ui: &mut Ui, report: &PlanReport, full_bytes: u64) {
+pub fn bar(ui: &mut Ui, report: &Report, full_bytes: u64) {
     let (rect, response) = ui.allocate_exact_size(vec2(ui.available_width(), 26.0), Sense::hover());
     let (track, palette) = (rect.shrink2(vec2(0.0, 3.0)), palette(ui));
     let x = |bytes: u64| track.left() + (track.width() - 2.0) * (bytes as f64 / full_bytes as f64).min(1.0) as f32;
@@ -31,7 +32,7 @@ pub fn bar(ui: &mut Ui, report: &PlanReport, full_bytes: u64) {
     }
 }
 
-pub fn roles(ui: &mut Ui, report: &PlanReport) {
+pub fn roles(ui: &mut Ui, report: &Report) {
     legend(ui, |ui| {
         for (group, bytes) in Group::sum(&report.by_role) {
             key(ui, group.colour(), &format!("{} {}", group.label(), Size(bytes))).on_hover_text(group.meaning());

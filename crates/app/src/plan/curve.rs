@@ -37,9 +37,9 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
             let mut question = question.clone();
             question.settings.max_length = Some(1 << power);
             question.settings.micro_batch_tokens = (!question.textbook.no_accumulation).then(|| rows << power);
-            let Some(Ok(point)) = planner.soon(ui.ctx(), &question) else { break };
-            points.push([f64::from(power), point.report.device_bytes as f64 / GIB]);
-            if point.report.device_bytes as f64 / GIB > top {
+            let Some(Ok(point)) = planner.price(&question) else { break };
+            points.push([f64::from(power), point.device_bytes as f64 / GIB]);
+            if point.device_bytes as f64 / GIB > top {
                 break;
             }
         }

@@ -33,9 +33,9 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Que
         if settings.max_length != held.settings.max_length {
             settings.micro_batch_tokens = settings.micro_batch_tokens.map(|tokens| tokens / 2);
         }
-        let Some(Ok(with)) = planner.soon(ui.ctx(), &changed) else { return };
-        let saves_bytes = report.device_bytes as i64 - with.report.device_bytes as i64;
-        let time_ratio = with.report.estimated_step_seconds / report.estimated_step_seconds;
+        let Some(Ok(with)) = planner.price(&changed) else { return };
+        let saves_bytes = report.device_bytes as i64 - with.device_bytes as i64;
+        let time_ratio = with.estimated_step_seconds / report.estimated_step_seconds;
         if row(ui, &label, &Effect { saves_bytes, time_ratio }, report.device_bytes, Some(&flags)) {
             pulled = Some(planned.question.with_flags(&flags));
         }

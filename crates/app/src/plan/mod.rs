@@ -9,17 +9,24 @@ use std::rc::Rc;
 
 use eframe::egui::{CollapsingHeader, Ui};
 
-use crate::form::{BUDGET, SHAPE};
+use crate::form::{BUDGET, CARDS, PARTS, SHAPE};
 use crate::map::{MapView, Scene};
-use crate::planner::{HABITS, Planned};
-use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar};
+use crate::planner::{Answer, HABITS, Planned};
+use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar, waiting};
 use crate::workspace::Workspace;
 
 /// What the rest takes of the window's height, with a glimpse of the cards below so that they are found.
 const AROUND_MAP: f32 = 345.0;
 
+/// A plan that comes sooner replaces the last one without a flicker.
+const PATIENCE_SECONDS: f64 = 0.3;
+
 #[derive(Default)]
 pub struct PlanView {
+    /// It stays in sight until the next is ready.
+    latest: Option<Answer>,
+    /// Since when the next has been awaited.
+    asked_at: Option<f64>,
     map: MapView,
     pinned: Option<Rc<Planned>>,
     pinned_map: MapView,
@@ -32,9 +39,10 @@ impl PlanView {
             sidebar(ui, "plan", |ui| controls(ui, workspace));
         }
         page(ui, "plan", |ui| {
-            let planned = planned(ui, workspace);
+            let planned = self.planned(ui, workspace);
+            let is_late = self.is_late(ui);
             if let Some(planned) = &planned {
-                self.verdicts(ui, workspace, planned);
+                self.verdicts(ui, workspace, planned, is_late);
             }
             if narrow {
                 let settings = CollapsingHeader::new("Model, card and settings");
@@ -43,6 +51,9 @@ impl PlanView {
                 });
             }
             let Some(planned) = planned else { return };
+            if is_late {
+                ui.disable();
+            }
             self.maps(ui, &planned);
             pair(ui, |ui, side| {
                 card(ui, |ui| {
@@ -58,7 +69,33 @@ impl PlanView {
         });
     }
 
-    fn verdicts(&mut self, ui: &mut Ui, workspace: &mut Workspace, planned: &Rc<Planned>) {
+    /// The latest plan, or else a card that says what is in its way.
+    fn planned(&mut self, ui: &mut Ui, workspace: &mut Workspace) -> Option<Rc<Planned>> {
+        let Workspace { place, planner, .. } = workspace;
+        if let Some(model) = place.question.settings.model.clone().filter(|it| planner.model(it).is_none()) {
+            (self.latest, self.asked_at) = (None, None);
+            card(ui, |ui| unknown_model(ui, workspace, model));
+            return None;
+        }
+        match planner.plan(&place.question) {
+            Some(answer) => (self.latest, self.asked_at) = (Some(answer), None),
+            None => _ = self.asked_at.get_or_insert(ui.input(|input| input.time)),
+        }
+        match self.latest.clone() {
+            Some(Ok(planned)) => return Some(planned),
+            Some(Err(cause)) if !self.is_late(ui) => card(ui, |ui| alert(ui, &cause)),
+            _ => card(ui, |ui| waiting(ui, "Planning")),
+        }
+        None
+    }
+
+    fn is_late(&self, ui: &Ui) -> bool {
+        let Some(asked_at) = self.asked_at else { return false };
+        ui.ctx().request_repaint_after_secs(PATIENCE_SECONDS as f32);
+        ui.input(|input| input.time) > asked_at + PATIENCE_SECONDS
+    }
+
+    fn verdicts(&mut self, ui: &mut Ui, workspace: &mut Workspace, planned: &Rc<Planned>, is_late: bool) {
         let extent = |planned: &Rc<Planned>| planned.report.device_bytes.max(planned.report.budget_bytes);
         let pinned = self.pinned.clone();
         let full_bytes = pinned.iter().map(extent).fold(extent(planned), u64::max);
@@ -70,6 +107,7 @@ impl PlanView {
                     }
                     ui.weak("Pinned");
                 }),
+                _ if is_late => verdict::outdated(ui, planned, full_bytes),
                 _ => {
                     verdict::show(ui, planned, full_bytes, |ui| {
                         if ui.button("Pin to compare").clicked() {
@@ -88,9 +126,9 @@ impl PlanView {
     fn maps(&mut self, ui: &mut Ui, planned: &Planned) {
         let height =
             if is_narrow(ui) { 340.0 } else { (ui.ctx().content_rect().height() - AROUND_MAP).clamp(300.0, 640.0) };
-        let own = Scene::new(planned.layout(), planned.report.budget_bytes, height);
+        let own = Scene::new(&planned.layout, planned.report.budget_bytes, height);
         let Some(pinned) = &self.pinned else { return card(ui, |ui| self.map.show(ui, own)) };
-        let scenes = [Scene::new(pinned.layout(), pinned.report.budget_bytes, height), own];
+        let scenes = [Scene::new(&pinned.layout, pinned.report.budget_bytes, height), own];
         let top_bytes = scenes[0].top_bytes.max(own.top_bytes);
         pair(ui, |ui, side| {
             let map = if side == 0 { &mut self.pinned_map } else { &mut self.map };
@@ -102,8 +140,10 @@ impl PlanView {
 fn controls(ui: &mut Ui, workspace: &mut Workspace) {
     workspace.model_fields(ui);
     workspace.fields(ui, BUDGET);
+    workspace.fields(ui, CARDS);
     section(ui, "The run");
     workspace.fields(ui, SHAPE);
+    workspace.fields(ui, PARTS);
     section(ui, "Textbook switches");
     note(ui, "See what an ordinary trainer would allocate.");
     ui.scope(|ui| {
@@ -115,23 +155,13 @@ fn controls(ui: &mut Ui, workspace: &mut Workspace) {
     workspace.more_fields(ui);
 }
 
-/// The current plan, or else a card that says what is in its way.
-fn planned(ui: &mut Ui, workspace: &mut Workspace) -> Option<Rc<Planned>> {
-    if let Some(model) = workspace.place.question.settings.model.clone().filter(|it| !workspace.planner.knows(it)) {
-        card(ui, |ui| unknown_model(ui, workspace, model));
-        return None;
-    }
-    let answer = workspace.planner.now(&workspace.place.question);
-    answer.inspect_err(|cause| card(ui, |ui| alert(ui, cause))).ok()
-}
-
 fn unknown_model(ui: &mut Ui, workspace: &mut Workspace, model: String) {
     ui.heading(format!("{model:.80}"));
     ui.label(
         "To plan this model, willfit needs its config.json, from the hub or from its folder. No weights are read.",
     );
     match &workspace.fetch {
-        Some((asked, None)) if *asked == model => return drop(ui.spinner()),
+        Some((asked, None)) if *asked == model => return waiting(ui, "Reading"),
         Some((asked, Some(cause))) if *asked == model => alert(ui, cause),
         _ => {}
     }

@@ -1,10 +1,10 @@
 //! Whether a plan fits, and if not, what would.
 
 use eframe::egui::{RichText, Ui};
-use willfit_train::{PlanReport, Recompute, Size};
+use willfit_train::{Recompute, Size};
 
 use super::bar::{bar, roles};
-use crate::planner::{Planned, Question};
+use crate::planner::{Planned, Question, Report};
 use crate::theme::palette;
 use crate::widgets::{header, note, section};
 use crate::words::{count, duration, parameters};
@@ -30,7 +30,19 @@ pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOn
     note(ui, summary(planned));
 }
 
-fn figures(report: &PlanReport) -> String {
+/// In the place of [`show`] while the next plan is being made.
+pub fn outdated(ui: &mut Ui, planned: &Planned, full_bytes: u64) {
+    ui.horizontal(|ui| {
+        ui.label(RichText::new("Planning").size(26.0));
+        ui.spinner();
+    });
+    ui.disable();
+    bar(ui, &planned.report, full_bytes);
+    roles(ui, &planned.report);
+    note(ui, summary(planned));
+}
+
+fn figures(report: &Report) -> String {
     let used = format!("{} of {} on {}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
     match (report.shortfall_bytes, report.host_shortfall_bytes) {
         (0, 0) => format!("{used}, at roughly {} a step", duration(report.estimated_step_seconds)),

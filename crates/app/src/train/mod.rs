@@ -1,22 +1,24 @@
 //! The Train view. The worker does the work; this sends it commands and shows what it says.
 
 mod data;
+mod export;
 mod progress;
 mod record;
 mod result;
 
 use data::DataCard;
 use eframe::egui::{CollapsingHeader, RichText, TextEdit, Ui, vec2};
+use export::ExportRow;
 use record::Record;
 use result::ResultCards;
 use willfit_worker::{Command, State, Update};
 
-use crate::form::{self, BUDGET, DATA, LENGTH, SHAPE};
+use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE};
 use crate::link::Place;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
 use crate::theme::palette;
-use crate::widgets::{alert, anchored, card, header, is_narrow, note, page, pair, primary, section, sidebar};
+use crate::widgets::{alert, anchored, card, header, is_narrow, note, page, pair, primary, section, sidebar, waiting};
 use crate::workspace::Workspace;
 
 const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
@@ -42,14 +44,20 @@ pub struct TrainView {
     run_folder: String,
     data: DataCard,
     result: ResultCards,
+    export: ExportRow,
     map: MapView,
     shows_norm: bool,
 }
 
 impl TrainView {
     pub fn has_unsaved_work(&self) -> bool {
-        self.launched.is_some_and(|launch| launch != Launch::Demo)
-            && (self.record.is_going() || self.record.is_unsaved())
+        let is_own = self.launched.is_some_and(|launch| launch != Launch::Demo);
+        is_own && (self.record.is_going() || self.record.is_unsaved()) || self.export.is_going()
+    }
+
+    /// Else an error has no run to be shown beside.
+    pub fn is_launched(&self) -> bool {
+        self.launched.is_some()
     }
 
     /// For the other views to show.
@@ -65,6 +73,8 @@ impl TrainView {
                 self.earlier = Some(std::mem::take(&mut self.record));
                 self.record.hear(update);
             }
+            Update::Exporting(share) => self.export = ExportRow::Going(share),
+            Update::Exported { remarks, outcome } => self.export = ExportRow::Done(remarks, outcome),
             update => self.record.hear(update),
         }
     }
@@ -90,6 +100,9 @@ impl TrainView {
             Command::Start { settings, out }
         });
         (self.launched, self.refusal, self.earlier) = (Some(launch), None, None);
+        if !self.export.is_going() {
+            self.export = ExportRow::Idle;
+        }
         self.record.hear(Update::State(State::Loading));
     }
 
@@ -137,6 +150,7 @@ impl TrainView {
         }
         section(ui, "The run");
         workspace.fields(ui, SHAPE);
+        workspace.fields(ui, PARTS);
         workspace.fields(ui, LENGTH);
         section(ui, "Stay within");
         workspace.fields(ui, BUDGET);
@@ -206,11 +220,16 @@ impl TrainView {
     }
 
     fn memory(&mut self, ui: &mut Ui) {
-        let Some(plan) = &self.record.plan else { return };
-        let running = self.record.moment.filter(|_| self.record.state == State::Training);
-        card(ui, |ui| {
-            self.map.show(ui, Scene { running, ..Scene::new(&plan.layout, plan.report.budget_bytes, 240.0) });
-            roles(ui, &plan.report);
+        let Some(plan) = &mut self.record.plan else { return };
+        let at = self.record.at.filter(|_| self.record.state == State::Training);
+        card(ui, |ui| match plan.map(ui.ctx()) {
+            None => waiting(ui, "Laying out the map"),
+            Some(Err(cause)) => alert(ui, cause),
+            Some(Ok((report, layout))) => {
+                let running = at.and_then(|(time, layer)| layout.find(time, layer));
+                self.map.show(ui, Scene { running, ..Scene::new(layout, report.budget_bytes, 240.0) });
+                roles(ui, report);
+            }
         });
     }
 
@@ -224,7 +243,7 @@ impl TrainView {
                 self.result.save(ui, &mut self.record, worker);
                 // The demo's base model is in no folder, so there is nothing to merge with.
                 if self.launched != Some(Launch::Demo) {
-                    result::export(ui, &mut self.record, worker);
+                    self.export.show(ui, &self.record, worker);
                 }
             });
         });
@@ -289,6 +308,9 @@ fn obstacle(workspace: &Workspace) -> Option<String> {
         Some(fault) => fault,
         None if settings.model.is_none() => "Choose a model first.",
         None if settings.data.is_empty() && !settings.random_weights => "Choose or drop some data first.",
+        None if settings.gpus > Some(1) => {
+            "The app trains on one card. Clear Cards in Plan, or copy the command and start it with mpirun."
+        }
         None => return None,
     };
     Some(cause.to_owned())

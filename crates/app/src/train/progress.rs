@@ -1,6 +1,6 @@
 //! A run's figures, curves and samples, as they come.
 
-use eframe::egui::{Label, ProgressBar, RichText, Ui};
+use eframe::egui::{Label, RichText, Ui};
 use egui_plot::{GridMark, HoverPosition, Line, Points};
 use willfit_train::Size;
 use willfit_worker::{Sample, State, Step};
@@ -9,7 +9,7 @@ use super::record::Record;
 use crate::chart::chart;
 use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{card, header, key, note, pair, well};
+use crate::widgets::{card, header, key, note, pair, progress, well};
 use crate::words::{count, duration};
 
 /// More points than a plot has pixels would only cost time.
@@ -27,7 +27,7 @@ pub fn meter(ui: &mut Ui, record: &Record) {
             (format!("Step {} of {}, on {device}", count(done), count(planned)), share)
         }
     };
-    ui.add(ProgressBar::new(share as f32).desired_height(6.0).fill(palette(ui).accent)).accessible_name("Progress");
+    progress(ui, "Progress", share);
     note(ui, text);
 }
 

@@ -2,18 +2,32 @@
 
 use std::rc::Rc;
 
-use willfit_train::{Method, PlanReport, Size};
+use eframe::egui::Context;
+use willfit_train::{Method, Size};
 use willfit_worker::{RunPlan, Sample, State, Step, Update};
 
+use crate::background::Pending;
 use crate::map::Layout;
+use crate::planner::{DrawRun, Drawing, Report};
 
 /// The steps over which speed is averaged.
 const RECENT_STEPS: usize = 20;
 
 pub struct Running {
     pub info: RunPlan,
-    pub report: PlanReport,
-    pub layout: Rc<Layout>,
+    pending: Option<Pending<Drawing>>,
+    map: Option<Result<(Report, Rc<Layout>), String>>,
+}
+
+impl Running {
+    /// `None` until it has been laid out.
+    pub fn map(&mut self, ctx: &Context) -> Option<&Result<(Report, Rc<Layout>), String>> {
+        if self.map.is_none() {
+            let pending = self.pending.get_or_insert_with(|| Pending::start(ctx, DrawRun(self.info.snapshot.clone())));
+            self.map = pending.take().map(|drawn| drawn.map(|drawing| (drawing.report, Rc::new(drawing.layout))));
+        }
+        self.map.as_ref()
+    }
 }
 
 #[derive(Default)]
@@ -33,8 +47,8 @@ pub struct Record {
     pub loading: Option<(String, f64)>,
     /// Of the step under way.
     pub share: f64,
-    /// The running op, as an index into the layout's moments.
-    pub moment: Option<usize>,
+    /// The running op's time and layer.
+    pub at: Option<(u32, u32)>,
     pub steps: Vec<Step>,
     /// By the step that they followed.
     pub samples: Vec<(u32, Vec<Sample>)>,
@@ -43,8 +57,6 @@ pub struct Record {
     pub saved: Option<(String, u32)>,
     /// With whether each is a warning.
     pub remarks: Vec<(bool, String)>,
-    /// Where among them the last export's begin.
-    pub export_remarks: Option<usize>,
     pub error: Option<String>,
 }
 
@@ -56,13 +68,9 @@ impl Record {
             Update::Stage { number, of, title, text } => {
                 self.stage = Some((format!("{title} ({number} of {of})"), text))
             }
-            Update::Plan(info) => match info.snapshot.solve() {
-                Ok(solution) => {
-                    let layout = Rc::new(Layout::new(&solution.choice.plan));
-                    (self.plan, self.moment) = (Some(Running { info: *info, report: solution.report, layout }), None);
-                }
-                Err(error) => self.error = Some(error.to_string()),
-            },
+            Update::Plan(info) => {
+                (self.plan, self.at) = (Some(Running { info: *info, pending: None, map: None }), None)
+            }
             Update::Note(text) => self.remarks.push((false, text)),
             Update::Warning(text) => self.remarks.push((true, text)),
             Update::Download { file, done_bytes, total_bytes } => {
@@ -71,9 +79,7 @@ impl Record {
             }
             Update::Loading(share) => self.loading = Some(("Loading the weights".to_owned(), share)),
             Update::Working(share) => self.share = share,
-            Update::At { time, layer } => {
-                self.moment = self.plan.as_ref().and_then(|plan| plan.layout.find(time, layer))
-            }
+            Update::At { time, layer } => self.at = Some((time, layer)),
             Update::Step(step) => {
                 self.steps.push(step);
                 self.share = 0.0;
@@ -91,7 +97,7 @@ impl Record {
                 self.error = Some(text);
                 self.answers.iter_mut().for_each(|answers| answers.finished = true);
             }
-            Update::Backend(_) | Update::Files { .. } | Update::Config { .. } | Update::Preview { .. } => {}
+            _ => {}
         }
     }
 

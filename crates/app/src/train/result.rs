@@ -1,7 +1,7 @@
 //! What can be done with the trained model: ask it, and save it.
 
 use eframe::egui::{Key, TextEdit, Ui, vec2};
-use willfit_worker::{Command, ExportAs, Worker};
+use willfit_worker::{Command, Worker};
 
 use super::record::{Answers, Record};
 use crate::theme::palette;
@@ -69,30 +69,6 @@ impl ResultCards {
             None => note(ui, "As a PEFT adapter, which transformers and willfit load."),
         }
     }
-}
-
-/// Once the result is in a folder, the forms that other tools take. Each is written beside it.
-pub fn export(ui: &mut Ui, record: &mut Record, worker: &Worker) {
-    let Some((source, _)) = record.saved.as_ref().filter(|_| !IN_BROWSER) else { return };
-    let formats = [
-        ("GGUF", ExportAs::Gguf, ".gguf"),
-        ("GGUF adapter", ExportAs::GgufAdapter, "-adapter.gguf"),
-        ("Merged model", ExportAs::Merged, "-merged"),
-    ];
-    let offered = if record.is_full() { &formats[..1] } else { &formats };
-    ui.horizontal_wrapped(|ui| {
-        ui.weak("Export as");
-        for &(label, format, ending) in offered {
-            let out = format!("{}{ending}", source.trim_end_matches(['/', '\\']));
-            if ui.button(label).on_hover_text(&out).clicked() {
-                (record.error, record.export_remarks) = (None, Some(record.remarks.len()));
-                worker.send(Command::Export { source: source.clone(), format, out });
-            }
-        }
-    });
-    let told =
-        record.export_remarks.filter(|_| record.error.is_none()).map_or(&[][..], |first| &record.remarks[first..]);
-    told.iter().for_each(|(_, text)| note(ui, text));
 }
 
 /// A text and its button. Returns whether it was sent, by the button or by Enter.

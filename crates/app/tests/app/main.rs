@@ -23,12 +23,26 @@ struct User(Harness<'static, App>);
 impl User {
     fn open(link: &str, size: [f32; 2]) -> Self {
         let start = Start { worker: Worker::spawn(|| ()), link: Some(link.to_owned()) };
-        Self(Harness::builder().with_size(size).with_max_steps(500).build_eframe(|cc| App::new(cc, start)))
+        let mut user = Self(Harness::builder().with_size(size).build_eframe(|cc| App::new(cc, start)));
+        user.settle();
+        user
+    }
+
+    /// Lets the input take effect, and waits for the plan that it asks for.
+    fn settle(&mut self) {
+        self.0.run_steps(3);
+        let start = Instant::now();
+        while self.0.state().is_planning() {
+            assert!(start.elapsed() < PATIENCE);
+            std::thread::sleep(Duration::from_millis(10));
+            self.0.step();
+        }
+        self.0.step();
     }
 
     fn follow(&mut self, link: &str) {
         self.0.state_mut().follow(link);
-        self.0.run_steps(3);
+        self.settle();
     }
 
     fn link(&self) -> String {
@@ -54,7 +68,7 @@ impl User {
         let mut named = self.0.get_all_by_label(label);
         named.find(|node| node.accesskit_node().role() != Role::Label).expect("a control").click();
         drop(named);
-        self.0.run_steps(4);
+        self.settle();
     }
 
     /// Replaces a field's text.
@@ -66,7 +80,7 @@ impl User {
         self.0.key_press_modifiers(Modifiers::COMMAND, Key::A);
         self.0.key_press(Key::Backspace);
         self.0.get_by_role_and_label(role, label).type_text(text);
-        self.0.run_steps(4);
+        self.settle();
     }
 
     /// What a button puts on the clipboard.

@@ -1,10 +1,28 @@
-use eframe::egui::{Key, Role};
+use eframe::egui::{Event, Key, Modifiers, PointerButton, Role, TouchDeviceId, TouchId, TouchPhase, vec2};
 use egui_kittest::kittest::{NodeT, Queryable};
 use willfit_train::{Settings, Setup, Size, Task};
 
 use crate::{DESKTOP, PHONE, User, fixture};
 
 const SMALL: &str = "plan?model=llama-3.2-1b&gpu=rtx-3070&host_memory=32GiB";
+
+impl User {
+    /// They are priced two at a time, in the order in which they are listed.
+    fn wait_for_levers(&mut self) {
+        self.wait_for("Use Rank 8");
+        self.wait_for("Use Rows of 1,024 tokens");
+    }
+}
+
+#[test]
+fn frames_go_on_while_a_plan_is_made() {
+    let mut user = User::open(SMALL, DESKTOP);
+    user.0.state_mut().follow(&format!("{SMALL}&max_length=65536&offload=none&recompute=none"));
+    user.0.step();
+    assert!(user.0.state().is_planning() && user.sees("It fits"), "the frame that asks cannot have the answer");
+    user.settle();
+    assert!(user.sees("It does not fit") && user.sees("65,536 tokens"));
+}
 
 #[test]
 fn the_verdict_follows_the_controls_and_agrees_with_the_library() {
@@ -34,8 +52,7 @@ fn textbook_switches_and_levers_change_the_plan() {
     user.press("No recomputation");
     assert!(user.sees("It does not fit") && user.link().ends_with("textbook=scores&textbook=keep"));
     user.press("Turn the textbook switches off");
-    user.wait_for("Use 4-bit base (QLoRA)");
-    user.0.run();
+    user.wait_for_levers();
     user.press("Use 4-bit base (QLoRA)");
     assert!(user.link().contains("quantize=nf4"));
 }
@@ -98,7 +115,9 @@ fn a_link_reads_and_starts_nothing_until_the_user_asks() {
 fn the_keyboard_reaches_every_control() {
     for (link, size) in [(SMALL, DESKTOP), ("train", DESKTOP), ("learn", PHONE)] {
         let mut user = User::open(link, size);
-        user.0.run();
+        if link == SMALL {
+            user.wait_for_levers();
+        }
         let roles = [Role::Button, Role::CheckBox, Role::ComboBox, Role::Slider, Role::TextInput];
         let controls = roles.into_iter().flat_map(|role| user.0.query_all_by_role(role).collect::<Vec<_>>());
         let nodes = controls.map(|control| control.accesskit_node()).filter(|node| !node.is_disabled());
@@ -122,4 +141,37 @@ fn the_map_names_the_tensor_under_the_pointer() {
     user.0.hover_at(map.lerp_inside([0.5, 0.9]));
     user.wait_for("Made when the run starts");
     assert!(user.sees("model.layers.") && user.sees("bf16"));
+}
+
+#[test]
+fn a_pinch_zooms_the_map_though_its_first_finger_scrolls_the_page() {
+    let mut user = User::open(SMALL, [390.0, 844.0]);
+    let middle = user.0.get_by_label("Tensors by time and address").rect().center();
+    for step in 0..5_u8 {
+        let [first, second] = [-1.0, 1.0].map(|side| middle + side * f32::from(step + 1) * vec2(12.0, 12.0));
+        let phase = if step == 0 { TouchPhase::Start } else { TouchPhase::Move };
+        let touch = |id, pos| Event::Touch { device_id: TouchDeviceId(0), id: TouchId(id), phase, pos, force: None };
+        let button = PointerButton::Primary;
+        let press = Event::PointerButton { pos: first, button, pressed: true, modifiers: Modifiers::NONE };
+        let pointer = if step == 0 { press } else { Event::PointerMoved(first) };
+        user.0.input_mut().events.extend([touch(0, first), touch(1, second), pointer]);
+        user.0.step();
+    }
+    assert!(!user.0.get_by_label("Fit").accesskit_node().is_disabled());
+}
+
+#[test]
+fn the_form_shows_what_the_model_takes() {
+    let mut user = User::open("train?model=llama-3.2-1b", DESKTOP);
+    user.press("Reading the data");
+    assert!(user.sees("Skip bad rows") && !user.sees("Robot and cameras") && !user.sees("Train the vision tower"));
+    user.follow("train?model=pi0-fast");
+    assert!(!user.sees("Skip bad rows") && !user.sees("Train only the action expert"));
+    user.press("Robot and cameras");
+    user.fill("Deltas", "6, -1");
+    user.fill("Cameras", "top,none");
+    let settings = Settings::from_toml("copied", &user.copy("As TOML")).unwrap();
+    assert_eq!((settings.delta_mask, settings.cameras.len()), (vec![6, -1], 2));
+    user.follow("plan?model=llama-3.2-1b&train_vision=true");
+    assert!(user.sees("it is for robot policies") && user.sees("Train the vision tower"));
 }

@@ -1,0 +1,87 @@
+//! Work that is too long for a frame: on a thread, or on the page in a web worker.
+//!
+//! A job and its result travel as JSON on both, so the desktop's tests cover what the page sends.
+
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+
+use eframe::egui::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use willfit_worker::bug_report;
+
+use crate::planner::{Draw, DrawRun, Price};
+
+pub trait Job: Serialize + DeserializeOwned + Send + 'static {
+    /// By which [`work`] finds it.
+    const NAME: &str;
+    type Output: Serialize + DeserializeOwned + Send + 'static;
+
+    fn run(self) -> Result<Self::Output, String>;
+}
+
+pub struct Pending<T>(Receiver<Result<T, String>>);
+
+impl<T: DeserializeOwned + Send + 'static> Pending<T> {
+    /// A frame follows when the job is done.
+    pub fn start<J: Job<Output = T>>(ctx: &Context, job: J) -> Self {
+        let (sender, receiver) = channel();
+        spawn(ctx.clone(), job, sender);
+        Self(receiver)
+    }
+
+    /// Gives the result once.
+    pub fn take(&self) -> Option<Result<T, String>> {
+        match self.0.try_recv() {
+            Ok(result) => Some(result),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => Some(Err(bug_report("the planner stopped"))),
+        }
+    }
+}
+
+/// `web/planner.js` calls this.
+#[cfg_attr(target_arch = "wasm32", wasm_bindgen::prelude::wasm_bindgen)]
+pub fn work(name: &str, job: &str) -> String {
+    fn run<J: Job>(job: &str) -> String {
+        write(&read(job).and_then(J::run))
+    }
+    match name {
+        Draw::NAME => run::<Draw>(job),
+        DrawRun::NAME => run::<DrawRun>(job),
+        Price::NAME => run::<Price>(job),
+        _ => unreachable!("every job is listed here"),
+    }
+}
+
+fn write(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("jobs and results are plain data")
+}
+
+fn read<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    serde_json::from_str(json).map_err(|error| bug_report(&error.to_string()))
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+fn spawn<J: Job>(ctx: Context, job: J, sender: Sender<Result<J::Output, String>>) {
+    std::thread::spawn(move || {
+        let job = write(&job);
+        if let Ok(result) = std::panic::catch_unwind(|| work(J::NAME, &job)) {
+            sender.send(read(&result).flatten()).ok();
+        }
+        drop(sender);
+        ctx.request_repaint();
+    });
+}
+
+#[cfg(target_arch = "wasm32")]
+fn spawn<J: Job>(ctx: Context, job: J, sender: Sender<Result<J::Output, String>>) {
+    let reply = wasm_bindgen_futures::JsFuture::from(crate::web::work_aside(J::NAME, &write(&job)));
+    wasm_bindgen_futures::spawn_local(async move {
+        let result = match reply.await {
+            Ok(json) => read(&json.as_string().unwrap_or_default()).flatten(),
+            Err(cause) => Err(bug_report(&cause.as_string().unwrap_or_default())),
+        };
+        sender.send(result).ok();
+        ctx.request_repaint();
+    });
+}

@@ -1,0 +1,130 @@
+//! The calls into the real planner. They take from milliseconds to seconds, so they run in the background.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use willfit_graph::{Limits, Tuning};
+use willfit_models::Model;
+use willfit_train::internal::{Hardware, Problem, Solution};
+use willfit_train::snapshot::Snapshot;
+use willfit_train::{Settings, Task};
+use willfit_worker::Backend;
+
+use super::{Question, Report};
+use crate::background::Job;
+use crate::map::Layout;
+
+/// The imagined card's computer. Being fixed, it lets a shared link give everyone the same plan.
+const HOST_BYTES: u64 = 64 << 30;
+const MOST_STEP_TOKENS: f64 = (1 << 26) as f64;
+const MOST_PIECES: f64 = 20_000.0;
+
+/// A question, with all that its answer depends on.
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    pub question: Question,
+    pub config: Value,
+    /// This computer's device, for settings that name neither a card nor a budget.
+    pub own: Option<Backend>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Drawing {
+    pub report: Report,
+    pub layout: Layout,
+    /// Device and host share their memory, so offloading gains nothing.
+    pub unified: bool,
+}
+
+/// A plan's figures alone.
+#[derive(Serialize, Deserialize)]
+pub struct Price(pub Brief);
+
+/// A plan with its map.
+#[derive(Serialize, Deserialize)]
+pub struct Draw(pub Brief);
+
+/// The very plan that a run follows.
+#[derive(Serialize, Deserialize)]
+pub struct DrawRun(pub Snapshot);
+
+impl Job for Price {
+    const NAME: &str = "price";
+    type Output = Report;
+
+    fn run(self) -> Result<Report, String> {
+        Ok(Report::from(&self.0.solve()?.1.report))
+    }
+}
+
+impl Job for Draw {
+    const NAME: &str = "draw";
+    type Output = Drawing;
+
+    fn run(self) -> Result<Drawing, String> {
+        self.0.solve().map(|(problem, solution)| Drawing::new(&problem, &solution))
+    }
+}
+
+impl Job for DrawRun {
+    const NAME: &str = "draw run";
+    type Output = Drawing;
+
+    fn run(self) -> Result<Drawing, String> {
+        let drawn = self.0.problem().and_then(|problem| Ok(Drawing::new(&problem, &self.0.solve()?)));
+        drawn.map_err(|error| error.to_string())
+    }
+}
+
+impl Drawing {
+    fn new(problem: &Problem, solution: &Solution) -> Self {
+        let (report, layout) = (Report::from(&solution.report), Layout::new(&solution.choice.plan));
+        Self { report, layout, unified: problem.hardware.unified }
+    }
+}
+
+impl Brief {
+    fn solve(self) -> Result<(Problem, Solution), String> {
+        let Question { mut settings, textbook } = self.question;
+        let model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
+        settings.settle_for(&model).map_err(|error| error.to_string())?;
+        let mut hardware = Hardware::imagined(&settings).map_err(|error| error.to_string())?;
+        ensure_drawable(&settings, &model, hardware.limits)?;
+        if !hardware.unified && hardware.limits != Limits::WEBGPU {
+            hardware.host_free_bytes = Some(HOST_BYTES);
+        }
+        if let Some(own) = self.own {
+            (hardware.name, hardware.free_bytes) = (own.name, own.free_bytes);
+            hardware.unified = matches!(own.backend.as_str(), "cpu" | "metal");
+        }
+        let problem = Problem {
+            task: Task::Plan,
+            model,
+            stored: HashMap::new(),
+            lengths: None,
+            eval_lengths: None,
+            sample_tokens: 0,
+            hardware,
+        };
+        let solution = problem.solve_as(&settings, textbook).map_err(|error| error.to_string())?;
+        Ok((problem, solution))
+    }
+}
+
+/// Any link can ask for a plan of very many pieces, which would keep a core busy for minutes and could not be drawn.
+fn ensure_drawable(settings: &Settings, model: &Model, limits: Limits) -> Result<(), String> {
+    let graph = model.graph(&Tuning::Nothing).map_err(|error| error.to_string())?;
+    let row_tokens = f64::from(settings.max_length.max(settings.micro_batch_tokens).unwrap_or(2048));
+    let step_tokens = row_tokens * f64::from(settings.batch.unwrap_or(1));
+    // Not a memory formula, only its order of magnitude: sixteen bytes a parameter, sixteen f32 activations a layer.
+    let activations = row_tokens * f64::from(graph.layers()) * f64::from(graph.width());
+    let bytes = 16.0 * graph.count_parameters(|_| true) as f64 + 64.0 * activations;
+    let binding_bytes = settings.buffer_limit.map_or(u64::MAX, |limit| limit.0).min(limits.binding_bytes);
+    if step_tokens > MOST_STEP_TOKENS || bytes / binding_bytes as f64 > MOST_PIECES {
+        let next_step =
+            "Lower the row length or the batch, raise any buffer limit, or use `willfit plan` in a terminal";
+        return Err(format!("This plan is too large to draw. {next_step}."));
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! The parts of `willfit plan`'s JSON that the app shows. The library documents each field.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use willfit_train::{Offload, PlanReport, Recompute};
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub fits: bool,
+    pub device: String,
+    pub device_bytes: u64,
+    pub host_bytes: u64,
+    pub budget_bytes: u64,
+    pub shortfall_bytes: u64,
+    pub host_shortfall_bytes: u64,
+    pub parameters: u64,
+    pub trainable_parameters: u64,
+    pub by_role: BTreeMap<String, u64>,
+    pub levers: Levers,
+    pub lever_effects: Vec<LeverEffect>,
+    pub batch: u32,
+    pub longest_row: u32,
+    pub estimated_step_seconds: f64,
+    pub suggestions: Vec<Suggestion>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Levers {
+    pub micro_batch_tokens: u32,
+    pub block_tokens: u32,
+    pub recompute: Recompute,
+    pub offload: Vec<Offload>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LeverEffect {
+    pub flag: String,
+    pub saves_bytes: i64,
+    pub adds_seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Suggestion {
+    pub flags: String,
+    pub lossy: bool,
+    pub effect: String,
+    pub device_bytes: u64,
+}
+
+impl From<&PlanReport> for Report {
+    fn from(report: &PlanReport) -> Self {
+        serde_json::from_value(serde_json::json!(report)).expect("the plan's JSON is stable")
+    }
+}
