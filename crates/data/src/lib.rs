@@ -17,6 +17,8 @@ mod template;
 mod text;
 mod tokenizer;
 
+#[cfg(not(target_arch = "wasm32"))]
+pub use containers::parquet::columns::{ColumnPart, Numbers, ParquetTable};
 pub use containers::reads_extension;
 pub use dataset::{Dataset, Row, RowSize, Tally, UNTRAINED};
 pub use error::{Error, Place, Result};

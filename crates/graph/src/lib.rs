@@ -26,3 +26,5 @@ pub use lower::{largest_block, lower};
 pub use op::*;
 pub use program::*;
 pub use random::Random;
+mod policy_row;
+pub use policy_row::PolicyRow;

@@ -1,9 +1,11 @@
 //! The model's config, its tokenizer and the data, read and ready.
 
 use willfit_data::{Dataset, Message, Row, RowSize, Tokenizer, TokenizerFiles};
+use willfit_graph::PolicyRow;
 
 use crate::event::Events;
 use crate::planning::Lengths;
+use crate::robot::RobotData;
 use crate::rows::{RowReader, SPILL_BYTES, data_error};
 use crate::source::{ModelSource, Origin};
 use crate::storage::Storage;
@@ -12,7 +14,7 @@ use crate::{DataReport, Error, Result, Settings, Task, TokenRow};
 /// The length of a sample's answer.
 pub(crate) const SAMPLE_ANSWER_TOKENS: u32 = 64;
 /// Random rows are made for this many steps, and then repeat.
-const RANDOM_STEPS: u32 = 4;
+pub(crate) const RANDOM_STEPS: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RowSet {
@@ -29,6 +31,8 @@ pub(crate) struct Inputs {
     pub tokenizer: Option<Tokenizer>,
     /// Kept only by a full fine-tune, which saves them with its model.
     pub tokenizer_files: Option<TokenizerFiles>,
+    /// A policy's rows, in place of the two below.
+    pub robot: Option<RobotData>,
     data: Dataset,
     eval_data: Dataset,
 }
@@ -36,6 +40,10 @@ pub(crate) struct Inputs {
 impl Inputs {
     pub async fn read(mut settings: Settings, task: Task, storage: Box<dyn Storage>, events: Events) -> Result<Self> {
         let source = ModelSource::find(model_name(&settings)?, &*storage).await?;
+        if source.model.policy.is_some() {
+            return Self::of_policy(settings, source, task, storage, events, None).await;
+        }
+        settings.settle_for(&source.model)?;
         let max_length = settings.max_length(source.model.max_positions);
         settings.max_length = Some(max_length);
         let seed = settings.seed.unwrap_or_default();
@@ -70,10 +78,27 @@ impl Inputs {
             reader.fetch_tokenizer().await?;
         }
         let (tokenizer, tokenizer_files) = (reader.tokenizer, reader.tokenizer_files.filter(|_| saves_it));
-        let inputs = Self { settings, storage, events, source, tokenizer, tokenizer_files, data, eval_data };
+        let inputs =
+            Self { settings, storage, events, source, tokenizer, tokenizer_files, robot: None, data, eval_data };
         if task == Task::Chat {
             inputs.tokenizer()?;
         }
+        Ok(inputs)
+    }
+
+    /// `given` rows stand in for the data, in tests.
+    pub async fn of_policy(
+        mut settings: Settings,
+        source: ModelSource,
+        task: Task,
+        storage: Box<dyn Storage>,
+        events: Events,
+        given: Option<Vec<PolicyRow>>,
+    ) -> Result<Self> {
+        settings.settle_for(&source.model)?;
+        let (tokenizer, tokenizer_files, robot, data, eval_data) = Default::default();
+        let mut inputs = Self { settings, storage, events, source, tokenizer, tokenizer_files, robot, data, eval_data };
+        inputs.read_robot(task, given).await?;
         Ok(inputs)
     }
 
@@ -85,7 +110,7 @@ impl Inputs {
 
     /// Of the data, or of the held-out data.
     pub fn row_count(&self, set: RowSet) -> usize {
-        self.dataset(set).row_count()
+        self.robot.as_ref().map_or_else(|| self.dataset(set).row_count(), |robot| robot.row_count(set))
     }
 
     pub fn rows(&self, set: RowSet, indices: impl IntoIterator<Item = usize>) -> Result<Vec<Row>> {
@@ -93,12 +118,12 @@ impl Inputs {
     }
 
     pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
-        Lengths::of(self.dataset(set))
+        self.robot.as_ref().map_or_else(|| Lengths::of(self.dataset(set)), |robot| robot.lengths(set))
     }
 
     /// Changes when any token or label does, or their order.
     pub fn fingerprint(&self, set: RowSet) -> u64 {
-        self.dataset(set).fingerprint()
+        self.robot.as_ref().map_or_else(|| self.dataset(set).fingerprint(), |robot| robot.fingerprint(set))
     }
 
     /// All the rows at once, so it is for data that fits in memory.

@@ -25,6 +25,7 @@ mod native;
 mod output;
 mod pack;
 mod planning;
+mod robot;
 mod rows;
 mod run;
 mod sample;
@@ -44,6 +45,8 @@ pub use export::*;
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::*;
 pub use planning::{CardInfo, LeverEffect, LeverReport, PlanReport, Suggestion, Task, TensorReport, cards};
+#[cfg(not(target_arch = "wasm32"))]
+pub use robot::{FrameRow, RobotView};
 pub use rows::*;
 pub use run::*;
 pub use sample::{Answer, Message, Sampling};

@@ -1,7 +1,10 @@
+mod robot;
+
 use std::io::{self, BufWriter, Write};
 
 use console::style;
-use willfit_train::{DataReport, DataView, TokenRow};
+use serde::Serialize;
+use willfit_train::{DataReport, DataView, Error, RobotView, TokenRow};
 
 use crate::flags::Common;
 use crate::terminal::{Failure, Terminal, count, inert};
@@ -16,7 +19,7 @@ pub struct Args {
     /// How many rows to print; --json gives them all
     #[arg(long, value_name = "ROWS", default_value_t = 3)]
     show: usize,
-    /// Read and check all of the data, not only its first 8 MB; --json always does
+    /// Read and check all of the data, not only its first 8 MB; --json always does. For a policy, decode every picture
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -24,33 +27,47 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
+    let settings = args.common.settings()?;
+    if let Some(data) = RobotView::read(settings.clone(), terminal.listener()).await? {
+        return robot::show(&data, args.show, args.all, terminal);
+    }
     let enough_bytes = (!args.all && !terminal.json).then_some(PREVIEW_BYTES);
-    let data = DataView::read(args.common.settings()?, enough_bytes, terminal.listener()).await?;
+    let data = DataView::read(settings, enough_bytes, terminal.listener()).await?;
     terminal.clear_bar();
     if terminal.json {
-        return match write_json(&data, BufWriter::new(io::stdout().lock())) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => match error.downcast::<willfit_train::Error>() {
-                Ok(error) => Err(error.into()),
-                Err(error) => {
-                    Err(Failure::bad_input(format!("the JSON cannot be written: {error}. Send it elsewhere.")))
-                }
-            },
-            _ => Ok(()),
-        };
+        return print_json(&data.counts(), data.rows());
     }
     terminal.print(summary(&data));
     for (row, number) in data.rows().take(args.show).zip(1..) {
-        terminal.print(format_args!("\n{}\n{}\n", style(format!("Row {number}")).bold(), marked(&row?, &data)));
+        let text = marked(&row?, |ids| data.decode(ids));
+        terminal.print(format_args!("\n{}\n{text}\n", style(format!("Row {number}")).bold()));
     }
     Ok(())
 }
 
-/// A `DataReport`, written a row at a time because all of them may not fit in memory.
-fn write_json(data: &DataView, mut out: impl Write) -> io::Result<()> {
-    let without_rows = serde_json::to_string(&data.counts())?;
-    let (before, after) = without_rows.split_once("[]").expect("`rows` is the only list");
+fn print_json<T: Serialize>(
+    report: &impl Serialize,
+    rows: impl Iterator<Item = Result<T, Error>>,
+) -> Result<(), Failure> {
+    match write_json(report, rows, BufWriter::new(io::stdout().lock())) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => match error.downcast::<Error>() {
+            Ok(error) => Err(error.into()),
+            Err(error) => Err(Failure::bad_input(format!("the JSON cannot be written: {error}. Send it elsewhere."))),
+        },
+        _ => Ok(()),
+    }
+}
+
+/// A report with its rows, which are written one at a time because all of them may not fit in memory.
+fn write_json<T: Serialize>(
+    report: &impl Serialize,
+    rows: impl Iterator<Item = Result<T, Error>>,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let without_rows = serde_json::to_string(report)?;
+    let (before, after) = without_rows.split_once("[]").expect("`rows` is the first list");
     write!(out, "{before}[")?;
-    for (index, row) in data.rows().enumerate() {
+    for (index, row) in rows.enumerate() {
         out.write_all(if index == 0 { b"" } else { b"," })?;
         serde_json::to_writer(&mut out, &row.map_err(io::Error::other)?)?;
     }
@@ -94,12 +111,12 @@ fn histogram(lengths: &[u32]) -> String {
     ranges.iter().map(line).collect()
 }
 
-fn marked(row: &TokenRow, data: &DataView) -> String {
+fn marked(row: &TokenRow, decode: impl Fn(&[u32]) -> Option<String>) -> String {
     let mut start = 0;
     let runs = row.labels.chunk_by(|a, b| (*a >= 0) == (*b >= 0)).map(|labels| {
         let ids = &row.input_ids[start..][..labels.len()];
         start += labels.len();
-        let text = inert(&data.decode(ids).unwrap_or_else(|| format!("{ids:?}")));
+        let text = inert(&decode(ids).unwrap_or_else(|| format!("{ids:?}")));
         if labels[0] >= 0 { style(format!("⟦{text}⟧")).green() } else { style(text).dim() }.to_string()
     });
     runs.collect()

@@ -2,7 +2,7 @@
 
 mod header;
 mod json;
-mod parquet;
+pub mod parquet;
 mod prose;
 mod table;
 

@@ -8,7 +8,7 @@ use willfit_data::{Scratch, reads_extension};
 use willfit_formats::{BoxFuture, Download, File, Folder, Hub, LocalFolder, Progress, open_path};
 
 use crate::event::Events;
-use crate::storage::{Located, Storage};
+use crate::storage::{Located, Storage, is_hub_id};
 use crate::{Error, Event, Result};
 
 const HUB_DATA: &str = "hf://datasets/";
@@ -33,6 +33,22 @@ impl Disk {
     /// One name for a file, however a path reaches it. A name that is not on this disk stays as it is.
     pub fn real_name(name: &str) -> String {
         fs::canonicalize(name).map_or_else(|_| name.to_owned(), |path| path.display().to_string())
+    }
+
+    /// A LeRobot set: a folder, an address on the hub, or a repository's id, which lerobot may have on this disk.
+    pub fn robot_set(&self, name: &str) -> Result<Box<dyn Folder>> {
+        let on_hub = |id: &str| Ok(Box::new(Hub::from_env().dataset(id.trim_end_matches('/'), self.progress())) as _);
+        if let Some(id) = name.strip_prefix(HUB_DATA) {
+            return on_hub(id);
+        }
+        if Path::new(name).exists() || !is_hub_id(name) {
+            return Ok(Box::new(LocalFolder::new(name)));
+        }
+        let Some(recorded) = lerobot_home().map(|home| home.join(name)).filter(|set| set.join("meta").is_dir()) else {
+            return on_hub(name);
+        };
+        self.events.note(format!("Reading {name} from {}.", recorded.display()));
+        Ok(Box::new(LocalFolder::new(recorded)))
     }
 
     fn progress(&self) -> Progress {
@@ -146,6 +162,13 @@ impl File for Closed {
     fn read<'a>(&'a self, offset_bytes: u64, into: &'a mut [u8]) -> BoxFuture<'a, willfit_formats::Result<()>> {
         Box::pin(async move { open_path(&self.path)?.read(offset_bytes, into).await })
     }
+}
+
+/// Where lerobot records.
+fn lerobot_home() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).map(PathBuf::from);
+    let shared = || variable("HF_HOME").or_else(|| Some(env::home_dir()?.join(".cache/huggingface")));
+    variable("HF_LEROBOT_HOME").or_else(|| Some(shared()?.join("lerobot")))
 }
 
 fn file_name(path: &Path) -> String {

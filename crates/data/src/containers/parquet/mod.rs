@@ -1,5 +1,7 @@
 //! Parquet, a few pages at a time.
 
+#[cfg(not(target_arch = "wasm32"))]
+pub mod columns;
 mod guard;
 mod windows;
 

@@ -1,0 +1,264 @@
+//! LeRobot sets, read as the settings say.
+
+use std::ops::Range;
+
+use willfit_formats::Folder;
+use willfit_graph::{PolicyRow, Random};
+use willfit_models::{Policy, PolicyKind};
+use willfit_robot::{Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
+
+use super::{RobotData, add_noise, row_bytes, sources};
+use crate::event::Events;
+use crate::inputs::{Inputs, RowSet};
+use crate::native::Disk;
+use crate::{Error, ErrorKind, Result, Settings, Task};
+
+/// This many frames keep the user waiting.
+const SLOW_FRAMES: usize = 50_000;
+/// A normalised value this far out comes from a joint that hardly moves, or from another robot's statistics.
+const FAR_OUT: f64 = 50.0;
+
+pub(crate) struct Recorded {
+    pub samples: Samples,
+    /// The data, and the held-out data.
+    parts: [Part; 2],
+    batch: usize,
+    augments: bool,
+    row_bytes: u64,
+}
+
+struct Part {
+    episodes: usize,
+    frames: Vec<usize>,
+    survey: Survey,
+}
+
+impl Recorded {
+    /// Fills in `inputs`: the data, the policy's shape, and the settings that the data decides.
+    pub async fn read(inputs: &mut Inputs, task: Task, tuned: Option<&dyn Folder>) -> Result<()> {
+        let slots = policy(inputs).cameras as usize;
+        let (recordings, episodes) = read_sets(&inputs.settings, slots, task, &inputs.events).await?;
+        inputs.settings.cameras = recordings.camera_names();
+        inputs.settings.shape_policy(&mut inputs.source.model)?;
+        let policy = policy(inputs).clone();
+        check_widths(&recordings, &policy)?;
+        let text = sources::text(inputs, &policy).await?;
+        let (settings, events) = (&inputs.settings, &inputs.events);
+        let frames = episodes.each_ref().map(|episodes| episodes.iter().cloned().flatten().collect::<Vec<_>>());
+        if frames[0].len() > SLOW_FRAMES {
+            events.note(format!("Measuring and tokenising {} frames.", frames[0].len()));
+        }
+        let joints = Joints::new(&recordings, &settings.delta_mask, settings.aloha)?;
+        let scaling = if policy.kind == PolicyKind::Pi0 { Scaling::Deviation } else { Scaling::Quantiles };
+        let [horizon, state_dim, action_dim, image_size] =
+            [policy.horizon, policy.state_dim, policy.action_dim, policy.tower.image_size].map(|size| size as usize);
+        let statistics = match sources::statistics_file(inputs, tuned).await? {
+            Some((place, bytes)) => willfit_robot::Statistics::parse(&place, &bytes, &recordings, scaling)?,
+            None => willfit_robot::Statistics::of(&recordings, &frames[0], &joints, horizon),
+        };
+        let recipe = Recipe { text, joints, statistics, scaling, horizon, state_dim, action_dim, image_size };
+        let samples = Samples::new(recordings, recipe);
+        let part = |frames: Vec<usize>, episodes: &[Range<usize>]| -> Result<Part> {
+            let survey = samples.survey(&frames)?;
+            warn_of_values(&samples.recordings, &survey, events);
+            Ok(Part { episodes: episodes.len(), frames, survey })
+        };
+        let [data, held_out] = frames;
+        let parts = [part(data, &episodes[0])?, part(held_out, &episodes[1])?];
+        let tokens = token_limit(&samples.recordings, &parts, settings, &policy, events)?;
+        // A missing ffmpeg, or a file cut short, should not wait until the weights are loaded.
+        let ends = parts.iter().flat_map(|part| [part.frames.first(), part.frames.last()]).flatten();
+        samples.recordings.pictures(&ends.copied().collect::<Vec<_>>(), image_size)?;
+        let (batch, augments) = (settings.batch() as usize, !settings.no_augment);
+        let recorded = Self { samples, parts, batch, augments, row_bytes: row_bytes(&policy, tokens) };
+        inputs.settings.max_length = Some(tokens);
+        inputs.robot = Some(RobotData::Recorded(Box::new(recorded)));
+        Ok(())
+    }
+
+    fn part(&self, set: RowSet) -> &Part {
+        &self.parts[usize::from(set == RowSet::HeldOut)]
+    }
+
+    pub fn frame(&self, set: RowSet, index: usize) -> usize {
+        self.part(set).frames[index]
+    }
+
+    pub fn episode_count(&self, set: RowSet) -> usize {
+        self.part(set).episodes
+    }
+
+    pub fn rows(&self, set: RowSet, indices: &[usize], draw: Random, augment: bool) -> Result<Vec<PolicyRow>> {
+        let frames: Vec<_> = indices.iter().map(|&index| self.frame(set, index)).collect();
+        let draws = indices.iter().map(|&index| draw.fork(index as u64));
+        let augmentations: Vec<_> = draws.clone().map(|draw| (augment && self.augments).then_some(draw)).collect();
+        let mut rows = self.samples.rows(&frames, &augmentations)?;
+        rows.iter_mut().zip(draws).for_each(|(row, draw)| add_noise(row, draw));
+        Ok(rows)
+    }
+
+    pub fn prefetch(&self, set: RowSet, indices: &[usize]) {
+        self.samples.prefetch(indices.iter().take(self.batch).map(|&index| self.frame(set, index)).collect());
+    }
+
+    pub fn row_count(&self, set: RowSet) -> usize {
+        self.part(set).frames.len()
+    }
+
+    pub fn tokens(&self, set: RowSet) -> (Vec<u32>, u64) {
+        let survey = &self.part(set).survey;
+        (survey.tokens.clone(), survey.trained_tokens)
+    }
+
+    pub fn fingerprint(&self, set: RowSet) -> u64 {
+        self.part(set).survey.fingerprint
+    }
+
+    pub fn in_robot_units(&self, row: &PolicyRow, actions: &[f32]) -> Vec<Vec<f32>> {
+        self.samples.in_robot_units(&row.state, actions)
+    }
+
+    pub fn mean_action(&self) -> Vec<f32> {
+        self.samples.mean_action(&self.part(RowSet::Data).frames)
+    }
+
+    pub fn decode_actions(&self, postfix_ids: &[u32]) -> Option<Vec<f32>> {
+        self.samples.decode_actions(postfix_ids)
+    }
+
+    pub fn longest_postfix(&self) -> u32 {
+        self.parts.iter().map(|part| part.survey.longest_postfix).max().unwrap_or(0)
+    }
+
+    pub fn prompt(&self, set: RowSet, index: usize) -> Option<&str> {
+        Some(self.samples.recordings.prompt(self.frame(set, index)))
+    }
+
+    pub fn statistics_json(&self) -> Option<String> {
+        Some(self.samples.recipe.statistics.to_json())
+    }
+
+    pub fn host_bytes(&self, batch: u64) -> u64 {
+        let frames: usize = self.parts.iter().map(|part| part.frames.capacity()).sum();
+        let list_bytes = (frames * (size_of::<usize>() + size_of::<u32>())) as u64;
+        self.samples.host_bytes(batch) + batch * self.row_bytes + list_bytes
+    }
+}
+
+fn policy(inputs: &Inputs) -> &Policy {
+    inputs.source.model.policy.as_ref().expect("only a policy reads robot data")
+}
+
+/// With the frames of each training episode, and of each held-out one.
+async fn read_sets(
+    settings: &Settings,
+    slots: usize,
+    task: Task,
+    events: &Events,
+) -> Result<(Recordings, [Vec<Range<usize>>; 2])> {
+    let mut recordings = Recordings::new(Selection {
+        slots,
+        cameras: settings.cameras.clone(),
+        state_column: settings.state_column.clone(),
+        action_column: settings.action_column.clone(),
+        prompt: settings.default_prompt.clone(),
+        numbers_only: task == Task::Plan,
+    });
+    let (disk, mut episodes) = (Disk::new(events.clone()), [Vec::new(), Vec::new()]);
+    let held_out = if task.trains() { &settings.eval_data[..] } else { &[] };
+    for (names, episodes) in [&settings.data[..], held_out].into_iter().zip(&mut episodes) {
+        for name in names {
+            episodes.extend(recordings.add(&*disk.robot_set(name)?).await?);
+        }
+    }
+    let is_trained_on =
+        |name: &&String| settings.data.iter().any(|data| Disk::real_name(data) == Disk::real_name(name));
+    if let Some(name) = held_out.iter().find(is_trained_on) {
+        events.warn(format!("{name} is both --data and --eval-data, so its loss is not a held-out loss."));
+    }
+    if settings.cameras.is_empty() {
+        let unused = recordings.unused_cameras.join(", ");
+        let unused = if unused.is_empty() { unused } else { format!(" There is no slot for {unused}.") };
+        let slots = recordings.camera_names().join(", ");
+        events.note(format!("Cameras, in the model's order: {slots}.{unused} --cameras chooses others."));
+    }
+    if let Some(share) = settings.eval_split.filter(|_| task.trains()) {
+        let total = episodes[0].len();
+        episodes[1] = hold_out(&mut episodes[0], share, settings.seed.unwrap_or_default())?;
+        events.note(format!("Holding out {} of {total} episodes for validation.", episodes[1].len()));
+    }
+    Ok((recordings, episodes))
+}
+
+/// Whole episodes, since a frame is nearly the same as its neighbours.
+fn hold_out(episodes: &mut Vec<Range<usize>>, share: f64, seed: u64) -> Result<Vec<Range<usize>>> {
+    if episodes.len() < 2 {
+        return Err(Error::bad_input("--eval-split", "the data has only one episode", "Give more data"));
+    }
+    let count = ((episodes.len() as f64 * share).round() as usize).clamp(1, episodes.len() - 1);
+    let lots = Random::new(seed).named("held out");
+    episodes.sort_by_key(|frames| lots.bits(frames.start as u64));
+    let mut held_out = episodes.split_off(episodes.len() - count);
+    [&mut *episodes, &mut held_out].into_iter().for_each(|episodes| episodes.sort_by_key(|frames| frames.start));
+    Ok(held_out)
+}
+
+fn check_widths(recordings: &Recordings, policy: &Policy) -> Result<()> {
+    // The others take the state as text, of any length.
+    let state_dim = if policy.kind == PolicyKind::Pi0 { policy.state_dim } else { u32::MAX };
+    let widths = [("action", recordings.action_width, policy.action_dim), ("state", recordings.state_width, state_dim)];
+    let Some((what, width, most)) = widths.into_iter().find(|&(_, width, most)| width > most as usize) else {
+        return Ok(());
+    };
+    let cause = format!("its {what} has {width} values, and the policy takes {most}");
+    Err(Error::bad_input("--data", cause, format!("Raise --action-dim, or give a narrower --{what}-column")))
+}
+
+/// The longest row's text, unless the user allows more. Nothing is ever cut.
+fn token_limit(
+    recordings: &Recordings,
+    parts: &[Part],
+    settings: &Settings,
+    policy: &Policy,
+    events: &Events,
+) -> Result<u32> {
+    let rows = parts.iter().flat_map(|part| part.survey.tokens.iter().zip(&part.frames));
+    let (&needed, &frame) = rows.max().expect("a data set has frames");
+    if let Some(limit) = settings.max_length.filter(|&limit| limit < needed) {
+        let cause = format!("{} has {needed} tokens, and a policy's row cannot be cut", recordings.place(frame));
+        let next_step = format!("Give --max-length {needed}, or leave it out");
+        return Err(Error::bad_input(format!("--max-length {limit}"), cause, next_step));
+    }
+    if needed > policy.text_tokens {
+        events.warn(format!(
+            "The longest row has {needed} tokens, and the policy's config allows {}. None is cut here; when you serve \
+             it, set openpi's max_token_len or LeRobot's tokenizer_max_length to at least {needed}.",
+            policy.text_tokens
+        ));
+    }
+    Ok(settings.max_length.unwrap_or(needed))
+}
+
+fn warn_of_values(recordings: &Recordings, survey: &Survey, events: &Events) {
+    let advice = "Look for a joint that hardly moves, or for statistics of another robot or other settings";
+    let (distance, frame, (what, joint)) = survey.farthest;
+    if distance > FAR_OUT {
+        let place = recordings.place(frame);
+        events.warn(format!("Normalised, value {joint} of the {what} reaches {distance:.0} in {place}. {advice}."));
+    }
+    if let Some(&frame) = survey.clamped.first() {
+        let (count, place) = (survey.clamped.len(), recordings.place(frame));
+        events.warn(format!("FAST clamps the actions of {count} rows into its range, first in {place}. {advice}."));
+    }
+}
+
+#[doc(hidden)]
+impl From<willfit_robot::Error> for Error {
+    fn from(error: willfit_robot::Error) -> Self {
+        match error {
+            willfit_robot::Error::File(error) => error.into(),
+            willfit_robot::Error::Data(error) => crate::rows::data_error(error),
+            invalid => Self::new(ErrorKind::BadInput, invalid),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The files beside a policy's data: its two tokenizers and its statistics.
+
+use willfit_data::Tokenizer;
+use willfit_formats::{Folder, read_whole};
+use willfit_models::{Policy, PolicyKind};
+use willfit_robot::{Fast, Text, Wording};
+
+use crate::inputs::Inputs;
+use crate::storage::{Located, is_hub_id};
+use crate::{Error, Result};
+
+const PALIGEMMA: &str = "google/paligemma-3b-pt-224";
+const UNGATED: &str = "Or download https://storage.googleapis.com/big_vision/paligemma_tokenizer.model, as openpi \
+                       does, and give that file with --tokenizer.";
+const FAST: &str = "physical-intelligence/fast";
+const STATISTICS: &str = "norm_stats.json";
+const STATISTICS_BYTES: u64 = 16 << 20;
+
+pub(super) async fn text(inputs: &Inputs, policy: &Policy) -> Result<Text> {
+    let Inputs { settings, source, storage, .. } = inputs;
+    let wording = match policy.kind {
+        PolicyKind::Pi05 if !settings.no_state => Wording::PromptAndState,
+        PolicyKind::Pi0 | PolicyKind::Pi05 => Wording::Prompt,
+        PolicyKind::Fast => {
+            let (folder, _) = find(inputs, "--action-tokenizer", settings.action_tokenizer.as_deref().unwrap_or(FAST))?;
+            Wording::Fast(Box::new(Fast::read(&*folder, policy.horizon as usize).await?))
+        }
+    };
+    // No released policy has its tokenizer beside it.
+    let files = match source.tokenizer_files(settings, &**storage).await? {
+        Some(files) => files,
+        None => {
+            let mut settings = settings.clone();
+            settings.tokenizer = Some(PALIGEMMA.into());
+            let files = source.tokenizer_files(&settings, &**storage).await.map_err(|error| error.and(UNGATED))?;
+            files.expect("a tokenizer that is named is found, or is an error")
+        }
+    };
+    Ok(Text::new(Tokenizer::new(&files)?, wording, source.model.vocabulary)?)
+}
+
+/// The name and the bytes of `--norm-stats`, or else of those that the `tuned` weights were trained with.
+pub(super) async fn statistics_file(inputs: &Inputs, tuned: Option<&dyn Folder>) -> Result<Option<(String, Vec<u8>)>> {
+    if let Some(name) = &inputs.settings.norm_stats {
+        let (folder, file) = find(inputs, "--norm-stats", name)?;
+        let file = file.as_deref().unwrap_or(STATISTICS);
+        let missing =
+            || Error::bad_input(format!("--norm-stats {name}"), format!("there is no {file}"), "Name the file");
+        let bytes = read_whole(&*folder, file, STATISTICS_BYTES).await?.ok_or_else(missing)?;
+        return Ok(Some((format!("{}/{file}", folder.name()), bytes)));
+    }
+    let Some(folder) = tuned else { return Ok(None) };
+    let Some(bytes) = read_whole(folder, STATISTICS, STATISTICS_BYTES).await? else {
+        inputs.events.warn(format!(
+            "{} has no {STATISTICS}, so the statistics are computed from this data. If its weights were trained with \
+             others, give those with --norm-stats; openpi keeps them under assets/.",
+            folder.name()
+        ));
+        return Ok(None);
+    };
+    let place = format!("{}/{STATISTICS}", folder.name());
+    inputs.events.note(format!("Normalising with {place}."));
+    Ok(Some((place, bytes)))
+}
+
+fn find(inputs: &Inputs, flag: &str, name: &str) -> Result<(Box<dyn Folder>, Option<String>)> {
+    match inputs.storage.locate(name) {
+        Some(Located { folder, file, .. }) => Ok((folder, file)),
+        None if is_hub_id(name) && !name.ends_with(".json") => Ok((inputs.storage.hub(name), None)),
+        None => Err(Error::bad_input(format!("{flag} {name}"), "there is no such file or folder", "Check the path")),
+    }
+}
