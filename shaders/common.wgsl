@@ -20,7 +20,7 @@ struct Grid {
 
 // Twins of the types in crates/graph/src/op.rs.
 struct Token { id: u32, position: u32, first_key: u32, end_key: u32 }
-struct Target { row: u32, id: u32, padding: vec2u }
+struct Target { row: u32, id: u32, weight: f32, padding: u32 }
 struct Metrics { loss_sum: f32, grad_norm: f32, clip_factor: f32, skip: f32 }
 const LOG_ZERO = -1e30f;
 

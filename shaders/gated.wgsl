@@ -1,4 +1,4 @@
-// The gated activation of an MLP, on [n, cols]. An invocation owns one quad.
+// The activation of an MLP, gated or plain, on [n, cols]. An invocation owns one quad.
 //
 //   y = f(gate) · up        d_gate = dy · up · f′(gate)        d_up = dy · f(gate)
 //
@@ -8,7 +8,7 @@
 //
 // `gate` and `up` are kept, and the backward pass replaces them with their gradients. There `y` holds dy.
 
-struct Params { gate: Layout, up: Layout, y: Layout, gelu: u32 }
+struct Params { gate: Layout, up: Layout, y: Layout, gelu: u32, backward: u32 }
 
 @group(0) @binding(0) var<storage, read_write> gate: array<vec4f>;
 @group(0) @binding(1) var<storage, read_write> up: array<vec4f>;
@@ -55,4 +55,22 @@ fn gated_backward(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let f = activate(gate_value);
     gate[i] = select(gate_value, dy * up_value * f.slope, live(p.y, own.quad));
     up[j] = select(up_value, dy * f.value, live(p.y, own.quad));
+}
+
+// Without `up`: y = f(gate), or with `backward`, d_gate = dy · f′(gate).
+@compute @workgroup_size(256)
+fn plain(grid: Grid, @builtin(local_invocation_index) thread: u32) {
+    let own = cell(p.y, 256u * group_index(grid) + thread);
+    if own.row >= p.y.rows { return; }
+    let i = at(p.gate, own.row, own.quad);
+    let j = at(p.y, own.row, own.quad);
+    let x = gate[i];
+    let f = activate(x);
+    if p.backward != 0u {
+        gate[i] = select(x, y[j] * f.slope, live(p.y, own.quad));
+    } else {
+        var value = f.value;
+        if !all(live(p.y, own.quad)) { value = select(y[j], value, live(p.y, own.quad)); }
+        y[j] = value;
+    }
 }

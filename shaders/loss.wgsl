@@ -1,9 +1,9 @@
 // Cross-entropy over a vocabulary that arrives in pieces: logits[n, ids], from `first_id` on. With z = cap(logit),
 //
-//   loss    = peak + ln(sum) − z[target]        where peak = max z and sum = Σ exp(z − peak)
-//   d_logit = loss_scale · (exp(z − peak) / sum − [id is the target]) · cap′
+//   loss    = weight · (peak + ln(sum) − z[target])        where peak = max z and sum = Σ exp(z − peak)
+//   d_logit = loss_scale · weight · (exp(z − peak) / sum − [id is the target]) · cap′
 //
-// All that is kept of a row is stats[n, 4] = (peak, sum, z[target], 0), so the whole logits never exist.
+// All that is kept of a row is stats[n, 4] = (peak, sum, z[target], weight), so the whole logits never exist.
 
 struct Params {
     stats: Layout, targets: Layout, logits: Layout, metrics: Layout,
@@ -47,7 +47,8 @@ fn loss_stats(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     var target_logit = earlier.z;
     let col = target_col(row);
     if col < p.logits.cols { target_logit = capped(row, col / 4u)[col % 4u]; }
-    stats[at(p.stats, row, 0u)] = vec4f(joint_peak, earlier.y * shrink.x + sum * shrink.y, target_logit, 0.0);
+    let weight = targets[at(p.targets, row, 0u)].weight;
+    stats[at(p.stats, row, 0u)] = vec4f(joint_peak, earlier.y * shrink.x + sum * shrink.y, target_logit, weight);
 }
 
 // One workgroup.
@@ -57,7 +58,7 @@ fn loss_sum(@builtin(local_invocation_index) thread: u32) {
     for (var row = thread; row < p.stats.rows; row += THREADS) {
         let known = stats[at(p.stats, row, 0u)];
         // A device's log may turn NaN into a number, and hide a step that must be skipped.
-        part += (known.x - known.z) + select(known.y, log(known.y), is_finite(known.y));
+        part += known.w * ((known.x - known.z) + select(known.y, log(known.y), is_finite(known.y)));
     }
     let sum = sum_all(thread, vec4f(part, 0.0, 0.0, 0.0));
     if thread == 0u { metrics[p.metrics.offset].loss_sum += sum; }
@@ -73,6 +74,6 @@ fn loss_backward(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let raw = logits[i];
     let z = soft_cap(raw, p.cap);
     let is_target = vec4f(4u * own.quad + LANES == vec4u(target_col(own.row)));
-    let gradient = p.loss_scale * (decay(z - known.x) / known.y - is_target) * soft_cap_slope(z, p.cap);
+    let gradient = p.loss_scale * known.w * (decay(z - known.x) / known.y - is_target) * soft_cap_slope(z, p.cap);
     logits[i] = select(raw, gradient, live(p.logits, own.quad));
 }

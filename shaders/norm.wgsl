@@ -37,6 +37,17 @@ fn store(row: u32, quad: u32, fresh: vec4f) {
     result[i] = value;
 }
 
+// y = x − mean(x), after which the RMS norm is a layer norm. It is a projection, and so its own backward pass.
+@compute @workgroup_size(THREADS)
+fn center(grid: Grid, @builtin(local_invocation_index) thread: u32) {
+    let row = group_index(grid);
+    if row >= p.x.rows { return; }
+    var sums = vec4f();
+    for (var quad = thread; quad < quads(p.x); quad += THREADS) { sums += masked(p.x, quad, x[at(p.x, row, quad)]); }
+    let mean = sum_all(thread, sums) / f32(p.x.cols);
+    for (var quad = thread; quad < quads(p.x); quad += THREADS) { store(row, quad, x[at(p.x, row, quad)] - mean); }
+}
+
 @compute @workgroup_size(THREADS)
 fn rms_norm(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let row = group_index(grid);

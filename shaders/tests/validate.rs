@@ -37,7 +37,7 @@ fn the_portable_kernels_need_no_feature() {
     use Kernel::*;
     let mut kernels = vec![Fill, Copy, Gather, GatherBackward, EmbedBackward, BiasBackward, Rope, AttentionStats];
     kernels.extend([Narrow, Widen, RmsNormWeightBackward, Gated, GatedBackward, Probe]);
-    kernels.extend([Dropout, Rescale, MagnitudeBackward]);
+    kernels.extend([Dropout, Rescale, MagnitudeBackward, Multiply, Center, Activate, SquaredError]);
     kernels.extend([LossSum, LossBackward, SumSquares, Clip, AdamW, AdamW8, Sgd, Ema]);
     kernels.extend(WEIGHT_TYPES.into_iter().flat_map(|b| [Embed { table: b }, RowNorms { weight: b }]));
     let deep = [8, 16, 32].map(|tile| Tiling::Deep { tile });

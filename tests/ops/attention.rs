@@ -58,8 +58,23 @@ impl Case {
         }
     }
 
+    /// Queries of another run of tokens, as an action expert's are: where they stand says nothing of what they see.
+    fn crossing(rig: &Rig, heads: Heads, first_token: usize) -> Self {
+        let case = Self::new(rig, heads, &[(90, 90)], 0..40, 3, 4.0);
+        let visible: Vec<_> = (0..40).map(|query| [0..37, 37..38, 0..0, 38..90][query / 11].clone()).collect();
+        let token =
+            |keys: &Range<usize>| Token { first_key: keys.start as u32, end_key: keys.end as u32, ..Token::default() };
+        let tokens = Tensor { first_token, ..Tensor::records(&visible.iter().map(token).collect::<Vec<_>>()) };
+        Self { visible, tokens, q: Tensor { first_token, ..case.q.clone() }, ..case }
+    }
+
     fn all(rig: &Rig) -> Vec<Self> {
-        let mut cases = vec![Self::new(rig, heads(2, 1, 64), &[(1500, 0)], 1460..1500, 2, 4.0)];
+        let mut cases = vec![
+            Self::new(rig, heads(2, 1, 64), &[(1500, 0)], 1460..1500, 2, 4.0),
+            Self::new(rig, heads(16, 16, 72), &[(25, 25), (25, 25)], 9..43, 2, 4.0), // SigLIP, in a block that cuts images
+            Self::crossing(rig, heads(8, 1, 16), 0),
+            Self::crossing(rig, heads(2, 1, 72), 500),
+        ];
         for &head_dim in rig.head_dims {
             let grouped = heads(6, 2, head_dim);
             let packed = &[(rig.int(20..=70), 0), (1, 0), (rig.int(2..=9), 0), (rig.int(40..=70), 0)];

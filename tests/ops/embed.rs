@@ -7,10 +7,11 @@ use crate::tensor::{Tensor, dot};
 
 const SCALE: f32 = 1.75;
 
-/// Tokens that repeat, and that fall on both sides of the piece; and each one's row in the piece.
+/// Tokens that repeat, and that fall on both sides of the piece or have no id; and each one's row in the piece.
 fn tokens(rig: &Rig, count: usize, first_id: u32, table_rows: usize) -> (Tensor, Vec<Option<usize>>) {
     let first = first_id as usize;
-    let ids: Vec<_> = (0..count).map(|_| rig.int(first.saturating_sub(2)..=first + table_rows + 1)).collect();
+    let id = |i| if i % 7 == 2 { u32::MAX as usize } else { rig.int(first.saturating_sub(2)..=first + table_rows + 1) };
+    let ids: Vec<_> = (0..count).map(id).collect();
     let tokens: Vec<_> = ids.iter().map(|&id| Token { id: id as u32, ..Token::default() }).collect();
     let rows = ids.iter().map(|id| id.checked_sub(first).filter(|&row| row < table_rows)).collect();
     (Tensor::records(&tokens), rows)

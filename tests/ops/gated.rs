@@ -1,4 +1,4 @@
-//! Gated activations.
+//! Activations, gated and plain.
 
 use std::f64::consts::PI;
 
@@ -65,5 +65,26 @@ pub fn gated_gradient(rig: &Rig) {
         };
         rig.check_gradient("gate", gate, d_gate, |gate| loss(gate, up));
         rig.check_gradient("up", up, d_up, |up| loss(gate, up));
+    }
+}
+
+pub fn activate_plain(rig: &Rig) {
+    for (rows, cols) in rig.shapes_with_tall() {
+        for activation in ACTIVATIONS {
+            let (x, y, dy) = (&gates(rig, rows, cols), &Tensor::nan(rows, cols), &rig.uniform(rows, cols, 1.0));
+            let want = y.each(|i, j| activate(activation, x.at(i, j)).0);
+            rig.check(Op::Activate { x, y, activation }, &[expect(y, want, 5e-6)]);
+            let dx = x.each(|i, j| dy.at(i, j) * activate(activation, x.at(i, j)).1);
+            rig.check(Op::ActivateBackward { x, dy, activation }, &[expect(x, dx, 2e-5)]);
+        }
+    }
+}
+
+pub fn activate_gradient(rig: &Rig) {
+    let (rows, cols) = (7, 45);
+    for activation in ACTIVATIONS {
+        let (x, y, dy) = (&rig.uniform(rows, cols, 4.0), &Tensor::nan(rows, cols), &rig.uniform(rows, cols, 1.0));
+        let [dx] = &rig.run(Op::ActivateBackward { x, dy, activation }, [x]);
+        rig.check_gradient("x", x, dx, |x| dot(&rig.run(Op::Activate { x, y, activation }, [y])[0].values, &dy.values));
     }
 }

@@ -73,3 +73,26 @@ pub fn rms_norm_gradient(rig: &Rig) {
         rig.check_gradient("weight", weight, d_weight, |weight| loss(x, weight));
     }
 }
+
+pub fn center(rig: &Rig) {
+    for (rows, cols) in rig.shapes_with_tall() {
+        let x = &Tensor::new(cols, &table(rows, cols, |i, _| (i % 3) as f64 + rig.signed()));
+        let mean = table(rows, 1, |i, _| x.row(i).iter().sum::<f64>() / cols as f64);
+        for accumulate in [false, true] {
+            let y = &rig.output(rows, cols, accumulate);
+            let want = y.each(|i, j| x.at(i, j) - mean[i] + if accumulate { y.at(i, j) } else { 0.0 });
+            rig.check(Op::Center { x, y, accumulate }, &[expect(y, want, 5e-6)]);
+        }
+    }
+}
+
+pub fn center_gradient(rig: &Rig) {
+    let (rows, cols) = (9, 6);
+    let center = |x: &Tensor| {
+        let y = &Tensor::nan(rows, cols);
+        let [y] = rig.run(Op::Center { x, y, accumulate: false }, [y]);
+        y
+    };
+    let (x, dy) = (&rig.uniform(rows, cols, 1.0), &rig.uniform(rows, cols, 1.0));
+    rig.check_gradient("x", x, &center(dy), |x| dot(&center(x).values, &dy.values));
+}

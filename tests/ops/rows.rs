@@ -31,7 +31,8 @@ fn targets(rig: &Rig, rows: usize) -> (Vec<usize>, Tensor) {
     let mut picked: Vec<usize> = (0..rows).collect();
     picked.sort_by_cached_key(|_| rig.int(0..=rows));
     picked.truncate(rows.div_ceil(2));
-    let targets: Vec<_> = picked.iter().map(|&row| Target { row: row as u32, id: 77, padding: [0; 2] }).collect();
+    let targets: Vec<_> =
+        picked.iter().map(|&row| Target { row: row as u32, id: 77, weight: 1.0, padding: 0 }).collect();
     (picked, Tensor::records(&targets))
 }
 
@@ -102,5 +103,17 @@ pub fn narrow_and_widen(rig: &Rig) {
         rig.check(Op::Narrow { x, y }, &[expect(y, want.clone(), 0.0)]);
         let x = &Tensor::encode(y.dtype, cols, &want);
         rig.check(Op::Widen { x, y: wide }, &[expect(wide, want, 0.0)]);
+    }
+}
+
+pub fn multiply(rig: &Rig) {
+    for (rows, cols) in rig.shapes_with_tall() {
+        for (b_cols, offset, accumulate) in [(cols, 1.0, false), (cols, 0.0, true), (1, 0.0, false), (1, -0.5, true)] {
+            let (a, b) = (&rig.uniform(rows, cols, 1.0), &rig.uniform(rows, b_cols, 1.0));
+            let y = &rig.output(rows, cols, accumulate);
+            let old = |i, j| if accumulate { y.at(i, j) } else { 0.0 };
+            let want = y.each(|i, j| old(i, j) + a.at(i, j) * (b.at(i, j % b_cols) + f64::from(offset)));
+            rig.check(Op::Multiply { a, b, y, offset, accumulate }, &[expect(y, want, 5e-7)]);
+        }
     }
 }

@@ -59,6 +59,8 @@ pub fn clip(rig: &Rig) {
 struct Case {
     step: u32,
     skip: bool,
+    betas: [f64; 2],
+    epsilon: f64,
     /// The size of the gradients and of the first moments.
     size: f64,
     metrics: Tensor,
@@ -73,7 +75,14 @@ impl Case {
         let cases = rig.shapes().into_iter().flat_map(move |shape| kinds.map(|kind| (shape, kind)));
         cases.map(|((rows, cols), (step, skip, size))| {
             let (learning_rate, weight_decay) = (LEARNING_RATE as f32, WEIGHT_DECAY as f32);
-            rig.scalars.set(Scalars { learning_rate, weight_decay, step, ..Scalars::default() });
+            let mut scalars = Scalars { learning_rate, weight_decay, step, ..Scalars::default() };
+            // PyTorch's defaults, or others.
+            let (mut betas, mut epsilon) = ([0.9, 0.999], 1e-8);
+            if cols % 2 == 0 {
+                (betas, epsilon) = ([0.8, 0.95], 3e-8);
+                (scalars.betas, scalars.epsilon) = (betas, epsilon as f32);
+            }
+            rig.scalars.set(scalars);
             // Row 1 is an embedding that no token used. Others span the whole range of the 8-bit codes.
             let grad = table(rows, cols, |i, _| match i {
                 _ if skip => [f64::NAN, f64::INFINITY, 1.0][rig.int(0..=2)],
@@ -81,7 +90,8 @@ impl Case {
                 _ => size * rig.signed() * [1.0, 1.0, 1e-2, 1e-7][rig.int(0..=3)],
             });
             let metrics = Tensor::new(4, &[2.0, 1.6, if skip { f64::NAN } else { CLIP_FACTOR }, skip.into()]);
-            Self { step, skip, size, metrics, weight: rig.uniform(rows, cols, 1.0), grad: Tensor::new(cols, &grad) }
+            let (weight, grad) = (rig.uniform(rows, cols, 1.0), Tensor::new(cols, &grad));
+            Self { step, skip, betas, epsilon, size, metrics, weight, grad }
         })
     }
 
@@ -99,11 +109,12 @@ impl Case {
     /// The new weight and moments.
     fn adamw(&self, m: &[f64], v: &[f64]) -> [Vec<f64>; 3] {
         let grads = || self.grad.values.iter().map(|grad| grad * CLIP_FACTOR);
-        let m: Vec<_> = m.iter().zip(grads()).map(|(m, grad)| 0.9 * m + 0.1 * grad).collect();
-        let v: Vec<_> = v.iter().zip(grads()).map(|(v, grad)| 0.999 * v + 0.001 * grad * grad).collect();
+        let [beta1, beta2] = self.betas;
+        let m: Vec<_> = m.iter().zip(grads()).map(|(m, grad)| beta1 * m + (1.0 - beta1) * grad).collect();
+        let v: Vec<_> = v.iter().zip(grads()).map(|(v, grad)| beta2 * v + (1.0 - beta2) * grad * grad).collect();
         let unbiased = |moment: f64, beta: f64| moment / (1.0 - beta.powf(self.step.into()));
         let moved = |(at, weight): (usize, &f64)| {
-            let direction = unbiased(m[at], 0.9) / (unbiased(v[at], 0.999).sqrt() + 1e-8);
+            let direction = unbiased(m[at], beta1) / (unbiased(v[at], beta2).sqrt() + self.epsilon);
             weight - LEARNING_RATE * (direction + WEIGHT_DECAY * weight)
         };
         [self.weight.values.iter().enumerate().map(moved).collect(), m, v]

@@ -1,4 +1,6 @@
-//! Ops that fill, add or move rows.
+//! Ops that fill, add, multiply or move rows.
+
+use std::iter::{repeat, zip};
 
 use half::bf16;
 use willfit_graph::Target;
@@ -17,6 +19,23 @@ pub fn copy(x: View, y: ViewMut, accumulate: bool) {
         [y],
         #[inline(always)]
         |i, [y]| if accumulate { add_scaled(y, 1.0, x.row(i)) } else { y.copy_from_slice(x.row(i)) },
+    );
+}
+
+pub fn multiply(a: View, b: View, y: ViewMut, offset: f32, accumulate: bool) {
+    #[inline(always)]
+    fn row<'a>(a: &[f32], b: impl Iterator<Item = &'a f32>, y: &mut [f32], offset: f32, accumulate: bool) {
+        for ((y, a), b) in zip(zip(y, a), b) {
+            *y = a * (b + offset) + if accumulate { *y } else { 0.0 };
+        }
+    }
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| match b.row(i) {
+            [factor] => row(a.row(i), repeat(factor), y, offset, accumulate),
+            factors => row(a.row(i), factors.iter(), y, offset, accumulate),
+        },
     );
 }
 

@@ -79,6 +79,9 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
     match op {
         Op::Fill { y, value } => copy::fill(y.words_mut(), value),
         Op::Copy { x, y, accumulate } => copy::copy(x.view(), y.view_mut(), accumulate),
+        Op::Multiply { a, b, y, offset, accumulate } => {
+            copy::multiply(a.view(), b.view(), y.view_mut(), offset, accumulate);
+        }
         Op::Narrow { x, y } => copy::narrow(x.view(), y.words_mut()),
         Op::Widen { x, y } => copy::widen(x.weights(), y.view_mut()),
         Op::Gather { targets, x, y } => copy::gather(targets.view(), x.view(), y.view_mut()),
@@ -115,6 +118,7 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
             adapter::magnitude_backward(x.view(), dy.view(), norms.view().row(0), d_magnitude.view_mut().row(0));
         }
 
+        Op::Center { x, y, accumulate } => norm::center(x.view(), y.view_mut(), accumulate),
         Op::RmsNorm { x, weight, y, norm } => norm::forward(x.view(), weight.view().row(0), y.view_mut(), norm),
         Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate } => {
             let outputs = [dx.view_mut(), inverse_rms.view_mut()];
@@ -139,6 +143,8 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
             attention::backward(&Inputs::new(tokens, q, k, v, heads), d_o.view(), stats.view(), gradients);
         }
 
+        Op::Activate { x, y, activation } => gated::plain(x.view(), y.view_mut(), activation),
+        Op::ActivateBackward { x, dy, activation } => gated::plain_backward(x.view_mut(), dy.view(), activation),
         Op::Gated { gate, up, y, activation } => gated::forward(gate.view(), up.view(), y.view_mut(), activation),
         Op::GatedBackward { gate, up, dy, activation } => {
             gated::backward(gate.view_mut(), up.view_mut(), dy.view(), activation);
@@ -150,6 +156,10 @@ fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
         Op::LossSum { stats, metrics } => loss::sum(stats.view(), metrics.view_mut().record(0)),
         Op::LossBackward { targets, logits, stats, first_id, softcap } => {
             loss::backward(targets.view(), logits.view_mut(), stats.view(), first_id, softcap, scalars.loss_scale);
+        }
+        Op::SquaredError { target, weight, prediction, stats } => {
+            let outputs = [prediction.view_mut(), stats.view_mut()];
+            loss::squared_error(target.view(), weight.view(), outputs, scalars.loss_scale);
         }
 
         Op::SumSquares { x, partials } => optimizer::sum_squares(x.view(), partials.view_mut().row(0)),

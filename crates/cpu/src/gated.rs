@@ -1,4 +1,4 @@
-//! The gated activation of an MLP.
+//! The activation of an MLP, gated or plain.
 
 use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use std::iter::zip;
@@ -41,6 +41,30 @@ pub fn backward(gate: ViewMut, up: ViewMut, dy: View, activation: Activation) {
             for ((gate, up), dy) in zip(zip(gate, up), dy.row(i)) {
                 let (value, slope) = activate(*gate, activation);
                 (*gate, *up) = (dy * *up * slope, dy * value);
+            }
+        },
+    );
+}
+
+pub fn plain(x: View, y: ViewMut, activation: Activation) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| {
+            for (y, &x) in zip(y, x.row(i)) {
+                *y = activate(x, activation).0;
+            }
+        },
+    );
+}
+
+pub fn plain_backward(x: ViewMut, dy: View, activation: Activation) {
+    for_rows(
+        [x],
+        #[inline(always)]
+        |i, [x]| {
+            for (x, dy) in zip(x, dy.row(i)) {
+                *x = dy * activate(*x, activation).1;
             }
         },
     );

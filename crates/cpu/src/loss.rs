@@ -1,4 +1,6 @@
-//! Cross-entropy, one tile of the vocabulary at a time.
+//! Cross-entropy, one tile of the vocabulary at a time, and the squared error.
+
+use std::iter::zip;
 
 use willfit_graph::{LOG_ZERO, Metrics, Target};
 
@@ -36,16 +38,17 @@ pub fn stats(targets: View, logits: View, stats: ViewMut, first_id: u32, softcap
                     |[logit]| exp(capped(logit, cap) - largest),
                 ),
             };
-            let target = logits.get(target_col(targets.record(i), first_id)).copied().map_or(old_target, cap_one);
-            stats.copy_from_slice(&[largest, old_sum * exp(old_largest - largest) + sum, target, 0.0]);
+            let record: &Target = targets.record(i);
+            let target = logits.get(target_col(record, first_id)).copied().map_or(old_target, cap_one);
+            stats.copy_from_slice(&[largest, old_sum * exp(old_largest - largest) + sum, target, record.weight]);
         },
     );
 }
 
 pub fn sum(stats: View, metrics: &mut Metrics) {
     let losses = (0..stats.rows()).map(|i| {
-        let [largest, sum, target, _] = stats.record::<[f32; 4]>(i).map(f64::from);
-        largest + sum.ln() - target
+        let [largest, sum, target, weight] = stats.record::<[f32; 4]>(i).map(f64::from);
+        weight * (largest + sum.ln() - target)
     });
     metrics.loss_sum += losses.sum::<f64>() as f32;
 }
@@ -56,17 +59,30 @@ pub fn backward(targets: View, logits: ViewMut, stats: View, first_id: u32, soft
         [logits],
         #[inline(always)]
         |i, [logits]| {
-            let &[largest, sum, ..] = stats.record::<[f32; 4]>(i);
+            let &[largest, sum, _, weight] = stats.record::<[f32; 4]>(i);
+            let scale = loss_scale * weight;
             let target_col = target_col(targets.record(i), first_id);
             cap_all(logits, softcap);
             let target = logits.get(target_col).copied();
-            let factor = loss_scale / sum;
+            let factor = scale / sum;
             for logit in logits.iter_mut() {
                 *logit = exp(*logit - largest) * factor * cap_slope(*logit, softcap);
             }
             if let Some(target) = target {
-                logits[target_col] -= loss_scale * cap_slope(target, softcap);
+                logits[target_col] -= scale * cap_slope(target, softcap);
             }
         },
     );
+}
+
+/// The outputs are the prediction, which becomes its gradient, and `stats`.
+pub fn squared_error(target: View, weight: View, outputs: [ViewMut; 2], loss_scale: f32) {
+    for_rows(outputs, |i, [prediction, stats]| {
+        let (target, weight) = (target.row(i), weight.row(i)[0]);
+        let squares = math::sum([prediction, target], |[prediction, target]| (prediction - target).powi(2));
+        stats.copy_from_slice(&[squares, 1.0, 0.0, weight]);
+        for (prediction, target) in zip(prediction, target) {
+            *prediction = 2.0 * loss_scale * weight * (*prediction - target);
+        }
+    });
 }

@@ -13,6 +13,20 @@ fn inverse_rms(x: &[f32], norm: Norm) -> f32 {
     1.0 / (dot(x, x) / x.len() as f32 + norm.epsilon).sqrt()
 }
 
+/// Takes each row's mean away, after which the RMS norm is a layer norm.
+pub fn center(x: View, y: ViewMut, accumulate: bool) {
+    for_rows(
+        [y],
+        #[inline(always)]
+        |i, [y]| {
+            let mean = sum([x.row(i)], |[x]| x) / x.cols() as f32;
+            for (y, x) in zip(y, x.row(i)) {
+                *y = x - mean + if accumulate { *y } else { 0.0 };
+            }
+        },
+    );
+}
+
 pub fn forward(x: View, weight: &[f32], y: ViewMut, norm: Norm) {
     for_rows(
         [y],

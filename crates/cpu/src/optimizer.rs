@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::{ADAM_BETAS, ADAM_EPSILON, Metrics, QUANT_BLOCK, Scalars};
+use willfit_graph::{Metrics, QUANT_BLOCK, Scalars};
 
 use crate::copy::fill;
 use crate::math::{dot, larger, nearest_byte, reduce};
@@ -45,6 +45,8 @@ struct Adam {
     step_size: f32,
     /// The correction of `sqrt(v)`'s bias.
     root_correction: f32,
+    betas: [f64; 2],
+    epsilon: f32,
 }
 
 impl Adam {
@@ -53,19 +55,21 @@ impl Adam {
         Self {
             clip_factor: metrics.clip_factor,
             kept: 1.0 - scalars.learning_rate * scalars.weight_decay,
-            step_size: (f64::from(scalars.learning_rate) / bias(ADAM_BETAS.0)) as f32,
-            root_correction: bias(ADAM_BETAS.1).sqrt().recip() as f32,
+            step_size: (f64::from(scalars.learning_rate) / bias(scalars.betas[0])) as f32,
+            root_correction: bias(scalars.betas[1]).sqrt().recip() as f32,
+            betas: scalars.betas,
+            epsilon: scalars.epsilon,
         }
     }
 
     #[inline(always)]
     fn update(self, weight: &mut [f32], grad: &mut [f32], m: &mut [f32], v: &mut [f32]) {
-        let (beta1, beta2) = ADAM_BETAS;
+        let [beta1, beta2] = self.betas;
         for ((weight, grad), (m, v)) in zip(zip(weight, grad), zip(m, v)) {
             let g = std::mem::take(grad) * self.clip_factor;
             *m = beta1 as f32 * *m + (1.0 - beta1) as f32 * g;
             *v = beta2 as f32 * *v + (1.0 - beta2) as f32 * g * g;
-            *weight = *weight * self.kept - self.step_size * *m / (v.sqrt() * self.root_correction + ADAM_EPSILON);
+            *weight = *weight * self.kept - self.step_size * *m / (v.sqrt() * self.root_correction + self.epsilon);
         }
     }
 }

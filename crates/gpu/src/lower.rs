@@ -1,8 +1,7 @@
 //! Turns an op into dispatches. The operands and scalars of each are in the order of its kernel's `Params`.
 
 use willfit_graph::{
-    ADAM_BETAS, ADAM_EPSILON, ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region,
-    Scalars, Transpose,
+    ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region, Scalars, Transpose,
 };
 use willfit_shaders::{Kernel, Style};
 
@@ -105,6 +104,9 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             new(Kernel::Fill, per_quad(words), bind![words]).floats([*value])
         }
         Op::Copy { x, y, accumulate } => new(Kernel::Copy, per_quad(y), bind![x, y, _]).words([u32::from(*accumulate)]),
+        Op::Multiply { a, b, y, offset, accumulate } => {
+            new(Kernel::Multiply, per_quad(y), bind![a, b, y]).floats([*offset]).words([u32::from(*accumulate)])
+        }
         Op::Narrow { x, y } => new(Kernel::Narrow, per_quad(x), bind![x, y]),
         Op::Widen { x, y } => new(Kernel::Widen, per_quad(y), bind![y, x]),
         Op::Gather { targets, x, y } => new(Kernel::Gather, per_quad(y), bind![x, y, targets]),
@@ -148,6 +150,9 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             new(Kernel::MagnitudeBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_magnitude, x, norms])
         }
 
+        Op::Center { x, y, accumulate } => {
+            new(Kernel::Center, x.rows, bind![x, _, y, _, _]).floats([0.0; 2]).words([u32::from(*accumulate)])
+        }
         Op::RmsNorm { x, weight, y, norm } => new(Kernel::RmsNorm { subgroups }, x.rows, bind![x, weight, y, _, _])
             .floats([norm.epsilon, norm.weight_offset]),
         Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate } => {
@@ -192,6 +197,12 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             ];
         }
 
+        Op::Activate { x, y, activation } => {
+            new(Kernel::Activate, per_quad(y), bind![x, _, y]).words([is_gelu(*activation), u32::from(false)])
+        }
+        Op::ActivateBackward { x, dy, activation } => {
+            new(Kernel::Activate, per_quad(dy), bind![x, _, dy]).words([is_gelu(*activation), u32::from(true)])
+        }
         Op::Gated { gate, up, y, activation } => {
             new(Kernel::Gated, per_quad(y), bind![gate, up, y]).words([is_gelu(*activation)])
         }
@@ -209,6 +220,10 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             new(Kernel::LossBackward, per_quad(logits), bind![stats, targets, logits, _])
                 .words([*first_id])
                 .floats([softcap.unwrap_or(0.0), scalars.loss_scale])
+        }
+        Op::SquaredError { target, weight, prediction, stats } => {
+            new(Kernel::SquaredError, per_item(stats.rows, 1), bind![target, weight, prediction, stats])
+                .floats([scalars.loss_scale])
         }
 
         Op::SumSquares { x, partials } => new(Kernel::SumSquares, per_quad(x).min(PARTIALS), bind![partials, x, _]),
@@ -268,7 +283,7 @@ fn is_gelu(activation: Activation) -> u32 {
 }
 
 fn adam(scalars: &Scalars) -> [f32; 7] {
-    let ((beta1, beta2), step) = (ADAM_BETAS, f64::from(scalars.step));
+    let ([beta1, beta2], step) = (scalars.betas, f64::from(scalars.step));
     [
         scalars.learning_rate,
         scalars.weight_decay,
@@ -276,6 +291,6 @@ fn adam(scalars: &Scalars) -> [f32; 7] {
         (1.0 - beta2) as f32,
         (1.0 - beta1.powf(step)).recip() as f32,
         (1.0 - beta2.powf(step)).sqrt().recip() as f32,
-        ADAM_EPSILON,
+        scalars.epsilon,
     ]
 }

@@ -54,7 +54,7 @@ impl Feed {
     pub fn targets_in(&self, fed: Range<u32>) -> impl ExactSizeIterator<Item = Target> {
         let index = |bound| self.trained.partition_point(|&(token, _)| token < bound);
         let trained = &self.trained[index(fed.start)..index(fed.end)];
-        trained.iter().map(move |&(token, id)| Target { row: token - fed.start, id, padding: [0; 2] })
+        trained.iter().map(move |&(token, id)| Target { row: token - fed.start, id, weight: 1.0, padding: 0 })
     }
 
     /// The span of the keys that any of these queries sees.

@@ -19,13 +19,15 @@ pub struct Token {
 
 /// One trained position: a row of the `[n, 4]` u32 operand `targets`.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Target {
     /// Counted within the token block. No two targets of a block share a row.
     pub row: u32,
     /// The token that should come next.
     pub id: u32,
-    pub padding: [u32; 2],
+    /// What this position's loss is multiplied by.
+    pub weight: f32,
+    pub padding: u32,
 }
 
 /// All that a step reads back: the `[1, 4]` operand `metrics`.
@@ -49,9 +51,6 @@ pub const PARTIALS: u32 = 256;
 pub const MAX_HEAD_DIM: u32 = 256;
 /// Stands for a row norm of zero, which would be divided by.
 pub const SMALLEST_NORM: f32 = 1e-18;
-/// PyTorch's defaults.
-pub const ADAM_BETAS: (f64, f64) = (0.9, 0.999);
-pub const ADAM_EPSILON: f32 = 1e-8;
 
 /// Which side of a product is transposed. `b` may be of any weight type in `Nt` and `Nn`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -128,6 +127,8 @@ ops! {
     Fill { y; value: f32 }
     /// `y = x`, or `y += x`.
     Copy { x, y; accumulate: bool }
+    /// `y = a * (b + offset)`, or `+=`. `b` is as wide as `a`, or one column wide: a factor for each row.
+    Multiply { a, b, y; offset: f32, accumulate: bool }
     /// `y = x`, rounded to the nearest bf16, which `y` is stored as.
     Narrow { x, y; }
     /// `y = x`, where `x` is bf16.
@@ -138,7 +139,7 @@ ops! {
     GatherBackward { targets, dy, dx; }
 
     /// `y[i] = scale * table[tokens[i].id - first_id]`, for the ids that this piece of the table holds. Other rows
-    /// stay. `table` may be of any weight type.
+    /// stay, so an id of `u32::MAX` is skipped by every piece. `table` may be of any weight type.
     Embed { tokens, table, y; first_id: u32, scale: f32 }
     /// `d_table[tokens[i].id - first_id] += scale * dy[i]`, for the ids that this piece holds.
     EmbedBackward { tokens, dy, d_table; first_id: u32, scale: f32 }
@@ -162,6 +163,9 @@ ops! {
     /// `d_magnitude[0] += Σ dy[i] * x[i] / norms[0]`.
     MagnitudeBackward { x, dy, norms, d_magnitude; }
 
+    /// `y[i] = x[i] - mean(x[i])`, or `+=`. With `dy` for `x`, it is its own backward pass. Followed by `RmsNorm` and
+    /// `Bias`, it makes a layer norm.
+    Center { x, y; accumulate: bool }
     /// See [`Norm`]. `weight` is `[1, cols]`.
     RmsNorm { x, weight, y; norm: Norm }
     /// The gradient of `x`. Also stores `1 / sqrt(mean(x²) + epsilon)` in `inverse_rms[n, 1]`.
@@ -183,19 +187,26 @@ ops! {
     /// Adds what one range of keys gives to `dq`, `dk` and `dv`.
     AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv; heads: Heads }
 
+    /// `y = activation(x)`.
+    Activate { x, y; activation: Activation }
+    /// Replaces `x` with its gradient.
+    ActivateBackward { x, dy; activation: Activation }
     /// `y = activation(gate) * up`.
     Gated { gate, up, y; activation: Activation }
     /// Replaces `gate` and `up` with their gradients.
     GatedBackward { gate, up, dy; activation: Activation }
 
     /// Folds the logits of the ids from `first_id` on, capped as in [`Heads`], into `stats[n, 4]`: the largest logit
-    /// so far, the sum of `exp(logit - largest)`, the target's logit (0 until it is met), and 0. With `first_id` 0,
-    /// `stats` is started afresh and not read.
+    /// so far, the sum of `exp(logit - largest)`, the target's logit (0 until it is met), and the target's weight.
+    /// With `first_id` 0, `stats` is started afresh and not read.
     LossStats { targets, logits, stats; first_id: u32, softcap: Option<f32> }
-    /// `metrics.loss_sum += Σ largest + ln(sum) - target's logit`.
+    /// `metrics.loss_sum += Σ weight * (largest + ln(sum) - target's logit)`.
     LossSum { stats, metrics; }
     /// Replaces `logits` (before the cap) with the gradient of `loss_scale` times the summed loss.
     LossBackward { targets, logits, stats; first_id: u32, softcap: Option<f32> }
+    /// Sets `stats[i] = (Σ (prediction[i] - target[i])², 1, 0, weight[i])`, which `LossSum` reads as that sum, weighted.
+    /// Replaces `prediction` with the gradient of `loss_scale` times the summed loss. `weight` is `[n, 1]`.
+    SquaredError { target, weight, prediction, stats; }
 
     /// Adds `Σ x²` to the sum of `partials[1, PARTIALS]`, spread over them in any fixed way.
     SumSquares { x, partials; }
