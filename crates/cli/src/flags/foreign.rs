@@ -44,11 +44,12 @@ pub(super) fn job(name: &str, text: &str, flags: &Settings, task: Task) -> Resul
     Ok(Job { settings, out: file.out.map(Into::into), notes })
 }
 
-/// `--data` answers for the keys that say where the rows are.
+/// `--data` answers for the keys that say where the rows are, and `--train-head` for an adapter on the head.
 fn refuse(name: &str, file: &Foreign, flags: &Settings) -> Result<(), Failure> {
     let is_replaced = |key: &str| {
         let paths = if key.starts_with("dataset_val") { &flags.eval_data } else { &flags.data };
         !paths.is_empty() && [".source", ".split", ".data_files"].iter().any(|end| key.ends_with(end))
+            || flags.train_head && key == "model.apply_lora_to_output"
     };
     let refused: Vec<_> = file.refused.iter().filter(|(key, _)| !is_replaced(key)).cloned().collect();
     if refused.is_empty() {

@@ -87,9 +87,9 @@ impl Header {
 /// The header of a table that was saved as `.txt`, or `None` for a text, which may have commas and the word `text` too.
 pub(super) fn in_text(head: &[u8], columns: &Columns) -> Result<Option<Header>, Fault> {
     let Ok(header) = Header::find(head, columns) else {
-        let tabbed = records(head, b'\t').take(SAMPLE_ROWS).filter(|(row, _)| filled(row) > 1).count();
-        if tabbed > 2 && is_grid(head, b'\t') {
-            let cause = format!("this is a tab-separated table, and no header names {}", columns.wanted());
+        let kinds = [(b'\t', "tab"), (b',', "comma"), (b';', "semicolon")];
+        if let Some((_, kind)) = kinds.into_iter().find(|&(delimiter, _)| is_unknown_table(head, delimiter)) {
+            let cause = format!("this is a {kind}-separated table, and no header names {}", columns.wanted());
             let next_step =
                 "Name them with flags such as --prompt-column, or rename the file .md to train it as one text";
             return Err(Fault::new(cause, next_step));
@@ -100,6 +100,16 @@ pub(super) fn in_text(head: &[u8], columns: &Columns) -> Result<Option<Header>, 
     let are_names = header.delimiter == b'\t' || header.names.iter().all(|name| name.split('_').count() <= 2);
     let is_table = header.fits_rows && header.titles <= MAX_TITLES_IN_TEXT || header.titles == 0 && are_names;
     Ok((is_table && header.width() > 1 && !is_markdown).then_some(header))
+}
+
+/// Verse can have a comma in every line, but not a first line of short names with no space after its commas.
+fn is_unknown_table(head: &[u8], delimiter: u8) -> bool {
+    let rows: Vec<_> = records(head, delimiter).take(SAMPLE_ROWS).map(|(row, _)| row).collect();
+    let is_name =
+        |cell: &str| !cell.starts_with(' ') && cell.split(' ').count() <= 3 && !cell.ends_with(['.', '?', '!']);
+    let has_names = || cells(&rows[0]).is_some_and(|cells| filled(&rows[0]) > 1 && cells.into_iter().all(is_name));
+    let is_filled = rows.iter().filter(|row| filled(row) > 1).count() > 2;
+    is_filled && is_grid(head, delimiter) && (delimiter == b'\t' || has_names())
 }
 
 /// Whether the first rows all have the same number of cells, and several.

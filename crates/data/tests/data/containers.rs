@@ -201,12 +201,14 @@ fn a_txt_file_is_one_text_only_if_it_is_not_rows() {
         ("{\"q\": \"a\"}\n{\"q\": \"b\"}\n", "a.txt:1: this row has no field to train on"),
         ("[\n{\"q\": \"a\"}]", "this row has no field to train on"),
         ("Ask\tSay\na\tb\nc\td", "a tab-separated table"),
+        ("Ask,Say\na,b\n\"c, d\",e", "a comma-separated table"),
         ("prompt,completion\nhi,hello, my friend", "a.txt:2: the header has 2 cells"),
     ] {
         assert_refused(read(Some(&tokenizer), 99, "a.txt", file), expected);
     }
     for text in [
         "Content\nOne, two\nThree",
+        "High tide, low tide\nWe sail, we ride\nAt noon, inside",
         "Sound, text, and film are all kept here.\nSo are maps.",
         "{\"q\": 1} is an object.",
         "Sizes\n| input | output |\n|---|---|\n| 1 | 2 |",

@@ -45,7 +45,7 @@ fn rows_that_cannot_be_honoured_are_refused_by_name() {
         (r#""tool_calls": [{"name": "f", "arguments": "\"{}\""}]"#, "not an object"),
         (r#""content": [{"type": "image_url"}]"#, "a part that is not text"),
         (r#""content": null"#, "`content` of message 1 is null"),
-        (r#""text": "a""#, "message 1 has no `content`"),
+        (r#""words": "a""#, "message 1 has no `content`"),
     ];
     let deep = format!(r#"{{"text": "a", "note": {}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     let rows = [

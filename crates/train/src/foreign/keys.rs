@@ -11,6 +11,9 @@ pub(super) const LOGGED: &str = "willfit logs every step to metrics.jsonl and fo
 pub(super) const NOT_MERGED: &str = "the adapter is saved alone, and `willfit export` merges it";
 pub(super) const RANKS: &str = "the number of cards and their sharing are not set in the file";
 
+/// A file with more faults is of some other kind, and naming them all would help nobody.
+pub(super) const MAX_REFUSED: usize = 50;
+
 pub(super) struct Keys {
     pub job: Foreign,
     left: Value,
@@ -37,7 +40,7 @@ impl Keys {
         let value = self.take(key)?;
         let converted = convert(&value);
         if converted.is_none() {
-            self.refuse(key, format!("it is {}, and must be {wanted}", shown(&value)));
+            self.refuse(key, format!("it is {}, and must be {wanted}", shortened(&value.to_string())));
         }
         converted
     }
@@ -119,24 +122,20 @@ impl Keys {
             _ if is_section => self.job.refused.push((key.to_owned(), "it must hold keys of its own".to_owned())),
             _ if self.job.refused.len() >= MAX_REFUSED => {}
             _ => {
-                let name: String = key.chars().take(SHOWN_CHARS).collect();
-                let nearest = did_you_mean(&name, self.known.iter().map(String::as_str));
+                let nearest = did_you_mean(key, self.known.iter().map(String::as_str));
                 let why = ["willfit knows no such key".to_owned()].into_iter().chain(nearest).collect::<Vec<_>>();
-                self.job.refused.push((name, why.join(". ")));
+                self.job.refused.push((key.to_owned(), why.join(". ")));
             }
         }
     }
 }
-
-/// A file with more unknown keys is of some other kind, and naming them all would help nobody.
-const MAX_REFUSED: usize = 50;
-const SHOWN_CHARS: usize = 80;
 
 /// YAML takes some spellings of a number for text.
 pub(super) fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| number.is_finite())
 }
 
-fn shown(value: &Value) -> String {
-    value.to_string().chars().take(SHOWN_CHARS).collect()
+/// Short enough to quote.
+pub(super) fn shortened(text: &str) -> String {
+    text.chars().take(200).collect()
 }

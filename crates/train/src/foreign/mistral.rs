@@ -81,7 +81,12 @@ fn sources(keys: &mut Keys, key: &str) -> Vec<(String, f64)> {
         let weighted = text.rsplit_once(':').and_then(|(path, weight)| Some((path, number(&weight.trim().into())?)));
         weighted.map_or((text.to_owned(), 1.0), |(path, weight)| (path.to_owned(), weight))
     };
-    keys.text(key).unwrap_or_default().split(',').map(str::trim).filter(|text| !text.is_empty()).map(source).collect()
+    let text = keys.text(key).unwrap_or_default();
+    let sources: Vec<_> = text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(source).collect();
+    if sources.iter().any(|(_, weight)| *weight <= 0.0) {
+        keys.refuse(key, "a source's weight must be above 0");
+    }
+    sources
 }
 
 fn validation(keys: &mut Keys) {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::MAX_BYTES;
+use super::keys::{MAX_REFUSED, shortened};
 use crate::{Error, Result};
 
 /// Of references within references and of lists and maps, together. It also ends a circle.
@@ -12,7 +13,7 @@ pub(super) fn parse(text: &str) -> Result<Value> {
     let budget = serde_saphyr::budget! { max_total_scalar_bytes: 4 * MAX_BYTES };
     serde_saphyr::from_str_with_options(text, serde_saphyr::options! { with_snippet: false, budget: budget }).map_err(
         |error| {
-            let cause: String = error.to_string().chars().take(200).collect();
+            let cause = shortened(&error.to_string());
             Error::bad_input("the YAML", cause, "Write one `key: value` a line, each key once, indented with spaces")
         },
     )
@@ -37,11 +38,12 @@ pub(super) fn resolve(values: &mut Value) -> Vec<(String, String)> {
         }
     }
     unresolved.reverse();
+    unresolved.truncate(MAX_REFUSED);
     unresolved
 }
 
 pub(super) fn joined(key: &str, name: &str) -> String {
-    if key.is_empty() { name.to_owned() } else { format!("{key}.{name}") }
+    if key.is_empty() { shortened(name) } else { shortened(&format!("{key}.{name}")) }
 }
 
 /// The JSON pointer of a key such as `dataset.0.source`.
@@ -85,7 +87,8 @@ impl Resolver<'_> {
         while let Some((before, after)) = rest.split_once("${") {
             let (name, after) = after.split_once('}').ok_or("a `${` is never closed")?;
             let target = self.root.pointer(&pointer(name.trim()));
-            let target = target.ok_or_else(|| format!("`${{{name}}}` is no key of this file; write its value out"))?;
+            let target = target
+                .ok_or_else(|| format!("`${{{}}}` is no key of this file; write its value out", shortened(name)))?;
             let value = self.value(target, depth + 1)?;
             if text.len() == name.len() + "${}".len() {
                 return Ok(value);
