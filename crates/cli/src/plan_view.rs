@@ -21,7 +21,7 @@ const ROLES: [(&str, &str, Color); 14] = [
     ("scratch", "block scratch", Color::Green),
     ("logits", "logits", Color::Green),
     ("cache", "sampling cache", Color::Green),
-    ("inputs", "token ids and masks", Color::White),
+    ("inputs", "inputs and masks", Color::White),
     ("staging", "staging", Color::White),
     ("data_and_loading", "data and loading", Color::White),
     ("gaps", "gaps", Color::White),
@@ -46,7 +46,15 @@ fn heading(plan: &PlanReport) -> String {
     let (parameters, trained) = (count(plan.parameters), count(plan.trainable_parameters));
     let rows = format!("{} × up to {} tokens a step", count(plan.batch.into()), count(plan.longest_row.into()));
     let title = style(format!("Plan for {}, in {} precision", inert(&plan.device), plan.precision)).bold();
-    format!("{title}\n{parameters} parameters, {trained} trained; {rows}")
+    let parts = plan.parts.iter().map(|part| {
+        let trained = match part.trainable_parameters {
+            0 => "frozen".to_owned(),
+            all if all == part.parameters => "trained in full".to_owned(),
+            some => format!("{} trained", count(some)),
+        };
+        format!("\n  {:20}{:>16}  {trained}", part.name, count(part.parameters))
+    });
+    format!("{title}\n{parameters} parameters, {trained} trained; {rows}{}", parts.collect::<String>())
 }
 
 fn total_line(title: &str, bytes: u64, budget_bytes: u64) -> String {

@@ -1,58 +1,28 @@
 //! The vocabulary in which a model file states its forward pass.
 
-use crate::graph::{Node, NodeKind};
-use crate::{Activation, DType, Dora, Dropout, Embedding, Graph, Head, Heads, Norm, Param, ParamId, ParamKind, Value};
+mod policy;
 
-/// The target that stands for every projection in the layers.
-pub const ALL_LINEAR: &str = "all-linear";
-
-/// What is trained.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Tuning {
-    Nothing,
-    Full,
-    Lora(Lora),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Lora {
-    pub rank: u32,
-    pub alpha: f64,
-    /// As in PEFT: a module is adapted when its path ends in one of these.
-    pub targets: Vec<String>,
-    pub dropout: f64,
-    pub rslora: bool,
-    pub dora: bool,
-    /// The tables that are trained in full beside it, by the last word of their paths.
-    pub tables: Vec<String>,
-}
-
-impl Lora {
-    /// What `B·A` is multiplied by.
-    pub fn scale(&self) -> f32 {
-        let rank = f64::from(self.rank);
-        (self.alpha / if self.rslora { rank.sqrt() } else { rank }) as f32
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum TargetError {
-    #[error("the target {target:?} is no projection of this model's layers; use {ALL_LINEAR} or some of {known}")]
-    Unknown { target: String, known: String },
-    #[error("the targets adapt {0} in only some layers, which is not supported; adapt it in every layer or in none")]
-    SomeLayers(String),
-}
+use crate::net::{Node, NodeKind};
+use crate::{
+    ALL_LINEAR, Activation, DType, Dora, Dropout, Embedding, Graph, Head, Heads, Lane, Lora, Net, Norm, Param, ParamId,
+    ParamKind, TargetError, Treatment, Tuning, Value,
+};
 
 pub struct Builder<'a> {
     tuning: &'a Tuning,
     /// The checkpoint's type.
     stored_as: DType,
     params: Vec<Param>,
-    layer: Vec<Node>,
+    /// Of the net being stated.
+    nodes: Vec<Node>,
+    lane: Lane,
+    /// For the parameters that follow.
+    pub treatment: Treatment,
+    decoder: Option<Net>,
     doras: Vec<Dora>,
     windows: Vec<Option<u32>>,
-    /// Inside [`Self::layers`], the path of a layer's modules.
-    prefix: Option<String>,
+    /// Inside a stack, the path of a layer's modules and the number of layers.
+    stack: Option<(String, u32)>,
     /// The last word of each projection's path.
     projections: Vec<String>,
     matched_targets: Vec<&'a str>,
@@ -65,10 +35,13 @@ impl<'a> Builder<'a> {
             tuning,
             stored_as,
             params: Vec::new(),
-            layer: Vec::new(),
+            nodes: Vec::new(),
+            lane: Lane::Text,
+            treatment: Treatment::AsTuned,
+            decoder: None,
             doras: Vec::new(),
             windows: Vec::new(),
-            prefix: None,
+            stack: None,
             projections: Vec::new(),
             matched_targets: Vec::new(),
             partly_adapted: None,
@@ -93,16 +66,47 @@ impl<'a> Builder<'a> {
         self.param(&format!("{module}.weight"), ParamKind::Vector { neutral: 1.0 - norm.weight_offset }, 1, cols)
     }
 
-    /// States the layer once. It repeats for each entry of `windows`, and ends in a [`Self::residual`].
-    pub fn layers(&mut self, path: &str, width: u32, windows: &[Option<u32>], layer: impl FnOnce(&mut Self, Value)) {
+    /// States the decoder's layer, which repeats for each entry of `windows`.
+    pub fn layers(
+        &mut self,
+        path: &str,
+        width: u32,
+        windows: &[Option<u32>],
+        layer: impl FnOnce(&mut Self, Value) -> Value,
+    ) {
         self.windows = windows.to_vec();
-        self.prefix = Some(format!("{path}.*."));
-        let input = self.node("input", width, NodeKind::Input);
-        layer(self, input);
-        self.prefix = None;
-        let attentions = self.layer.iter().filter(|node| matches!(node.kind, NodeKind::Attention { .. }));
+        self.decoder = Some(self.stack(Lane::Text, path, width, windows.len() as u32, layer));
+    }
+
+    /// States a layer once. It has one attention, and ends in a [`Self::residual`].
+    pub fn stack(
+        &mut self,
+        lane: Lane,
+        path: &str,
+        width: u32,
+        layers: u32,
+        layer: impl FnOnce(&mut Self, Value) -> Value,
+    ) -> Net {
+        self.stack = Some((format!("{path}.*."), layers));
+        let net = Net { layers, ..self.net(lane, width, layer) };
+        self.stack = None;
+        let attentions = net.nodes.iter().filter(|node| matches!(node.kind, NodeKind::Attention { .. }));
         assert_eq!(attentions.count(), 1, "a layer has one attention");
-        assert!(matches!(self.layer[self.layer.len() - 1].kind, NodeKind::Residual { .. }));
+        assert!(matches!(net.nodes[net.output().0].kind, NodeKind::Residual { .. }));
+        net
+    }
+
+    /// States what is done to each token once. Its input is `width` wide, and its output is its last node.
+    pub fn net(&mut self, lane: Lane, width: u32, state: impl FnOnce(&mut Self, Value) -> Value) -> Net {
+        let first_param = self.params.len();
+        self.lane = lane;
+        let input = self.node("input", width, NodeKind::Input);
+        let output = state(self, input);
+        self.lane = Lane::Text;
+        let params = (first_param..self.params.len()).map(ParamId).collect();
+        let net = Net { lane, nodes: std::mem::take(&mut self.nodes), layers: 1, params };
+        assert_eq!(output, net.output());
+        net
     }
 
     /// A projection, with its adapter if the tuning gives it one.
@@ -112,9 +116,11 @@ impl<'a> Builder<'a> {
             Some(lora) => self.adapted(module, x, weight, lora),
             None => self.product(module, x, weight, 1.0, None),
         };
-        if !bias {
-            return y;
-        }
+        if bias { self.biased(module, y) } else { y }
+    }
+
+    fn biased(&mut self, module: &str, y: Value) -> Value {
+        let cols = self.cols(y);
         let bias = self.param(&format!("{module}.bias"), ParamKind::Vector { neutral: 0.0 }, 1, cols);
         self.node(module, cols, NodeKind::Bias { x: y, bias })
     }
@@ -152,7 +158,7 @@ impl<'a> Builder<'a> {
 
     /// Normalises each run of `cols` columns.
     pub fn rms_norm(&mut self, module: &str, x: Value, cols: u32, norm: Norm) -> Value {
-        let weight = self.norm_weight(module, cols, norm);
+        let weight = Some(self.norm_weight(module, cols, norm));
         self.node(module, self.cols(x), NodeKind::Norm { x, weight, norm })
     }
 
@@ -165,7 +171,8 @@ impl<'a> Builder<'a> {
 
     /// Uses `x` up.
     pub fn rope(&mut self, x: Value, frequencies: ParamId) -> Value {
-        self.node(&self.layer[x.0].name.clone(), self.cols(x), NodeKind::Rope { x, frequencies })
+        self.nodes.push(Node { kind: NodeKind::Rope { x, frequencies }, ..self.nodes[x.0].clone() });
+        Value(self.nodes.len() - 1)
     }
 
     pub fn attention(&mut self, q: Value, k: Value, v: Value, heads: Heads) -> Value {
@@ -185,7 +192,7 @@ impl<'a> Builder<'a> {
         self.node(name, self.cols(x), NodeKind::Residual { x, branch })
     }
 
-    pub fn finish(self, embedding: Embedding, head: Head) -> Result<Graph, TargetError> {
+    pub fn finish(self, embedding: Embedding, head: Option<Head>) -> Result<Graph, TargetError> {
         if let Some(module) = self.partly_adapted {
             return Err(TargetError::SomeLayers(module));
         }
@@ -194,41 +201,53 @@ impl<'a> Builder<'a> {
         {
             return Err(TargetError::Unknown { target: target.clone(), known: self.projections.join(",") });
         }
-        let Self { params, doras, layer, windows, .. } = self;
-        Ok(Graph { params, embedding, head, doras, layer, windows, mixed: false })
+        let Self { params, doras, decoder, windows, .. } = self;
+        let decoder = decoder.expect("every model has a decoder");
+        Ok(Graph { params, embedding, head, policy: None, doras, decoder, windows, mixed: false })
     }
 
     fn adapter_for(&mut self, module: &str) -> Option<&'a Lora> {
-        let Tuning::Lora(lora) = self.tuning else { return None };
-        self.projections.extend(module.rsplit('.').next().map(str::to_owned));
-        let pattern = format!(".{}{module}", self.prefix.as_deref().unwrap_or_default());
+        let (Tuning::Lora(lora), Treatment::AsTuned, Some((prefix, layers))) =
+            (self.tuning, self.treatment, &self.stack)
+        else {
+            return None;
+        };
+        let word = module.rsplit('.').next().map(str::to_owned);
+        self.projections.extend(word.filter(|word| !self.projections.contains(word)));
+        let pattern = format!(".{prefix}{module}");
         let mut adapted_layers = 0;
-        for layer in 0..self.windows.len() {
+        for layer in 0..*layers {
             let path = pattern.replace('*', &layer.to_string());
             let names = |target: &&str| {
                 *target == ALL_LINEAR || path.strip_suffix(*target).is_some_and(|rest| rest.ends_with('.'))
             };
             let before = self.matched_targets.len();
             self.matched_targets.extend(lora.targets.iter().map(String::as_str).filter(names));
-            adapted_layers += usize::from(self.matched_targets.len() > before);
+            adapted_layers += u32::from(self.matched_targets.len() > before);
         }
-        if (1..self.windows.len()).contains(&adapted_layers) {
+        if (1..*layers).contains(&adapted_layers) {
             self.partly_adapted = Some(module.to_owned());
         }
         (adapted_layers > 0).then_some(lora)
     }
 
     fn cols(&self, value: Value) -> u32 {
-        self.layer[value.0].cols
+        self.nodes[value.0].cols
     }
 
     fn node(&mut self, name: &str, cols: u32, kind: NodeKind) -> Value {
-        self.layer.push(Node { name: name.to_owned(), cols, kind });
-        Value(self.layer.len() - 1)
+        self.nodes.push(Node { name: format!("{}{name}", self.lane.label()), cols, kind });
+        Value(self.nodes.len() - 1)
     }
 
     fn param(&mut self, name: &str, kind: ParamKind, rows: u32, cols: u32) -> ParamId {
-        let full = *self.tuning == Tuning::Full;
+        let adapts = matches!(self.tuning, Tuning::Lora(_));
+        let full = *self.tuning != Tuning::Nothing
+            && match self.treatment {
+                Treatment::AsTuned => !adapts,
+                Treatment::Frozen => false,
+                Treatment::Whole => true,
+            };
         let (trained, dtype) = match kind {
             ParamKind::LoraA | ParamKind::LoraB | ParamKind::Magnitude => (true, DType::F32),
             ParamKind::RowNorms => (false, DType::F32),
@@ -237,16 +256,19 @@ impl<'a> Builder<'a> {
             // Vectors are too small for a narrow type to be worth its kernels.
             ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. } => (full, DType::F32),
         };
-        let name = format!("{}{name}", self.prefix.as_deref().unwrap_or_default());
+        let (prefix, copies) = self.stack.clone().unwrap_or((String::new(), 1));
         self.params.push(Param {
-            name,
+            name: format!("{prefix}{name}"),
             kind,
             rows,
             cols,
             dtype,
             trained,
-            per_layer: self.prefix.is_some(),
-            in_adapter: trained && !full,
+            per_layer: self.stack.is_some(),
+            copies,
+            lane: self.lane,
+            in_adapter: trained && adapts,
+            patch_size: None,
         });
         ParamId(self.params.len() - 1)
     }

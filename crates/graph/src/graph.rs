@@ -1,20 +1,18 @@
-//! A model's forward pass: an embedding, one layer that repeats, and a head.
+//! A model's forward pass: an embedding, one layer that repeats, and a head. A robot policy adds a vision tower before
+//! them, and may have an action expert in place of the head.
 
-use crate::{Activation, DType, Dropout, Heads, Norm};
+use crate::net::NodeKind;
+use crate::{DType, Lane, Net, Norm, PolicyShape};
 
 /// An index into [`Graph::params`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ParamId(pub usize);
 
-/// A node's output, `[tokens, cols]`; an index into [`Graph::layer`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Value(pub(crate) usize);
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum ParamKind {
     /// A layer's projection, `[out, in]`.
     Matrix,
-    /// The embedding or the head, `[vocabulary, width]`.
+    /// The embedding or the head, `[vocabulary, width]`, or the positions of an image's patches.
     Table,
     /// A norm's weight or a bias, `[1, cols]`, and the value at which it changes nothing.
     Vector { neutral: f32 },
@@ -40,8 +38,13 @@ pub struct Param {
     pub dtype: DType,
     pub trained: bool,
     pub per_layer: bool,
-    /// Whether an adapter holds it: the low-rank matrices, and the tables trained beside them.
+    /// The layers of its stack, or 1.
+    pub copies: u32,
+    pub lane: Lane,
+    /// Whether an adapter holds it: the low-rank matrices, and whatever is trained in full beside them.
     pub in_adapter: bool,
+    /// For a convolution over whole patches, their side.
+    pub patch_size: Option<u32>,
 }
 
 impl Param {
@@ -56,89 +59,12 @@ impl Param {
 
     /// As a checkpoint states it.
     pub fn shape(&self) -> Vec<usize> {
-        match self.kind {
-            ParamKind::Vector { .. } | ParamKind::Magnitude => vec![self.cols as usize],
-            _ => vec![self.rows as usize, self.cols as usize],
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub name: String,
-    pub cols: u32,
-    pub kind: NodeKind,
-}
-
-/// `onto`, and the `x` of `Bias` and `Rope`, are overwritten in place, so nothing else may use them.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum NodeKind {
-    Input,
-    /// `onto + scale * x · weightᵀ`.
-    Linear {
-        x: Value,
-        weight: ParamId,
-        scale: f32,
-        onto: Option<Value>,
-    },
-    Bias {
-        x: Value,
-        bias: ParamId,
-    },
-    /// Over each run of columns as wide as `weight`: the whole row, or one head.
-    Norm {
-        x: Value,
-        weight: ParamId,
-        norm: Norm,
-    },
-    Rope {
-        x: Value,
-        frequencies: ParamId,
-    },
-    /// Only in training.
-    Dropout {
-        x: Value,
-        dropout: Dropout,
-    },
-    Rescale {
-        x: Value,
-        magnitude: ParamId,
-        norms: ParamId,
-    },
-    /// Attention's second output.
-    LogSumExp,
-    Attention {
-        q: Value,
-        k: Value,
-        v: Value,
-        lse: Value,
-        heads: Heads,
-    },
-    Gated {
-        gate: Value,
-        up: Value,
-        activation: Activation,
-    },
-    Residual {
-        x: Value,
-        branch: Value,
-    },
-}
-
-impl NodeKind {
-    /// The values and the parameter that it reads.
-    pub fn inputs(self) -> (Vec<Value>, Option<ParamId>) {
-        match self {
-            Self::Input | Self::LogSumExp => (vec![], None),
-            Self::Linear { x, weight, onto, .. } => ([x].into_iter().chain(onto).collect(), Some(weight)),
-            Self::Bias { x, bias: param } | Self::Norm { x, weight: param, .. } => (vec![x], Some(param)),
-            Self::Dropout { x, .. } => (vec![x], None),
-            Self::Rescale { x, magnitude, .. } => (vec![x], Some(magnitude)),
-            Self::Rope { x, frequencies } => (vec![x], Some(frequencies)),
-            Self::Attention { q, k, v, .. } => (vec![q, k, v], None),
-            Self::Gated { gate, up, .. } => (vec![gate, up], None),
-            Self::Residual { x, branch } => (vec![x, branch], None),
-        }
+        let shape = match (&self.kind, self.patch_size) {
+            (ParamKind::Vector { .. } | ParamKind::Magnitude, _) => vec![self.cols],
+            (_, Some(side)) => vec![self.rows, 3, side, side],
+            (_, None) => vec![self.rows, self.cols],
+        };
+        shape.into_iter().map(|size| size as usize).collect()
     }
 }
 
@@ -168,22 +94,56 @@ pub struct Dora {
     pub norms: ParamId,
 }
 
+/// Turns images into tokens for the decoder.
+#[derive(Clone, Debug)]
+pub struct Tower {
+    pub positions: ParamId,
+    /// Adds each patch to its position's embedding.
+    pub entry: Net,
+    pub layer: Net,
+    pub exit: Net,
+}
+
+/// Gives the velocity of noisy actions. It is as deep as the decoder, and each layer also attends to the keys and
+/// values of the decoder's. The decoder never sees it, so the two can run one after the other.
+#[derive(Clone, Debug)]
+pub struct Expert {
+    pub condition: Option<Net>,
+    pub entry: Net,
+    pub layer: Net,
+    pub exit: Net,
+}
+
+/// What a robot policy has besides its decoder.
+#[derive(Clone, Debug)]
+pub struct PolicyParts {
+    pub shape: PolicyShape,
+    pub tower: Tower,
+    pub expert: Option<Expert>,
+}
+
 /// Made by a [`Builder`](crate::Builder).
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub params: Vec<Param>,
     pub embedding: Embedding,
-    pub head: Head,
+    /// `None` when an expert gives the loss.
+    pub head: Option<Head>,
+    pub policy: Option<PolicyParts>,
     pub doras: Vec<Dora>,
-    /// In order of computation, from the layer's input to its output.
-    pub(crate) layer: Vec<Node>,
-    /// Each layer's sliding window.
+    pub decoder: Net,
+    /// Each decoder layer's sliding window.
     pub windows: Vec<Option<u32>>,
     /// Mixed precision: what the backward pass needs is kept as bf16, and products may round their inputs to f16.
     pub mixed: bool,
 }
 
 impl Graph {
+    pub fn with_policy(self, parts: PolicyParts) -> Self {
+        Self { policy: Some(parts), ..self }
+    }
+
+    /// The decoder's.
     pub fn layers(&self) -> u32 {
         self.windows.len() as u32
     }
@@ -197,14 +157,15 @@ impl Graph {
     }
 
     pub fn width(&self) -> u32 {
-        self.layer[0].cols
+        self.decoder.width()
     }
 
     /// Every stored tensor: each parameter, with each layer that has one of it.
     pub fn instances(&self) -> impl Iterator<Item = (ParamId, &Param, u32)> {
-        self.params.iter().enumerate().flat_map(|(id, param)| {
-            (0..if param.per_layer { self.layers() } else { 1 }).map(move |layer| (ParamId(id), param, layer))
-        })
+        self.params
+            .iter()
+            .enumerate()
+            .flat_map(|(id, param)| (0..param.copies).map(move |layer| (ParamId(id), param, layer)))
     }
 
     pub fn count_parameters(&self, counted: impl Fn(&Param) -> bool) -> u64 {
@@ -215,23 +176,32 @@ impl Graph {
     /// For planning only: the graph of a trainer that keeps every attention probability of rows this long, and
     /// not just each softmax's sum. No executor can run it.
     pub fn with_whole_scores(mut self, row_tokens: u32) -> Self {
-        for node in self.layer.iter_mut().filter(|node| matches!(node.kind, NodeKind::LogSumExp)) {
-            (node.name, node.cols) =
-                ("attention probabilities".to_owned(), node.cols.saturating_mul(row_tokens).min(1 << 30));
+        let mut stacks = vec![(&mut self.decoder, row_tokens)];
+        if let Some(PolicyParts { shape, tower, expert }) = &mut self.policy {
+            stacks.push((&mut tower.layer, shape.patches()));
+            stacks.extend(expert.as_mut().map(|expert| (&mut expert.layer, row_tokens + shape.action_tokens())));
+        }
+        for (net, keys) in stacks {
+            for node in net.nodes.iter_mut().filter(|node| matches!(node.kind, NodeKind::LogSumExp)) {
+                node.name = format!("{}attention probabilities", net.lane.label());
+                node.cols = node.cols.saturating_mul(keys).min(1 << 30);
+            }
         }
         self
     }
 
-    pub(crate) fn has_dropout(&self) -> bool {
-        self.layer.iter().any(|node| matches!(node.kind, NodeKind::Dropout { .. }))
+    pub fn nets(&self) -> Vec<&Net> {
+        let mut nets = vec![&self.decoder];
+        if let Some(PolicyParts { tower, expert, .. }) = &self.policy {
+            nets.extend([&tower.entry, &tower.layer, &tower.exit]);
+            if let Some(Expert { condition, entry, layer, exit }) = expert {
+                nets.extend(condition.iter().chain([entry, layer, exit]));
+            }
+        }
+        nets
     }
 
-    /// The layer's attention node, with its keys and values.
-    pub(crate) fn attention(&self) -> [Value; 3] {
-        let found = self.layer.iter().enumerate().find_map(|(index, node)| match node.kind {
-            NodeKind::Attention { k, v, .. } => Some([Value(index), k, v]),
-            _ => None,
-        });
-        found.expect("the builder insists on one attention a layer")
+    pub fn trains(&self, lane: Lane) -> bool {
+        self.params.iter().any(|param| param.trained && param.lane == lane)
     }
 }

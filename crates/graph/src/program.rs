@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::{DType, Op};
+use crate::{DType, Lane, Op, PolicyShape, Signal};
 
 /// An index into [`Program::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +88,10 @@ pub enum Rows {
     Keys,
     /// The trained positions of the current tile.
     Tile,
+    /// The current run of image tokens, among the patches.
+    Image,
+    /// Its place in the text.
+    ImagePlace,
 }
 
 /// Part of a tensor, relative to the enclosing loops.
@@ -122,12 +126,18 @@ pub enum Loop {
     /// As `Layers`, around one op that treats all rows alike. Layers whose tensors lie end to end may share a turn,
     /// as one tall operand.
     Stacks(Range<u32>),
+    /// Once if the lane has fed tokens, else not at all.
+    IfFed(Lane),
     /// The blocks that hold fed tokens.
-    Blocks,
+    Blocks(Lane),
     /// The blocks of keys that the current block can see. Attention inside takes the current layer's window.
     Keys,
+    /// The blocks of text that the current block of actions can see.
+    TextKeys,
     /// The current block's trained positions, a tile at a time.
     Tiles,
+    /// The image tokens, in runs that lie within one block of each lane.
+    Images,
 }
 
 #[derive(Clone, Debug)]
@@ -173,8 +183,9 @@ pub struct Program {
     pub phases: Vec<(Phase, Vec<Statement>)>,
     pub block_tokens: u32,
     pub tile_tokens: u32,
-    /// Each layer's sliding window.
+    /// Each decoder layer's sliding window.
     pub windows: Vec<Option<u32>>,
+    pub policy: Option<PolicyShape>,
     /// As [`Graph::mixed`](crate::Graph::mixed).
     pub mixed: bool,
     pub ports: Ports,
@@ -198,6 +209,10 @@ pub struct Ports {
     pub metrics: TensorId,
     /// After sampling, the last token's logits, before any cap.
     pub logits: Vec<Part>,
+    /// What a policy is fed besides its text.
+    pub signals: Vec<(Signal, TensorId)>,
+    /// After sampling, the expert's output.
+    pub velocity: Option<TensorId>,
 }
 
 impl Program {

@@ -130,6 +130,9 @@ impl Model {
     }
 
     pub fn graph(&self, tuning: &Tuning) -> Result<Graph, TargetError> {
+        if let Some(policy) = &self.policy {
+            return policy.graph(self, tuning);
+        }
         let &Self { width, heads, norm, .. } = self;
         let mut b = Builder::new(tuning, self.stored_as);
         let table = b.table("model.embed_tokens", self.vocabulary, width);
@@ -162,7 +165,7 @@ impl Model {
                 let hidden = b.gated(gate, up, self.activation);
                 let y = b.linear("mlp.down_proj", hidden, width, self.mlp_bias);
                 if self.output_norms { b.rms_norm("post_feedforward_layernorm", y, width, norm) } else { y }
-            });
+            })
         });
         let head = Head {
             norm_weight: b.norm_weight("model.norm", width, norm),
@@ -170,7 +173,7 @@ impl Model {
             table: if self.tied && !b.unties() { table } else { b.table("lm_head", self.vocabulary, width) },
             softcap: self.logit_softcap,
         };
-        b.finish(Embedding { table, scale: self.embedding_scale }, head)
+        b.finish(Embedding { table, scale: self.embedding_scale }, Some(head))
     }
 }
 

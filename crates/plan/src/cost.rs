@@ -1,7 +1,7 @@
 //! A fixed model of how long a step takes, from the program's arithmetic and bytes. It ranks the levers, and gives
 //! the run a rough length.
 
-use willfit_graph::{Levers, Loop, Op, Operand, Phase, Program, Rows, Space, Statement, Transpose};
+use willfit_graph::{Lane, Levers, Loop, Op, Operand, Phase, Program, Rows, Space, Statement, Transpose};
 
 /// What a device sustains.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -113,17 +113,18 @@ impl Cost {
         let rows = f64::from(workload.rows_per_step);
         let rows_together = (f64::from(levers.micro_batch_tokens) / workload.mean_row).floor().max(1.0);
         let micro_batches = (rows / rows_together).ceil();
-        let tokens = rows * workload.mean_row / micro_batches;
-        let blocks = (tokens / f64::from(levers.block_tokens)).ceil();
-        let block_rows = tokens / blocks;
-        let targets = block_rows * workload.trained_share;
-        let tiles = (targets / f64::from(levers.tile_tokens)).ceil().max(1.0);
         let seen = |window: &Option<u32>| workload.mean_keys.min(window.map_or(f64::MAX, f64::from));
-        let keys = program.windows.iter().map(seen).sum::<f64>() / program.windows.len() as f64;
-        let key_blocks = (1.0 + keys / block_rows).min((blocks + 1.0) / 2.0);
-        let counts = Counts { blocks, block_rows, tiles, tile_rows: targets / tiles, key_blocks, keys };
+        let text_keys = program.windows.iter().map(seen).sum::<f64>() / program.windows.len() as f64;
+        let lanes = [Lane::Text, Lane::Patches, Lane::Actions].map(|lane| {
+            let (row, keys) = match (lane, &program.policy) {
+                (Lane::Patches, Some(shape)) => (shape.tokens(lane).into(), shape.patches().into()),
+                (Lane::Actions, Some(shape)) => (shape.tokens(lane).into(), shape.tokens(lane).into()),
+                _ => (workload.mean_row, text_keys),
+            };
+            Counts::new(rows * row / micro_batches, keys, workload.trained_share, levers)
+        });
 
-        let mut tally = Tally { program, rates, counts, cost: Self::default() };
+        let mut tally = Tally { program, rates, lanes, counts: lanes[0], cost: Self::default() };
         let trains = !program.phase(Phase::Forward).is_empty();
         for (phase, body) in &program.phases {
             let times = match phase {
@@ -142,7 +143,8 @@ impl Cost {
     }
 }
 
-/// Means over a micro-batch.
+/// Means over one lane of a micro-batch.
+#[derive(Clone, Copy)]
 struct Counts {
     blocks: f64,
     block_rows: f64,
@@ -152,9 +154,22 @@ struct Counts {
     keys: f64,
 }
 
+impl Counts {
+    fn new(tokens: f64, keys: f64, trained_share: f64, levers: &Levers) -> Self {
+        let blocks = (tokens / f64::from(levers.block_tokens)).ceil().max(1.0);
+        let block_rows = (tokens / blocks).max(1.0);
+        let targets = block_rows * trained_share;
+        let tiles = (targets / f64::from(levers.tile_tokens)).ceil().max(1.0);
+        let key_blocks = (1.0 + keys / block_rows).min((blocks + 1.0) / 2.0);
+        Self { blocks, block_rows, tiles, tile_rows: targets / tiles, key_blocks, keys }
+    }
+}
+
 struct Tally<'a> {
     program: &'a Program,
     rates: &'a Rates,
+    lanes: [Counts; 3],
+    /// Of the loops entered.
     counts: Counts,
     cost: Cost,
 }
@@ -171,17 +186,32 @@ impl Tally<'_> {
                         times * (self.rates.seconds_per_op + bytes / self.rates.bus_bytes_per_second);
                 }
                 Statement::Loop(over, body) => {
+                    let outer = self.counts;
                     let turns = match over {
                         Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.len() as f64,
                         Loop::Stacks(layers) => {
                             self.cost.compute_seconds -= times * (layers.len() - 1) as f64 * self.rates.seconds_per_op;
                             layers.len() as f64
                         }
-                        Loop::Blocks => self.counts.blocks,
+                        Loop::IfFed(_) => 1.0,
+                        &Loop::Blocks(lane) => {
+                            self.counts = self.lanes[lane as usize];
+                            self.counts.blocks
+                        }
+                        Loop::Images => {
+                            self.counts = self.lanes[Lane::Patches as usize];
+                            self.counts.blocks
+                        }
+                        Loop::TextKeys => {
+                            let text = self.lanes[Lane::Text as usize];
+                            (self.counts.keys, self.counts.key_blocks) = (text.keys, text.blocks / outer.blocks);
+                            self.counts.key_blocks
+                        }
                         Loop::Keys => self.counts.key_blocks,
                         Loop::Tiles => self.counts.tiles,
                     };
                     self.add(body, times * turns);
+                    self.counts = outer;
                 }
             }
         }
@@ -191,7 +221,7 @@ impl Tally<'_> {
         match operand.rows {
             Rows::All => self.program.tensor(operand.tensor).rows.into(),
             Rows::Some { count, .. } => count.into(),
-            Rows::Block | Rows::Keys => self.counts.block_rows,
+            Rows::Block | Rows::Keys | Rows::Image | Rows::ImagePlace => self.counts.block_rows,
             Rows::Tile => self.counts.tile_rows,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Feed, Loop, Matrix, Op, Operand, Phase, Region, Rows, Space, Statement};
+use willfit_graph::{Feed, ImageRun, Lane, Loop, Matrix, Op, Operand, Phase, Region, Rows, Space, Statement};
 
 use crate::Plan;
 
@@ -27,9 +27,11 @@ pub struct Walk<'a> {
     /// How many layers, from `layer` on, the current op takes at once.
     stack: u32,
     stacks: bool,
-    block: u32,
-    key_block: u32,
+    block: (Lane, u32),
+    key_block: (Lane, u32),
     tile: u32,
+    images: Vec<ImageRun>,
+    image: usize,
 }
 
 struct Frame<'a> {
@@ -51,9 +53,11 @@ impl Plan {
             layer: 0,
             stack: 1,
             stacks: false,
-            block: 0,
-            key_block: 0,
+            block: (Lane::Text, 0),
+            key_block: (Lane::Text, 0),
             tile: 0,
+            images: feed.image_runs(self.program.block_tokens),
+            image: 0,
         }
     }
 }
@@ -109,10 +113,12 @@ impl Walk<'_> {
                     self.stack += 1;
                 }
             }
-            Some(Loop::Blocks) => self.block = turn,
-            Some(Loop::Keys) => self.key_block = turn,
+            Some(&Loop::Blocks(lane)) => self.block = (lane, turn),
+            Some(Loop::Keys) => self.key_block = (self.block.0, turn),
+            Some(Loop::TextKeys) => self.key_block = (Lane::Text, turn),
+            Some(Loop::Images) => self.image = turn as usize,
             Some(Loop::Tiles) => self.tile = turn,
-            None => {}
+            Some(Loop::IfFed(_)) | None => {}
         }
         self.frames.push(Frame { rest: frame.body, ..frame });
     }
@@ -130,7 +136,7 @@ impl Walk<'_> {
     }
 
     fn fed(&self) -> Range<u32> {
-        self.feed.fed(self.block, self.plan.program.block_tokens)
+        self.feed.lane(self.block.0).fed(self.block.1, self.plan.program.block_tokens)
     }
 
     fn targets(&self) -> u32 {
@@ -138,18 +144,19 @@ impl Walk<'_> {
     }
 
     fn window(&self) -> Option<u32> {
-        self.plan.program.windows[self.layer as usize]
+        if self.block.0 == Lane::Text { self.plan.program.windows[self.layer as usize] } else { None }
     }
 
     fn turns(&self, over: &Loop) -> Range<u32> {
         let program = &self.plan.program;
+        let blocks_of = |keys: Range<u32>| keys.start / program.block_tokens..keys.end.div_ceil(program.block_tokens);
         match over {
             Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::Stacks(layers) => layers.clone(),
-            Loop::Blocks => self.feed.blocks(program.block_tokens),
-            Loop::Keys => {
-                let keys = self.feed.keys_seen_by(self.fed(), self.window());
-                keys.start / program.block_tokens..keys.end.div_ceil(program.block_tokens)
-            }
+            &Loop::IfFed(lane) => 0..u32::from(!self.feed.lane(lane).tokens.is_empty()),
+            &Loop::Blocks(lane) => self.feed.lane(lane).blocks(program.block_tokens),
+            Loop::Keys => blocks_of(self.feed.lane(self.block.0).keys_seen_by(self.fed(), self.window())),
+            Loop::TextKeys => blocks_of(self.feed.text_seen_by(self.fed())),
+            Loop::Images => 0..self.images.len() as u32,
             Loop::Tiles => 0..self.targets().div_ceil(program.tile_tokens),
         }
     }
@@ -183,10 +190,18 @@ impl Walk<'_> {
             Rows::All => 0..tensor.rows,
             Rows::Some { first, count } => first..first + count,
             Rows::Block => self.fed(),
-            Rows::Keys => self.key_block * block_tokens..self.feed.end().min((self.key_block + 1) * block_tokens),
+            Rows::Keys => {
+                let (lane, block) = self.key_block;
+                block * block_tokens..self.feed.lane(lane).end().min((block + 1) * block_tokens)
+            }
+            Rows::Image | Rows::ImagePlace => {
+                let ImageRun { first_patch, first_token, count } = self.images[self.image];
+                let first = if operand.rows == Rows::Image { first_patch } else { first_token };
+                first..first + count
+            }
             // A block's targets are stored from the block's first row on.
             Rows::Tile => {
-                let (start, first) = (self.block * block_tokens, self.tile * program.tile_tokens);
+                let (start, first) = (self.block.1 * block_tokens, self.tile * program.tile_tokens);
                 start + first..start + self.targets().min(first + program.tile_tokens)
             }
         };

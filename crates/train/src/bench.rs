@@ -51,6 +51,10 @@ pub struct Bench {
 
 /// The first of the setup's steps warms up, and the median of the others counts.
 pub async fn bench(setup: Setup) -> Result<Bench> {
+    if setup.solution.graph.policy.is_some() {
+        let next_step = "Time a policy with `willfit train --random-weights --steps 3`";
+        return Err(Error::bad_input("--model", "the benchmark is for language models", next_step));
+    }
     setup.ensure_fits()?;
     let mut kernels = Vec::new();
     if let Some(device) = &setup.device {

@@ -83,7 +83,7 @@ impl Run {
 
     async fn fetch(&mut self, id: ParamId) -> Result<Vec<Kept>> {
         let mut kept = Vec::new();
-        for layer in 0..if self.graph.param(id).per_layer { self.graph.layers() } else { 1 } {
+        for layer in 0..self.graph.param(id).copies {
             for part in self.machine.plan.program.ports.params[id.0].clone() {
                 let tensor = self.machine.plan.program.tensor(part.tensor);
                 let mut bytes = vec![0; (u64::from(tensor.rows) * tensor.row_bytes()) as usize];

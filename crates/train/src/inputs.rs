@@ -118,7 +118,9 @@ impl Inputs {
     }
 
     pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
-        self.robot.as_ref().map_or_else(|| Lengths::of(self.dataset(set)), |robot| robot.lengths(set))
+        self.robot
+            .as_ref()
+            .map_or_else(|| Lengths::of(self.dataset(set)), |robot| robot.lengths(set, self.settings.batch()))
     }
 
     /// Changes when any token or label does, or their order.
@@ -156,6 +158,7 @@ impl Lengths {
     fn of(data: &Dataset) -> Option<Self> {
         let sizes = || data.sizes().iter();
         Some(Self {
+            robot_bytes: 0,
             shortest_useful: sizes().map(|size| size.first_trained).min()? + 1,
             rows: data.row_lengths(),
             trained_tokens: data.trained_tokens(),

@@ -44,7 +44,8 @@ pub use event::{Event, StepMetrics};
 pub use export::*;
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::*;
-pub use planning::{CardInfo, LeverEffect, LeverReport, PlanReport, Suggestion, Task, TensorReport, cards};
+pub use planning::{CardInfo, LeverEffect, LeverReport, PartReport, PlanReport, Suggestion, Task, TensorReport, cards};
+pub use robot::{ActionError, Prediction};
 #[cfg(not(target_arch = "wasm32"))]
 pub use robot::{FrameRow, RobotView};
 pub use rows::*;

@@ -1,23 +1,21 @@
 //! A plan with its memory allocated: replays phases, and moves bytes between host and device.
 
 mod ahead;
+mod backend;
+mod memory;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
+pub(crate) use backend::Backend;
+use memory::{Memory, slots};
 use serde_json::{Value, json};
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
-use willfit_gpu::GpuExecutor;
-use willfit_graph::{
-    DeviceError, Executor, Feed, Matrix, Metrics, Op, Phase, Region, Role, Scalars, Space, Staging, TensorId,
-};
-use willfit_plan::{Action, Plan};
+use willfit_graph::{DeviceError, Executor, Feed, Metrics, Phase, Region, Role, Scalars, Space, Staging, TensorId};
+use willfit_plan::Plan;
 
 use crate::Event;
-use crate::device::{Chosen, tuning};
 use crate::event::Events;
-use crate::inputs::Inputs;
 
 type Result<T = ()> = std::result::Result<T, DeviceError>;
 
@@ -25,85 +23,6 @@ type Result<T = ()> = std::result::Result<T, DeviceError>;
 const UNSTAGED: Staging = Staging { slot_bytes: 1 << 20, upload_slots: 1, download_slots: 1 };
 
 const POSITION_INTERVAL: Duration = Duration::from_millis(40);
-
-pub(crate) enum Backend {
-    Cpu(CpuExecutor),
-    Gpu(Box<Gpu>),
-}
-
-pub(crate) struct Gpu {
-    executor: GpuExecutor,
-    /// What its kernel choices are valid for.
-    identity: Value,
-}
-
-impl Gpu {
-    pub fn stats(&self) -> willfit_gpu::Stats {
-        self.executor.stats()
-    }
-}
-
-/// Calls the same method on either executor.
-macro_rules! either {
-    ($backend:expr, $method:ident($($argument:expr),*)) => {
-        match $backend {
-            Backend::Cpu(executor) => executor.$method($($argument),*).await,
-            Backend::Gpu(gpu) => gpu.executor.$method($($argument),*).await,
-        }
-    };
-}
-
-impl Backend {
-    pub async fn for_plan(device: &Chosen, plan: &Plan, inputs: &Inputs) -> Result<Self> {
-        let backend = Self::open(device, plan, inputs, &plan.device_buffers, plan.staging).await?;
-        if plan.program.mixed && !matches!(&backend, Self::Gpu(gpu) if gpu.executor.choices().narrows()) {
-            inputs.events.note(
-                "This device has no cooperative matrices that are right and faster, so mixed precision narrows only \
-                the saved activations. Products stay in f32.",
-            );
-        }
-        Ok(backend)
-    }
-
-    /// With the kernels that `plan` would get, but these buffers.
-    pub async fn open(
-        device: &Chosen,
-        plan: &Plan,
-        inputs: &Inputs,
-        buffers: &[u64],
-        staging: Option<Staging>,
-    ) -> Result<Self> {
-        let Chosen::Gpu(_, adapter) = device else { return Ok(Self::Cpu(CpuExecutor::new(buffers)?)) };
-        willfit_gpu::self_check(adapter).await?;
-        let mixed = plan.program.mixed;
-        let tuned = tuning::kernels(adapter, mixed, plan, inputs).await?;
-        let mut executor = GpuExecutor::tunable(adapter, mixed, buffers, staging.unwrap_or(UNSTAGED)).await?;
-        assert!(executor.choose(tuned.choices), "the tuner and the cache give only what the adapter offers");
-        Ok(Self::Gpu(Box::new(Gpu { executor, identity: tuning::identity(adapter, mixed) })))
-    }
-}
-
-impl Executor for Backend {
-    async fn run(&mut self, op: &Op<Matrix>, scalars: &Scalars) -> Result {
-        either!(self, run(op, scalars))
-    }
-
-    async fn write(&mut self, to: Region, bytes: &[u8]) -> Result {
-        either!(self, write(to, bytes))
-    }
-
-    async fn request(&mut self, from: Region) -> Result {
-        either!(self, request(from))
-    }
-
-    async fn receive(&mut self, take: impl FnOnce(&[u8])) -> Result {
-        either!(self, receive(take))
-    }
-
-    async fn finish(&mut self) -> Result {
-        either!(self, finish())
-    }
-}
 
 pub(crate) struct Machine {
     pub plan: Plan,
@@ -114,26 +33,10 @@ pub(crate) struct Machine {
     head_start: Option<ahead::HeadStart>,
 }
 
-pub(crate) struct Memory {
-    pub device: Backend,
-    /// Holds the offloaded tensors, and runs the ops on them.
-    host: CpuExecutor,
-    staging: Staging,
-    /// Where the open downloads go, oldest first, and whether they add to what is there. They are collected as late
-    /// as possible, so that the device works on while the host copies.
-    arriving: VecDeque<(Region, bool)>,
-}
-
 impl Machine {
     pub fn new(plan: Plan, device: Backend, host: CpuExecutor, events: Events) -> Self {
         let staging = plan.staging.unwrap_or(UNSTAGED);
-        Self {
-            plan,
-            memory: Memory { device, host, staging, arriving: VecDeque::new() },
-            events,
-            stale: true,
-            head_start: None,
-        }
+        Self { plan, memory: Memory::new(device, host, staging), events, stale: true, head_start: None }
     }
 
     /// Which variant of each kernel runs, and on what. With these and the same levers, a run repeats bit for bit.
@@ -163,22 +66,39 @@ impl Machine {
     }
 
     pub async fn run(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
+        self.run_until(phase, feed, scalars, || false).await.map(drop)
+    }
+
+    /// Gives up between two ops, and returns false, once `stopped` says so.
+    pub async fn run_until(
+        &mut self,
+        phase: Phase,
+        feed: &Feed,
+        scalars: &Scalars,
+        stopped: impl Fn() -> bool,
+    ) -> Result<bool> {
         if matches!(phase, Phase::Forward | Phase::Validation | Phase::Sampling) {
             self.derive(feed, scalars).await?;
         }
         self.stale |= phase == Phase::Update;
-        self.replay(phase, feed, scalars).await
+        self.replay(phase, feed, scalars, stopped).await
     }
 
     async fn derive(&mut self, feed: &Feed, scalars: &Scalars) -> Result {
         if self.stale {
-            self.replay(Phase::Derive, feed, scalars).await?;
+            self.replay(Phase::Derive, feed, scalars, || false).await?;
             self.stale = false;
         }
         Ok(())
     }
 
-    async fn replay(&mut self, phase: Phase, feed: &Feed, scalars: &Scalars) -> Result {
+    async fn replay(
+        &mut self,
+        phase: Phase,
+        feed: &Feed,
+        scalars: &Scalars,
+        stopped: impl Fn() -> bool,
+    ) -> Result<bool> {
         let (mut walk, mut told) = (self.plan.walk(phase, feed).stacked(), Instant::now());
         // Any other phase, and any change of weights, overwrites or outdates what ran ahead.
         let head_start = self.head_start.take().filter(|sent| phase == Phase::Forward && sent.step == scalars.step);
@@ -188,13 +108,16 @@ impl Machine {
             if told.elapsed() >= POSITION_INTERVAL {
                 self.events.send(Event::At { time: walk.time(), layer: walk.layer() });
                 give_a_turn().await;
+                if stopped() {
+                    return Ok(false);
+                }
                 told = Instant::now();
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// Writes a micro-batch's tokens and targets.
+    /// Writes a micro-batch's tokens and targets, and whatever else a policy is fed.
     pub async fn feed(&mut self, feed: &Feed) -> Result {
         let (ports, block_tokens) = (self.plan.program.ports.clone(), self.plan.program.block_tokens);
         for block in feed.blocks(block_tokens) {
@@ -209,6 +132,12 @@ impl Machine {
             let targets: Vec<_> = feed.targets_in(fed).collect();
             if !targets.is_empty() {
                 self.write(ports.targets, 0, block * block_tokens, bytemuck::cast_slice(&targets)).await?;
+            }
+        }
+        for (signal, tensor) in ports.signals {
+            let block_bytes = block_tokens as usize * self.plan.program.tensor(tensor).row_bytes() as usize;
+            for (block, bytes) in (0..).zip(feed.signal(signal).chunks(block_bytes)) {
+                self.write(tensor, 0, block * block_tokens, bytes).await?;
             }
         }
         Ok(())
@@ -262,52 +191,6 @@ impl Machine {
     }
 }
 
-impl Memory {
-    pub async fn perform(&mut self, action: &Action, scalars: &Scalars) -> Result {
-        match *action {
-            Action::Run(Space::Device, ref op) => self.device.run(op, scalars).await,
-            Action::Run(Space::Host, ref op) => {
-                self.collect(0).await?;
-                self.host.run(op, scalars).await
-            }
-            Action::Upload { host, device } => {
-                if self.arriving.iter().any(|(arriving, _)| overlap(arriving, &host)) {
-                    self.collect(0).await?;
-                }
-                self.device.write(device, self.host.bytes(host)).await
-            }
-            Action::Download { device, host, accumulate } => {
-                let slot_bytes = self.staging.slot_bytes;
-                for (from, to) in slots(device, slot_bytes).zip(slots(host, slot_bytes)) {
-                    self.collect(self.staging.download_slots as usize - 1).await?;
-                    self.device.request(from).await?;
-                    self.arriving.push_back((to, accumulate));
-                }
-                Ok(())
-            }
-        }
-    }
-
-    async fn write(&mut self, space: Space, to: Region, bytes: &[u8]) -> Result {
-        if space == Space::Device {
-            return self.device.write(to, bytes).await;
-        }
-        self.collect(0).await?;
-        self.host.write(to, bytes).await
-    }
-
-    /// Waits for the oldest downloads until at most `open` remain.
-    async fn collect(&mut self, open: usize) -> Result {
-        while self.arriving.len() > open
-            && let Some((to, accumulate)) = self.arriving.pop_front()
-        {
-            let to = self.host.bytes_mut(to);
-            self.device.receive(|bytes| if accumulate { add(bytes, to) } else { to.copy_from_slice(bytes) }).await?;
-        }
-        Ok(())
-    }
-}
-
 /// Lets whoever polls the run pause it or drop it between two ops. The CPU executor would never wait otherwise.
 async fn give_a_turn() {
     let mut given = false;
@@ -319,20 +202,4 @@ async fn give_a_turn() {
         std::task::Poll::Pending
     })
     .await;
-}
-
-fn add(from: &[u8], to: &mut [u8]) {
-    for (&from, to) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
-        *to = (f32::from_le_bytes(*to) + f32::from_le_bytes(from)).to_le_bytes();
-    }
-}
-
-fn slots(region: Region, slot_bytes: u64) -> impl Iterator<Item = Region> {
-    let starts = (0..region.size_bytes).step_by(slot_bytes as usize);
-    starts.map(move |start| region.slice(start, slot_bytes.min(region.size_bytes - start)))
-}
-
-fn overlap(a: &Region, b: &Region) -> bool {
-    let ends_after = |a: &Region, b: &Region| a.offset_bytes + a.size_bytes > b.offset_bytes;
-    a.buffer == b.buffer && ends_after(a, b) && ends_after(b, a)
 }

@@ -121,9 +121,19 @@ impl Run {
         self.check_prompt(row)?;
         let known = self.cached.iter().zip(row).take_while(|(a, b)| a == b).count().min(row.len() - 1);
         self.cached.clear();
-        let feed = Feed::continuing(known as u32, &row[known..]);
-        self.machine.feed(&feed).await?;
-        self.replay(Phase::Sampling, &feed, &Scalars::default()).await?;
+        let logits = self.logits_after(&Feed::continuing(known as u32, &row[known..])).await?;
+        self.cached = row.to_vec();
+        let random = Random::new(self.inputs.settings.seed.unwrap_or_default()).named("sampling");
+        Ok(draw(&logits, temperature, row.iter().fold(random, |random, &id| random.fork(id.into())).unit(0)))
+    }
+
+    pub(crate) async fn sample_from(&mut self, feed: &Feed) -> Result<()> {
+        self.machine.feed(feed).await?;
+        self.replay(Phase::Sampling, feed, &Scalars::default()).await
+    }
+
+    pub(crate) async fn logits_after(&mut self, feed: &Feed) -> Result<Vec<f32>> {
+        self.sample_from(feed).await?;
         let mut logits: Vec<f32> = Vec::new();
         for part in self.machine.plan.program.ports.logits.clone() {
             let (start, cols) = (logits.len(), self.machine.plan.program.tensor(part.tensor).cols as usize);
@@ -131,20 +141,18 @@ impl Run {
             self.machine.read(part.tensor, 0, 0, bytemuck::cast_slice_mut(&mut logits[start..])).await?;
             logits.truncate(start + cols);
         }
-        self.cached = row.to_vec();
         if !logits.iter().all(|logit| logit.is_finite()) {
             return Err(self.diverged("sampling", "the logits are not finite"));
         }
-        if let Some(cap) = self.graph.head.softcap {
+        if let Some(cap) = self.graph.head.and_then(|head| head.softcap) {
             logits.iter_mut().for_each(|logit| *logit = cap * (*logit / cap).tanh());
         }
-        let random = Random::new(self.inputs.settings.seed.unwrap_or_default()).named("sampling");
-        Ok(draw(&logits, temperature, row.iter().fold(random, |random, &id| random.fork(id.into())).unit(0)))
+        Ok(logits)
     }
 }
 
 /// The token at which the softmax's running sum passes `quantile`.
-fn draw(logits: &[f32], temperature: f64, quantile: f32) -> u32 {
+pub(crate) fn draw(logits: &[f32], temperature: f64, quantile: f32) -> u32 {
     let (likeliest, &largest) = logits.iter().enumerate().rev().max_by(|a, b| a.1.total_cmp(b.1)).expect("not empty");
     if temperature == 0.0 {
         return likeliest as u32;

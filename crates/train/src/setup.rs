@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use willfit_graph::PolicyRow;
+
 use crate::device::Chosen;
 use crate::event::Events;
-use crate::inputs::{Inputs, RowSet};
+use crate::inputs::{Inputs, RowSet, model_name};
 use crate::planning::{Hardware, Problem, Solution};
 use crate::source::{AdapterSource, ModelSource, Origin};
 use crate::storage::Storage;
@@ -37,12 +39,29 @@ impl Setup {
 
     #[doc(hidden)]
     pub async fn with_storage(
-        mut settings: Settings,
+        settings: Settings,
         task: Task,
         storage: Box<dyn Storage>,
         on_event: Arc<dyn Fn(Event) + Send + Sync>,
     ) -> Result<Self> {
-        let events = Events(on_event);
+        Self::read(settings, task, storage, Events(on_event), None).await
+    }
+
+    /// With these rows, noise and all, as both the data and the held-out data.
+    #[cfg(not(target_arch = "wasm32"))]
+    #[doc(hidden)]
+    pub async fn with_policy_rows(settings: Settings, task: Task, rows: Vec<PolicyRow>) -> Result<Self> {
+        let events = Events(Arc::new(drop));
+        Self::read(settings, task, Box::new(crate::native::Disk::new(events.clone())), events, Some(rows)).await
+    }
+
+    async fn read(
+        mut settings: Settings,
+        task: Task,
+        storage: Box<dyn Storage>,
+        events: Events,
+        given: Option<Vec<PolicyRow>>,
+    ) -> Result<Self> {
         settings.check()?;
         let adapter = match settings.adapter.clone() {
             Some(name) => Some(AdapterSource::find(&name, &*storage).await?),
@@ -58,7 +77,13 @@ impl Setup {
             && settings.device.unwrap_or_default() == Device::Auto
             && (settings.gpu.is_some() || settings.memory.is_some());
         let imagined_hardware = Hardware::imagined(&settings)?;
-        let inputs = Inputs::read(settings, task, storage, events).await?;
+        let inputs = match given {
+            None => Inputs::read(settings, task, storage, events).await?,
+            rows => {
+                let source = ModelSource::find(model_name(&settings)?, &*storage).await?;
+                Inputs::of_policy(settings, source, task, storage, events, rows).await?
+            }
+        };
         inputs.source.warn_of_runs(adapter.as_ref(), inputs.tokenizer.as_ref(), &inputs.events).await;
         let settings = &inputs.settings;
         let device = match imagined {
@@ -133,6 +158,7 @@ impl Setup {
         }
         if source.origin == Origin::BuiltIn {
             *source = ModelSource::on_hub(&source.lasting_name, &**storage).await?;
+            settings.shape_policy(&mut source.model)?;
             self.problem.model = source.model.clone();
             self.solution = self.problem.solve(settings)?;
         }

@@ -31,9 +31,11 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn problem(&self) -> Result<Problem> {
+        let mut model = Model::from_config(&self.config).map_err(|error| Error::new(ErrorKind::BadInput, error))?;
+        self.settings.shape_policy(&mut model)?;
         Ok(Problem {
             task: Task::Train,
-            model: Model::from_config(&self.config).map_err(|error| Error::new(ErrorKind::BadInput, error))?,
+            model,
             stored: self.stored.clone(),
             lengths: self.lengths.clone(),
             eval_lengths: self.eval_lengths.clone(),

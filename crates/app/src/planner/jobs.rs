@@ -87,7 +87,8 @@ impl Drawing {
 impl Brief {
     fn solve(self) -> Result<(Problem, Solution), String> {
         let Question { mut settings, textbook } = self.question;
-        let model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
+        let mut model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
+        settings.shape_policy(&mut model).map_err(|error| error.to_string())?;
         settings.settle_for(&model).map_err(|error| error.to_string())?;
         let mut hardware = Hardware::imagined(&settings).map_err(|error| error.to_string())?;
         ensure_drawable(&settings, &model, hardware.limits)?;

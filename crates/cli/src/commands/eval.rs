@@ -1,4 +1,4 @@
-use willfit_train::Task;
+use willfit_train::{Evaluation, Task};
 
 use crate::flags::Common;
 use crate::terminal::{Failure, Terminal, count};
@@ -7,9 +7,25 @@ pub async fn run(common: Common, terminal: &Terminal) -> Result<(), Failure> {
     let mut run = super::fitting_setup(common.settings()?, Task::Evaluate, terminal).await?.start().await?;
     terminal.show("Evaluating", [0.0, 1.0], String::new());
     let found = run.evaluate().await?;
-    let tokens = count(found.tokens);
-    terminal.result(&found, || {
-        format!("loss {:.4}, perplexity {:.2}, over {tokens} tokens\n", found.loss, found.perplexity)
-    });
+    terminal.result(&found, || describe(&found));
     Ok(())
+}
+
+fn describe(found: &Evaluation) -> String {
+    let Some(actions) = found.actions else {
+        return format!(
+            "loss {:.4}, perplexity {:.2}, over {} tokens\n",
+            found.loss,
+            found.perplexity,
+            count(found.tokens)
+        );
+    };
+    let undecodable = match actions.undecodable_rows {
+        0 => String::new(),
+        rows => format!("{rows} of them gave tokens that are no chunk of actions, and count as the mean action\n"),
+    };
+    format!(
+        "loss {:.4}\naction error {:.4}, against {:.4} for the mean action (RMS in the data's units, {} rows)\n{undecodable}",
+        found.loss, actions.action_error, actions.mean_action_error, actions.sampled_rows
+    )
 }

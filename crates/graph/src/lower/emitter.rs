@@ -1,8 +1,9 @@
 //! Collects a program's tensors and statements.
 
+use crate::net::NodeKind;
 use crate::{
-    DType, Dropout, Graph, Job, Levers, Loop, Norm, Op, Operand, ParamId, Part, Ports, Role, Rows, Scope, Space,
-    Statement, Tensor, TensorId, Transpose,
+    DType, Dropout, Graph, Job, Lane, Levers, Loop, Net, Norm, Op, Operand, ParamId, Part, Ports, Role, Rows, Scope,
+    Signal, Space, Statement, Tensor, TensorId, Transpose,
 };
 
 pub(super) struct Emitter<'a> {
@@ -17,11 +18,24 @@ pub(super) struct Emitter<'a> {
     pub gradients: Vec<Vec<Part>>,
     /// For each parameter, the optimizer's two moments.
     pub moments: Vec<[Vec<Part>; 2]>,
-    /// The length of the tensors that have a row for each token, in the phase being written.
+    /// The net being written, whose lane the blocks are of.
+    pub net: &'a Net,
+    /// What the expert reads besides its own stream.
+    pub context: Context,
+    /// Room for the decoder's tokens, in the phase being written.
     pub row_tokens: u32,
     /// Whether dropout applies in the phase being written.
     pub training: bool,
     pub body: Vec<Statement>,
+}
+
+#[derive(Default)]
+pub(super) struct Context {
+    pub condition: Option<Operand>,
+    pub condition_gradient: Option<Operand>,
+    /// The decoder's keys and values, for each layer.
+    pub text: Option<[Operand; 2]>,
+    pub text_gradients: Option<[Operand; 2]>,
 }
 
 impl<'a> Emitter<'a> {
@@ -41,7 +55,8 @@ impl<'a> Emitter<'a> {
             tokens.push(declare(port("tokens", Space::Host, DType::U32, fed, true)));
         }
         let targets = declare(port("targets", Space::Device, DType::U32, fed, true));
-        let drops = job.optimizer.is_some() && graph.has_dropout();
+        let drops =
+            job.optimizer.is_some() && graph.decoder.find(|kind| matches!(kind, NodeKind::Dropout { .. })).is_some();
         let noise = drops.then(|| declare(port("dropout keys", Space::Device, DType::U32, fed, true)));
         let loss = declare(port("metrics", Space::Device, DType::F32, 1, false));
         let metrics =
@@ -56,6 +71,8 @@ impl<'a> Emitter<'a> {
             loss,
             metrics,
             logits: Vec::new(),
+            signals: Vec::new(),
+            velocity: None,
         };
         Self {
             graph,
@@ -66,6 +83,8 @@ impl<'a> Emitter<'a> {
             weights: none.clone(),
             gradients: none,
             moments: vec![Default::default(); graph.params.len()],
+            net: &graph.decoder,
+            context: Context::default(),
             row_tokens: levers.micro_batch_tokens,
             training: false,
             body: Vec::new(),
@@ -88,10 +107,31 @@ impl<'a> Emitter<'a> {
         Operand { tensor: id, rows, first_col: 0, cols: tensor.cols, fold: 1 }
     }
 
+    /// The room in a lane that goes with this much for the decoder's tokens.
+    fn room(&self, lane: Lane, row_tokens: u32) -> u32 {
+        match &self.graph.policy {
+            Some(policy) if lane != Lane::Text => policy.shape.rows_in(row_tokens) * policy.shape.tokens(lane).max(1),
+            _ => row_tokens,
+        }
+    }
+
+    /// The current block's rows of what the host feeds. It gets its port when it is first asked for.
+    pub fn signal(&mut self, signal: Signal, cols: u32) -> Operand {
+        if let Some(&(_, tensor)) = self.ports.signals.iter().find(|(found, _)| *found == signal) {
+            return self.whole(tensor);
+        }
+        let (lane, like) = (signal.lane(), self.tensor(self.ports.targets).clone());
+        let name = format!("{}{}", lane.label(), signal.name());
+        let port = self.declare(Tensor { name, rows: self.room(lane, like.rows), cols, dtype: signal.dtype(), ..like });
+        self.ports.signals.push((signal, port.tensor));
+        port
+    }
+
     /// A short-lived f32 tensor on the device, with a row for each token.
     pub fn by_token(&self, name: String, role: Role, cols: u32) -> Tensor {
         let (space, scope, dtype) = (Space::Device, Scope::Uses, DType::F32);
-        Tensor { name, role, space, scope, rows: self.row_tokens, cols, dtype, layers: None, by_token: true }
+        let rows = self.room(self.net.lane, self.row_tokens);
+        Tensor { name, role, space, scope, rows, cols, dtype, layers: None, by_token: true }
     }
 
     pub fn stream(&mut self, name: String, cols: u32) -> Operand {
@@ -102,11 +142,15 @@ impl<'a> Emitter<'a> {
     pub fn scratch(&mut self, name: String, over: Rows, cols: u32) -> Operand {
         let rows = if over == Rows::Tile { self.levers.tile_tokens } else { self.levers.block_tokens };
         let tensor = self.by_token(name, Role::Scratch, cols);
-        self.declare(Tensor { rows: rows.min(self.row_tokens), by_token: false, ..tensor }).over(over)
+        self.declare(Tensor { rows: rows.min(tensor.rows), by_token: false, ..tensor }).over(over)
     }
 
-    pub fn tokens(&self) -> Operand {
-        self.whole(self.ports.tokens[0])
+    pub fn tokens(&mut self) -> Operand {
+        match self.net.lane {
+            Lane::Text => self.whole(self.ports.tokens[0]),
+            Lane::Patches => self.signal(Signal::PatchTokens, 4),
+            Lane::Actions => self.signal(Signal::ActionTokens, 4),
+        }
     }
 
     /// A parameter that is never split.
@@ -179,6 +223,10 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    pub fn blocks(&mut self, write: impl FnOnce(&mut Self)) {
+        self.repeat(Loop::Blocks(self.net.lane), write);
+    }
+
     /// The columns of `y` that one part of a weight makes.
     pub fn outputs_of(&self, part: Part, y: Operand) -> Operand {
         y.columns(part.first, self.tensor(part.tensor).rows)
@@ -189,22 +237,36 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn dropout(&mut self, x: Operand, y: Operand, dropout: Dropout, accumulate: bool) {
-        let noise = self.whole(self.ports.noise.expect("training with dropout has keys"));
+        let noise = match self.net.lane {
+            Lane::Text => self.whole(self.ports.noise.expect("training with dropout has keys")),
+            _ => self.signal(Signal::DropoutKeys, 4),
+        };
         self.push(Op::Dropout { noise, x, y, dropout, accumulate });
     }
 
-    pub fn norm(&mut self, x: Operand, weight: ParamId, norm: Norm, y: Operand) {
-        let weight = self.vector(&self.weights[weight.0]);
+    /// A norm with no weight of its own gets zeros, to which its offset adds 1.
+    fn norm_weight(&mut self, weight: Option<ParamId>, cols: u32) -> Operand {
+        if let Some(weight) = weight {
+            return self.vector(&self.weights[weight.0]);
+        }
+        let zeros = self.scratch("zeros".to_owned(), Rows::All, cols);
+        self.tensors[zeros.tensor.0].rows = 1;
+        self.zero(zeros);
+        zeros
+    }
+
+    pub fn norm(&mut self, x: Operand, weight: Option<ParamId>, norm: Norm, y: Operand) {
+        let weight = self.norm_weight(weight, x.cols);
         self.push(Op::RmsNorm { x: x.folded_to(weight.cols), weight, y: y.folded_to(weight.cols), norm });
     }
 
-    pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], param: ParamId, norm: Norm, accumulate: bool) {
-        let weight = self.vector(&self.weights[param.0]);
+    pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], param: Option<ParamId>, norm: Norm, accumulate: bool) {
+        let weight = self.norm_weight(param, x.cols);
         let [x, dy, dx] = [x, dy, dx].map(|operand| operand.folded_to(weight.cols));
         // One value a folded row, and each row takes four floats' room.
         let inverse_rms = self.scratch("inverse rms".to_owned(), x.rows, 4 * x.fold).folded_to(4).columns(0, 1);
         self.push(Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate });
-        if self.graph.param(param).trained {
+        if let Some(param) = param.filter(|&param| self.graph.param(param).trained) {
             let d_weight = self.vector(&self.gradients[param.0]);
             self.push(Op::RmsNormWeightBackward { x, dy, inverse_rms, d_weight });
         }

@@ -1,13 +1,13 @@
-//! Computes a layer's values for one block, each when it is first asked for.
+//! Computes a net's values for one block, each when it is first asked for.
 //!
 //! The backward pass asks in the same way, so recomputation needs no code of its own: whatever was not kept is made
 //! again from what was.
 
 use super::emitter::Emitter;
-use crate::graph::NodeKind;
-use crate::{LOG_ZERO, Loop, Op, Operand, Rows, Transpose, Value};
+use crate::net::NodeKind;
+use crate::{LOG_ZERO, Lane, Loop, Op, Operand, Rows, Signal, Transpose, Value};
 
-/// What is known of each of the layer's values.
+/// What is known of each of the net's values.
 pub(super) struct Values {
     /// Where it is, once computed.
     pub at: Vec<Option<Operand>>,
@@ -29,7 +29,7 @@ impl Values {
 impl Emitter<'_> {
     /// A loop over the blocks. Scratch does not outlive it.
     pub fn for_blocks(&mut self, values: &mut Values, write: impl FnOnce(&mut Self, &mut Values)) {
-        self.repeat(Loop::Blocks, |emitter| write(emitter, values));
+        self.blocks(|emitter| write(emitter, values));
         for at in &mut values.at {
             *at = at.filter(|operand| self.tensor(operand.tensor).by_token);
         }
@@ -39,10 +39,13 @@ impl Emitter<'_> {
         if let Some(at) = values.at[value.0] {
             return at;
         }
-        if let NodeKind::Dropout { x, .. } = self.graph.layer[value.0].kind
-            && !self.training
-        {
-            return self.value(values, x);
+        let node = &self.net.nodes[value.0];
+        match node.kind {
+            NodeKind::Dropout { x, .. } if !self.training => return self.value(values, x),
+            NodeKind::Columns { x, first } => return self.value(values, x).columns(first, node.cols),
+            NodeKind::Fed(signal) => return self.signal(signal, node.cols),
+            NodeKind::Condition => return self.context.condition.expect("the expert has made it"),
+            _ => {}
         }
         let y = self.room_for(values, value);
         match values.narrowed[value.0] {
@@ -61,13 +64,15 @@ impl Emitter<'_> {
     }
 
     fn room_for(&mut self, values: &Values, value: Value) -> Operand {
-        let node = &self.graph.layer[value.0];
+        let node = &self.net.nodes[value.0];
         values.home[value.0].unwrap_or_else(|| self.scratch(node.name.clone(), Rows::Block, node.cols))
     }
 
     fn compute(&mut self, values: &mut Values, value: Value, y: Operand) {
-        match self.graph.layer[value.0].kind {
-            NodeKind::Input => unreachable!("the layer's input is always at hand"),
+        match self.net.nodes[value.0].kind {
+            NodeKind::Input | NodeKind::Condition | NodeKind::Fed(_) | NodeKind::Columns { .. } => {
+                unreachable!("it is always at hand")
+            }
             NodeKind::LogSumExp => unreachable!("attention records it"),
             NodeKind::Linear { .. } | NodeKind::Bias { .. } => self.project(values, value, y, false),
             NodeKind::Norm { x, weight, norm } => {
@@ -85,21 +90,44 @@ impl Emitter<'_> {
             }
             NodeKind::Rope { x, frequencies } => {
                 self.compute(values, x, y);
-                let frequencies = self.vector(&self.weights[frequencies.0]);
-                self.push(Op::Rope { tokens: self.tokens(), frequencies, y, inverse: false });
+                let (tokens, frequencies) = (self.tokens(), self.vector(&self.weights[frequencies.0]));
+                self.push(Op::Rope { tokens, frequencies, y, inverse: false });
             }
             NodeKind::Attention { q, k, v, lse: lse_value, heads } => {
                 let [q, k, v] = [q, k, v].map(|input| self.value(values, input));
                 let lse = self.room_for(values, lse_value);
                 self.zero(y);
                 self.push(Op::Fill { y: lse, value: LOG_ZERO });
-                let (tokens, k, v) = (self.tokens(), k.over(Rows::Keys), v.over(Rows::Keys));
-                self.repeat(Loop::Keys, |emitter| emitter.push(Op::Attention { tokens, q, k, v, o: y, lse, heads }));
+                for (over, tokens, [k, v]) in self.key_sources([k, v], self.context.text) {
+                    self.repeat(over, |emitter| emitter.push(Op::Attention { tokens, q, k, v, o: y, lse, heads }));
+                }
                 self.record(values, lse_value, lse);
             }
             NodeKind::Gated { gate, up, activation } => {
                 let [gate, up] = [gate, up].map(|input| self.value(values, input));
                 self.push(Op::Gated { gate, up, y, activation });
+            }
+            NodeKind::Center { x } => {
+                let x = self.value(values, x);
+                self.push(Op::Center { x, y, accumulate: false });
+            }
+            NodeKind::Activate { x, activation } => {
+                let x = self.value(values, x);
+                self.push(Op::Activate { x, y, activation });
+            }
+            NodeKind::Joined { left, right } => {
+                let [left, right] = [left, right].map(|input| self.value(values, input));
+                self.copy(left, y.columns(0, left.cols), false);
+                self.copy(right, y.columns(left.cols, right.cols), false);
+            }
+            NodeKind::Product { a, b, offset } => {
+                let [a, b] = [a, b].map(|input| self.value(values, input));
+                self.push(Op::Multiply { a, b, y, offset, accumulate: false });
+            }
+            NodeKind::Sum { x, other } => {
+                self.compute(values, x, y);
+                let other = self.value(values, other);
+                self.copy(other, y, true);
             }
             NodeKind::Residual { x, branch } => {
                 let finished = (!self.only_adds(branch)).then(|| self.value(values, branch));
@@ -115,9 +143,19 @@ impl Emitter<'_> {
         }
     }
 
+    /// For each run of keys that the current block attends to: its loop, its masks, and the one of these two pairs.
+    pub fn key_sources(&mut self, own: [Operand; 2], text: Option<[Operand; 2]>) -> Vec<(Loop, Operand, [Operand; 2])> {
+        let by_keys = |pair: [Operand; 2]| pair.map(|operand| operand.over(Rows::Keys));
+        let mut sources = vec![(Loop::Keys, self.tokens(), by_keys(own))];
+        if let Some(text) = text.filter(|_| self.net.lane == Lane::Actions) {
+            sources.push((Loop::TextKeys, self.signal(Signal::TextSeen, 4), by_keys(text)));
+        }
+        sources
+    }
+
     /// Whether a value is a sum of products and a bias, which can go straight onto the residual stream.
     fn only_adds(&self, value: Value) -> bool {
-        match self.graph.layer[value.0].kind {
+        match self.net.nodes[value.0].kind {
             NodeKind::Linear { onto, .. } => onto.is_none_or(|onto| self.only_adds(onto)),
             NodeKind::Bias { x, .. } => self.only_adds(x),
             _ => false,
@@ -126,7 +164,7 @@ impl Emitter<'_> {
 
     /// As [`Self::compute`]. A value that [`Self::only_adds`] may `accumulate` onto `y`.
     fn project(&mut self, values: &mut Values, value: Value, y: Operand, accumulate: bool) {
-        match self.graph.layer[value.0].kind {
+        match self.net.nodes[value.0].kind {
             NodeKind::Bias { x, bias } => {
                 self.project(values, x, y, accumulate);
                 self.push(Op::Bias { bias: self.vector(&self.weights[bias.0]), y });
@@ -134,7 +172,7 @@ impl Emitter<'_> {
             NodeKind::Linear { x, weight, scale, onto } => {
                 if let Some(base) = onto {
                     if let NodeKind::Linear { x: input, weight: base, scale: 1.0, onto: None } =
-                        self.graph.layer[base.0].kind
+                        self.net.nodes[base.0].kind
                         && let [factor] = self.weights[weight.0][..]
                     {
                         let [a, thin] = [input, x].map(|input| self.value(values, input));
@@ -150,7 +188,7 @@ impl Emitter<'_> {
                     self.project(values, base, y, accumulate);
                 }
                 // Outside training nothing is dropped, so nothing remains.
-                if let NodeKind::Dropout { dropout, .. } = self.graph.layer[x.0].kind
+                if let NodeKind::Dropout { dropout, .. } = self.net.nodes[x.0].kind
                     && dropout.remainder
                     && !self.training
                 {

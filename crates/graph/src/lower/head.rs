@@ -10,7 +10,7 @@ impl Emitter<'_> {
     pub fn embed(&mut self, x: Operand) {
         let Embedding { table, scale } = self.graph.embedding;
         let parts = self.ports.params[table.0].clone();
-        self.repeat(Loop::Blocks, |emitter| {
+        self.blocks(|emitter| {
             // Looking rows up on the host sends far less over the bus than fetching the table would.
             let (mut tokens, mut y) = (emitter.tokens(), x);
             if emitter.tensor(parts[0].tensor).space == Space::Host {
@@ -27,10 +27,9 @@ impl Emitter<'_> {
         });
     }
 
-    pub fn embed_backward(&mut self, dy: Operand) {
-        let Embedding { table, scale } = self.graph.embedding;
+    pub fn embed_backward(&mut self, Embedding { table, scale }: Embedding, dy: Operand) {
         self.with_gradients(&[table], |emitter| {
-            emitter.repeat(Loop::Blocks, |emitter| {
+            emitter.blocks(|emitter| {
                 for part in emitter.gradients[table.0].clone() {
                     let (tokens, d_table) = (emitter.tokens(), emitter.whole(part.tensor));
                     emitter.push(Op::EmbedBackward { tokens, dy, d_table, first_id: part.first, scale });
@@ -41,10 +40,10 @@ impl Emitter<'_> {
 
     /// Adds the micro-batch's loss to the metrics, and puts the stream's gradient in `dx` if that is given.
     pub fn loss(&mut self, x: Operand, dx: Option<Operand>) {
-        let Head { table, norm_weight, softcap, .. } = self.graph.head;
+        let Head { table, norm_weight, softcap, .. } = self.head();
         let trained = if dx.is_some() { vec![table, norm_weight] } else { Vec::new() };
         self.with_gradients(&trained, |emitter| {
-            emitter.repeat(Loop::Blocks, |emitter| {
+            emitter.blocks(|emitter| {
                 dx.into_iter().for_each(|dx| emitter.zero(dx));
                 emitter.repeat(Loop::Tiles, |emitter| {
                     let tile = emitter.gather(x);
@@ -66,7 +65,7 @@ impl Emitter<'_> {
     }
 
     fn loss_backward(&mut self, tile: &Tile, stats: Operand, all_logits: &[Operand], dx: Operand) {
-        let Head { table, norm_weight, norm, softcap } = self.graph.head;
+        let Head { table, norm_weight, norm, softcap } = self.head();
         let targets = tile.targets;
         let d_normed = self.scratch("final norm gradient".to_owned(), Rows::Tile, dx.cols);
         for (index, (part, &logits)) in self.ports.params[table.0].clone().into_iter().zip(all_logits).enumerate() {
@@ -78,16 +77,16 @@ impl Emitter<'_> {
             }
         }
         let dy = self.scratch("trained positions gradient".to_owned(), Rows::Tile, dx.cols);
-        self.norm_backward([tile.gathered, d_normed, dy], norm_weight, norm, false);
+        self.norm_backward([tile.gathered, d_normed, dy], Some(norm_weight), norm, false);
         self.push(Op::GatherBackward { targets, dy, dx });
     }
 
     /// Leaves the logits of the one position that a sampling feed marks, for the host to read.
     pub fn last_logits(&mut self, x: Operand) {
-        self.repeat(Loop::Blocks, |emitter| {
+        self.blocks(|emitter| {
             emitter.repeat(Loop::Tiles, |emitter| {
                 let tile = emitter.gather(x);
-                for part in emitter.ports.params[emitter.graph.head.table.0].clone() {
+                for part in emitter.ports.params[emitter.head().table.0].clone() {
                     let tensor = emitter.logits(tile.normed, part).tensor;
                     emitter.tensors[tensor.0] =
                         Tensor { scope: Scope::Phase, rows: 1, ..emitter.tensor(tensor).clone() };
@@ -97,12 +96,16 @@ impl Emitter<'_> {
         });
     }
 
+    fn head(&self) -> Head {
+        self.graph.head.expect("a model without an expert has a head")
+    }
+
     fn gather(&mut self, x: Operand) -> Tile {
         let targets = self.whole(self.ports.targets).over(Rows::Tile);
         let gathered = self.scratch("trained positions".to_owned(), Rows::Tile, x.cols);
         let normed = self.scratch("final norm".to_owned(), Rows::Tile, x.cols);
         self.push(Op::Gather { targets, x, y: gathered });
-        self.norm(gathered, self.graph.head.norm_weight, self.graph.head.norm, normed);
+        self.norm(gathered, Some(self.head().norm_weight), self.head().norm, normed);
         Tile { targets, gathered, normed }
     }
 

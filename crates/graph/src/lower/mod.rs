@@ -6,6 +6,8 @@ mod emitter;
 mod forward;
 mod head;
 mod layers;
+mod passes;
+mod policy;
 mod state;
 
 use crate::{Graph, Job, Levers, Limits, Phase, Program};
@@ -45,6 +47,7 @@ pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Progr
         block_tokens: levers.block_tokens,
         tile_tokens: levers.tile_tokens,
         windows: graph.windows.clone(),
+        policy: graph.policy.as_ref().map(|policy| policy.shape),
         mixed: graph.mixed,
         ports: emitter.ports,
     }
@@ -52,7 +55,7 @@ pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Progr
 
 /// The most tokens for which every activation, and each part of the logits, fits one binding.
 pub fn largest_block(graph: &Graph, limits: Limits) -> u32 {
-    let logits = state::rows_in_part(graph.param(graph.head.table), limits);
-    let widest = graph.layer.iter().map(|node| node.cols).fold(logits, u32::max);
+    let logits = graph.head.map_or(0, |head| state::rows_in_part(graph.param(head.table), limits));
+    let widest = graph.nets().into_iter().flat_map(|net| &net.nodes).map(|node| node.cols).fold(logits, u32::max);
     (limits.binding_bytes / crate::DType::F32.row_bytes(widest)).clamp(1, u32::MAX.into()) as u32
 }

@@ -40,7 +40,7 @@ impl Emitter<'_> {
                     rows: step.min(param.rows - first),
                     cols: param.cols,
                     dtype: param.dtype,
-                    layers: param.per_layer.then(|| 0..self.graph.layers()),
+                    layers: param.per_layer.then_some(0..param.copies),
                     by_token: false,
                 });
                 self.ports.params[index].push(Part { tensor: whole.tensor, first });
@@ -89,8 +89,8 @@ impl Emitter<'_> {
 
     /// Where `write` gives only ops, each takes many layers at once: an adapter has hundreds of small tensors.
     fn for_trained_parts(&mut self, mut write: impl FnMut(&mut Self, usize, usize)) {
-        let layers = 0..self.graph.layers();
         for (id, param) in self.graph.params.iter().enumerate().filter(|(_, param)| param.trained) {
+            let layers = 0..param.copies;
             for part in 0..self.weights[id].len() {
                 if !param.per_layer {
                     write(self, id, part);
@@ -137,12 +137,9 @@ impl Emitter<'_> {
         Part { tensor: copy.tensor, ..part }
     }
 
-    pub fn layer_params(&self) -> Vec<ParamId> {
-        (0..self.graph.params.len()).map(ParamId).filter(|&id| self.graph.param(id).per_layer).collect()
-    }
-
-    pub fn fetch_layer_weights(&mut self) {
-        for ParamId(id) in self.layer_params() {
+    /// Of the current net.
+    pub fn fetch_weights(&mut self) {
+        for &ParamId(id) in &self.net.params {
             self.weights[id] = self.ports.params[id].clone().into_iter().map(|part| self.fetch(part)).collect();
         }
     }
@@ -185,14 +182,14 @@ impl Emitter<'_> {
     }
 
     fn for_trained(&mut self, mut write: impl FnMut(&mut Self, usize)) {
-        let mut write_all = |emitter: &mut Self, per_layer| {
-            for (id, param) in emitter.graph.params.iter().enumerate() {
-                if param.trained && param.per_layer == per_layer {
-                    write(emitter, id);
-                }
-            }
-        };
-        write_all(self, false);
-        self.repeat(Loop::Layers(0..self.graph.layers()), |emitter| write_all(emitter, true));
+        let graph = self.graph;
+        let trained = || graph.params.iter().enumerate().filter(|(_, param)| param.trained);
+        trained().filter(|(_, param)| !param.per_layer).for_each(|(id, _)| write(self, id));
+        for net in graph.nets() {
+            self.repeat(Loop::Layers(0..net.layers), |emitter| {
+                let own = trained().filter(|(id, param)| param.per_layer && net.params.contains(&ParamId(*id)));
+                own.for_each(|(id, _)| write(emitter, id));
+            });
+        }
     }
 }

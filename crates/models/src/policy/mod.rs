@@ -1,6 +1,7 @@
 //! Robot policies: what pi0, pi0.5 and pi0-FAST add to their Gemma backbone.
 
 mod config;
+mod graph;
 mod names;
 
 use std::fmt;

@@ -88,7 +88,7 @@ impl Tuned {
 
     /// Whether the head has a table of its own.
     pub fn is_untied(&self) -> bool {
-        self.graph.head.table != self.graph.embedding.table
+        self.graph.head.is_some_and(|head| head.table != self.graph.embedding.table)
     }
 }
 

@@ -1,6 +1,7 @@
 //! From settings to a plan. Nothing here reads a file or touches a device.
 
 mod hardware;
+mod policy;
 mod report;
 mod suggest;
 mod textbook;
@@ -8,7 +9,7 @@ mod textbook;
 use std::collections::HashMap;
 
 pub use hardware::{CardInfo, Hardware, cards};
-pub use report::{LeverEffect, LeverReport, PlanReport, TensorReport};
+pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, TensorReport};
 pub use suggest::Suggestion;
 pub use textbook::Textbook;
 use willfit_cpu::CpuExecutor;
@@ -49,6 +50,8 @@ pub struct Lengths {
     pub trained_tokens: u64,
     /// The least length limit that leaves something to train.
     pub shortest_useful: u32,
+    /// What robot data holds on the host: its tables, a step's rows, and the frames decoded ahead.
+    pub robot_bytes: u64,
 }
 
 /// All that a plan depends on, besides the settings.
@@ -74,6 +77,7 @@ pub struct Solution {
 
 impl Problem {
     pub fn solve(&self, settings: &Settings) -> Result<Solution> {
+        let settings = &self.settled(settings)?;
         let graph = self.graph(settings)?;
         let request = self.request(settings, &graph)?;
         let choice = request.fit().map_err(too_large)?;
@@ -84,24 +88,34 @@ impl Problem {
         Ok(Solution { graph, choice, report })
     }
 
+    /// With the model's own defaults.
+    fn settled(&self, settings: &Settings) -> Result<Settings> {
+        let mut settings = settings.clone();
+        settings.settle_for(&self.model)?;
+        Ok(settings)
+    }
+
     fn graph(&self, settings: &Settings) -> Result<Graph> {
         settings.check()?;
         let tuning = match self.task.trains() {
+            true if settings.is_full() && settings.expert_only => Tuning::Expert,
             true if settings.is_full() => Tuning::Full,
             false if settings.adapter.is_none() => Tuning::Nothing,
             _ => Tuning::Lora(settings.lora()),
         };
         let place = if settings.adapter.is_some() { "the adapter's target_modules" } else { "--targets" };
+        let mut model = self.model.clone();
+        model.policy = self.policy(settings);
         let mut graph =
-            self.model.graph(&tuning).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))?;
+            model.graph(&tuning).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))?;
         for param in &mut graph.params {
             if !param.trained && matches!(param.kind, ParamKind::Matrix | ParamKind::Table) {
                 let stored = self.stored.get(&param.name).copied().unwrap_or(param.dtype);
                 param.dtype = match settings.quantize.unwrap_or_default() {
                     Quantize::Bf16 if stored == DType::F32 => DType::Bf16,
-                    // As in QLoRA, the embedding and the head are left alone.
-                    Quantize::Int8 if param.kind == ParamKind::Matrix => DType::Int8,
-                    Quantize::Nf4 if param.kind == ParamKind::Matrix => DType::Nf4,
+                    // As in QLoRA, what stands before and after the layers is left alone.
+                    Quantize::Int8 if param.per_layer => DType::Int8,
+                    Quantize::Nf4 if param.per_layer => DType::Nf4,
                     _ => stored,
                 };
             }
@@ -126,6 +140,9 @@ impl Problem {
             Task::Evaluate => u32::MAX,
             Task::Chat => 1,
         };
+        if let Some(policy) = self.policy(settings) {
+            return self.policy_workload(&policy.shape(), settings.batch());
+        }
         let Some(lengths) = &self.lengths else { return Workload::uniform(limit, batch) };
         let mut workload =
             Workload::new(lengths.rows.iter().map(|&row| row.min(limit)).collect(), lengths.trained_tokens, batch);
@@ -150,7 +167,11 @@ impl Problem {
             ema_decay: settings.ema().filter(|_| trains).map(|decay| decay as f32),
             fresh_adapter: settings.adapter.is_none(),
             validates: self.task == Task::Evaluate || self.eval_lengths.is_some(),
-            sample_tokens: if self.task == Task::Chat { self.max_length(settings) } else { self.sample_tokens },
+            sample_tokens: match self.task {
+                _ if graph.policy.is_some() => workload.longest_row,
+                Task::Chat => self.max_length(settings),
+                _ => self.sample_tokens,
+            },
         };
         let pins = Pins {
             micro_batch_tokens: settings.micro_batch_tokens,
@@ -170,7 +191,12 @@ impl Problem {
         let data_bytes: u64 = self.lengths.iter().chain(&self.eval_lengths).map(crate::inputs::data_host_bytes).sum();
         let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
         let step_bytes = if trains { STEP_BYTES_PER_TOKEN * workload.largest_step_tokens } else { 0 };
-        let other_host_bytes = data_bytes + step_bytes + 2 * PIECE_BYTES + scratch_bytes;
+        let image_bytes = graph
+            .policy
+            .as_ref()
+            .map_or(0, |parts| policy::row_host_bytes(&parts.shape) * u64::from(workload.rows_per_step));
+        let robot_bytes = self.lengths.as_ref().map_or(image_bytes, |lengths| lengths.robot_bytes);
+        let other_host_bytes = data_bytes + image_bytes + robot_bytes + step_bytes + 2 * PIECE_BYTES + scratch_bytes;
         let Hardware { rates, staged, .. } = self.hardware;
         Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
     }

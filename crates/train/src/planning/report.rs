@@ -38,6 +38,8 @@ pub struct PlanReport {
     pub parameters: u64,
     /// The adapter's, or in a full fine-tune the model's.
     pub trainable_parameters: u64,
+    /// Those two counts for each part of a robot policy. Empty for a language model.
+    pub parts: Vec<PartReport>,
     /// The device's bytes at the peak. They sum to `device_bytes`.
     pub by_role: BTreeMap<String, u64>,
     /// The host's bytes at its peak. They sum to `host_bytes`.
@@ -52,7 +54,7 @@ pub struct PlanReport {
     pub lever_effects: Vec<LeverEffect>,
     /// Rows in a step.
     pub batch: u32,
-    /// In tokens.
+    /// In tokens, a policy's images included.
     pub longest_row: u32,
     /// `None` when neither the data nor the settings say.
     pub steps: Option<u32>,
@@ -60,6 +62,18 @@ pub struct PlanReport {
     pub estimated_step_seconds: f64,
     /// Changes that would fit, when this plan does not.
     pub suggestions: Vec<Suggestion>,
+}
+
+/// One part of a robot policy.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartReport {
+    /// `vision tower`, `backbone`, `action expert` or `action projections`.
+    pub name: &'static str,
+    /// The base model's.
+    pub parameters: u64,
+    /// Its adapter's, or all of them if it is trained in full.
+    pub trainable_parameters: u64,
 }
 
 /// A tensor with all its layers' copies.
@@ -129,6 +143,7 @@ impl PlanReport {
             host_shortfall_bytes: choice.shortfall_bytes[1],
             parameters: graph.count_parameters(Param::is_base),
             trainable_parameters: graph.count_parameters(|param| param.trained),
+            parts: super::policy::parts(graph),
             by_role: by_role(plan, Space::Device, ("staging", plan.staging_bytes()), plan.device_bytes()),
             host_by_role: by_role(plan, Space::Host, ("data_and_loading", other_host_bytes), choice.host_bytes),
             peak_phase: word(plan.peak(Space::Device).0),

@@ -129,6 +129,12 @@ impl Problem {
             vec![Change::lossy("keeps no moving average", |s| s.ema = Some(0.0))],
         );
 
+        let has_expert = self.model.policy.as_ref().is_some_and(|policy| policy.expert.is_some());
+        offer(
+            trains && has_expert && !settings.expert_only && !settings.train_vision && settings.adapter.is_none(),
+            vec![Change::lossy("trains only the action expert", |s| s.expert_only = true)],
+        );
+
         let reshapable = trains && !full && settings.adapter.is_none();
         let ranks =
             std::iter::successors(Some(settings.rank() / 2), |rank| Some(rank / 2)).take_while(|&rank| rank >= 4);
@@ -144,7 +150,8 @@ impl Problem {
         let fits = |length| self.can_fit(&Settings { max_length: Some(length), ..settings.clone() });
         let useful = self.lengths.iter().chain(&self.eval_lengths).map(|lengths| lengths.shortest_useful);
         let (mut fitting, mut too_long) = (useful.fold(2, u32::max), self.workload(settings).longest_row);
-        if fitting >= too_long || !fits(fitting) {
+        // A policy's text is never cut.
+        if self.model.policy.is_some() || fitting >= too_long || !fits(fitting) {
             return None;
         }
         while too_long - fitting > 1 {

@@ -25,6 +25,7 @@ impl Problem {
         if textbook == Textbook::default() {
             return self.solve(settings);
         }
+        let settings = &self.settled(settings)?;
         let mut graph = self.graph(settings)?;
         let mut request = self.request(settings, &graph)?;
         request.pins.may_offload = Offload::NONE;

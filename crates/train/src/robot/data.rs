@@ -62,9 +62,14 @@ impl RobotData {
     }
 
     /// Of the rows' text.
-    pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
+    pub fn lengths(&self, set: RowSet, batch: u32) -> Option<Lengths> {
         let (rows, trained_tokens): (Vec<u32>, _) = either!(self, data => data.tokens(set));
-        Some(Lengths { shortest_useful: *rows.iter().max()?, rows, trained_tokens })
+        Some(Lengths {
+            shortest_useful: *rows.iter().max()?,
+            rows,
+            trained_tokens,
+            robot_bytes: self.host_bytes(batch),
+        })
     }
 
     pub fn fingerprint(&self, set: RowSet) -> u64 {

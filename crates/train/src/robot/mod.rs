@@ -1,8 +1,10 @@
-//! Robot policies: their rows.
+//! What a run does differently for a robot policy.
 
-#[allow(dead_code)]
+mod act;
 mod data;
+mod feed;
 
+pub use act::{ActionError, Prediction};
 pub(crate) use data::RobotData;
 #[cfg(not(target_arch = "wasm32"))]
 pub use data::{FrameRow, RobotView};

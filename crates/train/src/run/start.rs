@@ -48,7 +48,7 @@ impl Setup {
         let device = chosen.info();
         let backend = Backend::for_plan(&chosen, &plan, &inputs).await;
         let backend = backend.map_err(|error| refused(error, &device.name, report.device_bytes, "--memory"))?;
-        let mut machine = Machine::new(plan, backend, host, stop.watching(inputs.events.clone()));
+        let mut machine = Machine::new(plan, backend, host, inputs.events.clone());
         if !kernels.is_null() && !machine.reuse_kernel_choices(&kernels) {
             inputs.events.note("The driver has changed, so results will match an unbroken run only within rounding.");
         }

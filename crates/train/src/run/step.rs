@@ -2,7 +2,7 @@
 
 use web_time::Instant;
 use willfit_data::Order;
-use willfit_graph::{Feed, Metrics, Phase, Random, Scalars};
+use willfit_graph::{Feed, Lane, Metrics, Phase, Random, Scalars};
 
 use crate::inputs::RowSet;
 use crate::machine::Machine;
@@ -12,6 +12,12 @@ use crate::{Error, Event, Result, Run, StepMetrics};
 
 /// A step's micro-batches, its scalars, and its exact learning rate.
 pub(crate) type Prepared = (Vec<Feed>, Scalars, f64);
+
+pub(super) struct Batch {
+    pub feeds: Vec<Feed>,
+    /// What the summed loss is divided by.
+    pub loss_terms: f64,
+}
 
 impl Run {
     /// Takes the next optimizer step, and validates and samples if that is due. `None` once the run is finished.
@@ -43,7 +49,7 @@ impl Run {
                 Some(prepared) => prepared,
                 None => self.next_step()?,
             };
-        let tokens = feeds.iter().map(|feed| feed.tokens.len() as u64).sum();
+        let tokens = feeds.iter().map(|feed| (feed.tokens.len() + feed.lane(Lane::Actions).tokens.len()) as u64).sum();
         self.cached.clear();
         if std::mem::replace(&mut self.abandoned, true) {
             clear_gradients(&mut self.machine).await?;
@@ -57,6 +63,7 @@ impl Run {
                 self.inputs.events.send(Event::Working((index as f64 + share) / feeds.len() as f64));
             }
         }
+        drop(feeds);
         // The one phase that changes the weights is never cut short.
         self.machine.run(Phase::Update, &Feed::default(), &scalars).await?;
         self.abandoned = false;
@@ -91,12 +98,22 @@ impl Run {
     }
 
     fn prepare(&self, step: u32) -> Result<Prepared> {
-        let settings = &self.inputs.settings;
-        let rows = self.inputs.rows(RowSet::Data, self.order().rows_of_step(step as usize - 1))?;
-        let (mut scalars, lr) = settings.scalars(step, self.planned_steps().max(step));
-        scalars.loss_scale = (1.0 / rows.iter().map(|row| row.trained_tokens() as f64).sum::<f64>()) as f32;
-        let noise = Random::new(settings.seed.unwrap_or_default()).named("dropout").fork(step.into());
-        Ok((pack(&rows, self.machine.plan.levers.micro_batch_tokens, noise), scalars, lr))
+        let order = self.order();
+        let [now, next] = [step - 1, step].map(|done| order.rows_of_step(done as usize));
+        let Batch { feeds, loss_terms } = self.batch(RowSet::Data, [&now, &next], Some(step))?;
+        let (scalars, lr) = self.inputs.settings.scalars(step, self.planned_steps().max(step));
+        Ok((feeds, Scalars { loss_scale: (1.0 / loss_terms) as f32, ..scalars }, lr))
+    }
+
+    /// The first of these sets of rows, for a step or for validation. The second is what will be asked for next.
+    pub(super) fn batch(&self, set: RowSet, indices: [&[usize]; 2], step: Option<u32>) -> Result<Batch> {
+        if self.graph.policy.is_some() {
+            return Ok(Batch { feeds: self.policy_feeds(set, indices, step)?, loss_terms: indices[0].len() as f64 });
+        }
+        let rows = self.inputs.rows(set, indices[0].iter().copied())?;
+        let noise = Random::new(self.inputs.settings.seed.unwrap_or_default()).named("dropout");
+        let feeds = pack(&rows, self.machine.plan.levers.micro_batch_tokens, noise.fork(step.unwrap_or(0).into()));
+        Ok(Batch { feeds, loss_terms: rows.iter().map(|row| row.trained_tokens() as f64).sum() })
     }
 
     fn order(&self) -> Order {

@@ -1,12 +1,11 @@
 //! The held-out loss, the best one so far, and the sample answers.
 
 use serde::Serialize;
-use willfit_graph::{Phase, Random, Scalars};
+use willfit_graph::{Lane, Phase, Scalars};
 
 use crate::inputs::RowSet;
-use crate::pack::pack;
 use crate::weights::swap_average;
-use crate::{Error, Event, Message, Result, Run, Sample, Sampling, Task};
+use crate::{ActionError, Error, Event, Message, Result, Run, Sample, Sampling, Task};
 
 /// Validation packs this many rows at a time, so that its feeds stay small.
 const VALIDATION_ROWS: usize = 256;
@@ -15,12 +14,15 @@ const VALIDATION_ROWS: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// The mean over the trained tokens.
+    /// The mean over the trained tokens or, for a robot policy, over the rows.
     pub loss: f64,
-    /// `exp(loss)`.
+    /// `exp(loss)`. For pi0 and pi0.5, whose loss is a squared error, it is NaN, and null in JSON.
     pub perplexity: f64,
     /// The trained ones.
     pub tokens: u64,
+    /// For a robot policy.
+    #[serde(flatten)]
+    pub actions: Option<ActionError>,
 }
 
 /// The validation with the lowest loss.
@@ -40,12 +42,13 @@ impl Run {
         if self.inputs.row_count(set) == 0 {
             return Err(Error::bad_input("--eval-data", "the run has no held-out rows", "Give some in its settings"));
         }
-        let (sum, tokens) = self.as_saved(async |run| run.summed_loss(set).await).await?;
-        let loss = sum / tokens as f64;
-        if !loss.is_finite() {
-            return Err(self.diverged("evaluation", format!("the loss is {loss}")));
-        }
-        Ok(Evaluation { loss, perplexity: loss.exp(), tokens })
+        self.as_saved(async |run| {
+            let (loss, tokens) = run.mean_loss(set).await?;
+            let actions = if run.graph.policy.is_some() { Some(run.action_error(set).await?) } else { None };
+            let perplexity = if run.graph.head.is_some() { loss.exp() } else { f64::NAN };
+            Ok(Evaluation { loss, perplexity, tokens, actions })
+        })
+        .await
     }
 
     /// Does `work` with the weights that [`Run::save`] would give. The moving average changes places with the
@@ -65,7 +68,10 @@ impl Run {
     /// Gives the held-out loss, if there are such rows. Nothing is counted until nothing can stop it any more.
     pub(super) async fn validate(&mut self) -> Result<Option<f64>> {
         let holds_out = self.inputs.row_count(RowSet::HeldOut) > 0;
-        let loss = if holds_out { Some(self.evaluate().await?.loss) } else { None };
+        let loss = match holds_out {
+            true => Some(self.as_saved(async |run| run.mean_loss(RowSet::HeldOut).await).await?.0),
+            false => None,
+        };
         self.sample().await?;
         let progress = &mut self.progress;
         match loss {
@@ -93,21 +99,30 @@ impl Run {
     }
 
     /// With the number of trained tokens.
-    async fn summed_loss(&mut self, set: RowSet) -> Result<(f64, u64)> {
-        let (count, mut sum, mut tokens) = (self.inputs.row_count(set), 0.0, 0);
-        for first in (0..count).step_by(VALIDATION_ROWS) {
-            let rows = self.inputs.rows(set, first..count.min(first + VALIDATION_ROWS))?;
-            tokens += rows.iter().map(|row| row.trained_tokens() as u64).sum::<u64>();
-            let feeds = pack(&rows, self.machine.plan.levers.micro_batch_tokens, Random::new(0));
-            for (index, feed) in feeds.iter().enumerate() {
+    async fn mean_loss(&mut self, set: RowSet) -> Result<(f64, u64)> {
+        let at_once = if self.graph.policy.is_some() { self.plan.batch as usize } else { VALIDATION_ROWS };
+        let (count, mut sum, mut terms, mut tokens) = (self.inputs.row_count(set), 0.0, 0.0, 0);
+        // A prepared step of a policy holds as many images as the plan allows.
+        self.prepared.take_if(|_| self.graph.policy.is_some());
+        for first in (0..count).step_by(at_once) {
+            let [now, next] = [first, first + at_once].map(|first| Vec::from_iter(first..count.min(first + at_once)));
+            let batch = self.batch(set, [&now, &next], None)?;
+            terms += batch.loss_terms;
+            for (index, feed) in batch.feeds.iter().enumerate() {
                 self.machine.clear_loss().await?;
                 self.machine.feed(feed).await?;
                 self.replay(Phase::Validation, feed, &Scalars::default()).await?;
                 sum += f64::from(self.machine.metrics(self.machine.plan.program.ports.loss).await?.loss_sum);
-                let done = first as f64 + ((index + 1) * rows.len()) as f64 / feeds.len() as f64;
+                tokens += (feed.targets_in(0..feed.end()).len() + feed.lane(Lane::Actions).tokens.len()) as u64;
+                let done = first as f64 + ((index + 1) * now.len()) as f64 / batch.feeds.len() as f64;
                 self.inputs.events.send(Event::Working(done / count as f64));
             }
         }
-        Ok((sum, tokens))
+        let loss = sum / terms;
+        if loss.is_finite() {
+            Ok((loss, tokens))
+        } else {
+            Err(self.diverged("evaluation", format!("the loss is {loss}")))
+        }
     }
 }

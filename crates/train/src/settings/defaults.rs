@@ -41,7 +41,17 @@ impl Settings {
     pub(crate) fn lora(&self) -> Lora {
         let config = self.adapter_config();
         let (tables, AdapterConfig { alpha, targets, dropout, rslora, dora, .. }) = (config.tables(), config);
-        Lora { rank: self.rank(), alpha, targets, dropout, rslora, dora, tables }
+        Lora {
+            rank: self.rank(),
+            alpha,
+            targets,
+            dropout,
+            rslora,
+            dora,
+            tables,
+            train_vision: self.train_vision,
+            expert_only: self.expert_only,
+        }
     }
 
     pub(crate) fn ema(&self) -> Option<f64> {

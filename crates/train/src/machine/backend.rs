@@ -1,0 +1,90 @@
+//! The executor that a run has chosen.
+
+use serde_json::Value;
+use willfit_cpu::CpuExecutor;
+use willfit_gpu::GpuExecutor;
+use willfit_graph::{Executor, Matrix, Op, Region, Scalars, Staging};
+use willfit_plan::Plan;
+
+use super::{Result, UNSTAGED};
+use crate::device::{Chosen, tuning};
+use crate::inputs::Inputs;
+
+pub(crate) enum Backend {
+    Cpu(CpuExecutor),
+    Gpu(Box<Gpu>),
+}
+
+pub(crate) struct Gpu {
+    pub(super) executor: GpuExecutor,
+    /// What its kernel choices are valid for.
+    pub(super) identity: Value,
+}
+
+impl Gpu {
+    pub fn stats(&self) -> willfit_gpu::Stats {
+        self.executor.stats()
+    }
+}
+
+/// Calls the same method on either executor.
+macro_rules! either {
+    ($backend:expr, $method:ident($($argument:expr),*)) => {
+        match $backend {
+            Backend::Cpu(executor) => executor.$method($($argument),*).await,
+            Backend::Gpu(gpu) => gpu.executor.$method($($argument),*).await,
+        }
+    };
+}
+
+impl Backend {
+    pub async fn for_plan(device: &Chosen, plan: &Plan, inputs: &Inputs) -> Result<Self> {
+        let backend = Self::open(device, plan, inputs, &plan.device_buffers, plan.staging).await?;
+        if plan.program.mixed && !matches!(&backend, Self::Gpu(gpu) if gpu.executor.choices().narrows()) {
+            inputs.events.note(
+                "This device has no cooperative matrices that are right and faster, so mixed precision narrows only \
+                the saved activations. Products stay in f32.",
+            );
+        }
+        Ok(backend)
+    }
+
+    /// With the kernels that `plan` would get, but these buffers.
+    pub async fn open(
+        device: &Chosen,
+        plan: &Plan,
+        inputs: &Inputs,
+        buffers: &[u64],
+        staging: Option<Staging>,
+    ) -> Result<Self> {
+        let Chosen::Gpu(_, adapter) = device else { return Ok(Self::Cpu(CpuExecutor::new(buffers)?)) };
+        willfit_gpu::self_check(adapter).await?;
+        let mixed = plan.program.mixed;
+        let tuned = tuning::kernels(adapter, mixed, plan, inputs).await?;
+        let mut executor = GpuExecutor::tunable(adapter, mixed, buffers, staging.unwrap_or(UNSTAGED)).await?;
+        assert!(executor.choose(tuned.choices), "the tuner and the cache give only what the adapter offers");
+        Ok(Self::Gpu(Box::new(Gpu { executor, identity: tuning::identity(adapter, mixed) })))
+    }
+}
+
+impl Executor for Backend {
+    async fn run(&mut self, op: &Op<Matrix>, scalars: &Scalars) -> Result {
+        either!(self, run(op, scalars))
+    }
+
+    async fn write(&mut self, to: Region, bytes: &[u8]) -> Result {
+        either!(self, write(to, bytes))
+    }
+
+    async fn request(&mut self, from: Region) -> Result {
+        either!(self, request(from))
+    }
+
+    async fn receive(&mut self, take: impl FnOnce(&[u8])) -> Result {
+        either!(self, receive(take))
+    }
+
+    async fn finish(&mut self) -> Result {
+        either!(self, finish())
+    }
+}

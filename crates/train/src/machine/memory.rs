@@ -1,0 +1,85 @@
+//! The device's memory and the host's, and the copies between them.
+
+use std::collections::VecDeque;
+
+use willfit_cpu::CpuExecutor;
+use willfit_graph::{Executor, Region, Scalars, Space, Staging};
+use willfit_plan::Action;
+
+use super::{Backend, Result};
+
+pub(crate) struct Memory {
+    pub device: Backend,
+    /// Holds the offloaded tensors, and runs the ops on them.
+    pub(super) host: CpuExecutor,
+    pub(super) staging: Staging,
+    /// Where the open downloads go, oldest first, and whether they add to what is there. They are collected as late
+    /// as possible, so that the device works on while the host copies.
+    arriving: VecDeque<(Region, bool)>,
+}
+
+impl Memory {
+    pub(super) fn new(device: Backend, host: CpuExecutor, staging: Staging) -> Self {
+        Self { device, host, staging, arriving: VecDeque::new() }
+    }
+
+    pub async fn perform(&mut self, action: &Action, scalars: &Scalars) -> Result {
+        match *action {
+            Action::Run(Space::Device, ref op) => self.device.run(op, scalars).await,
+            Action::Run(Space::Host, ref op) => {
+                self.collect(0).await?;
+                self.host.run(op, scalars).await
+            }
+            Action::Upload { host, device } => {
+                if self.arriving.iter().any(|(arriving, _)| overlap(arriving, &host)) {
+                    self.collect(0).await?;
+                }
+                self.device.write(device, self.host.bytes(host)).await
+            }
+            Action::Download { device, host, accumulate } => {
+                let slot_bytes = self.staging.slot_bytes;
+                for (from, to) in slots(device, slot_bytes).zip(slots(host, slot_bytes)) {
+                    self.collect(self.staging.download_slots as usize - 1).await?;
+                    self.device.request(from).await?;
+                    self.arriving.push_back((to, accumulate));
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) async fn write(&mut self, space: Space, to: Region, bytes: &[u8]) -> Result {
+        if space == Space::Device {
+            return self.device.write(to, bytes).await;
+        }
+        self.collect(0).await?;
+        self.host.write(to, bytes).await
+    }
+
+    /// Waits for the oldest downloads until at most `open` remain.
+    pub(super) async fn collect(&mut self, open: usize) -> Result {
+        while self.arriving.len() > open
+            && let Some((to, accumulate)) = self.arriving.pop_front()
+        {
+            let to = self.host.bytes_mut(to);
+            self.device.receive(|bytes| if accumulate { add(bytes, to) } else { to.copy_from_slice(bytes) }).await?;
+        }
+        Ok(())
+    }
+}
+
+fn add(from: &[u8], to: &mut [u8]) {
+    for (&from, to) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
+        *to = (f32::from_le_bytes(*to) + f32::from_le_bytes(from)).to_le_bytes();
+    }
+}
+
+pub(super) fn slots(region: Region, slot_bytes: u64) -> impl Iterator<Item = Region> {
+    let starts = (0..region.size_bytes).step_by(slot_bytes as usize);
+    starts.map(move |start| region.slice(start, slot_bytes.min(region.size_bytes - start)))
+}
+
+fn overlap(a: &Region, b: &Region) -> bool {
+    let ends_after = |a: &Region, b: &Region| a.offset_bytes + a.size_bytes > b.offset_bytes;
+    a.buffer == b.buffer && ends_after(a, b) && ends_after(b, a)
+}
