@@ -22,6 +22,10 @@ const INERT: &[&str] = &[
 /// Initialisations that leave the base weights alone and end in an ordinary adapter.
 const PLAIN_INITS: &[&str] = &["gaussian", "eva", "orthogonal"];
 
+/// willfit's own keys. A version that does not know one refuses it, as it does any unknown option.
+const TRAIN_VISION: &str = "willfit_train_vision";
+const EXPERT_ONLY: &str = "willfit_expert_only";
+
 /// The modules that may be saved whole beside an adapter.
 const TABLES: [&str; 2] = ["embed_tokens", "lm_head"];
 
@@ -41,6 +45,10 @@ pub struct AdapterConfig {
     pub embeddings: bool,
     /// It has `lm_head`.
     pub head: bool,
+    /// Of a robot policy: the vision tower is trained in full beside it.
+    pub train_vision: bool,
+    /// Of a robot policy: the backbone is not adapted.
+    pub expert_only: bool,
 }
 
 /// `A` is `[rank, inputs]` and `B` is `[outputs, rank]`.
@@ -105,6 +113,7 @@ impl AdapterConfig {
             value => value.as_bool().ok_or_else(|| invalid(key, &value, "true or false")),
         };
         let (rslora, dora) = (switch("use_rslora")?, switch("use_dora")?);
+        let (train_vision, expert_only) = (switch(TRAIN_VISION)?, switch(EXPERT_ONLY)?);
         let saved = take("modules_to_save");
         let names: Vec<String> = serde_json::from_value::<Option<_>>(saved.clone())
             .map_err(|_| invalid("modules_to_save", &saved, "a list of module names"))?
@@ -126,7 +135,19 @@ impl AdapterConfig {
                 "Use a plain LoRA adapter, or merge this one with PEFT's `merge_and_unload` and use that model",
             ));
         }
-        Ok(Self { rank, alpha, targets, base_model, dropout, rslora, dora, embeddings, head })
+        Ok(Self {
+            rank,
+            alpha,
+            targets,
+            base_model,
+            dropout,
+            rslora,
+            dora,
+            embeddings,
+            head,
+            train_vision,
+            expert_only,
+        })
     }
 
     /// The modules that it holds whole.
@@ -156,7 +177,13 @@ impl AdapterConfig {
             "fan_in_fan_out": false,
             "inference_mode": true,
         });
-        for (key, _) in [("use_rslora", self.rslora), ("use_dora", self.dora)].into_iter().filter(|(_, on)| *on) {
+        let switches = [
+            ("use_rslora", self.rslora),
+            ("use_dora", self.dora),
+            (TRAIN_VISION, self.train_vision),
+            (EXPERT_ONLY, self.expert_only),
+        ];
+        for (key, _) in switches.into_iter().filter(|(_, on)| *on) {
             config[key] = json!(true);
         }
         if self.embeddings || self.head {

@@ -15,7 +15,7 @@ pub use config::ConfigError;
 pub use decoder::Model;
 pub use llama_cpp::{Inexpressible, LlamaCpp, Module};
 pub use mistral::{is_rotated, mistral_name};
-pub use policy::{Expert, Layout, Policy, PolicyKind, PolicyNames, Tower};
+pub use policy::{Expert, Layout, PALIGEMMA_ROWS, POLICY_ROWS, Policy, PolicyKind, PolicyNames, Tower};
 pub use sizes::{BuiltIn, built_ins};
 
 use config::Config;

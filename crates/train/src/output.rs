@@ -1,9 +1,11 @@
 //! The files that a run leaves.
 
 use serde_json::{Value, json};
+use willfit_data::TokenizerFiles;
 use willfit_formats::AdapterConfig;
 
-use crate::source::Origin;
+use crate::robot::RobotData;
+use crate::source::{Origin, TOKENIZERS};
 use crate::weights::{Version, write_safetensors};
 use crate::{Error, Result, Run, Task};
 
@@ -12,8 +14,19 @@ const RECORD_VERSION: u32 = 1;
 /// With `--ema` the result is the average, and the last step's weights go in this folder beside it.
 pub(crate) const LATEST: &str = "without-ema/";
 
+pub(crate) const STATISTICS: &str = "norm_stats.json";
+
+/// The values in the data's own state and action, before any padding.
+#[cfg(not(target_arch = "wasm32"))]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Joints {
+    pub state: usize,
+    pub action: usize,
+}
+
 impl Run {
-    /// Hands over the trained result: a PEFT adapter or, after a full fine-tune, a transformers model. `append` gets
+    /// Hands over the trained result: a PEFT adapter or, after a full fine-tune, a transformers model. A policy keeps
+    /// the layout that it was loaded from, and gets its statistics. `append` gets
     /// each file's relative path with the next piece of its contents; a file is whole before the next begins.
     pub async fn save(&mut self, mut append: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
         for (folder, version) in self.results() {
@@ -40,9 +53,12 @@ impl Run {
         }
         let full = self.inputs.settings.is_full();
         let name = if full { "model.safetensors" } else { "adapter_model.safetensors" };
-        write_safetensors(&self.graph, &mut self.machine, version, |bytes| append(name, bytes)).await?;
-        let files = if full { self.model_files() } else { self.adapter_files() };
-        files.into_iter().try_for_each(|(name, bytes)| append(name, &bytes))
+        let model = full.then_some(&self.inputs.source);
+        write_safetensors(&self.graph, &mut self.machine, version, model, |bytes| append(name, bytes)).await?;
+        let mut files = if full { self.model_files() } else { self.adapter_files() };
+        let statistics = self.inputs.robot.as_ref().and_then(RobotData::statistics_json);
+        files.extend(statistics.map(|json| (STATISTICS.to_owned(), json.into_bytes())));
+        files.into_iter().try_for_each(|(name, bytes)| append(&name, &bytes))
     }
 
     /// The contents of `run.json`.
@@ -50,12 +66,14 @@ impl Run {
         let mut settings = self.inputs.settings.spelt_out(self.planned_steps());
         settings.resume = false;
         // So that the adapter finds them from any working directory.
-        for path in [&mut settings.model, &mut settings.tokenizer].into_iter().flatten() {
+        for path in [&mut settings.model, &mut settings.tokenizer, &mut settings.action_tokenizer].into_iter().flatten()
+        {
             if let Some(located) = self.inputs.storage.locate(path) {
                 *path = located.lasting_path;
             }
         }
-        json!({
+        #[cfg_attr(target_arch = "wasm32", expect(unused_mut))]
+        let mut record = json!({
             "version": RECORD_VERSION,
             "willfit": env!("CARGO_PKG_VERSION"),
             "settings": settings.given(),
@@ -69,10 +87,16 @@ impl Run {
             "stopped_early": self.stopped_early(),
             "best": self.best(),
             "measured_device_bytes": self.measured_device_bytes(),
-        })
+        });
+        #[cfg(not(target_arch = "wasm32"))]
+        if let Some(RobotData::Recorded(data)) = &self.inputs.robot {
+            let recordings = &data.samples.recordings;
+            record["joints"] = json!(Joints { state: recordings.state_width, action: recordings.action_width });
+        }
+        record
     }
 
-    fn adapter_files(&self) -> Vec<(&'static str, Vec<u8>)> {
+    fn adapter_files(&self) -> Vec<(String, Vec<u8>)> {
         let settings = &self.inputs.settings;
         let config = AdapterConfig {
             // The hub's weights are not the random ones that this adapter was trained on.
@@ -80,25 +104,42 @@ impl Run {
                 .filter(|_| !settings.random_weights || self.inputs.source.origin == Origin::Local),
             ..settings.adapter_config()
         };
-        vec![("adapter_config.json", config.to_json().into_bytes())]
+        vec![("adapter_config.json".to_owned(), config.to_json().into_bytes())]
     }
 
-    fn model_files(&self) -> Vec<(&'static str, Vec<u8>)> {
-        let mut config = self.inputs.source.config.clone();
-        for key in ["dtype", "torch_dtype"] {
-            config[key] = json!("float32");
-        }
-        let mut files = vec![("config.json", format!("{config:#}\n").into_bytes())];
-        if let Some((tokenizer, original)) = self.inputs.tokenizer.as_ref().zip(self.inputs.tokenizer_files.clone()) {
-            let all = [
-                ("tokenizer.json", Some(original.tokenizer)),
-                ("tokenizer_config.json", original.tokenizer_config),
-                ("special_tokens_map.json", original.special_tokens_map),
-                ("generation_config.json", original.generation_config),
-                ("chat_template.jinja", Some(tokenizer.chat_template().into())),
-            ];
-            files.extend(all.into_iter().filter_map(|(name, bytes)| Some((name, bytes?))));
+    fn model_files(&self) -> Vec<(String, Vec<u8>)> {
+        let mut files = vec![("config.json".to_owned(), pretty(&self.inputs.source.config_for("float32")))];
+        if let Some(mut original) = self.inputs.tokenizer_files.clone() {
+            if let Some(tokenizer) = self.inputs.tokenizer.as_ref().filter(|_| original.is_transformers()) {
+                original.chat_template = Some(tokenizer.chat_template().into());
+            }
+            files.extend(tokenizer_files(original));
         }
         files
     }
+}
+
+/// Under the names by which `--model` finds them again.
+pub(crate) fn tokenizer_files(files: TokenizerFiles) -> Vec<(String, Vec<u8>)> {
+    let name = match files.name.as_str() {
+        _ if files.is_transformers() => "tokenizer.json",
+        name if name.ends_with(".json") => "tekken.json",
+        // Mistral's format goes by the ending.
+        name => {
+            let is_its_version = |known: &&str| known.strip_prefix("tokenizer").is_some_and(|end| name.ends_with(end));
+            TOKENIZERS.into_iter().find(is_its_version).unwrap_or("tokenizer.model")
+        }
+    };
+    let all = [
+        (name, Some(files.tokenizer)),
+        ("tokenizer_config.json", files.tokenizer_config),
+        ("special_tokens_map.json", files.special_tokens_map),
+        ("generation_config.json", files.generation_config),
+        ("chat_template.jinja", files.chat_template),
+    ];
+    all.into_iter().filter_map(|(name, bytes)| Some((name.to_owned(), bytes?))).collect()
+}
+
+pub(crate) fn pretty(json: &Value) -> Vec<u8> {
+    format!("{json:#}\n").into_bytes()
 }

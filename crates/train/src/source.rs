@@ -13,7 +13,7 @@ use serde_json::Value;
 use willfit_data::{Tokenizer, TokenizerFiles};
 use willfit_formats::{AdapterConfig, Checkpoint, Folder, parse_json, read_whole};
 use willfit_graph::Graph;
-use willfit_models::{ConfigError, Model, PolicyNames, built_ins};
+use willfit_models::{ConfigError, Layout, Model, PolicyNames, built_ins};
 
 use crate::error::did_you_mean;
 use crate::event::Events;
@@ -21,8 +21,19 @@ use crate::storage::{Located, Storage, is_hub_id};
 use crate::weights::{Naming, Stored};
 use crate::{Error, ErrorKind, Quantize, Result, Settings};
 
-const CONFIG_BYTES: u64 = 16 << 20;
+pub(crate) const CONFIG_BYTES: u64 = 16 << 20;
 const TOKENIZER_BYTES: u64 = 256 << 20;
+/// The files that a folder is searched for, in this order. Meta's and torchtune's folders have the last.
+pub(crate) const TOKENIZERS: [&str; 8] = [
+    "tokenizer.json",
+    "tekken.json",
+    "tokenizer.model.v7",
+    "tokenizer.model.v3",
+    "tokenizer.model.v2",
+    "tokenizer.model.v1",
+    "tokenizer.model",
+    "original/tokenizer.model",
+];
 
 pub(crate) struct ModelSource {
     /// A hub id or a path that finds it again.
@@ -148,6 +159,20 @@ impl ModelSource {
         Stored::base(checkpoint, naming, graph, model, &folder.name())
     }
 
+    /// The config for a copy of the model whose weights have this type, as PyTorch names it.
+    pub fn config_for(&self, dtype: &str) -> Value {
+        let mut config = self.config.clone();
+        let keys: &[_] = match self.model.policy.as_ref().map(|policy| policy.layout) {
+            Some(Layout::OpenPi) => &["precision"],
+            // Its `dtype` is the type that it computes in, whatever the file holds.
+            Some(Layout::LeRobot) => &[],
+            Some(Layout::Transformers) | None => &["dtype", "torch_dtype"],
+        };
+        keys.iter().for_each(|&key| config[key] = dtype.into());
+        self.model.policy.iter().for_each(|policy| policy.write_config(&mut config));
+        config
+    }
+
     /// Its checkpoint's or, with random weights, the usual one of its layout.
     pub fn naming(&self) -> Naming {
         let usual =
@@ -179,15 +204,21 @@ impl ModelSource {
 
     /// From `--tokenizer`, else from beside the model. `None` when the model has none.
     pub async fn tokenizer_files(&self, settings: &Settings, storage: &dyn Storage) -> Result<Option<TokenizerFiles>> {
-        let Some(name) = &settings.tokenizer else { return tokenizer_files(&*self.folder, "tokenizer.json").await };
+        let Some(name) = &settings.tokenizer else { return tokenizer_files(&*self.folder, None).await };
         let place = format!("--tokenizer {name}");
         let (folder, file) = match storage.locate(name) {
             Some(Located { folder, file, .. }) => (folder, file),
             None if is_hub_id(name) => (storage.hub(name), None),
             None => return Err(Error::bad_input(place, "there is no such file or folder", "Check the path")),
         };
-        let files = tokenizer_files(&*folder, file.as_deref().unwrap_or("tokenizer.json")).await?;
-        let missing = || Error::bad_input(place, "there is no tokenizer.json", "Give a folder or hub id that has one");
+        let files = tokenizer_files(&*folder, file.as_deref()).await?;
+        let missing = || {
+            Error::bad_input(
+                place,
+                "there is no tokenizer.json, tokenizer.model or tekken.json",
+                "Name the file, or a folder or hub id that has one",
+            )
+        };
         files.map(Some).ok_or_else(missing)
     }
 }
@@ -196,17 +227,25 @@ fn unusable(place: &str, error: &ConfigError) -> Error {
     Error::new(ErrorKind::BadInput, format!("{place}: {error}."))
 }
 
-async fn tokenizer_files(folder: &dyn Folder, file: &str) -> Result<Option<TokenizerFiles>> {
-    let Some(tokenizer) = read_whole(folder, file, TOKENIZER_BYTES).await? else { return Ok(None) };
-    Ok(Some(TokenizerFiles {
+async fn tokenizer_files(folder: &dyn Folder, named: Option<&str>) -> Result<Option<TokenizerFiles>> {
+    for file in named.as_ref().map_or(&TOKENIZERS[..], std::slice::from_ref) {
+        if let Some(tokenizer) = read_whole(folder, file, TOKENIZER_BYTES).await? {
+            return with_companions(folder, file, tokenizer).await.map(Some);
+        }
+    }
+    Ok(None)
+}
+
+async fn with_companions(folder: &dyn Folder, file: &str, tokenizer: Vec<u8>) -> Result<TokenizerFiles> {
+    Ok(TokenizerFiles {
         origin: folder.name(),
-        name: file.to_owned(),
+        name: file.rsplit('/').next().unwrap_or(file).to_owned(),
         tokenizer,
         tokenizer_config: read_whole(folder, "tokenizer_config.json", CONFIG_BYTES).await?,
         special_tokens_map: read_whole(folder, "special_tokens_map.json", CONFIG_BYTES).await?,
         chat_template: read_whole(folder, "chat_template.jinja", CONFIG_BYTES).await?,
         generation_config: read_whole(folder, "generation_config.json", CONFIG_BYTES).await?,
-    }))
+    })
 }
 
 pub(crate) struct AdapterSource {
@@ -215,7 +254,7 @@ pub(crate) struct AdapterSource {
     /// The settings of the willfit run that made it, if one did.
     pub trained_with: Option<Settings>,
     pub record: Option<RunRecord>,
-    folder: Box<dyn Folder>,
+    pub folder: Box<dyn Folder>,
     /// The paths that it names and that lead nowhere now.
     gone: Vec<String>,
 }
@@ -275,6 +314,8 @@ impl AdapterSource {
             ("--dora", settings.dora && !config.dora, "no magnitudes".to_owned()),
             ("--train-embeddings", settings.train_embeddings && !config.embeddings, "no embeddings".to_owned()),
             ("--train-head", settings.train_head && !config.head, "no head".to_owned()),
+            ("--train-vision", settings.train_vision && !config.train_vision, "no vision tower".to_owned()),
+            ("--expert-only", settings.expert_only && !config.expert_only, "the backbone's matrices too".to_owned()),
         ];
         if let Some((flag, _, value)) = clashes.iter().find(|(_, differs, _)| *differs) {
             return Err(Error::bad_input(flag, format!("the adapter has {value}"), "Leave the flag out"));
@@ -284,6 +325,7 @@ impl AdapterSource {
         settings.targets.clone_from(&config.targets);
         (settings.rslora, settings.dora) = (config.rslora, config.dora);
         (settings.train_embeddings, settings.train_head) = (config.embeddings, config.head);
+        (settings.train_vision, settings.expert_only) = (config.train_vision, config.expert_only);
         settings.lora_dropout = settings.lora_dropout.or(Some(config.dropout).filter(|&share| share > 0.0));
         if settings.model.is_none() {
             settings.model.clone_from(&config.base_model);

@@ -13,10 +13,10 @@ pub struct Args {
     /// What to write
     #[arg(long)]
     format: ExportFormat,
-    /// A new folder for merged, else a new file
+    /// A new folder for merged and mistral-lora, else a new file
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
-    /// How to store the matrices (default: as the base does for merged, f16 for gguf, f32 for gguf-adapter)
+    /// How to store the matrices (default: as the base does for a folder, f16 for gguf, f32 for gguf-adapter)
     #[arg(long = "type", value_name = "TYPE", ignore_case = true)]
     weight_type: Option<WeightType>,
     /// An adapter's base, if it names none or the base has moved
@@ -50,7 +50,16 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
                 format!("Try it: llama-cli -m {out}\nOr: ollama create NAME -f {}", shell_word(modelfile))
             }
             (ExportFormat::GgufAdapter, _) => format!("Try it: llama-cli -m BASE.gguf --lora {out}"),
-            _ => format!("Try it: willfit chat --model {out}"),
+            (ExportFormat::MistralLora, [weights, ..]) => {
+                format!("Try it: mistral-chat BASE --instruct --lora_path {}", shell_word(weights))
+            }
+            (_, files) if files.iter().any(|file| file.ends_with("norm_stats.json")) => {
+                format!("Check it: willfit eval --model {out} --data DATA")
+            }
+            (_, files) if files.iter().any(|file| file.contains("tokenizer") || file.ends_with("tekken.json")) => {
+                format!("Try it: willfit chat --model {out}")
+            }
+            _ => format!("Use it with --model {out}"),
         };
         format!("Wrote {} ({size}).\n{next_steps}\n", inert(&request.out.display().to_string()))
     });

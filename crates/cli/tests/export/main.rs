@@ -4,6 +4,7 @@
 mod gguf;
 mod guards;
 mod merged;
+mod mistral;
 mod provenance;
 mod readers;
 mod vocabulary;
@@ -26,7 +27,7 @@ impl Bench {
     fn new(fixture: &str) -> Self {
         let bench = Self(tempfile::tempdir().unwrap());
         let fixture = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture);
-        for folder in ["", "model", "adapter"].into_iter().filter(|folder| fixture.join(folder).exists()) {
+        for folder in ["", "model", "adapter", "own"].into_iter().filter(|folder| fixture.join(folder).exists()) {
             fs::create_dir_all(bench.path(folder)).unwrap();
             for file in fs::read_dir(fixture.join(folder)).unwrap().flatten().filter(|file| file.path().is_file()) {
                 fs::copy(file.path(), bench.path(folder).join(file.file_name())).unwrap();

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 pub type Tensors = BTreeMap<String, Tensor>;
 
+#[derive(Clone, PartialEq)]
 pub struct Tensor {
     pub kind: String,
     /// Rows first.
@@ -49,6 +50,19 @@ pub fn safetensors(path: &Path) -> Tensors {
         Tensor::new(info["dtype"].as_str().unwrap(), shape, &data[start..])
     };
     header.into_iter().map(|(name, info)| (name, tensor(info))).collect()
+}
+
+/// F32 or, by cutting the rest off, BF16. Any other kind becomes F32.
+pub fn write_safetensors(path: &Path, tensors: &Tensors) {
+    let (mut header, mut data) = (json!({}), Vec::new());
+    for (name, tensor) in tensors {
+        let (kind, cut_bytes) = if tensor.kind == "BF16" { ("BF16", 2) } else { ("F32", 0) };
+        let start = data.len();
+        data.extend(tensor.values.iter().flat_map(|&value| (value as f32).to_le_bytes().into_iter().skip(cut_bytes)));
+        header[name] = json!({"dtype": kind, "shape": tensor.shape, "data_offsets": [start, data.len()]});
+    }
+    let header = header.to_string();
+    fs::write(path, [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()).unwrap();
 }
 
 /// The metadata and the tensors.

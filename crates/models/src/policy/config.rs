@@ -17,6 +17,10 @@ const MAX_JOINTS: u32 = 4096;
 const MAX_IMAGE_SIZE: u32 = 4096;
 const MAX_TEXT_TOKENS: u32 = 1 << 16;
 
+/// PaliGemma pads its table to this. A policy keeps only the tokenizer's ids, since action tokens count down from the last.
+pub const PALIGEMMA_ROWS: u32 = 257_216;
+pub const POLICY_ROWS: u32 = 257_152;
+
 /// `None` for a config that is no policy's.
 pub(crate) fn read(config: &Config) -> Result<Option<Model>, ConfigError> {
     let Some((layout, kind)) = identify(config)? else { return Ok(None) };
@@ -36,6 +40,9 @@ pub(crate) fn read(config: &Config) -> Result<Option<Model>, ConfigError> {
 
     let text = part(&vlm, "text_config", variant(config, "paligemma_variant", "gemma_2b")?)?;
     let mut model = stream(text).map_err(|error| error.within("text_config"))?;
+    if model.vocabulary == PALIGEMMA_ROWS {
+        model.vocabulary = POLICY_ROWS;
+    }
     let mut vision = part(&vlm, "vision_config", so400m())?;
     if let Some([height, width]) = config.nullable::<[u32; 2]>("image_resolution", None)? {
         if height != width {
@@ -83,6 +90,31 @@ pub(crate) fn read(config: &Config) -> Result<Option<Model>, ConfigError> {
     model.stored_as = config.stored_as(&["dtype", "torch_dtype", "precision"], DType::F32)?;
     (model.family, model.tied, model.max_positions, model.initializer_range) = ("gemma", true, None, None);
     Ok(Some(model))
+}
+
+impl Policy {
+    /// Writes into the config that it came from what a run may have changed.
+    pub fn write_config(&self, config: &mut Value) {
+        if self.layout == Layout::OpenPi {
+            (config["action_horizon"], config["action_dim"]) = (json!(self.horizon), json!(self.action_dim));
+            return;
+        }
+        if self.layout == Layout::LeRobot {
+            // The steps of a chunk that are carried out: all, unless the base chose fewer.
+            let chosen =
+                config["n_action_steps"].as_u64().filter(|&steps| Some(steps) != config["chunk_size"].as_u64());
+            config["n_action_steps"] = json!(chosen.unwrap_or(u64::MAX).min(self.horizon.into()));
+        }
+        (config["chunk_size"], config["max_action_dim"]) = (json!(self.horizon), json!(self.action_dim));
+        if self.kind == PolicyKind::Pi0 || self.layout == Layout::LeRobot {
+            config["max_state_dim"] = json!(self.state_dim);
+        }
+        for path in ["/text_config/vocab_size", "/vlm_config/text_config/vocab_size"] {
+            if let Some(rows) = config.pointer_mut(path).filter(|rows| **rows == PALIGEMMA_ROWS) {
+                *rows = json!(POLICY_ROWS);
+            }
+        }
+    }
 }
 
 fn identify(config: &Config) -> Result<Option<(Layout, PolicyKind)>, ConfigError> {
@@ -133,7 +165,7 @@ fn variant(config: &Config, key: &str, default: &str) -> Result<Value, ConfigErr
         _ => return Err(config.unsupported(key, "it has gemma_2b, gemma_300m and dummy")),
     };
     Ok(json!({"hidden_size": width, "intermediate_size": mlp_width, "num_hidden_layers": layers,
-        "num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": head_dim, "vocab_size": 257_152}))
+        "num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": head_dim, "vocab_size": POLICY_ROWS}))
 }
 
 fn so400m() -> Value {

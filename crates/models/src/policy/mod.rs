@@ -7,6 +7,7 @@ mod names;
 use std::fmt;
 
 pub(crate) use config::read;
+pub use config::{PALIGEMMA_ROWS, POLICY_ROWS};
 pub use names::PolicyNames;
 use willfit_graph::{Heads, Norm};
 

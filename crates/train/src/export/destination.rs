@@ -9,11 +9,11 @@ use tempfile::{TempDir, TempPath};
 use super::{Export, ExportFormat, modelfile};
 use crate::{Error, Result, Size};
 
-const WEIGHTS: &str = "model.safetensors";
-
 pub(super) struct Destination {
     out: PathBuf,
     is_folder: bool,
+    /// The name of the weights' file in a folder.
+    weights: &'static str,
     /// The nearest folder above it that exists.
     above: PathBuf,
 }
@@ -28,7 +28,7 @@ pub(super) struct Partial {
 impl Destination {
     /// Checks that the place is free and can be written, and changes nothing.
     pub fn new(request: &Export) -> Result<Self> {
-        let (out, is_folder) = (request.out.clone(), request.format == ExportFormat::Merged);
+        let (out, is_folder) = (request.out.clone(), request.format.is_folder());
         let place = format!("--out {}", out.display());
         let names_folder = out.to_string_lossy().ends_with(std::path::is_separator);
         if out.file_name().is_none() || !is_folder && (names_folder || out.is_dir()) {
@@ -48,7 +48,9 @@ impl Destination {
         let absolute = std::path::absolute(&out).map_err(unusable)?;
         let above = absolute.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&absolute).to_owned();
         tempfile::tempfile_in(&above).map_err(unusable)?;
-        Ok(Self { out, is_folder, above })
+        let weights =
+            if request.format == ExportFormat::MistralLora { "lora.safetensors" } else { "model.safetensors" };
+        Ok(Self { out, is_folder, weights, above })
     }
 
     pub fn begin(self, size_bytes: u64) -> Result<Partial> {
@@ -65,7 +67,7 @@ impl Destination {
             let scratch = tempfile::Builder::new().prefix(".partial-").tempdir_in(&self.above)?;
             // A folder of its own inside gets the user's usual permissions, not a temporary one's.
             fs::create_dir(files_in(&scratch))?;
-            Ok((File::create_new(files_in(&scratch).join(WEIGHTS))?, scratch))
+            Ok((File::create_new(files_in(&scratch).join(self.weights))?, scratch))
         };
         let (weights, scratch) = create().map_err(|error| self.unwritable(&error))?;
         Ok(Partial { destination: self, weights, scratch })
@@ -84,12 +86,12 @@ impl Destination {
             // Neither of these touches a folder that holds anything.
             fs::remove_dir(out).ok();
             fs::rename(files, out)?;
-            return Ok([WEIGHTS].iter().chain(names).map(|name| out.join(name)).collect());
+            return Ok([self.weights].iter().chain(names).map(|name| out.join(name)).collect());
         }
         // Until all are in place, dropping a `TempPath` takes its file away again.
         let mut placed = Vec::new();
         let companions = names.iter().map(|&name| (name, out.with_file_name(name)));
-        for (name, path) in [(WEIGHTS, out.clone())].into_iter().chain(companions) {
+        for (name, path) in [(self.weights, out.clone())].into_iter().chain(companions) {
             TempPath::try_from_path(files.join(name))?.persist_noclobber(&path)?;
             placed.push((TempPath::try_from_path(&path)?, path));
         }
@@ -110,7 +112,9 @@ impl Partial {
             weights.sync_all()?;
             drop(weights); // Windows does not move a folder with an open file
             for (name, bytes) in companions {
-                let mut file = File::create_new(files.join(name))?;
+                let path = files.join(name);
+                fs::create_dir_all(path.parent().unwrap_or(&files))?;
+                let mut file = File::create_new(path)?;
                 file.write_all(bytes).and_then(|()| file.sync_all())?;
             }
             destination.fill(&files, &companions.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())

@@ -1,60 +1,62 @@
-//! A merged model, as a transformers folder.
+//! A merged model, as a folder.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use willfit_data::{Tokenizer, TokenizerFiles};
 use willfit_formats::{Encoding, NewTensor, typed_safetensors_header};
-use willfit_graph::{DType, Param};
+use willfit_graph::Param;
 
 use super::special::{Special, listed_stops, object};
 use super::stream::{Entry, Layout};
-use super::{Export, Tuned, WeightType};
+use super::{Export, Tuned, WeightType, policy};
 use crate::Result;
 use crate::event::Events;
+use crate::output::{pretty, tokenizer_files};
+use crate::weights::is_vocabulary;
 
 pub(super) async fn layout<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -> Result<Layout<'a>> {
     let base = tuned.open_base().await?;
-    let type_of = |param: &Param| {
-        request.weight_type.unwrap_or(match base.dtypes[&param.name] {
-            DType::Bf16 => WeightType::Bf16,
-            DType::F16 => WeightType::F16,
-            _ => WeightType::F32,
-        })
-    };
-    let entry = |(_, param, layer): (_, &'a Param, _)| {
-        let tensor =
-            NewTensor { name: param.name_in(layer), shape: param.shape(), encoding: type_of(param).encoding() };
-        Entry { tensor, param, layer, module: None }
-    };
-    let mut entries: Vec<_> = tuned.graph.instances().filter(|(_, param, _)| param.is_base()).map(entry).collect();
+    let (naming, model) = (tuned.source.naming(), &tuned.source.model);
+    let type_of = |param: &Param| request.weight_type.unwrap_or(WeightType::of(base.dtypes[&param.name]));
+    let mut entries = Vec::new();
+    for (_, param, layer) in tuned.graph.instances().filter(|(_, param, _)| param.is_base()) {
+        for name in naming.written(param, layer) {
+            let tensor = NewTensor { name, shape: param.shape(), encoding: type_of(param).encoding() };
+            entries.push(Entry { tensor, param, layer, module: None });
+        }
+    }
     // The format has no padding, so the wider type goes first to stay aligned.
     entries.sort_by_key(|entry| entry.tensor.encoding != Encoding::F32);
-    let start = typed_safetensors_header(entries.iter().map(|entry| &entry.tensor));
+    let unused = naming.unused_head(model);
+    let start = typed_safetensors_header(entries.iter().map(|entry| &entry.tensor).chain(&unused));
 
-    let weight_type = type_of(tuned.graph.param(tuned.graph.embedding.table));
-    let mut files = vec![("config.json", pretty(&config(tuned, weight_type)))];
-    match &tuned.tokenizer {
-        Some((tokenizer, original)) => files.extend(tokenizer_files(tokenizer, original)?),
-        None => events.warn("The model has no tokenizer.json, so the folder gets none. --tokenizer names one."),
+    let weight_type = type_of(tuned.graph.params.iter().find(|param| is_vocabulary(param)).expect("it has a table"));
+    let mut config = tuned.source.config_for(match weight_type {
+        WeightType::Bf16 => "bfloat16",
+        WeightType::F16 => "float16",
+        _ => "float32",
+    });
+    let mut companions = match &tuned.tokenizer {
+        Some((tokenizer, files)) if files.is_transformers() && model.policy.is_none() => {
+            tokenizer_files(completed(tokenizer, files)?)
+        }
+        Some((_, files)) => tokenizer_files(files.clone()),
+        None => Vec::new(),
+    };
+    if let Some(policy) = &model.policy {
+        companions.extend(policy::files(tuned, policy, &mut config, events).await?);
+    } else {
+        config["tie_word_embeddings"] = json!(!tuned.is_untied());
+        if companions.is_empty() {
+            events.warn("The model has no tokenizer.json, so the folder gets none. --tokenizer names one.");
+        }
     }
-    let companions = files.into_iter().map(|(name, bytes)| (name.to_owned(), bytes)).collect();
-    Ok(Layout { weight_type, base: Some(base), start, entries, alignment_bytes: 1, companions })
-}
-
-fn config(tuned: &Tuned, weight_type: WeightType) -> Value {
-    let mut config = tuned.source.config.clone();
-    for key in ["dtype", "torch_dtype"] {
-        config[key] = json!(match weight_type {
-            WeightType::Bf16 => "bfloat16",
-            WeightType::F16 => "float16",
-            _ => "float32",
-        });
-    }
-    config["tie_word_embeddings"] = json!(!tuned.is_untied());
-    config
+    companions.insert(0, ("config.json".to_owned(), pretty(&config)));
+    let zero_bytes = unused.map_or(0, |tensor| tensor.size_bytes());
+    Ok(Layout { weight_type, base: Some(base), start, entries, alignment_bytes: 1, zero_bytes, companions })
 }
 
 /// The originals, with what training worked out for itself written into them.
-fn tokenizer_files(tokenizer: &Tokenizer, original: &TokenizerFiles) -> Result<Vec<(&'static str, Vec<u8>)>> {
+fn completed(tokenizer: &Tokenizer, original: &TokenizerFiles) -> Result<TokenizerFiles> {
     let mut config = object("tokenizer_config.json", &original.tokenizer_config)?;
     config.entry("tokenizer_class").or_insert(json!("PreTrainedTokenizerFast"));
     let Special { bos, eos, .. } = Special::of(tokenizer, original)?;
@@ -73,16 +75,10 @@ fn tokenizer_files(tokenizer: &Tokenizer, original: &TokenizerFiles) -> Result<V
         generation.shift_remove("_from_model_config");
     }
 
-    let mut files = vec![
-        ("tokenizer.json", original.tokenizer.clone()),
-        ("tokenizer_config.json", pretty(&config.into())),
-        ("chat_template.jinja", tokenizer.chat_template().into()),
-        ("generation_config.json", pretty(&generation.into())),
-    ];
-    files.extend(original.special_tokens_map.clone().map(|bytes| ("special_tokens_map.json", bytes)));
-    Ok(files)
-}
-
-fn pretty(json: &Value) -> Vec<u8> {
-    format!("{json:#}\n").into_bytes()
+    Ok(TokenizerFiles {
+        tokenizer_config: Some(pretty(&config.into())),
+        generation_config: Some(pretty(&generation.into())),
+        chat_template: Some(tokenizer.chat_template().into()),
+        ..original.clone()
+    })
 }

@@ -17,8 +17,8 @@ const QUANTIZATION_VERSION: u32 = 2;
 
 pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -> Result<Layout<'a>> {
     let llama = describe(tuned)?;
-    let Some((tokenizer, files)) = &tuned.tokenizer else {
-        let cause = "there is no tokenizer.json, and a GGUF model holds its vocabulary";
+    let Some((tokenizer, files)) = tuned.tokenizer.as_ref().filter(|(_, files)| files.is_transformers()) else {
+        let cause = "there is no tokenizer.json, from which a GGUF model takes its vocabulary";
         return Err(Error::bad_input(tuned.source.folder.name(), cause, "Give one with --tokenizer"));
     };
     let weight_type = request.weight_type.unwrap_or(WeightType::F16);
@@ -55,21 +55,19 @@ pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Event
     start.extend(factors.iter().flat_map(|(_, factors)| *factors).flat_map(|factor| factor.to_le_bytes()));
     start.resize(start.len().next_multiple_of(ALIGNMENT_BYTES as usize), 0);
     let base = Some(tuned.open_base().await?);
-    Ok(Layout { weight_type, base, start, entries, alignment_bytes: ALIGNMENT_BYTES, companions: vec![modelfile] })
+    Ok(Layout {
+        weight_type,
+        base,
+        start,
+        entries,
+        alignment_bytes: ALIGNMENT_BYTES,
+        zero_bytes: 0,
+        companions: vec![modelfile],
+    })
 }
 
 pub(super) fn adapter<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -> Result<Layout<'a>> {
-    let (lora, _) = tuned.adapter.as_ref().expect("a whole model was refused");
-    let refuse = |what: &str| {
-        let cause = format!("llama.cpp's adapters cannot hold {what}");
-        Err(Error::bad_input(&request.source, cause, "Use --format gguf, which merges it into the base"))
-    };
-    if lora.dora {
-        return refuse("DoRA's magnitudes");
-    }
-    if !lora.tables.is_empty() {
-        return refuse(&format!("a table that was trained in full ({})", lora.tables.join(", ")));
-    }
+    let lora = tuned.plain_lora(request, "llama.cpp's", "gguf")?;
     if let Some(name) = &tuned.tokenizer_name {
         events.note(format!("A GGUF adapter holds no template or tokenizer: export its base with --tokenizer {name}."));
     }
@@ -82,7 +80,15 @@ pub(super) fn adapter<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -
     metadata.push(("adapter.lora.alpha".to_owned(), Value::F32(alpha as f32)));
     let entries = entries(tuned, &llama, |param| param.in_adapter, weight_type, events);
     let start = gguf::header(&metadata, entries.iter().map(|entry| &entry.tensor));
-    Ok(Layout { weight_type, base: None, start, entries, alignment_bytes: ALIGNMENT_BYTES, companions: Vec::new() })
+    Ok(Layout {
+        weight_type,
+        base: None,
+        start,
+        entries,
+        alignment_bytes: ALIGNMENT_BYTES,
+        zero_bytes: 0,
+        companions: Vec::new(),
+    })
 }
 
 fn describe(tuned: &Tuned) -> Result<LlamaCpp<'_>> {

@@ -6,7 +6,10 @@
 mod destination;
 mod folder;
 mod gguf;
+mod lerobot;
+mod mistral;
 mod modelfile;
+mod policy;
 mod request;
 mod special;
 mod stream;
@@ -23,7 +26,8 @@ use crate::event::Events;
 use crate::native::Disk;
 use crate::{Event, Result};
 
-/// Writes a model or an adapter for transformers, llama.cpp or Ollama. Progress comes as [`Event::Working`].
+/// Writes a model or an adapter for transformers, llama.cpp, Ollama, mistral-inference, openpi or LeRobot. Progress
+/// comes as [`Event::Working`].
 ///
 /// Nothing is overwritten, and after an error nothing is left. The future does its work when first polled, so an
 /// interface runs it on a thread of its own.
@@ -46,6 +50,7 @@ pub async fn export(request: &Export, on_event: impl Fn(Event) + Send + Sync + '
         ExportFormat::Merged => folder::layout(&tuned, request, &events).await?,
         ExportFormat::Gguf => gguf::model(&tuned, request, &events).await?,
         ExportFormat::GgufAdapter => gguf::adapter(&tuned, request, &events)?,
+        ExportFormat::MistralLora => mistral::adapter(&tuned, request, &events)?,
     };
     let size_bytes = layout.size_bytes();
     let mut partial = destination.begin(size_bytes)?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use willfit_formats::Encoding;
+use willfit_graph::DType;
 
 use crate::{Error, Result, StopHandle};
 
@@ -15,9 +16,9 @@ pub struct Export {
     pub source: String,
     /// What to write.
     pub format: ExportFormat,
-    /// A new folder for [`ExportFormat::Merged`], else a new file.
+    /// A new folder for [`ExportFormat::Merged`] and [`ExportFormat::MistralLora`], else a new file.
     pub out: PathBuf,
-    /// By default the base model's own for a merged folder, f16 for a GGUF model and f32 for a GGUF adapter.
+    /// By default the base model's own in a folder, f16 for a GGUF model and f32 for a GGUF adapter.
     pub weight_type: Option<WeightType>,
     /// An adapter's base, in place of the one that it names.
     pub model: Option<String>,
@@ -33,12 +34,14 @@ pub struct Export {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ExportFormat {
-    /// A transformers folder, with the adapter merged into its base
+    /// A folder with the adapter merged into its base: for transformers, or a robot policy in the layout it came in
     Merged,
     /// The same model as one file for llama.cpp, with a Modelfile for Ollama beside it
     Gguf,
     /// Only the adapter, for llama.cpp's --lora
     GgufAdapter,
+    /// Only the adapter, as a folder with the lora.safetensors that mistral-inference loads
+    MistralLora,
 }
 
 /// How an export stores its matrices.
@@ -81,7 +84,7 @@ impl Export {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        if self.format == ExportFormat::Merged && self.weight_type == Some(WeightType::Q8_0) {
+        if self.format.is_folder() && self.weight_type == Some(WeightType::Q8_0) {
             return Err(Error::bad_input("--type q8_0", "only GGUF has it", "Use --format gguf, or f32, f16 or bf16"));
         }
         if self.format == ExportFormat::GgufAdapter && self.tokenizer.is_some() {
@@ -92,7 +95,26 @@ impl Export {
     }
 }
 
+impl ExportFormat {
+    pub(super) fn is_folder(self) -> bool {
+        matches!(self, Self::Merged | Self::MistralLora)
+    }
+
+    /// Whether it holds the base's weights too.
+    pub(super) fn is_whole(self) -> bool {
+        matches!(self, Self::Merged | Self::Gguf)
+    }
+}
+
 impl WeightType {
+    pub(super) fn of(stored: DType) -> Self {
+        match stored {
+            DType::Bf16 => Self::Bf16,
+            DType::F16 => Self::F16,
+            _ => Self::F32,
+        }
+    }
+
     pub(super) fn encoding(self) -> Encoding {
         match self {
             Self::F32 => Encoding::F32,

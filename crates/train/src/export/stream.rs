@@ -9,7 +9,7 @@ use willfit_models::Module;
 
 use super::{Tuned, WeightType};
 use crate::event::Events;
-use crate::weights::{PIECE_BYTES, Stored};
+use crate::weights::{PIECE_BYTES, Stored, append_zeros};
 use crate::{Error, Event, Result, StopHandle};
 
 /// All that an export will write.
@@ -22,6 +22,8 @@ pub(super) struct Layout<'a> {
     pub entries: Vec<Entry<'a>>,
     /// Each entry is padded to a multiple of this.
     pub alignment_bytes: u64,
+    /// After the last entry, for a tensor that nothing reads.
+    pub zero_bytes: u64,
     /// The small files that go with it, by name.
     pub companions: Vec<(String, Vec<u8>)>,
 }
@@ -30,7 +32,7 @@ pub(super) struct Entry<'a> {
     pub tensor: NewTensor,
     pub param: &'a Param,
     pub layer: u32,
-    /// How it changes for llama.cpp.
+    /// How it changes for llama.cpp or mistral-inference.
     pub module: Option<Module>,
 }
 
@@ -38,7 +40,7 @@ impl Layout<'_> {
     pub fn size_bytes(&self) -> u64 {
         let tensors = self.entries.iter().map(|entry| entry.tensor.size_bytes().next_multiple_of(self.alignment_bytes));
         let others = self.companions.iter().map(|(_, bytes)| bytes).chain([&self.start]);
-        tensors.chain(others.map(|bytes| bytes.len() as u64)).sum()
+        tensors.chain(others.map(|bytes| bytes.len() as u64)).sum::<u64>() + self.zero_bytes
     }
 }
 
@@ -72,7 +74,7 @@ pub(super) async fn write(
         let size_bytes = entry.tensor.size_bytes();
         append(&vec![0; (size_bytes.next_multiple_of(layout.alignment_bytes) - size_bytes) as usize])?;
     }
-    Ok(())
+    append_zeros(layout.zero_bytes, append)
 }
 
 async fn read(file: &Stored, param: &Param, layer: u32, rows: Range<u32>) -> Result<Vec<f32>> {

@@ -1,6 +1,7 @@
 //! Finds what is to be exported: a model, and perhaps an adapter on it.
 
 use willfit_data::{Tokenizer, TokenizerFiles};
+use willfit_formats::Folder;
 use willfit_graph::{Graph, Lora, Tuning};
 use willfit_models::built_ins;
 
@@ -21,6 +22,7 @@ pub(super) struct Tuned {
     pub tokenizer: Option<(Tokenizer, TokenizerFiles)>,
     /// The `--tokenizer` of the export or of the run.
     pub tokenizer_name: Option<String>,
+    adapter_folder: Option<Box<dyn Folder>>,
     /// Known for an adapter that willfit trained.
     trained_base: Option<TrainedBase>,
 }
@@ -39,8 +41,9 @@ impl Tuned {
             }
             take_over(&adapter, name, &mut settings, events)?;
             Some(adapter)
-        } else if request.format == ExportFormat::GgufAdapter {
-            return Err(Error::bad_input(name, "it is a whole model, not an adapter", "Use --format gguf"));
+        } else if !request.format.is_whole() {
+            let next_step = if request.format.is_folder() { "Use --format merged" } else { "Use --format gguf" };
+            return Err(Error::bad_input(name, "it is a whole model, not an adapter", next_step));
         } else if settings.model.replace(name.clone()).is_some() {
             return Err(Error::bad_input("--model", format!("{name} is a whole model itself"), "Leave the flag out"));
         } else {
@@ -48,9 +51,15 @@ impl Tuned {
         };
         let unnamed = || Error::bad_input(name, "the adapter does not name its base model", "Give it with --model");
         let mut source = ModelSource::find(settings.model.as_ref().ok_or_else(unnamed)?, storage).await?;
-        let whole = request.format != ExportFormat::GgufAdapter;
-        if source.origin == Origin::BuiltIn && whole {
+        if let Some(policy) = source.model.policy.as_ref().filter(|_| request.format != ExportFormat::Merged) {
+            let cause = format!("{} is a robot policy, which neither GGUF nor mistral-inference can hold", policy.kind);
+            return Err(Error::bad_input(name, cause, "Use --format merged, which openpi or LeRobot can serve"));
+        }
+        if source.origin == Origin::BuiltIn && request.format.is_whole() {
             source = ModelSource::on_hub(&source.lasting_name, storage).await?;
+        }
+        if let Some(run) = adapter.as_ref().and_then(|adapter| adapter.trained_with.as_ref()) {
+            run.shape_policy(&mut source.model)?;
         }
         let trained_base = adapter.as_ref().and_then(|adapter| {
             Some(TrainedBase {
@@ -68,12 +77,31 @@ impl Tuned {
             .model
             .graph(&tuning)
             .map_err(|error| Error::bad_input(name, error, "Check that the adapter was made for this model"))?;
-        let files = if whole { source.tokenizer_files(&settings, storage).await? } else { None };
+        let needs_tokenizer = request.format != ExportFormat::GgufAdapter;
+        let files = if needs_tokenizer { source.tokenizer_files(&settings, storage).await? } else { None };
         let tokenizer = files.as_ref().map(Tokenizer::new).transpose()?.zip(files);
         source.warn_of_runs(adapter.as_ref(), tokenizer.as_ref().map(|(tokenizer, _)| tokenizer), events).await;
-        let weights = adapter.map(|adapter| Stored::adapter(adapter.weights, &graph, name)).transpose()?;
+        let (weights, adapter_folder) = adapter.map(|adapter| (adapter.weights, adapter.folder)).unzip();
+        let weights = weights.map(|weights| Stored::adapter(weights, &graph, name)).transpose()?;
         let adapter = weights.map(|weights| (settings.lora(), weights));
-        Ok(Self { source, graph, adapter, tokenizer, tokenizer_name: settings.tokenizer, trained_base })
+        Ok(Self { source, graph, adapter, tokenizer, tokenizer_name: settings.tokenizer, adapter_folder, trained_base })
+    }
+
+    /// The adapter's, or else the model's.
+    pub fn result_folder(&self) -> &dyn Folder {
+        self.adapter_folder.as_deref().unwrap_or(&*self.source.folder)
+    }
+
+    /// For a format that holds only low-rank matrices. `merging` names one that takes the rest too.
+    pub fn plain_lora(&self, request: &Export, whose: &str, merging: &str) -> Result<&Lora> {
+        let (lora, _) = self.adapter.as_ref().expect("a whole model was refused");
+        let what = match lora.tables.as_slice() {
+            _ if lora.dora => "DoRA's magnitudes".to_owned(),
+            [] => return Ok(lora),
+            tables => format!("a table that was trained in full ({})", tables.join(", ")),
+        };
+        let next_step = format!("Use --format {merging}, which merges it into the base");
+        Err(Error::bad_input(&request.source, format!("{whose} adapters cannot hold {what}"), next_step))
     }
 
     /// Downloads the base's weights if need be, and checks them.

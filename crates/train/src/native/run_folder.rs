@@ -14,8 +14,8 @@ use super::logs::Logs;
 use super::resume::Record;
 use super::shelf::{CHECKPOINTS, Shelf};
 use super::space;
-use crate::output::LATEST;
-use crate::source::{BEST, LAST_GOOD};
+use crate::output::{LATEST, STATISTICS};
+use crate::source::{BEST, LAST_GOOD, TOKENIZERS};
 use crate::{Error, Result, Run, Settings, Setup, StepMetrics};
 
 const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "model.safetensors"];
@@ -27,7 +27,7 @@ const FILES: [&str; 10] = [
     "samples.jsonl",
     "adapter_config.json",
     "config.json",
-    "tokenizer.json",
+    STATISTICS,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -213,7 +213,7 @@ impl RunFolder {
     }
 
     fn check_unused(&self) -> Result<()> {
-        match self.holds(&[&FILES[..], &WEIGHTS, &FOLDERS].concat()).filter(|_| !self.holds_run) {
+        match self.holds(&[&FILES[..], &WEIGHTS, &FOLDERS, &TOKENIZERS].concat()).filter(|_| !self.holds_run) {
             Some(name) => {
                 Err(self.refusal(format!("it already holds {name}"), "Choose another folder, or move this one"))
             }

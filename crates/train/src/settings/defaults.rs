@@ -35,6 +35,8 @@ impl Settings {
             dora: self.dora,
             embeddings: self.train_embeddings,
             head: self.train_head,
+            train_vision: self.train_vision,
+            expert_only: self.expert_only,
         }
     }
 

@@ -4,13 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use willfit_formats::{Checkpoint, Dtype};
 use willfit_graph::{DType, Graph, Param};
-use willfit_models::{Model, PolicyKind};
+use willfit_models::{Model, PALIGEMMA_ROWS, POLICY_ROWS, PolicyKind};
 
 use super::{Naming, PIECE_BYTES, is_vocabulary, stored_name};
 use crate::{Error, Result};
-
-/// PaliGemma's table, and the start of it that openpi and LeRobot keep. No token reaches the rest.
-const PALIGEMMA_ROWS: [usize; 2] = [257_216, 257_152];
 
 /// A checkpoint that holds exactly the parameters expected of it.
 pub(crate) struct Stored {
@@ -117,8 +114,11 @@ impl Stored {
                 let next_step = "Use the original 16-bit or 32-bit model, and --quantize if it must be smaller";
                 Error::bad_input(&info.file, format!("{name} is stored as {dtype}"), next_step)
             })?;
-            let [stored_shape, kept_shape] = PALIGEMMA_ROWS.map(|rows| vec![rows, param.cols as usize]);
-            if info.shape != param.shape() && (&info.shape, param.shape()) != (&stored_shape, kept_shape) {
+            let is_padded = matches!(self.naming, Some(Naming::Policy(_)))
+                && is_vocabulary(param)
+                && param.rows == POLICY_ROWS
+                && info.shape == [PALIGEMMA_ROWS as usize, param.cols as usize];
+            if info.shape != param.shape() && !is_padded {
                 let cause = format!("{name} has the shape {:?}, where {:?} was expected", info.shape, param.shape());
                 return Err(Error::bad_input(&info.file, cause, advice));
             }

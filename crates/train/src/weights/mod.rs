@@ -11,6 +11,8 @@ use std::ops::Range;
 pub(crate) use inventory::Stored;
 pub(crate) use load::{Hashes, Loader};
 pub(crate) use naming::{Naming, is_vocabulary, stored_name};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use save::append_zeros;
 pub(crate) use save::{Version, write_safetensors};
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use state::Whole;

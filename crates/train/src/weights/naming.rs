@@ -72,9 +72,9 @@ impl Naming {
     }
 
     /// A tensor that is written as zeros, since only strict loaders ask for it.
-    pub fn unused_head(&self, model: &Model, encoding: Encoding) -> Option<NewTensor> {
+    pub fn unused_head(&self, model: &Model) -> Option<NewTensor> {
         let Self::Policy(names) = self else { return None };
         let shape = vec![model.vocabulary as usize, model.policy.as_ref()?.expert?.width as usize];
-        Some(NewTensor { name: names.unused_head.clone()?, shape, encoding })
+        Some(NewTensor { name: names.unused_head.clone()?, shape, encoding: Encoding::Bf16 })
     }
 }

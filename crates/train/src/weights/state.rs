@@ -1,6 +1,6 @@
 //! What training changes, seen apart from the parts, the padding and the memory that a plan gives it.
 
-use willfit_graph::{DType, Graph, Part, Program, QUANT_BLOCK, Role, Scope, TensorId};
+use willfit_graph::{DType, Graph, Param, Part, Program, QUANT_BLOCK, Role, Scope, TensorId};
 
 use super::{pieces, stored_name};
 use crate::machine::Machine;
@@ -10,6 +10,7 @@ use crate::{Error, Result};
 pub(crate) struct Whole {
     /// The parameter's, as a safetensors file has it.
     pub name: String,
+    #[cfg(not(target_arch = "wasm32"))]
     pub shape: Vec<usize>,
     pub dtype: DType,
     /// With no padding. An 8-bit row has the codes of its whole blocks, and then their scales.
@@ -20,23 +21,27 @@ pub(crate) struct Whole {
 }
 
 impl Whole {
+    /// `None` if it has no parts.
+    pub fn new(program: &Program, param: &Param, layer: u32, parts: &[Part]) -> Option<Self> {
+        let dtype = program.tensor(parts.first()?.tensor).dtype;
+        let scales = if dtype.is_quantised() { param.cols.div_ceil(QUANT_BLOCK) } else { 0 };
+        Some(Self {
+            name: stored_name(param, layer),
+            dtype,
+            row_bytes: dtype.code_bytes(param.cols) as usize + 4 * scales as usize,
+            padded_bytes: dtype.row_bytes(param.cols) as usize,
+            parts: parts.to_vec(),
+            layer,
+            #[cfg(not(target_arch = "wasm32"))]
+            shape: param.shape(),
+        })
+    }
+
     /// `parts` go by parameter. A trained parameter with none is left out.
+    #[cfg(not(target_arch = "wasm32"))]
     pub fn each(graph: &Graph, program: &Program, parts: &[Vec<Part>]) -> Vec<Self> {
         let trained = graph.instances().filter(|(_, param, _)| param.trained);
-        let wholes = trained.filter_map(|(id, param, layer)| {
-            let dtype = program.tensor(parts[id.0].first()?.tensor).dtype;
-            let scales = if dtype.is_quantised() { param.cols.div_ceil(QUANT_BLOCK) } else { 0 };
-            Some(Self {
-                name: stored_name(param, layer),
-                shape: param.shape(),
-                dtype,
-                row_bytes: dtype.code_bytes(param.cols) as usize + 4 * scales as usize,
-                padded_bytes: dtype.row_bytes(param.cols) as usize,
-                parts: parts[id.0].clone(),
-                layer,
-            })
-        });
-        wholes.collect()
+        trained.filter_map(|(id, param, layer)| Self::new(program, param, layer, &parts[id.0])).collect()
     }
 
     /// Hands over the rows in order. It refuses numbers that are not finite, so that they never replace sound ones.

@@ -1,0 +1,174 @@
+//! A merged policy, with its statistics, in the layout that it was loaded from.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use willfit_formats::{parse_json, read_whole};
+use willfit_models::{Layout as Library, Policy, PolicyKind};
+
+use super::{Tuned, lerobot};
+use crate::event::Events;
+use crate::output::{Joints, STATISTICS, pretty};
+use crate::source::CONFIG_BYTES;
+use crate::{Result, Settings};
+
+/// The settings that decide what a policy is given, and what its actions mean.
+const RECIPE: [&str; 11] = [
+    "cameras",
+    "default_prompt",
+    "horizon",
+    "action_dim",
+    "delta_mask",
+    "aloha",
+    "state_column",
+    "action_column",
+    "no_state",
+    "action_tokenizer",
+    "max_length",
+];
+
+pub(super) type Files = Vec<(String, Vec<u8>)>;
+
+/// What a run on a robot's recordings leaves beside its weights.
+pub(super) struct Training {
+    pub settings: Settings,
+    pub joints: Joints,
+    /// `norm_stats.json`, and its place.
+    pub statistics: (Vec<u8>, String),
+}
+
+#[derive(Deserialize)]
+struct Record {
+    settings: Settings,
+    joints: Joints,
+}
+
+impl Training {
+    async fn read(tuned: &Tuned) -> Result<Option<Self>> {
+        let folder = tuned.result_folder();
+        let record = read_whole(folder, "run.json", CONFIG_BYTES).await?;
+        let record = record.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let Some(Record { settings, joints }) = record else { return Ok(None) };
+        let Some(bytes) = read_whole(folder, STATISTICS, CONFIG_BYTES).await? else { return Ok(None) };
+        Ok(Some(Self { settings, joints, statistics: (bytes, format!("{}/{STATISTICS}", folder.name())) }))
+    }
+
+    /// Each filled slot's key in the data, with the slot.
+    pub fn cameras(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.settings.cameras.iter().map(String::as_str).enumerate().filter(|(_, key)| *key != "none")
+    }
+
+    pub fn text_tokens(&self, policy: &Policy) -> u32 {
+        policy.text_tokens.max(self.settings.max_length.unwrap_or(0))
+    }
+
+    /// openpi files statistics under the data set's hub id. For a folder this is its name.
+    fn asset_id(&self) -> String {
+        let data = self.settings.data.first().map_or("", String::as_str);
+        let (path, kept) = data.strip_prefix("hf://datasets/").map_or((data, 1), |id| (id, 2));
+        let words = path.split(['/', '\\']).filter(|word| word.starts_with(|c: char| c.is_alphanumeric()));
+        let words: Vec<_> =
+            words.map(|word| word.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")).collect();
+        let words = if kept == 1 { &words[words.len().saturating_sub(1)..] } else { &words[..words.len().min(kept)] };
+        if words.is_empty() { "robot".to_owned() } else { words.join("/") }
+    }
+
+    /// A `run.json` that lets `eval` read data as training did, and tells people how that was.
+    fn recipe(&self) -> Value {
+        let mut settings = self.settings.given();
+        settings.retain(|key, _| RECIPE.contains(&key.as_str()) || key == "data");
+        json!({"version": 1, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings, "joints": self.joints})
+    }
+}
+
+/// Completes `config`, and gives the other files that a server needs. What files cannot say is told to the user.
+pub(super) async fn files(tuned: &Tuned, policy: &Policy, config: &mut Value, events: &Events) -> Result<Files> {
+    let Some(training) = Training::read(tuned).await? else {
+        events.warn(format!(
+            "{} has no {STATISTICS} of a willfit run, so the folder gets no statistics and no processors. A server needs \
+             those that the weights were trained with.",
+            tuned.result_folder().name()
+        ));
+        return Ok(Vec::new());
+    };
+    let (bytes, place) = &training.statistics;
+    let statistics: Value = parse_json(place, bytes)?;
+    let mut files = vec![(STATISTICS.to_owned(), bytes.clone()), ("run.json".to_owned(), pretty(&training.recipe()))];
+    let mut duties = match policy.layout {
+        Library::OpenPi => {
+            files.push((format!("assets/{}/{STATISTICS}", training.asset_id()), bytes.clone()));
+            openpi_duties(policy, &training)
+        }
+        Library::LeRobot => {
+            files.extend(lerobot::files(policy, &training, &statistics, config)?);
+            lerobot::duties(policy, &training)
+        }
+        Library::Transformers => transformers_duties(policy, &training),
+    };
+    if let Some(prompt) = &training.settings.default_prompt {
+        duties.push(format!("Give the prompt {prompt:?}, the only one that was trained."));
+    }
+    events.warn(format!("The files cannot set all that serving needs:\n- {}", duties.join("\n- ")));
+    Ok(files)
+}
+
+/// openpi takes everything but the statistics from a `TrainConfig` in its source.
+fn openpi_duties(policy: &Policy, training: &Training) -> Vec<String> {
+    const SLOTS: [&str; 3] = ["base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"];
+    let settings = &training.settings;
+    let pi05 = match (policy.kind, settings.no_state) {
+        (PolicyKind::Pi05, false) => "pi05=True, ",
+        (PolicyKind::Pi05, true) => "pi05=True, discrete_state_input=False, ",
+        _ => "",
+    };
+    let (action_dim, horizon, tokens) = (policy.action_dim, policy.horizon, training.text_tokens(policy));
+    let cameras = training.cameras().filter_map(|(slot, key)| Some(format!("{key} as {}", SLOTS.get(slot)?)));
+    let mut duties = vec![
+        format!(
+            "In openpi's TrainConfig, set model=Pi0Config({pi05}action_dim={action_dim}, action_horizon={horizon}, \
+             max_token_len={tokens}), with no LoRA variant, and assets=AssetsConfig(asset_id={:?}).",
+            training.asset_id()
+        ),
+        format!("Its inputs must give {}, and mask any other camera.", cameras.collect::<Vec<_>>().join(", ")),
+        format!("Its outputs must keep the first {} values of each action.", training.joints.action),
+    ];
+    duties.push(match settings.delta_mask.as_slice() {
+        [] => "It must have no DeltaActions or AbsoluteActions: the actions were trained as recorded.".to_owned(),
+        mask => format!("It needs DeltaActions and AbsoluteActions with make_bool_mask({}).", listed(mask)),
+    });
+    duties.extend(settings.aloha.then(|| "It needs AlohaInputs and AlohaOutputs with adapt_to_pi=True.".to_owned()));
+    duties.extend(settings.state_column.iter().map(|columns| format!("Its state must be made of {columns}.")));
+    duties
+}
+
+/// These classes are only the network.
+fn transformers_duties(policy: &Policy, training: &Training) -> Vec<String> {
+    let settings = &training.settings;
+    let scaling = if policy.kind == PolicyKind::Pi0 { "mean and std" } else { "q01 and q99" };
+    let cameras: Vec<_> = training.cameras().map(|(_, key)| key).collect();
+    let mut duties = vec![
+        format!("Normalise the state, and restore the actions, with the {scaling} of {STATISTICS}, as openpi does."),
+        format!("Give the cameras in this order: {}.", cameras.join(", ")),
+    ];
+    if policy.kind == PolicyKind::Fast {
+        let slots = settings.cameras.join(", ");
+        duties
+            .push(format!("Write the prompt and read the action tokens as openpi does; of {slots}, `none` is black."));
+    }
+    if !settings.delta_mask.is_empty() {
+        duties.push(format!(
+            "Add the state to the actions where --delta-mask {} is positive.",
+            listed(&settings.delta_mask)
+        ));
+    }
+    duties.extend(settings.aloha.then(|| ALOHA.to_owned()));
+    duties.extend(settings.no_state.then(|| "Leave the state out of the text.".to_owned()));
+    duties.extend(settings.state_column.iter().map(|columns| format!("Make the state of {columns}.")));
+    duties
+}
+
+pub(super) const ALOHA: &str = "Convert the state on its way in, and the actions on their way out, as openpi's \
+                                AlohaInputs and AlohaOutputs do with adapt_to_pi: this server has no such step.";
+
+fn listed(mask: &[i32]) -> String {
+    mask.iter().map(i32::to_string).collect::<Vec<_>>().join(",")
+}
