@@ -14,9 +14,11 @@ The variants are `full` (no adapter), `lora` (all the factors) and `expert` (onl
 
 import copy
 import json
+import os
 import random
 import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -116,7 +118,8 @@ def load(folder: Path) -> Any:
     return model
 
 
-def random_batch(model: Any, image_size: int) -> Batch:
+def random_batch(model: Any, count: int) -> Batch:
+    image_size = getattr(model.config, "vlm_config", model.config).vision_config.image_size
     rows = [
         {
             "ids": random.choices(range(2, VOCABULARY), k=tokens),
@@ -124,7 +127,7 @@ def random_batch(model: Any, image_size: int) -> Batch:
             "masked_camera": masked,
             "time": random.randint(1, 1023) / 1024,
         }
-        for tokens, prompt_tokens, masked in ROWS
+        for tokens, prompt_tokens, masked in ROWS[:count]
     ]
     tensors = {name: torch.randn(len(rows), HORIZON, ACTION_DIM) for name in ("actions", "noise")}
     tensors["state"] = torch.randn(len(rows), STATE_DIM if model.config.model_type == "pi0" else ACTION_DIM)
@@ -221,27 +224,27 @@ def run(base: Any, batch: Batch, factors: Tensors) -> tuple[dict[str, Any], Tens
     return {"loss": value.item(), "sampled": sample(model, batch)}, gradients
 
 
-def write_case(model: Any, image_size: int, folder: Path) -> dict[str, Any]:
+def write_case(model: Any, batch: Batch, variants: dict[str, Tensors], folder: Path) -> None:
+    """Each variant comes with the factors that it uses."""
     model.save_pretrained(folder / "model")
     (folder / "model" / "generation_config.json").unlink(missing_ok=True)
     model = load(folder / "model")
-    batch, factors = random_batch(model, image_size), random_factors(model)
     save_file(batch.tensors, folder / "rows.safetensors")
-    save_file(factors, folder / "factors.safetensors")
-
-    variants = {"full": {}, "lora": factors}
-    if not is_fast(model):
-        variants["expert"] = {name: factor for name, factor in factors.items() if GEMMA_EXPERT in name}
     versions = {name: version(name) for name in ("torch", "transformers")}
     expected: dict[str, Any] = {"versions": versions, "rank": RANK, "alpha": ALPHA, "rows": batch.rows}
-    for variant, used in variants.items():
-        expected[variant], gradients = run(model, batch, used)
+    for variant, factors in variants.items():
+        expected[variant], gradients = run(model, batch, factors)
         if variant == "expert":
             gradients = {name: gradient for name, gradient in gradients.items() if PALIGEMMA not in name}
         save_file(gradients, folder / f"{variant}.safetensors")
     lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
     (folder / "expected.json").write_text(f"{{\n{lines}\n}}\n")
-    return expected
+
+
+def run_ignored_test(cargo: str, name: str, environment: dict[str, str]) -> None:
+    """The checks by hand reach willfit through tests/e2e/policies.rs, which can give it rows, noise and times."""
+    command = [cargo, "test", "--release", "-p", "willfit-tests", "--test", "e2e"]
+    subprocess.run([*command, "--", "--ignored", "--nocapture", name], env=os.environ | environment, check=True)
 
 
 def main() -> None:
@@ -250,7 +253,13 @@ def main() -> None:
         random.seed(name)
         torch.manual_seed(random.getrandbits(32))
         shutil.rmtree(FIXTURES / name, ignore_errors=True)
-        write_case(random_policy(model_type, TOWER), TOWER["image_size"], FIXTURES / name)
+        model = random_policy(model_type, TOWER)
+        batch, factors = random_batch(model, len(ROWS)), random_factors(model)
+        variants = {"full": {}, "lora": factors}
+        if not is_fast(model):
+            variants["expert"] = {name: factor for name, factor in factors.items() if GEMMA_EXPERT in name}
+        write_case(model, batch, variants, FIXTURES / name)
+        save_file(factors, FIXTURES / name / "factors.safetensors")
 
 
 if __name__ == "__main__":
