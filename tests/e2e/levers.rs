@@ -9,7 +9,7 @@ use crate::fixture::{self, CPU, Fixture, GPU, Outcome};
 use crate::{cases, one_of_each, problem, with};
 
 /// A budget of its own keeps the host apart from the device, even where they share their memory.
-const APART: &str = "memory = '1GiB'; host_memory = '1GiB'; offload = 'auto'";
+pub const APART: &str = "memory = '1GiB'; host_memory = '1GiB'; offload = 'auto'";
 const TINY_LIMITS: &str = "buffer_limit = '4KiB'; block_tokens = 7; micro_batch_tokens = 90";
 
 const FIXTURES: &[&str] = &["llama", "full", "gemma2", "gemma3", "qwen2", "tables", "dora", "dropout", "dora_dropout"];

@@ -8,6 +8,8 @@ mod fit;
 mod fixture;
 mod levers;
 mod memory;
+mod policies;
+mod policy_fixture;
 mod problem;
 mod reference;
 mod steps;

@@ -31,6 +31,51 @@ fn each_job_fits_its_memory_target() {
 }
 
 #[test]
+fn each_policy_job_fits_its_memory_target() {
+    let (lora, full) = ("quantize = 'bf16'; rank = 16", "method = 'full'; ema = 0.99");
+    // Three cameras of 256 tokens, and 48 or 250 of text.
+    let jobs = [
+        ("pi0", lora.to_owned(), [32, 816], "none", "7.5GiB"),
+        ("pi0-fast", format!("{lora}; train_vision = true"), [32, 1018], "none", "13GiB"),
+        ("pi0", full.to_owned(), [32, 816], "activations,optimizer", "22GiB"),
+        ("pi0-fast", full.to_owned(), [4, 1018], "activations,optimizer", "22GiB"),
+    ];
+    for (model, job, [batch, length], offload, memory) in jobs {
+        let job = format!("{job}; batch = {batch}; offload = '{offload}'; memory = '{memory}'");
+        let plan = plan(model, &job);
+        assert!(plan.fits && Size(plan.device_bytes) <= memory.parse().unwrap(), "{model}, {job}: {plan:#?}");
+        assert!(plan.batch == batch && plan.longest_row >= length, "{model}, {job}: {plan:#?}");
+    }
+}
+
+/// The counts are worked out from openpi's sizes.
+#[test]
+fn policies_have_their_published_sizes() {
+    let (tower, projector) = (412_442_352, 2_361_344);
+    let (backbone_lora, expert_lora) = (19_611_648, 13_860_864 / 2);
+    let sizes = [
+        ("pi0", 3_238_048_528, Some((311_464_960, 3_248_160))),
+        ("pi0.5", 3_353_433_872, Some((427_932_672, 2_165_792))),
+        ("pi0-fast", 2_923_335_408, None),
+    ];
+    for (model, parameters, expert) in sizes {
+        let trained = |job| {
+            let plan = plan(model, job);
+            assert_eq!(plan.parameters, parameters, "{model}, {job}");
+            plan.trainable_parameters
+        };
+        let lora = backbone_lora + expert.map_or(0, |(_, projections)| expert_lora + projections);
+        assert_eq!(trained("method = 'full'"), parameters, "{model}");
+        assert_eq!(trained("rank = 16"), lora, "{model}");
+        assert_eq!(trained("rank = 16; train_vision = true"), lora + tower + projector, "{model}");
+        if let Some((expert, projections)) = expert {
+            assert_eq!(trained("rank = 16; expert_only = true"), expert_lora + projections, "{model}");
+            assert_eq!(trained("method = 'full'; expert_only = true"), expert + projections, "{model}");
+        }
+    }
+}
+
+#[test]
 fn what_lasts_the_whole_run_takes_its_textbook_size() {
     // PEFT prints this count for rank 16 on every projection of Llama 3.1 8B.
     let (parameters, trained) = (8_030_261_248, 41_943_040);
