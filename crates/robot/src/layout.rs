@@ -56,6 +56,14 @@ impl<'a> Layout<'a> {
         if info.fps <= 0.0 || info.chunks_size == Some(0) {
             return Err(invalid(place, "`fps` and `chunks_size` must be above zero", "Correct them"));
         }
+        // A camera with a misspelt type would be passed over.
+        let is_type = |word: &str| !word.is_empty() && word.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+        if let Some((key, _)) =
+            info.features.iter().find(|(_, feature)| !feature["dtype"].as_str().is_some_and(is_type))
+        {
+            let cause = format!("the feature {} has no valid `dtype`", listed([&**key]));
+            return Err(invalid(place, cause, "Give it one such as `video`, `image` or `float32`"));
+        }
         Ok(Self { folder, info })
     }
 

@@ -1,6 +1,7 @@
 //! Data through the `willfit` command: what it shows, what it warns of, and where it finds files.
 
 mod hub;
+mod robot;
 
 use std::fs;
 use std::process::Command;

@@ -60,6 +60,13 @@ impl Recorded {
         let samples = Samples::new(recordings, recipe);
         let part = |frames: Vec<usize>, episodes: &[Range<usize>]| -> Result<Part> {
             let survey = samples.survey(&frames)?;
+            let mut silent = frames.iter().filter(|&&frame| samples.recordings.prompt(frame).trim().is_empty());
+            if let Some(&frame) = silent.next() {
+                let (count, place) = (1 + silent.count(), samples.recordings.place(frame));
+                events.warn(format!(
+                    "{count} rows have an empty task, first in {place}. --default-prompt gives all rows one."
+                ));
+            }
             warn_of_values(&samples.recordings, &survey, events);
             Ok(Part { episodes: episodes.len(), frames, survey })
         };

@@ -1,0 +1,129 @@
+//! A policy's data through the command.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+const FIXTURES: &str = "../robot/tests/fixtures";
+const DATA: &str = "data --tokenizer tokenizer.model --data";
+const ALOHA: &str = "--aloha --delta-mask 6,-1,6,-1";
+
+fn in_crate(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy(&entry.path(), &to.join(entry.file_name())),
+            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        }
+    }
+}
+
+fn read_json(path: PathBuf) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// With the robot fixtures, and a tiny policy of this type as the model.
+fn policy(kind: &str) -> Place {
+    let place = Place(tempfile::tempdir().unwrap());
+    copy(&in_crate(FIXTURES), place.0.path());
+    let mut config = read_json(in_crate("../../examples/reach/policy/config.json"));
+    (config["type"], config["max_state_dim"], config["max_action_dim"]) = (json!(kind), json!(16), json!(16));
+    config["vlm_config"]["text_config"]["vocab_size"] = json!(1024);
+    place.write("model/config.json", &config.to_string());
+    place
+}
+
+#[test]
+fn the_flags_give_openpis_tokens() {
+    let expected = &read_json(in_crate(FIXTURES).join("rows.json"))[2];
+    for (kind, flags, key) in [
+        ("pi0", "", "pi0"),
+        ("pi05", " --no-state", "pi0"),
+        ("pi05", " --norm-stats norm_stats.json", "pi05"),
+        ("pi0_fast", " --action-tokenizer fast", "fast"),
+    ] {
+        let report = policy(kind).run(&format!("{DATA} v3.0 --json {ALOHA}{flags}")).says(0, &[]).json();
+        let row = &report["rows"][8];
+        assert_eq!(row["input_ids"], expected[key], "{kind}{flags}");
+        let trained = row["labels"].as_array().unwrap().iter().filter(|label| **label != -100).count();
+        assert_eq!(json!(trained), if key == "fast" { expected["postfix_tokens"].clone() } else { json!(0) });
+    }
+}
+
+#[test]
+fn a_limit_that_would_cut_a_row_names_the_one_that_is_needed() {
+    let (place, words) = (policy("pi0_fast"), format!("{DATA} v2.1 --action-tokenizer fast"));
+    let report = place.run(&format!("{words} --json")).says(0, &[]).json();
+    let lengths = report["rows"].as_array().unwrap().iter().map(|row| row["input_ids"].as_array().unwrap().len());
+    let needed = lengths.max().unwrap();
+    place.run(&format!("{words} --max-length {}", needed - 1)).says(2, &[&format!("Give --max-length {needed}")]);
+    place.run(&format!("{words} --max-length {needed} --all")).says(0, &["Rows: 21", "action tokens)|", "⟦Action: "]);
+}
+
+#[test]
+fn whole_episodes_are_held_out_and_left_out_of_the_statistics() {
+    let report = policy("pi0").run(&format!("{DATA} v3.0 --json --cameras left_wrist --eval-split 0.3"));
+    let report = report.says(0, &["1 of 3 episodes"]).json();
+    let rows = report["rows"].as_array().unwrap();
+    assert!([21 - 7, 21 - 5, 21 - 9].contains(&rows.len()));
+    assert!(rows.iter().map(|row| row["state"][0].as_f64().unwrap()).sum::<f64>().abs() < 1e-4);
+}
+
+#[test]
+fn what_is_missing_is_named_with_its_cure() {
+    let place = policy("pi0");
+    let without_ffmpeg = |words: &str| place.run_with(words, &[("HF_HUB_OFFLINE", "1"), ("PATH", "model")]);
+    without_ffmpeg(&format!("{DATA} v3.0")).says(2, &["file-000.mp4", "needs ffmpeg", "Install it"]);
+    without_ffmpeg(&format!("{DATA} v3.0 --cameras left_wrist")).says(0, &["Rows: 21"]);
+    place.run(&format!("{DATA} model")).says(2, &["no meta/info.json"]);
+    place.run(&format!("{DATA} v3.0 --action-dim 8")).says(2, &["14 values", "--action-dim"]);
+    place.run("data --data v3.0").says(2, &["google/paligemma-3b-pt-224", "paligemma_tokenizer.model"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn an_ffmpeg_without_av1_is_named() {
+    use std::os::unix::fs::PermissionsExt;
+    let place = policy("pi0");
+    place
+        .write("bin/ffmpeg", "#!/bin/sh\necho '[av1] No support for hardware accelerated AV1 decoding.' >&2\nexit 1\n");
+    fs::set_permissions(place.0.path().join("bin/ffmpeg"), fs::Permissions::from_mode(0o755)).unwrap();
+    place.run_with(&format!("{DATA} v3.0"), &[("HF_HUB_OFFLINE", "1"), ("PATH", "bin")]).says(2, &["libdav1d"]);
+}
+
+/// A hub on a loopback port, whose one data set is the v3.0 fixture.
+fn serve() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(|line| line.ok().filter(|line| !line.is_empty()));
+            let request = Vec::from_iter(lines).remove(0);
+            let path = request.split(' ').nth(1).unwrap().strip_prefix("/datasets/owner/name/resolve/");
+            let body =
+                path.and_then(|path| fs::read(in_crate(FIXTURES).join("v3.0").join(path.split_once('/')?.1)).ok());
+            let (status, body) = body.map_or((404, Vec::new()), |body| (200, body));
+            let headers = format!("x-repo-commit: c0\r\netag: e{0}\r\ncontent-length: {0}", body.len());
+            write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n\r\n").ok();
+            stream.write_all(if request.starts_with("HEAD") { &[] } else { &body }).ok();
+        }
+    });
+    address
+}
+
+#[test]
+fn a_set_comes_from_the_hub_or_from_where_lerobot_records() {
+    let (place, endpoint) = (policy("pi05"), serve());
+    let variables = [("HF_ENDPOINT", endpoint.as_str()), ("HF_HUB_OFFLINE", "0"), ("NO_PROXY", "127.0.0.1")];
+    place.run_with(&format!("{DATA} hf://datasets/owner/name"), &variables).says(0, &["Rows: 21"]);
+    place.run(&format!("{DATA} owner/name")).says(0, &["Rows: 21", "datasets--owner--name"]);
+    copy(&place.0.path().join("v2.1"), &place.0.path().join("recorded/owner/name"));
+    let variables = [("HF_HUB_OFFLINE", "1"), ("HF_LEROBOT_HOME", "recorded")];
+    place.run_with(&format!("{DATA} owner/name"), &variables).says(0, &["episode_000000.parquet"]);
+}
