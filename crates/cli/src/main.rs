@@ -9,7 +9,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use commands::{bench, chat, data, devices, eval, export, plan, train};
+use commands::{bench, chat, data, devices, eval, explain, export, plan, train};
 use flags::{Common, HEADINGS};
 use terminal::{Failure, Terminal};
 
@@ -42,6 +42,8 @@ enum Command {
     Data(data::Args),
     /// Write a result for transformers, llama.cpp or Ollama
     Export(export::Args),
+    /// Say why another trainer ran out of memory, and what would fit
+    Explain(explain::Args),
     /// List this machine's devices, and the cards and models that willfit knows
     Devices,
     /// Measure the kernels and a training step (default: smollm2-135m, random weights, 1 × 512 tokens)
@@ -55,6 +57,8 @@ fn parser() -> clap::Command {
     for (command, unused) in HEADINGS {
         parser = parser.mut_subcommand(command, |command| flags::hide(command, unused));
     }
+    // So that `plan` takes any command line of `train`.
+    parser = parser.mut_subcommand("plan", |plan| plan.arg(clap::Arg::new("out").long("out").hide(true)));
     parser.mut_subcommands(flags::allow_negative_numbers)
 }
 
@@ -77,6 +81,7 @@ async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
         Command::Chat(args) => chat::run(args, terminal).await,
         Command::Data(args) => data::run(args, terminal).await,
         Command::Export(args) => export::run(args, terminal).await,
+        Command::Explain(args) => explain::run(args, terminal).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut parser(), "willfit", &mut script);

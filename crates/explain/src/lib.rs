@@ -1,3 +1,168 @@
-//! Why another trainer ran out of memory.
+//! Why another trainer ran out of memory. Internal to willfit: no stable API.
 //!
-//! Internal to willfit: no stable API.
+//! [`explain`] reads the error and the job from pasted text, gives that trainer's habits to the model's own graph and
+//! to the planner, and finds the refused request among the allocations that result. It touches no file.
+
+mod advice;
+mod answer;
+mod candidates;
+mod cause;
+mod estimate;
+mod job;
+mod lessons;
+mod log;
+mod remedies;
+mod takeover;
+
+pub use answer::{Advice, Candidate, Explanation, Limit, Takeover};
+pub use estimate::Estimate;
+pub use job::Trainer;
+pub use lessons::{INCIDENTS, Incident};
+pub use log::{Family, Message, Stage};
+use willfit_models::{Model, built_ins};
+use willfit_train::{Settings, Size};
+
+use cause::Room;
+use job::{Job, Length};
+use log::{Card, Log};
+
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    /// Whatever was pasted. It may hold the config too.
+    pub log: &'a str,
+    pub config: Option<&'a str>,
+    pub trainer: Option<Trainer>,
+    /// They describe the other trainer's job, in place of what the text says.
+    pub flags: &'a Settings,
+    /// The config of the model that [`named_model`] gives, if the caller could read it. Without it, the model must be
+    /// of a built-in size.
+    pub model: Option<&'a Model>,
+}
+
+impl<'a> Question<'a> {
+    pub fn new(log: &'a str, flags: &'a Settings) -> Self {
+        Self { log, config: None, trainer: None, flags, model: None }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("--config: {0}. Give that trainer's YAML file, TrainConfig or script, or name the trainer with --trainer.")]
+    Config(String),
+    #[error(transparent)]
+    Train(#[from] willfit_train::Error),
+}
+
+/// The folder or hub id of the model that the flags or the text name.
+pub fn named_model(question: &Question) -> Option<String> {
+    Job::read(&Log::read(question.log)?, question, false).ok()?.settings.model
+}
+
+pub fn explain(question: &Question) -> Result<Explanation, Error> {
+    let Some(log) = Log::read(question.log) else { return Ok(Explanation::of_no_error()) };
+    let flagged = question.model.cloned().or_else(|| built_in(question.flags.model.as_deref()?));
+    let mut job = Job::read(&log, question, flagged.is_some_and(|model| model.policy.is_some()))?;
+    let card =
+        Card::find(question.flags, &log.message, &format!("{}\n{}", question.config.unwrap_or_default(), log.excerpt))?;
+    let mut answer = Explanation::of_error(&log, card);
+    let model =
+        question.model.cloned().or_else(|| built_in(job.size?)).or_else(|| candidates::guess_policy(&mut job, &log));
+    let model = model.map(|model| job.settle(model));
+    let room = card.map(|card| Room::new(card, &log.message, &job));
+
+    if let Some(model) = &model {
+        match estimate::estimate(model, &job.habits) {
+            Ok(first) => {
+                let expected = log.stage.or(room.and_then(|room| cause::expected_stage(&first, &job, room)));
+                let found = candidates::find(&first, &log, expected, &job, model);
+                let resized = found.first().is_some_and(|best| best.settle(&mut job));
+                // XLA allocates only arrays and the scratch of a compiled step.
+                let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(Stage::Step);
+                answer.phase = expected.or(found.first().map(|best| best.candidate.phase)).or(otherwise);
+                answer.tensor = candidates::describe(&found, &log, answer.phase);
+                answer.candidates = found.into_iter().map(|found| found.candidate).collect();
+                // Other allocators' trainers have habits of their own, so they get the shapes and no estimate.
+                if !matches!(log.message.family, Family::Mlx | Family::Vulkan | Family::Webgpu) {
+                    answer.estimate = if resized { estimate::estimate(model, &job.habits).ok() } else { Some(first) };
+                }
+            }
+            Err(error) => job.doubts.push(format!("There is no estimate, since {error}.")),
+        }
+        takeover::add(&mut answer, &job, model, card, question)?;
+    }
+    answer.phase_is_inferred = log.stage.is_none() && answer.phase.is_some();
+    answer.trainer = Some(job.trainer).filter(|_| !job.trainer_is_assumed);
+    answer.model = model.as_ref().and(job.size.map(str::to_owned).or(job.settings.model.clone()));
+    answer.summary = answer.summarise();
+    (answer.limit, answer.cause) = cause::find(&answer, &log.message, &job, room);
+    answer.advice = advice::give(&answer, &log.message, &job, model.as_ref(), room);
+    answer.questions.extend(questions(&answer, &job, room));
+    Ok(answer)
+}
+
+fn built_in(name: &str) -> Option<Model> {
+    let size = built_ins().into_iter().find(|size| size.name.eq_ignore_ascii_case(name))?;
+    Some(Model::from_config(&size.config).expect("the built-in configs are valid"))
+}
+
+/// What is missing, where it would change the answer.
+fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String> {
+    let mut questions = Vec::new();
+    if answer.model.is_none() {
+        let named =
+            job.settings.model.as_ref().map(|name| format!(" The text names {name}, which is no built-in size."));
+        questions.push(format!(
+            "Which model? Give --model: a folder, a hub id or a built-in size.{}",
+            named.unwrap_or_default()
+        ));
+    }
+    if room.is_none() {
+        questions.push("Which card? Give --gpu, or its size as --memory.".to_owned());
+    }
+    if job.trainer_is_assumed
+        && matches!(
+            answer.allocator.as_ref().map(|message| message.family),
+            Some(Family::Pytorch | Family::PytorchMps | Family::PytorchCpu | Family::Xla)
+        )
+    {
+        let assumed = answer.estimate.as_ref().map(|_| format!(" The estimate assumes {}.", job.trainer));
+        questions
+            .push(format!("Which trainer? Give --trainer, or its config as --config.{}", assumed.unwrap_or_default()));
+    } else if !job.has_config && !job.trainer_is_assumed {
+        questions.push(
+            "Which settings? Give --config, or flags such as --method and --rank; until then, defaults are assumed."
+                .to_owned(),
+        );
+    }
+    let state_overflows =
+        answer.estimate.as_ref().zip(room).is_some_and(|(estimate, room)| estimate.state_bytes > room.bytes);
+    if let Some(estimate) = answer.estimate.as_ref().filter(|_| !state_overflows) {
+        if !job.knows_rows {
+            questions.push(format!("How many rows in a batch? Give --batch; {} is assumed.", estimate.rows));
+        }
+        if job.length == Length::Unknown {
+            questions.push(format!(
+                "How long are the rows? Give --max-length; {} tokens are assumed.",
+                count(estimate.tokens)
+            ));
+        }
+    }
+    questions.extend(job.doubts.iter().cloned());
+    questions
+}
+
+/// With commas between the thousands.
+fn count(number: impl Into<u64>) -> String {
+    let digits = number.into().to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// An estimate deserves no more digits than these.
+fn about(bytes: u64) -> String {
+    match bytes as f64 / f64::from(1 << 30) {
+        ..1.0 => Size(bytes).to_string(),
+        gibibytes @ ..100.0 => format!("{gibibytes:.1} GiB"),
+        gibibytes => format!("{gibibytes:.0} GiB"),
+    }
+}

@@ -5,6 +5,7 @@ pub mod chat;
 pub mod data;
 pub mod devices;
 pub mod eval;
+pub mod explain;
 pub mod export;
 pub mod plan;
 pub mod train;

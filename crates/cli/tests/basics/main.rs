@@ -1,6 +1,7 @@
 //! The command as a user meets it: exit statuses, messages and JSON.
 
 mod bad_input;
+mod explain;
 mod foreign;
 mod hub;
 mod output;

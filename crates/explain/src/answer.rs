@@ -1,0 +1,138 @@
+//! The JSON of `willfit explain`, which the terminal and the app only display.
+
+use serde::Serialize;
+use willfit_train::{Settings, Size, Suggestion};
+
+use crate::log::{Card, Log};
+use crate::{Estimate, Message, Stage, Trainer, count};
+
+/// Its sentences may quote the user's text.
+#[derive(Default, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// Whether the text holds a memory error. If not, `cause` says so and the rest is empty.
+    pub found: bool,
+    /// Who failed, where, and on what request.
+    pub summary: String,
+    pub trainer: Option<Trainer>,
+    pub model: Option<String>,
+    /// As `--gpu` names it.
+    pub card: Option<&'static str>,
+    pub card_bytes: Option<u64>,
+    pub phase: Option<Stage>,
+    /// The phase follows from the sizes, for want of a traceback.
+    pub phase_is_inferred: bool,
+    pub steps_done: Option<u32>,
+    pub requested_bytes: Option<u64>,
+    pub allocator: Option<Message>,
+    /// What the request was for, or that no tensor has its size.
+    pub tensor: Option<String>,
+    /// Best first.
+    pub candidates: Vec<Candidate>,
+    pub limit: Option<Limit>,
+    /// One sentence.
+    pub cause: String,
+    pub estimate: Option<Estimate>,
+    /// What helps comes first.
+    pub advice: Vec<Advice>,
+    /// The same job in willfit, quoted for a POSIX shell. `plan` takes the same words as `train`.
+    pub command: Option<String>,
+    pub willfit: Option<Takeover>,
+    /// What is missing or was assumed, with the flag that would settle it.
+    pub questions: Vec<String>,
+}
+
+/// A tensor that is as large as the request.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// With `*` for a layer's number.
+    pub tensor: String,
+    pub shape: Vec<u64>,
+    pub dtype: &'static str,
+    pub size_bytes: u64,
+    /// When it is made.
+    pub phase: Stage,
+    /// The batch or the length that it takes to have this size, where the text does not give them.
+    pub solved_rows: Option<u32>,
+    pub solved_tokens: Option<u32>,
+}
+
+/// What refused the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    FullCard,
+    Fragmentation,
+    OtherProcess,
+    /// The process may take only part of the card.
+    PoolFraction,
+    BufferLimit,
+    HostMemory,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Advice {
+    /// False for a popular remedy that is of no use here.
+    pub helps: bool,
+    /// In the other trainer's own words.
+    pub text: String,
+    /// That trainer's peak with this change.
+    pub estimated_bytes: Option<u64>,
+}
+
+/// The same job in willfit, on the same card.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Takeover {
+    #[serde(skip)]
+    pub settings: Settings,
+    /// Only what decides the plan, so it needs none of the user's files.
+    #[serde(skip)]
+    pub plan_settings: Settings,
+    pub plan_command: String,
+    /// None when the card is not known.
+    pub fits: Option<bool>,
+    pub device_bytes: u64,
+    pub host_bytes: u64,
+    /// Changes that would fit, when the job as it stands does not.
+    pub suggestions: Vec<Suggestion>,
+    pub not_carried: Vec<String>,
+}
+
+impl Explanation {
+    pub(crate) fn of_no_error() -> Self {
+        let cause = "There is no out-of-memory error in this text. A run that ends with only `Killed` may have run out \
+                     of the host's memory, which the kernel's log (dmesg) would show.";
+        Self { cause: cause.to_owned(), ..Self::default() }
+    }
+
+    pub(crate) fn of_error(log: &Log, card: Option<Card>) -> Self {
+        Self {
+            found: true,
+            card: card.and_then(|card| card.name),
+            card_bytes: card.map(|card| card.total_bytes),
+            phase: log.stage,
+            steps_done: log.steps_done,
+            requested_bytes: log.message.requested_bytes,
+            allocator: Some(log.message.clone()),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn summarise(&self) -> String {
+        let who = self.trainer.map_or("The trainer".to_owned(), |trainer| trainer.to_string());
+        let what =
+            self.requested_bytes.map_or("ran out of memory".to_owned(), |bytes| format!("was refused {}", Size(bytes)));
+        let hedge = if self.phase_is_inferred { ", probably" } else { "" };
+        let place = self.phase.map(|phase| format!("{hedge} {phase}")).unwrap_or_default();
+        let when = match self.steps_done {
+            None => String::new(),
+            Some(0) => ", at its first step".to_owned(),
+            Some(1) => ", after one step".to_owned(),
+            Some(steps) => format!(", after {} steps", count(steps)),
+        };
+        format!("{who} {what}{place}{when}.")
+    }
+}

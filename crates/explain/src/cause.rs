@@ -1,0 +1,223 @@
+//! What refused the request and why, in one sentence.
+
+use willfit_graph::{Role, Tuning};
+use willfit_train::{Method, Size};
+
+use crate::job::{Job, Length};
+use crate::log::Card;
+use crate::{Estimate, Explanation, Family, Limit, Message, Stage, Trainer, about, count};
+
+/// The most that the driver holds for one process, beside its tensors.
+const CONTEXT_BYTES: u64 = 3 << 29;
+
+/// The memory that the other trainer could use.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub bytes: u64,
+    pub card_bytes: u64,
+    /// XLA's, which it takes whole at the start.
+    pub is_pool: bool,
+}
+
+impl Room {
+    pub fn new(card: Card, message: &Message, job: &Job) -> Self {
+        let (card_bytes, is_pool) = (card.total_bytes, message.family == Family::Xla);
+        let pool_bytes = is_pool.then_some((card_bytes as f64 * job.pool_share) as u64);
+        Self { bytes: pool_bytes.or(message.allowed_bytes).unwrap_or(card_bytes).min(card_bytes), card_bytes, is_pool }
+    }
+
+    fn is_part(self) -> bool {
+        self.bytes < self.card_bytes / 100 * 97
+    }
+
+    fn words(self) -> String {
+        let (room, card) = (about(self.bytes), about(self.card_bytes));
+        match (self.is_pool, self.is_part()) {
+            (true, _) => {
+                format!("XLA's pool of {room} ({:.0}% of the card)", 100.0 * self.bytes as f64 / self.card_bytes as f64)
+            }
+            (false, true) => format!("the {room} that the process is allowed of {card}"),
+            (false, false) => format!("the card's {card}"),
+        }
+    }
+}
+
+/// Where a job whose state is too large must fail. Any other may fail anywhere in a step.
+pub(crate) fn expected_stage(estimate: &Estimate, job: &Job, room: Room) -> Option<Stage> {
+    match job.habits.stacked {
+        true => (estimate.state_bytes + estimate.checkpoint_bytes > room.bytes).then_some(Stage::BuildingState),
+        false if estimate.weight_bytes > room.bytes => Some(Stage::Loading),
+        false => (estimate.state_bytes > room.bytes).then_some(Stage::Update),
+    }
+}
+
+/// What other processes hold.
+pub(crate) fn others_bytes(message: &Message) -> Option<u64> {
+    let own = message
+        .process_bytes
+        .or(message.allocated_bytes.map(|live| live + message.unused_bytes.unwrap_or(0) + CONTEXT_BYTES))?;
+    let total = message.total_bytes?;
+    Some(total.saturating_sub(message.free_bytes? + own)).filter(|&others| others > total / 20)
+}
+
+pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Option<Room>) -> (Option<Limit>, String) {
+    let request = answer.requested_bytes.unwrap_or_default();
+    // A guessed job says less than the allocator's own figures do.
+    let overflows = answer
+        .estimate
+        .as_ref()
+        .zip(room)
+        .is_some_and(|(estimate, room)| job.has_config && estimate.peak_bytes > room.card_bytes);
+    let (free, unused) = (message.free_bytes.unwrap_or_default(), message.unused_bytes.unwrap_or_default());
+    let is_capped = room.is_some_and(|room| room.is_part() && !room.is_pool);
+    if message.exceeds_buffer {
+        let limit = message.buffer_limit_bytes.map(|bytes| format!(" of {}", Size(bytes))).unwrap_or_default();
+        let cause =
+            format!("One tensor is over the device's limit{limit} for a single buffer, however much memory is free.");
+        return (Some(Limit::BufferLimit), cause);
+    }
+    if let Some(others) = others_bytes(message).filter(|others| others + free >= request && !overflows && !is_capped) {
+        let total = about(message.total_bytes.unwrap_or_default());
+        let cause = format!(
+            "Other processes hold about {} of the card's {total}, which left only {} free.",
+            about(others),
+            Size(free)
+        );
+        return (Some(Limit::OtherProcess), cause);
+    }
+    if unused + free >= request && unused > room.map_or(u64::MAX, |room| room.bytes / 12) && !overflows {
+        let cause = format!(
+            "The memory is fragmented, not full: PyTorch holds {} unused, but in pieces smaller than the request.",
+            Size(unused)
+        );
+        return (Some(Limit::Fragmentation), cause);
+    }
+    let (needed, cause) = match &answer.estimate {
+        Some(estimate) => of_job(answer, estimate, job, room),
+        None => (message.allocated_bytes.map(|live| live + request), of_figures(message, room)),
+    };
+    let limit = match room {
+        _ if message.family == Family::PytorchCpu => Some(Limit::HostMemory),
+        Some(room) if room.is_part() && needed.is_some_and(|bytes| bytes <= room.card_bytes) => {
+            Some(Limit::PoolFraction)
+        }
+        Some(_) => needed.map(|_| Limit::FullCard),
+        None => None,
+    };
+    (limit, cause)
+}
+
+fn of_figures(message: &Message, room: Option<Room>) -> String {
+    match (message.allocated_bytes.zip(message.requested_bytes), room) {
+        (Some((live, request)), Some(room)) => {
+            format!("Live tensors held {}, and {} more would not fit {}.", Size(live), Size(request), room.words())
+        }
+        _ if message.family == Family::PytorchCpu => "The host's memory ran out, not a card's.".to_owned(),
+        _ => "The device had no room left, and the text does not say what filled it.".to_owned(),
+    }
+}
+
+/// With what the phase that failed needed.
+fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Room>) -> (Option<u64>, String) {
+    let habits = &job.habits;
+    let exceeds = |bytes: u64, stages: &[Stage]| {
+        room.map_or(answer.phase.is_some_and(|phase| stages.contains(&phase)), |room| bytes > room.bytes)
+    };
+    let against = room.map(|room| format!(", against {}", room.words())).unwrap_or_default();
+    let (state, building_bytes) = (about(estimate.state_bytes), estimate.state_bytes + estimate.checkpoint_bytes);
+    if exceeds(estimate.weight_bytes, &[Stage::Loading]) && !habits.stacked {
+        return (
+            Some(estimate.weight_bytes),
+            format!("The weights alone take {}{against}.", about(estimate.weight_bytes)),
+        );
+    }
+    if estimate.checkpoint_bytes > 0 && exceeds(building_bytes, &[Stage::BuildingState]) {
+        let checkpoint = about(estimate.checkpoint_bytes);
+        let cause = format!(
+            "While the state is built, each card holds the whole {checkpoint} checkpoint beside its {state} shard, at any batch size{against}."
+        );
+        return (Some(building_bytes), cause);
+    }
+    if exceeds(estimate.state_bytes, &[Stage::BuildingState, Stage::Update]) {
+        let parts = match (habits.stacked, habits.ema) {
+            (true, true) => "weights, two moments and the moving average (EMA), all in f32,",
+            (true, false) => "weights and two moments in f32",
+            (false, _) => "weights, gradients and moments",
+        };
+        return (
+            Some(estimate.state_bytes),
+            format!("{}{parts} take {state} before any row is fed{against}.", why_trained(job)),
+        );
+    }
+    let needed = needed_bytes(answer, estimate);
+    if room.is_some_and(|room| needed < room.bytes / 100 * 90) {
+        let cause = format!(
+            "The memory was full, but these settings should need only about {}, so the job differs from them or holds memory that this text does not show.",
+            about(needed)
+        );
+        return (Some(needed).filter(|_| room.is_some_and(|room| !room.is_part())), cause);
+    }
+    let parts = [
+        (Role::Logits, "logits"),
+        (Role::SavedActivations, "saved activations"),
+        (Role::Scratch, "one layer's working tensors"),
+        (Role::Gradients, "gradients"),
+    ];
+    let mut parts: Vec<_> =
+        parts.iter().filter_map(|(role, name)| Some((*estimate.by_role.get(role)?, name))).collect();
+    parts.retain(|(bytes, name)| {
+        *bytes * 8 > estimate.peak_bytes - estimate.state_bytes.min(estimate.peak_bytes)
+            && (habits.stacked || **name != "gradients")
+    });
+    parts.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
+    let parts: Vec<_> = parts.iter().take(2).map(|(bytes, name)| format!("{} of {name}", about(*bytes))).collect();
+    let parts = if parts.is_empty() { "the step's own tensors".to_owned() } else { parts.join(" and ") };
+    let tower = if habits.also_trained.vision { " (its LoRA still trains the vision tower, in f32)" } else { "" };
+    let cause = format!(
+        "{}, so {parts} join {state} of state{tower}: about {} in all{against}.",
+        what_is_fed(answer, job),
+        about(needed)
+    );
+    (Some(needed), cause)
+}
+
+/// The estimate, unless the message proves that more was needed.
+pub(crate) fn needed_bytes(answer: &Explanation, estimate: &Estimate) -> u64 {
+    let is_scratch = answer.candidates.is_empty() && answer.phase == Some(Stage::Step);
+    estimate
+        .peak_bytes
+        .max(answer.requested_bytes.filter(|_| is_scratch).map_or(0, |scratch| estimate.state_bytes + scratch))
+}
+
+fn why_trained(job: &Job) -> &'static str {
+    let (meant_lora, also) = (job.settings.method != Some(Method::Full), job.habits.also_trained);
+    match job.trainer {
+        Trainer::OpenpiPytorch if meant_lora => {
+            "openpi's PyTorch trainer ignores LoRA and the freeze filter, so every weight is trained, and "
+        }
+        Trainer::OpenpiJax if !meant_lora || also.backbone => "With no freeze filter every weight is trained, so ",
+        _ if job.habits.tuning == Tuning::Full => "Every weight is trained, so ",
+        _ => "The ",
+    }
+}
+
+fn what_is_fed(answer: &Explanation, job: &Job) -> String {
+    let (rows, tokens) = (job.habits.rows, count(job.habits.tokens));
+    let batch = if rows == 1 {
+        format!("a row of {tokens} tokens")
+    } else {
+        format!("{} rows of {tokens} tokens", count(rows))
+    };
+    match (job.trainer, answer.steps_done) {
+        (Trainer::MistralFinetune, _) => {
+            format!("mistral-finetune packs every batch to seq_len, {batch}, however little data there is")
+        }
+        (trainer, _) if trainer.is_openpi() => {
+            format!("openpi has no gradient accumulation and feeds {} rows at once", count(rows))
+        }
+        (_, Some(2..)) if job.length != Length::Exact => {
+            format!("Rows keep their own length, and this batch was the first with {batch}")
+        }
+        _ => format!("A forward pass takes {batch} at once"),
+    }
+}

@@ -1,0 +1,238 @@
+//! One training step: the forward pass in spans of layers, and the backward pass through them in reverse.
+//!
+//! Memory grows or shrinks evenly along the layers, so it peaks in the first or in the last. Those two are written out,
+//! and the rest go round in loops, which keeps the program small.
+
+use std::ops::Range;
+
+use willfit_graph::{DType, Graph, Loop, Net, Phase, Role, Space, Statement, Tensor, TensorId};
+
+use super::state::State;
+use super::tape::{Kind, Record, Tape, Var};
+use super::walk::Context;
+use super::{Extent, Habits, Shape};
+use crate::Stage;
+
+/// The loops between the first layer and the last. More would only draw a finer slope.
+const LOOPS: u32 = 3;
+
+pub(super) struct Step<'a> {
+    pub tape: Tape<'a>,
+    pub state: State,
+    sections: Vec<Section>,
+}
+
+/// What the backward pass needs of a span of layers, or of what lies between two stacks.
+struct Section {
+    layers: Option<Range<u32>>,
+    /// Makes again, or fetches, what was not kept.
+    replay: Vec<Statement>,
+    records: Vec<Record>,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(graph: &'a Graph, habits: &'a Habits) -> Self {
+        Self { tape: Tape::new(graph, habits), state: State::default(), sections: Vec::new() }
+    }
+
+    pub fn phases(&mut self) -> Vec<(Phase, Vec<Statement>)> {
+        self.state.load(&mut self.tape);
+        let loading = self.begin(Stage::Forward);
+        let (x, context) = self.forward();
+        let forward = self.begin(Stage::Loss);
+        let held = self.loss(x, context);
+        self.end_section();
+        let loss = self.begin(Stage::Backward);
+        self.backward();
+        self.tape.hold(&held);
+        let backward = self.begin(Stage::Update);
+        self.state.update(&mut self.tape);
+        let update = std::mem::take(&mut self.tape.body);
+        [Phase::Loading, Phase::Forward, Phase::Loss, Phase::Backward, Phase::Update]
+            .into_iter()
+            .zip([loading, forward, loss, backward, update])
+            .collect()
+    }
+
+    /// Gives the statements of the phase that ends.
+    fn begin(&mut self, stage: Stage) -> Vec<Statement> {
+        (self.tape.stage, self.tape.role) = (stage, Role::Scratch);
+        std::mem::take(&mut self.tape.body)
+    }
+
+    /// Gives the stream that the loss is taken from.
+    fn forward(&mut self) -> (Var, Context) {
+        let (graph, mut context) = (self.tape.graph, Context::default());
+        let (mut text, mut embedded) = (Extent::TEXT, vec![self.tape.weight(graph.embedding.table)]);
+        if let Some(policy) = &graph.policy {
+            let (patches, tower) = (Extent::fixed(policy.shape.images, policy.shape.patches()), &policy.tower);
+            let x = self.embed("vision positions", patches, tower.layer.width(), &[self.tape.weight(tower.positions)]);
+            let x = self.tape.walk(&tower.entry, Some(x), patches, &mut Context::default());
+            let x = self.stack(&[&tower.layer], vec![x], &context)[0];
+            embedded.push(self.tape.walk(&tower.exit, Some(x), patches, &mut Context::default()));
+            text = Extent {
+                fixed: policy.shape.images * policy.shape.patches(),
+                unfed: policy.expert.is_none().into(),
+                ..text
+            };
+        }
+        let x = self.embed("embeddings", text, graph.width(), &embedded);
+        let Some((policy, expert)) = graph.policy.as_ref().and_then(|policy| Some((policy, policy.expert.as_ref()?)))
+        else {
+            return (self.stack(&[&graph.decoder], vec![x], &context)[0], context);
+        };
+        let actions = Extent::fixed(1, policy.shape.action_tokens());
+        context.actions = Some(actions);
+        context.condition = expert
+            .condition
+            .as_ref()
+            .map(|net| self.tape.walk(net, None, Extent::fixed(1, 1), &mut Context::default()));
+        let y = self.tape.walk(&expert.entry, None, actions, &mut context);
+        (self.stack(&[&graph.decoder, &expert.layer], vec![x, y], &context)[1], context)
+    }
+
+    fn embed(&mut self, name: &str, extent: Extent, width: u32, from: &[Var]) -> Var {
+        let like = self.tape.activation(name, Shape::Positions(extent, width), self.tape.stream_dtype());
+        self.tape.apply(Kind::Copy, like, from, &[])
+    }
+
+    /// Starts the gradients, and gives what the training loop goes on holding.
+    fn loss(&mut self, x: Var, mut context: Context) -> Vec<Var> {
+        let (tape, extent) = (&mut self.tape, context.actions);
+        let [terms, held] =
+            match (tape.graph.head, tape.graph.policy.as_ref().and_then(|policy| policy.expert.as_ref()).zip(extent)) {
+                (_, Some((expert, actions))) => [vec![tape.walk(&expert.exit, Some(x), actions, &mut context)], vec![]],
+                (Some(head), None) => {
+                    let normed =
+                        tape.norm("final norm output", x, Some(tape.weight(head.norm_weight)), head.norm, false);
+                    // Pictures have no logits.
+                    let text = Extent { fixed: 0, ..tape.extent(x) };
+                    tape.role = Role::Logits;
+                    tape.cross_entropy(
+                        normed,
+                        text,
+                        tape.weight(head.table),
+                        tape.graph.vocabulary(),
+                        head.softcap.is_some(),
+                    )
+                }
+                (None, None) => unreachable!("a graph has a head or an expert"),
+            };
+        let total = tape.apply(Kind::Loss, tape.activation("loss", Shape::Fixed(vec![1]), DType::F32), &terms, &[]);
+        tape.add_gradient(total, tape.tensor_of(total));
+        held
+    }
+
+    /// Each layer runs every net on its own stream.
+    fn stack(&mut self, nets: &[&Net], mut streams: Vec<Var>, context: &Context) -> Vec<Var> {
+        self.end_section();
+        let layer = |tape: &mut Tape, streams: &[Var]| -> Vec<Var> {
+            let mut context = context.clone();
+            nets.iter().zip(streams).map(|(net, &x)| tape.walk(net, Some(x), tape.extent(x), &mut context)).collect()
+        };
+        for layers in spans(nets[0].layers) {
+            let (first_tensor, tape) = (self.tape.tensors.len(), &mut self.tape);
+            let (mut body, mut records, outputs) = tape.capture(|tape| layer(tape, &streams));
+            let (mut replay, habits) = (Vec::new(), tape.habits);
+            let mut keeps_input = streams.iter().any(|x| records.iter().any(|record| record.saved.contains(x)));
+            if habits.recomputes {
+                (replay, records, _) = tape.capture(|tape| {
+                    let inputs: Vec<_> = streams
+                        .iter()
+                        .map(|&x| if habits.offloads { tape.offload(x, &layers, &mut body) } else { x })
+                        .collect();
+                    tape.stage = Stage::Backward;
+                    for (again, &output) in layer(tape, &inputs).into_iter().zip(&outputs) {
+                        tape.records.push(Record {
+                            kind: Kind::Add,
+                            output,
+                            inputs: vec![again],
+                            saved: vec![],
+                            scratch: vec![],
+                        });
+                    }
+                    tape.stage = Stage::Forward;
+                });
+                keeps_input = !habits.offloads;
+            } else {
+                let saved = records.iter().flat_map(|record| &record.saved).map(|&var| tape.tensor_of(var));
+                saved
+                    .filter(|id| id.0 >= first_tensor)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|id| tape.keep(id, Some(&layers)));
+            }
+            if keeps_input {
+                streams.iter().for_each(|&x| tape.keep(tape.tensor_of(x), None));
+            }
+            // In a loop, each layer's output is the next one's input.
+            if keeps_input && layers.len() > 1 {
+                outputs.iter().for_each(|&y| tape.keep(tape.tensor_of(y), Some(&layers)));
+                replay.extend(tape.capture(|tape| tape.hold(&outputs)).0);
+            }
+            tape.body.extend(repeated(body, Some(&layers), Loop::Layers));
+            self.sections.push(Section { layers: Some(layers), replay, records });
+            streams = outputs;
+        }
+        streams
+    }
+
+    fn end_section(&mut self) {
+        let records = std::mem::take(&mut self.tape.records);
+        records.iter().flat_map(|record| &record.saved).for_each(|&var| self.tape.keep(self.tape.tensor_of(var), None));
+        self.sections.push(Section { layers: None, replay: Vec::new(), records });
+    }
+
+    fn backward(&mut self) {
+        while let Some(Section { layers, replay, mut records }) = self.sections.pop() {
+            // Nothing is made again until a gradient asks for it.
+            let first_need = records.iter().rposition(|record| !record.saved.is_empty()).map_or(0, |at| at + 1);
+            let (body, ..) = self.tape.capture(|tape| {
+                tape.differentiate(records.split_off(first_need));
+                tape.body.extend(replay);
+                tape.differentiate(records);
+            });
+            self.tape.body.extend(repeated(body, layers.as_ref(), Loop::LayersReversed));
+            self.state.collect_gradients(&mut self.tape, layers);
+        }
+    }
+}
+
+impl Tape<'_> {
+    /// Marks an activation as saved, by each of these layers.
+    fn keep(&mut self, id: TensorId, layers: Option<&Range<u32>>) {
+        let tensor = &mut self.tensors[id.0];
+        tensor.role = if tensor.role == Role::Scratch { Role::SavedActivations } else { tensor.role };
+        tensor.layers = layers.cloned().or(tensor.layers.take());
+    }
+
+    /// Sends `x` to the host at the start of `forward`, and fetches it here.
+    fn offload(&mut self, x: Var, layers: &Range<u32>, forward: &mut Vec<Statement>) -> Var {
+        let like = self.another(x, "layer input");
+        let [away, back] = [(); 2].map(|()| self.declare(like.clone()));
+        self.tensors[away.0] = Tensor { space: Space::Host, ..self.tensors[away.0].clone() };
+        self.keep(away, Some(layers));
+        let [from, away, to] = [self.tensor_of(x), away, back].map(|id| self.whole(id));
+        forward.insert(0, Statement::Transfer { from, to: away, accumulate: false });
+        self.body.push(Statement::Transfer { from: away, to, accumulate: false });
+        let output = self.variable(back, like, self.wants(x));
+        self.records.push(Record { kind: Kind::Add, output, inputs: vec![x], saved: vec![], scratch: vec![] });
+        output
+    }
+}
+
+fn spans(layers: u32) -> Vec<Range<u32>> {
+    let middle = layers.saturating_sub(2);
+    let mut edges: Vec<_> =
+        [0].into_iter().chain((0..=LOOPS).map(|index| 1 + middle * index / LOOPS)).chain([layers]).collect();
+    edges.dedup();
+    edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
+}
+
+/// A loop holds whatever enters or leaves it for all its length, so one layer is better off without.
+fn repeated(body: Vec<Statement>, layers: Option<&Range<u32>>, over: fn(Range<u32>) -> Loop) -> Vec<Statement> {
+    match layers.filter(|layers| layers.len() > 1 && !body.is_empty()) {
+        Some(layers) => vec![Statement::Loop(over(layers.clone()), body)],
+        None => body,
+    }
+}

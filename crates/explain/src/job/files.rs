@@ -1,0 +1,155 @@
+//! torchtune and mistral-finetune, whose YAML files `willfit train` reads too.
+
+use regex::regex;
+use serde_json::{Value, json};
+use willfit_graph::DType;
+use willfit_train::internal::foreign::{self, Foreign};
+use willfit_train::{Method, Quantize};
+
+use super::keys::Keys;
+use super::{Job, Length, Trainer, launched_cards, yaml};
+use crate::Error;
+use crate::estimate::{Habits, Loss, Update};
+
+/// The config that was given, or else the one in the log, with the overrides on the log's command line.
+pub(super) fn find(config: Option<&str>, log: &str) -> Result<Option<Foreign>, Error> {
+    let inside = |text: &str| {
+        let texts = yaml::find(text).into_iter().chain(printed_arguments(text));
+        texts.filter_map(|text| foreign::read(&text).ok().flatten()).next()
+    };
+    let found = match config.map(|config| (foreign::read(config), config)) {
+        Some((Ok(Some(file)), _)) => Some(file),
+        Some((Ok(None), config)) => inside(config),
+        Some((Err(error), config)) => Some(inside(config).ok_or(Error::Train(error))?),
+        None => inside(log),
+    };
+    Ok(found.map(|file| overridden(&file, log).unwrap_or(file)))
+}
+
+pub(super) fn trainer(file: &Foreign) -> Trainer {
+    if file.trainer == foreign::Trainer::Torchtune { Trainer::Torchtune } else { Trainer::MistralFinetune }
+}
+
+/// `tune run` takes `section.key=value` after the config's name.
+fn overridden(file: &Foreign, log: &str) -> Option<Foreign> {
+    let words = regex!(r"tune run [^\n]{0,300}?--config[ =]\S+((?:[ \t]+(?:\\\n\s*)?[\w.]+=\S+)+)").captures(log)?;
+    let mut values = file.values.clone();
+    for (path, text) in words[1].split_whitespace().filter_map(|word| word.split_once('=')) {
+        let mut slot = &mut values;
+        for key in path.split('.') {
+            slot = slot.as_object_mut()?.entry(key).or_insert(json!({}));
+        }
+        if slot.get("_component_").is_some() {
+            slot = &mut slot["_component_"];
+        }
+        *slot = serde_json::from_str(&text.to_lowercase()).unwrap_or(json!(text));
+    }
+    foreign::read(&values.to_string()).ok()?
+}
+
+/// mistral-finetune prints its settings as Python objects when it starts. JSON is YAML too.
+fn printed_arguments(text: &str) -> Option<String> {
+    let keys = Keys(crate::log::part(&text[regex!(r"TrainArgs(?:\(|: \{)").find(text)?.start()..], 0..8192));
+    let mut values = json!({"model_id_or_path": keys.text(&["model_id_or_path"])?});
+    let sections = [
+        ("", "seq_len batch_size num_microbatches checkpoint max_steps max_norm seed"),
+        ("data", "data instruct_data eval_instruct_data"),
+        ("lora", "enable rank dropout scaling"),
+        ("optim", "lr weight_decay pct_start"),
+    ];
+    for (section, names) in sections {
+        for key in names.split(' ') {
+            let number = keys.number::<serde_json::Number>(&[key]).map(Value::Number);
+            let value = number.or(keys.text(&[key]).map(Value::from)).or(keys.switch(key).map(Value::from));
+            let parent = if section.is_empty() { &mut values } else { &mut values[section] };
+            value.into_iter().for_each(|value| parent[key] = value);
+        }
+    }
+    values.as_object_mut()?.retain(|_, value| !value.is_null());
+    Some(values.to_string())
+}
+
+pub(super) fn read(trainer: Trainer, file: Option<Foreign>, text: &str) -> Job {
+    let values = Values(file.as_ref().map_or(Value::Null, |file| file.values.clone()));
+    let mut job = if trainer == Trainer::Torchtune { torchtune(&values, text) } else { mistral(&values, text) };
+    job.cards = launched_cards(text);
+    job.habits.shards = job.cards;
+    job.habits.rows = values.count("/batch_size").unwrap_or(1);
+    if let Some(file) = file {
+        (job.has_config, job.knows_rows, job.settings) = (true, true, file.settings);
+        job.size = file.built_in.or(job.size);
+        job.settings.batch = job.settings.batch.map(|batch| batch.saturating_mul(job.cards));
+        job.not_carried = file.refused.iter().map(|(key, why)| format!("{key}: {why}")).collect();
+    }
+    job
+}
+
+struct Values(Value);
+
+impl Values {
+    fn count(&self, path: &str) -> Option<u32> {
+        self.0.pointer(path)?.as_u64()?.try_into().ok().filter(|&count| count > 0)
+    }
+
+    fn is_on(&self, path: &str) -> Option<bool> {
+        self.0.pointer(path).and_then(|value| value.as_bool().or(value.is_object().then_some(true)))
+    }
+
+    fn text(&self, path: &str) -> &str {
+        self.0.pointer(path).and_then(Value::as_str).unwrap_or_default()
+    }
+}
+
+fn torchtune(values: &Values, text: &str) -> Job {
+    let is_on = |path| values.is_on(path).unwrap_or(false);
+    let chunks = values.count("/loss/num_output_chunks").unwrap_or(8);
+    let loss = match values.text("/loss/_component_") {
+        name if name.contains("Linear") => Loss::LinearChunks(chunks),
+        name if name.ends_with("CrossEntropyLoss") => Loss::Widened,
+        _ => Loss::Chunks(chunks),
+    };
+    let is_fused = is_on("/optimizer/fused") || !values.text("/optimizer/_component_").starts_with("torch.optim");
+    let update = if is_fused { Update::Fused } else { Update::ForEach };
+    let mut habits = Habits {
+        update: if is_on("/optimizer_in_bwd") { Update::InBackward } else { update },
+        paged: values.text("/optimizer/_component_").contains("Paged"),
+        accumulates: values.count("/gradient_accumulation_steps") > Some(1),
+        compiled: is_on("/compile"),
+        recomputes: is_on("/enable_activation_checkpointing") || values.0.is_null(),
+        offloads: is_on("/enable_activation_offloading"),
+        repeats_keys: true,
+        loss,
+        ..Habits::eager(if values.text("/dtype") == "fp32" { DType::F32 } else { DType::Bf16 })
+    };
+    let recipe = if values.0.is_null() { text } else { values.text("/model/_component_") };
+    habits.quantised = (recipe.contains("qlora") || is_on("/model/quantize_base")).then_some(DType::Nf4);
+    let limit = values.count("/tokenizer/max_seq_len");
+    habits.tokens = limit.unwrap_or(habits.tokens);
+    let mut job = Job::new(Trainer::Torchtune, habits);
+    job.length = match limit {
+        None => Length::Unknown,
+        Some(_) if is_on("/dataset/packed") || is_on("/dataset/0/packed") => Length::Exact,
+        Some(_) => Length::Limit,
+    };
+    job.settings.method = recipe.contains("full_finetune").then_some(Method::Full);
+    job.settings.quantize = job.habits.quantised.map(|_| Quantize::Nf4);
+    job
+}
+
+fn mistral(values: &Values, text: &str) -> Job {
+    let habits = Habits {
+        tokens: values.count("/seq_len").unwrap_or(2048),
+        master: true,
+        accumulates: values.count("/num_microbatches") > Some(1),
+        recomputes: values.is_on("/checkpoint").unwrap_or(true),
+        repeats_keys: true,
+        loss: Loss::WidenedAndHeld,
+        ..Habits::eager(DType::Bf16)
+    };
+    let mut job = Job::new(Trainer::MistralFinetune, habits);
+    job.length = if values.0.is_null() { Length::Unknown } else { Length::Exact };
+    // Its folders have no fixed names, and of the models that it trains this is by far the most used.
+    let name = if values.0.is_null() { text } else { values.text("/model_id_or_path") };
+    job.size = (!regex!(r"(?i)nemo|mixtral|8x|large|codestral|[12]2b").is_match(name)).then_some("mistral-7b-v0.3");
+    job
+}

@@ -1,0 +1,260 @@
+//! What the other trainer was asked to do: from its config, from what its log lets slip, and from the flags.
+
+mod files;
+mod keys;
+mod openpi;
+mod presets;
+mod transformers;
+mod yaml;
+
+use std::fmt;
+use std::str::FromStr;
+
+use regex::regex;
+use serde::{Deserialize, Serialize};
+use willfit_graph::{ALL_LINEAR, DType, Lora, Tuning};
+use willfit_models::{Model, built_ins};
+use willfit_train::{Method, Optimizer, Precision, Quantize, Recompute, Settings};
+
+use crate::estimate::{Habits, Loss};
+use crate::log::{Log, plain};
+use crate::{Error, Family, Question};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trainer {
+    /// With PEFT or TRL, or neither.
+    Transformers,
+    Torchtune,
+    MistralFinetune,
+    OpenpiJax,
+    OpenpiPytorch,
+}
+
+impl Trainer {
+    pub const ALL: [Self; 5] =
+        [Self::Transformers, Self::Torchtune, Self::MistralFinetune, Self::OpenpiJax, Self::OpenpiPytorch];
+
+    /// As `--trainer` takes it.
+    pub fn word(self) -> &'static str {
+        ["transformers", "torchtune", "mistral-finetune", "openpi-jax", "openpi-pytorch"][self as usize]
+    }
+
+    pub(crate) fn is_openpi(self) -> bool {
+        matches!(self, Self::OpenpiJax | Self::OpenpiPytorch)
+    }
+}
+
+impl FromStr for Trainer {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = || format!("it must be one of: {}", Self::ALL.map(Self::word).join(", "));
+        Self::ALL.into_iter().find(|trainer| trainer.word().eq_ignore_ascii_case(text)).ok_or_else(known)
+    }
+}
+
+impl fmt::Display for Trainer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::OpenpiJax => "openpi's JAX trainer",
+            Self::OpenpiPytorch => "openpi's PyTorch trainer",
+            _ => self.word(),
+        })
+    }
+}
+
+/// What is known of the rows' length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Length {
+    Unknown,
+    /// Rows keep their own length, up to this.
+    Limit,
+    /// Rows are packed or padded to it.
+    Exact,
+}
+
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub trainer: Trainer,
+    /// Nothing names the trainer, so its habits are a guess.
+    pub trainer_is_assumed: bool,
+    /// Its settings were found, and are not only its defaults.
+    pub has_config: bool,
+    pub habits: Habits,
+    pub knows_rows: bool,
+    pub length: Length,
+    pub cards: u32,
+    /// The share of the card that XLA takes.
+    pub pool_share: f64,
+    /// The built-in size of the model that `settings` name.
+    pub size: Option<&'static str>,
+    /// willfit's, for the same job.
+    pub settings: Settings,
+    pub not_carried: Vec<String>,
+    /// What was taken for granted, as questions.
+    pub doubts: Vec<String>,
+}
+
+impl Job {
+    fn new(trainer: Trainer, habits: Habits) -> Self {
+        Self {
+            trainer,
+            trainer_is_assumed: false,
+            has_config: false,
+            habits,
+            knows_rows: false,
+            length: Length::Unknown,
+            cards: 1,
+            pool_share: 0.75,
+            size: None,
+            settings: Settings::default(),
+            not_carried: Vec::new(),
+            doubts: Vec::new(),
+        }
+    }
+
+    pub fn read(log: &Log, question: &Question, is_policy: bool) -> Result<Self, Error> {
+        let config = question.config.map(plain).filter(|config| !config.trim().is_empty());
+        let text = format!("{}\n{}", config.as_deref().unwrap_or_default(), log.excerpt);
+        let (flags, file) = (question.flags, files::find(config.as_deref(), &log.excerpt)?);
+        let openpi = if log.message.family == Family::Xla { Trainer::OpenpiJax } else { Trainer::OpenpiPytorch };
+        let marks = [
+            (openpi, regex!(r"openpi|TrainConfig\(\s*(?:#|name=)|\bpi05?_[a-z]|Pi0(?:FAST)?Config")),
+            (Trainer::Torchtune, regex!(r"torchtune|tune run")),
+            (Trainer::MistralFinetune, regex!(r"mistral.finetune|model_id_or_path")),
+            (Trainer::Transformers, regex!(r"transformers|\bpeft\b|\btrl\b|per_device_train|LoraConfig")),
+        ];
+        let named = marks.iter().find(|(_, mark)| mark.is_match(&text)).map(|(trainer, _)| *trainer);
+        let named = question.trainer.or(file.as_ref().map(files::trainer)).or(named);
+        let trainer = named.unwrap_or(if is_policy { openpi } else { Trainer::Transformers });
+        let mut job = match trainer {
+            Trainer::Transformers => transformers::read(&text),
+            Trainer::OpenpiJax | Trainer::OpenpiPytorch => openpi::read(trainer, &text, flags),
+            _ => files::read(trainer, file.filter(|file| files::trainer(file) == trainer), &text),
+        };
+        if config.is_some() && !job.has_config {
+            return Err(Error::Config(format!("it holds no settings of {trainer}")));
+        }
+        job.trainer_is_assumed = named.is_none();
+        job.habits.on_cpu = log.message.family == Family::PytorchCpu;
+        job.size = job.size.or_else(|| size_in(job.settings.model.as_deref().unwrap_or(&text)));
+        job.obey(flags);
+        Ok(job)
+    }
+
+    /// Takes a policy's sizes from the settings, and the text's length from the policy.
+    pub fn settle(&mut self, mut model: Model) -> Model {
+        if let Some(policy) = &mut model.policy {
+            policy.horizon = self.settings.horizon.unwrap_or(policy.horizon).clamp(1, 1 << 12);
+            policy.action_dim = self.settings.action_dim.unwrap_or(policy.action_dim).clamp(1, 1 << 12);
+            self.habits.tokens = self.settings.max_length.unwrap_or(policy.text_tokens);
+            self.length = Length::Exact;
+        }
+        model
+    }
+
+    pub fn as_openpi_jax(&self) -> Self {
+        if self.trainer == Trainer::OpenpiJax {
+            return self.clone();
+        }
+        let mut job = openpi::read(Trainer::OpenpiJax, "", &self.settings);
+        job.obey(&self.settings);
+        (job.trainer_is_assumed, job.habits.tokens) = (self.trainer_is_assumed, self.habits.tokens);
+        if self.trainer == Trainer::OpenpiPytorch {
+            (job.cards, job.habits.rows, job.pool_share) = (self.cards, self.habits.rows, 0.9);
+        }
+        job
+    }
+
+    /// The flags describe the other trainer's job too, and have the last word.
+    fn obey(&mut self, flags: &Settings) {
+        let (habits, settings) = (&mut self.habits, &mut self.settings);
+        if flags.method == Some(Method::Full) {
+            (settings.rank, settings.alpha, settings.lora_dropout, settings.quantize) = (None, None, None, None);
+            (settings.targets, settings.dora, settings.rslora, settings.train_vision) = (vec![], false, false, false);
+            habits.quantised = None;
+        } else if flags.rank.is_some() {
+            settings.method = Some(Method::Lora);
+        }
+        if let Some(model) = &flags.model {
+            self.size = built_ins()
+                .iter()
+                .map(|size| size.name)
+                .find(|name| name.eq_ignore_ascii_case(model))
+                .or_else(|| size_in(model));
+        }
+        *settings = settings.overridden_by(flags);
+        if let Some(cards) = settings.gpus.take() {
+            self.cards = cards.max(1);
+            habits.shards =
+                if matches!(self.trainer, Trainer::Transformers | Trainer::OpenpiPytorch) { 1 } else { self.cards };
+        }
+        if self.trainer.is_openpi() {
+            habits.rows = settings.batch.unwrap_or(1).div_ceil(self.cards).max(1);
+        } else {
+            habits.tuning = tuning(settings);
+            habits.rows = flags.batch.unwrap_or(habits.rows).max(1);
+        }
+        self.knows_rows |= flags.batch.is_some();
+        if let Some(tokens) = flags.max_length {
+            habits.tokens = tokens;
+            self.length = if self.length == Length::Unknown { Length::Limit } else { self.length };
+        }
+        match flags.quantize {
+            Some(Quantize::Nf4) => habits.quantised = Some(DType::Nf4),
+            Some(Quantize::Int8) => habits.quantised = Some(DType::Int8),
+            Some(Quantize::None) => habits.quantised = None,
+            _ => {}
+        }
+        if flags.precision == Some(Precision::F32) {
+            (habits.frozen, habits.trained, habits.adapter, habits.autocast) =
+                (DType::F32, DType::F32, DType::F32, None);
+        }
+        habits.recomputes = flags.recompute.map_or(habits.recomputes, |recompute| recompute != Recompute::None);
+        habits.ema = self.trainer != Trainer::OpenpiPytorch && settings.ema.is_some_and(|decay| decay > 0.0);
+        habits.optimizer = match settings.optimizer {
+            Some(Optimizer::AdamW8Bit) => willfit_graph::Optimizer::AdamW8,
+            Some(Optimizer::Sgd) => willfit_graph::Optimizer::Sgd,
+            _ => willfit_graph::Optimizer::AdamW,
+        };
+        if let Loss::Chunks(chunks) | Loss::LinearChunks(chunks) = &mut habits.loss {
+            *chunks = (*chunks).clamp(1, 256);
+        }
+    }
+}
+
+/// The adapter as far as it changes memory.
+pub(crate) fn lora(rank: u32) -> Lora {
+    Lora { rank, alpha: rank.into(), targets: vec![ALL_LINEAR.to_owned()], ..Lora::default() }
+}
+
+fn tuning(settings: &Settings) -> Tuning {
+    if settings.method == Some(Method::Full) {
+        return Tuning::Full;
+    }
+    let plain = lora(settings.rank.unwrap_or(16));
+    let tables = [(settings.train_embeddings, "embed_tokens"), (settings.train_head, "lm_head")];
+    Tuning::Lora(Lora {
+        targets: if settings.targets.is_empty() { plain.targets.clone() } else { settings.targets.clone() },
+        dropout: settings.lora_dropout.unwrap_or_default(),
+        dora: settings.dora,
+        tables: tables.into_iter().filter(|(trained, _)| *trained).map(|(_, table)| table.to_owned()).collect(),
+        ..plain
+    })
+}
+
+/// The first built-in language model whose name the text holds, in any spelling.
+fn size_in(text: &str) -> Option<&'static str> {
+    let key = |name: &str| name.to_lowercase().replace("instruct", "").replace(|c: char| !c.is_alphanumeric(), "");
+    let sizes: Vec<_> = built_ins().iter().map(|size| (size.name, key(size.name))).collect();
+    regex!(r"(?i-u)(?:llama|mistral|qwen|gemma|smollm)[\w./-]{2,80}").find_iter(text).take(1000).find_map(|name| {
+        let name = key(name.as_str());
+        sizes.iter().find(|(_, size)| !size.starts_with("pi") && name.contains(size)).map(|(size, _)| *size)
+    })
+}
+
+/// The cards that a launcher was told to use.
+fn launched_cards(text: &str) -> u32 {
+    keys::Keys(text).number(&["nproc_per_node", "num_processes", "world_size"]).unwrap_or(1).clamp(1, 4096)
+}

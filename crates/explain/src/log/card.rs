@@ -1,0 +1,50 @@
+//! The card, from the flags, from its name in the text, or from the allocator's total.
+
+use regex::regex;
+use willfit_plan::{CARDS, usable_bytes};
+use willfit_train::internal::Hardware;
+use willfit_train::{Settings, Size};
+
+use super::{Family, Message};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Card {
+    /// As `--gpu` takes it.
+    pub name: Option<&'static str>,
+    pub total_bytes: u64,
+}
+
+impl Card {
+    pub fn find(flags: &Settings, message: &Message, text: &str) -> willfit_train::Result<Option<Self>> {
+        let total = message.total_bytes.or(message.allowed_bytes.filter(|_| message.family == Family::PytorchMps));
+        let flagged = Hardware::imagined(flags)?.name;
+        let card = CARDS.iter().find(|card| card.name == flagged).or_else(|| named(text, total));
+        let total = total.or(flags.memory.map(|size| size.0)).or(card.map(|card| card.size_bytes));
+        Ok(total.map(|total_bytes| Self { name: card.map(|card| card.name), total_bytes }))
+    }
+
+    /// Makes these the settings for this card, unless they name a budget already.
+    pub fn give_to(self, settings: &mut Settings) {
+        settings.gpu = self.name.map(str::to_owned);
+        if self.name.is_none() && settings.memory.is_none() {
+            const STEP_BYTES: u64 = 256 << 20;
+            settings.memory = Some(Size((usable_bytes(self.total_bytes) / STEP_BYTES).max(1) * STEP_BYTES));
+        }
+    }
+}
+
+/// The first card that the text names beyond doubt, and that is as large as the allocator says.
+fn named(text: &str, total_bytes: Option<u64>) -> Option<&'static willfit_plan::Card> {
+    let names = regex!(
+        r"(?i-u)\b(?:(?:rtx|rx|arc)[ _-]?[ab]?[0-9]{3,4}(?:[ -]?(?:ti|xtx|xt|super)\b)?|x?a[56]000\b|a10g|a100(?:[ -](?:sxm4|pcie))?(?:[ -]?[48]0 ?gb)?\b|h[12]00\b|l40s|(?:tesla|nvidia) [tl]4\b)"
+    );
+    let key = |name: &str| regex!(r"(?i)^x|rtx|tesla|nvidia|sxm4|pcie|[ _-]").replace_all(name, "").to_lowercase();
+    names.find_iter(text).take(64).find_map(|name| {
+        let name = key(name.as_str());
+        let as_large =
+            |size: u64| total_bytes.is_none_or(|total| (size / 100 * 93..=size / 100 * 101).contains(&total));
+        let cards: Vec<_> =
+            CARDS.iter().filter(|card| key(card.name).starts_with(&name) && as_large(card.size_bytes)).collect();
+        cards.iter().find(|card| cards.len() == 1 || key(card.name) == name).copied()
+    })
+}

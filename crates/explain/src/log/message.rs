@@ -1,0 +1,183 @@
+//! The allocators' messages.
+
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use regex::{Regex, regex};
+use serde::Serialize;
+
+const MIB: u64 = 1 << 20;
+/// Any larger figure is damage, and sums of them could overflow.
+const MOST_BYTES: f64 = 1e17;
+
+/// Whose allocator refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Family {
+    /// On CUDA, HIP or XPU.
+    Pytorch,
+    PytorchMps,
+    PytorchCpu,
+    Xla,
+    Mlx,
+    Vulkan,
+    Webgpu,
+}
+
+/// The figures that the message gives.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Message {
+    pub family: Family,
+    /// The sizes that would be printed as the request was.
+    #[serde(skip)]
+    pub(crate) request: Option<RangeInclusive<u64>>,
+    #[serde(skip)]
+    pub(crate) requested_bytes: Option<u64>,
+    pub total_bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+    /// In live tensors.
+    pub allocated_bytes: Option<u64>,
+    /// Reserved by the allocator, and in no tensor.
+    pub unused_bytes: Option<u64>,
+    /// All that this process holds, the driver's share included.
+    pub process_bytes: Option<u64>,
+    /// The most that this process may take.
+    pub allowed_bytes: Option<u64>,
+    /// Whether it says that one buffer was too large.
+    pub exceeds_buffer: bool,
+    pub buffer_limit_bytes: Option<u64>,
+}
+
+/// In a pattern, `SIZE` is a number with its unit, and a space is any gap, since pasted lines are wrapped anywhere.
+fn pattern(text: &str) -> Regex {
+    let size = r"[0-9][0-9,]*(?:\.[0-9]+)?\s*(?:[KMGT]i?B|bytes|B)";
+    Regex::new(&text.replace(' ', r"\s+").replace("SIZE", size)).expect("the patterns are valid")
+}
+
+/// The first group is the request. A second is the largest buffer.
+static REQUESTS: LazyLock<[(Family, Regex); 12]> = LazyLock::new(|| {
+    [
+        (Family::PytorchMps, r"(?s)MPS backend out of memory.{0,200}?Tried to allocate (SIZE)"),
+        (Family::PytorchMps, r"Invalid buffer size: (SIZE)()"),
+        (Family::PytorchCpu, r"you tried to allocate (SIZE)"),
+        (Family::Pytorch, r"Tried to allocate (SIZE)"),
+        (Family::Xla, r"trying to allocate SIZE\s*\(rounded to ([0-9]+)\)"),
+        (Family::Xla, r"(?:trying to allocate|Out of memory allocating) (SIZE)"),
+        (Family::Xla, r"Failed to allocate request for SIZE \((SIZE)\)"),
+        (Family::Mlx, r"Attempting to allocate (SIZE) which is greater than the maximum allowed buffer size of (SIZE)"),
+        (Family::Mlx, r"malloc\w*\] Unable to allocate (SIZE)"),
+        (Family::Vulkan, r"memory allocation of size ([0-9]+) failed"),
+        (Family::Webgpu, r"(?:Buffer|Binding) size \(?([0-9]+)\)? [^0-9]{0,120}?\bmax[^0-9]{0,60}\(([0-9]+)\)"),
+        (Family::Webgpu, r"range ([0-9]+) exceeds \S+binding_size\S* limit ([0-9]+)"),
+    ]
+    .map(|(family, text)| (family, pattern(text)))
+});
+
+static FIGURES: LazyLock<[Regex; 8]> = LazyLock::new(|| {
+    [
+        r"total capaci?ty of (SIZE)|(SIZE) total capacity",
+        r"(SIZE) (?:is )?free",
+        r"(SIZE) (?:is|already) allocated|MPS allocated: (SIZE)",
+        r"(SIZE) is reserved by PyTorch but unallocated|(SIZE) cached",
+        r"(SIZE) reserved in total",
+        r"this process has (SIZE)",
+        r"(SIZE) allowed|max allowed: (SIZE)",
+        r"other allocations: (SIZE)",
+    ]
+    .map(pattern)
+});
+
+impl Message {
+    fn bare(family: Family) -> Self {
+        Self {
+            family,
+            request: None,
+            requested_bytes: None,
+            total_bytes: None,
+            free_bytes: None,
+            allocated_bytes: None,
+            unused_bytes: None,
+            process_bytes: None,
+            allowed_bytes: None,
+            exceeds_buffer: false,
+            buffer_limit_bytes: None,
+        }
+    }
+
+    /// The last in `text`. Where ranks repeat it and cut one another short, the most complete.
+    pub(super) fn with_request(text: &str) -> Option<Self> {
+        let all = REQUESTS.iter().flat_map(|(family, regex)| regex.captures_iter(text).map(|found| (*family, found)));
+        let mut all: Vec<_> = all.collect();
+        all.sort_by_key(|(_, found)| found.get_match().start());
+        all.dedup_by(|(_, inner), (_, outer)| inner.get_match().start() < outer.get_match().end());
+        let ends = all.iter().skip(1).map(|(_, found)| found.get_match().start()).chain([text.len()]);
+        let messages = all.iter().zip(ends).filter_map(|((family, found), end)| {
+            let limit = found.get(2).map(|limit| limit.as_str());
+            Self::read(*family, &found[1], limit, &text[found.get_match().start()..end])
+        });
+        let messages: Vec<_> = messages.collect();
+        let last = messages.last()?.requested_bytes;
+        let repeats = messages.into_iter().filter(|message| message.requested_bytes == last);
+        repeats.max_by_key(|message| (message.allocated_bytes.is_some(), message.total_bytes.is_some()))
+    }
+
+    pub(super) fn without_request(text: &str) -> Option<Self> {
+        let pytorch = regex!(
+            r"(?:CUDA|HIP) error: out of memory|(?:Error|error):\s+(?:CUDA|HIP|XPU) out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        );
+        let families = [
+            (Family::Pytorch, pytorch),
+            (Family::PytorchCpu, regex!(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory")),
+            (Family::Xla, regex!(r"RESOURCE_EXHAUSTED:[^\n]{0,200}(?i:out.of.memory)")),
+            (Family::Mlx, regex!(r"execution failed: Insufficient Memory")),
+            (Family::Vulkan, regex!(r"ErrorOutOfDeviceMemory|VK_ERROR_OUT_OF_DEVICE_MEMORY")),
+            (Family::Webgpu, regex!(r"GPUOutOfMemoryError|wgpu error: Out of Memory")),
+        ];
+        let family = families.into_iter().find(|(_, regex)| regex.is_match(text))?.0;
+        Some(Self { exceeds_buffer: text.contains("buffer size exceeds"), ..Self::bare(family) })
+    }
+
+    fn read(family: Family, request: &str, limit: Option<&str>, text: &str) -> Option<Self> {
+        let (bytes, rounding) = amount(request)?;
+        let (mut least, most) = (bytes.saturating_sub(rounding).max(1), bytes + rounding);
+        match family {
+            // PyTorch prints the segment that it wanted: 2 MiB for up to 1, 20 MiB for up to 10, else the next 2 MiB.
+            Family::Pytorch if bytes == 2 * MIB => least = 1,
+            Family::Pytorch if bytes == 20 * MIB => least = MIB,
+            Family::Pytorch => least = (least.next_multiple_of(2 * MIB) - 2 * MIB + 1).min(least),
+            Family::Xla => least = least.saturating_sub(255).max(1),
+            _ => {}
+        }
+        let [total, free, allocated, unused, reserved, process, allowed, other] = FIGURES.each_ref().map(|regex| {
+            let found = regex.captures(text).filter(|_| matches!(family, Family::Pytorch | Family::PytorchMps))?;
+            Some(amount(found.iter().skip(1).flatten().next()?.as_str())?.0)
+        });
+        // Up to version 2.0, what is reserved includes what is allocated.
+        let unused = unused.or(reserved.zip(allocated).map(|(reserved, allocated)| reserved.saturating_sub(allocated)));
+        Some(Self {
+            request: Some(least..=most),
+            requested_bytes: Some(bytes),
+            total_bytes: total.filter(|&bytes| bytes > 0),
+            free_bytes: free,
+            allocated_bytes: allocated,
+            unused_bytes: unused,
+            // In a container the driver cannot see the process, and says zero.
+            process_bytes: process.filter(|&bytes| bytes > 0).or(other.zip(allocated).map(|(a, b)| a + b)),
+            allowed_bytes: allowed.filter(|&bytes| bytes > 0),
+            exceeds_buffer: limit.is_some() || family == Family::Vulkan && text.contains("size exceeds"),
+            buffer_limit_bytes: limit.and_then(amount).map(|(bytes, _)| bytes),
+            family,
+        })
+    }
+}
+
+/// A size in bytes, and how far its rounding may be off. Every one of these allocators means GiB by GB.
+fn amount(text: &str) -> Option<(u64, u64)> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = unit.chars().next().and_then(|letter| "KMGT".find(letter)).map_or(0, |index| index + 1);
+    let (number, unit_bytes) = (number.trim().replace(',', ""), 1024f64.powi(power as i32));
+    let decimals = number.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    let bytes = number.parse::<f64>().ok()? * unit_bytes;
+    let rounding = if power == 0 { 0.0 } else { (unit_bytes / 10f64.powi(decimals as i32) / 2.0).ceil() };
+    (bytes < MOST_BYTES).then_some((bytes.round() as u64, rounding as u64))
+}

@@ -1,0 +1,88 @@
+//! Finds the error in pasted text, and cuts the text down to what can matter.
+
+mod card;
+mod message;
+mod stage;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+pub(crate) use card::Card;
+pub use message::{Family, Message};
+use regex::regex;
+pub use stage::Stage;
+
+/// How many mentions of memory are tried, from the last one back, before the text is said to hold no error.
+const MENTIONS: usize = 256;
+/// Longer than any message, with its colour codes.
+const MESSAGE_BYTES: usize = 2000;
+/// Longer than any traceback or config.
+const CONTEXT_BYTES: usize = 64 << 10;
+
+pub(crate) struct Log {
+    pub message: Message,
+    /// The text's start and end, and its parts around the error and around any config.
+    pub excerpt: String,
+    pub stage: Option<Stage>,
+    pub steps_done: Option<u32>,
+    /// The traceback's last frames, in lower case.
+    pub innermost: String,
+}
+
+impl Log {
+    /// Reads the last error that names a size or, failing that, the last that does not.
+    pub fn read(text: &str) -> Option<Self> {
+        let mention = regex!(
+            r"(?i-u)to\s+allocate|out\s*of\s*(?:device\s*)?memory|allocation\s+of\s+size|(?:buffer|binding)[\s_]+size|ALLOC_FAILED|Insufficient\s+Memory"
+        );
+        let mut mentions = VecDeque::new();
+        for found in mention.find_iter(text) {
+            mentions.push_front(found.start());
+            mentions.truncate(MENTIONS);
+        }
+        let last = |read: fn(&str) -> Option<Message>| {
+            mentions.iter().find_map(|&at| Some((at, read(&plain(part(text, around(at, MESSAGE_BYTES))))?)))
+        };
+        let (at, message) = last(Message::with_request).or_else(|| last(Message::without_request))?;
+        let before = plain(part(text, at.saturating_sub(CONTEXT_BYTES)..at));
+        let traceback = stage::traceback(&before);
+        let steps_done = stage::steps_done(&before);
+        let innermost = traceback.rmatch_indices("File ").nth(1).map_or(traceback, |(at, _)| &traceback[at..]);
+        Some(Self {
+            stage: Stage::of(traceback, message.family, steps_done),
+            innermost: innermost.to_lowercase(),
+            excerpt: excerpt(text, at),
+            steps_done,
+            message,
+        })
+    }
+}
+
+fn excerpt(text: &str, error_at: usize) -> String {
+    let config = regex!(r"_component_|model_id_or_path|TrainConfig\(|per_device_train_batch_size|scripts/train");
+    let places = [0, error_at, text.len()].into_iter().chain(config.find(text).map(|found| found.start()));
+    let mut ranges: Vec<_> = places.map(|at| around(at, CONTEXT_BYTES)).collect();
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        kept.end = if touches { next.end } else { kept.end };
+        touches
+    });
+    ranges.into_iter().map(|range| plain(part(text, range))).collect::<Vec<_>>().join("\n")
+}
+
+fn around(at: usize, bytes: usize) -> Range<usize> {
+    at.saturating_sub(bytes)..at + bytes
+}
+
+/// With its ends moved onto characters, and inside the text.
+pub(crate) fn part(text: &str, range: Range<usize>) -> &str {
+    &text[text.floor_char_boundary(range.start)..text.floor_char_boundary(range.end)]
+}
+
+/// Without colour codes, ranks' prefixes and the frames of boxes, and with one kind of space and of line break.
+pub(crate) fn plain(text: &str) -> String {
+    let noise =
+        regex!(r"(?:\x1b|␛|\^\[|\\x1b|\\u001b)\[[0-9;?]*[A-Za-z]|\[(?:[0-9;]{1,12})m|\[rank[0-9]+\]: ?|[│\u{feff}]");
+    noise.replace_all(text, "").replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
+}

@@ -1,0 +1,50 @@
+//! From pasted text to an explanation.
+
+mod estimates;
+mod incidents;
+mod invented;
+mod messages;
+mod shapes;
+
+use serde_json::Value;
+use willfit_explain::{Explanation, INCIDENTS, Incident, Question, explain};
+use willfit_train::Settings;
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// `flags` are settings as JSON.
+fn ask(log: &str, config: Option<&str>, flags: Value) -> Explanation {
+    let flags: Settings = serde_json::from_value(flags).unwrap();
+    explain(&Question { config, ..Question::new(log, &flags) }).unwrap()
+}
+
+fn incident(name: &str) -> &'static Incident {
+    INCIDENTS.iter().find(|incident| incident.name == name).unwrap()
+}
+
+/// PyTorch's message for a request on a full card.
+fn refusal(request: &str, card_gibibytes: u32) -> String {
+    format!(
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {request}. GPU 0 has a total capacity of \
+         {card_gibibytes}.00 GiB of which 3.00 MiB is free. Of the allocated memory {}.40 GiB is allocated by PyTorch, \
+         and 60.00 MiB is reserved by PyTorch but unallocated.",
+        card_gibibytes - 1
+    )
+}
+
+#[track_caller]
+fn assert_best(answer: &Explanation, word: &str, shape: &[u64], dtype: &str) {
+    let best = answer.candidates.first().expect("there is a candidate");
+    assert!(best.tensor.contains(word) && best.shape == shape && best.dtype == dtype, "{:?}", answer.candidates);
+}
+
+#[track_caller]
+fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in {text:?}");
+    }
+}
+
+fn advice(answer: &Explanation, helps: bool) -> String {
+    answer.advice.iter().filter(|advice| advice.helps == helps).map(|advice| format!("{}\n", advice.text)).collect()
+}
