@@ -118,3 +118,34 @@ fn what_is_wrong_or_not_implemented_is_refused_by_name() {
         assert!(error.starts_with(&format!("`{key}` is ")), "{key}: {error}");
     }
 }
+
+#[test]
+fn a_policy_that_is_wrong_or_not_implemented_is_refused_by_name() {
+    let cases = [
+        ("type", json!({"type": "act"})),
+        ("paligemma_variant", json!({"paligemma_variant": "gemma_7b"})),
+        ("chunk_size", json!({"type": "pi0", "chunk_size": 0})),
+        ("use_visual_memory", json!({"type": "pi05", "use_visual_memory": true})),
+        ("time_sampling_beta_alpha", json!({"model_type": "pi0", "time_sampling_beta_alpha": 1})),
+        ("image_resolution", json!({"type": "pi0", "image_resolution": [224, 320]})),
+        ("dit_config.num_hidden_layers", json!({"type": "pi0", "action_expert_variant": "dummy"})),
+        ("text_config.model_type", json!({"model_type": "paligemma", "text_config": {"model_type": "gemma2"}})),
+        ("vision_config.patch_size", json!({"model_type": "paligemma", "vision_config": {"patch_size": 0}})),
+    ];
+    for (key, config) in cases {
+        let error = Model::from_config(&config).expect_err(key).to_string();
+        assert!(error.starts_with(&format!("`{key}` is ")), "{key}: {error}");
+    }
+}
+
+#[test]
+fn the_released_paligemma_is_pi0_fast_without_its_padding_rows() {
+    let mut config = json!({"model_type": "paligemma", "projection_dim": 2048,
+        "text_config": {"hidden_size": 2048, "intermediate_size": 16_384, "num_hidden_layers": 18,
+            "num_attention_heads": 8, "num_key_value_heads": 1, "vocab_size": 257_216},
+        "vision_config": {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27,
+            "num_attention_heads": 16, "patch_size": 14}});
+    assert_eq!(graph(&config).count_parameters(Param::is_base), 2_923_335_408);
+    Model::from_config(&config).unwrap().policy.unwrap().write_config(&mut config);
+    assert_eq!(config["text_config"]["vocab_size"], 257_152);
+}

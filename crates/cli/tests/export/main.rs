@@ -1,10 +1,12 @@
 //! `willfit export` as a user runs it. tests/reference/check_export.py holds the same files against transformers and
 //! llama.cpp themselves.
 
+mod checkpoints;
 mod gguf;
 mod guards;
 mod merged;
 mod mistral;
+mod policies;
 mod provenance;
 mod readers;
 mod vocabulary;
@@ -43,6 +45,19 @@ impl Bench {
         let config = json!({"bos_token": "<s>", "eos_token": "</s>", "chat_template": TEMPLATE});
         bench.write("model/tokenizer_config.json", &config);
         bench
+    }
+
+    /// A file or a folder of the repository.
+    fn copy(&self, from: &str, to: &str) {
+        let source = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(from);
+        let Ok(entries) = fs::read_dir(&source) else {
+            fs::create_dir_all(self.path(to).parent().unwrap()).unwrap();
+            fs::copy(source, self.path(to)).unwrap();
+            return;
+        };
+        for name in entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+            self.copy(&format!("{from}/{name}"), &format!("{to}/{name}"));
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -93,3 +93,23 @@ fn what_cannot_be_read_or_written_is_refused_with_the_way_on() {
     bench.write("own/params.json", &json!({"dim": 2048, "n_layers": 16, "n_heads": 32, "multiple_of": 256}));
     bench.refuses(eval, "the folder above `original`");
 }
+
+#[test]
+fn its_tokenizer_is_found_and_goes_with_every_export() {
+    let bench = Bench::new("mistral");
+    bench.copy("tests/fixtures/other_trainers/mistral/tokenizer.model.v3", "own/tokenizer.model.v3");
+    bench.copy("tests/fixtures/other_trainers/tekken.json", "tekken_240911.json");
+    bench.copy("tests/fixtures/other_trainers/llama/original", "model/original");
+    for (out, (flags, name)) in [
+        ("--model own --format mistral-lora", "tokenizer.model.v3"),
+        ("--model own --format merged --tokenizer tekken_240911.json", "tekken.json"),
+        ("--model model --format merged", "tokenizer.model"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        bench.run(&format!("export adapter {flags} --out {out}"));
+        assert!(bench.path(&format!("{out}/{name}")).exists(), "{flags}");
+    }
+    bench.refuses("export own --format gguf --out out.gguf", "no tokenizer.json");
+}

@@ -9,6 +9,7 @@ use super::{Tuned, lerobot};
 use crate::event::Events;
 use crate::output::{Joints, STATISTICS, pretty};
 use crate::source::CONFIG_BYTES;
+use crate::storage::is_hub_id;
 use crate::{Result, Settings};
 
 /// The settings that decide what a policy is given, and what its actions mean.
@@ -64,11 +65,12 @@ impl Training {
     /// openpi files statistics under the data set's hub id. For a folder this is its name.
     fn asset_id(&self) -> String {
         let data = self.settings.data.first().map_or("", String::as_str);
-        let (path, kept) = data.strip_prefix("hf://datasets/").map_or((data, 1), |id| (id, 2));
-        let words = path.split(['/', '\\']).filter(|word| word.starts_with(|c: char| c.is_alphanumeric()));
-        let words: Vec<_> =
-            words.map(|word| word.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")).collect();
-        let words = if kept == 1 { &words[words.len().saturating_sub(1)..] } else { &words[..words.len().min(kept)] };
+        let path = data.strip_prefix("hf://datasets/").unwrap_or(data).trim_end_matches('/');
+        let kept = if is_hub_id(path) { 2 } else { 1 };
+        let words = path.rsplit(['/', '\\']).filter(|word| word.starts_with(char::is_alphanumeric)).take(kept);
+        let safe = |word: &str| word.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
+        let mut words: Vec<_> = words.map(safe).collect();
+        words.reverse();
         if words.is_empty() { "robot".to_owned() } else { words.join("/") }
     }
 
