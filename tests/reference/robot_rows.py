@@ -2,7 +2,7 @@
 
     python tests/reference/robot_rows.py OPENPI_CHECKOUT
 
-It needs scipy, einops, pydantic, sentencepiece and tokenizers. The transforms are plain numpy, so stand-ins
+It needs lerobot 0.7, scipy, pydantic, sentencepiece and tokenizers. The transforms are plain numpy, so stand-ins
 take the place of JAX. The two tokenizers are tiny ones, trained here; FAST's is driven by scipy's DCT.
 Use Pillow 11.2.1, as openpi does: version 13 resizes narrow pictures in another order, which rounds differently.
 """
@@ -18,12 +18,15 @@ from unittest.mock import MagicMock
 
 import numpy as np
 import sentencepiece
+import torch
+from lerobot.policies.pi0_fast.processor_pi0_fast import Pi0FastPrepareStateAndLanguageTokenizerProcessorStep
+from lerobot.processor import TransitionKey
 from PIL import Image
 from scipy.fft import dct, idct
 from tokenizers import ByteLevelBPETokenizer
 
 FIXTURES = Path(__file__).resolve().parents[2] / "crates/robot/tests/fixtures"
-VOCABULARY, SCALE, MIN_TOKEN = 1024, 10, -354
+BOS, VOCABULARY, SCALE, MIN_TOKEN = 2, 1024, 10, -354
 SIZES = [(37, 23, 16), (9, 30, 16), (5, 7, 16), (16, 16, 16), (49, 48, 14)]
 
 
@@ -57,6 +60,12 @@ def action_tokenizer(chunks: list[np.ndarray]) -> Any:
     pairs.save(str(folder / "tokenizer.json"), pretty=False)
     (folder / "processor_config.json").write_text(json.dumps({"scale": SCALE, "min_token": MIN_TOKEN}) + "\n")
     return lambda batch: [pairs.encode(letters(chunk)).ids for chunk in batch]
+
+
+def lerobot_prompt(task: str, state: np.ndarray) -> str:
+    given = {TransitionKey.OBSERVATION: {"observation.state": torch.tensor(state)[None]}}
+    worded = Pi0FastPrepareStateAndLanguageTokenizerProcessorStep()(given | {TransitionKey.COMPLEMENTARY_DATA: {"task": [task]}})
+    return str(worded[TransitionKey.COMPLEMENTARY_DATA]["task"][0])
 
 
 def import_openpi(checkout: Path) -> SimpleNamespace:
@@ -105,6 +114,8 @@ def record_rows(openpi: SimpleNamespace) -> None:
         expected.append({
             "frame": index,
             **{name: ids[mask].tolist() for name, (ids, mask, *_) in texts.items()},
+            # lerobot's sample_actions_fast adds the second BOS.
+            "lerobot_prompt": [*plain._tokenizer.encode(lerobot_prompt(task, row["state"]), add_bos=True), BOS],
             "postfix_tokens": int(texts["fast"][3].sum()),
             "decoded": idct(coefficients(row["actions"]) / SCALE, axis=0, norm="ortho").round(6).ravel().tolist(),
             "deviation": {key: values.round(6).ravel().tolist() for key, values in by_deviation[index].items()},

@@ -43,9 +43,8 @@ pub struct Samples {
 pub struct Survey {
     /// Of each row's text.
     pub tokens: Vec<u32>,
-    /// FAST's postfixes: all together, and the longest.
+    /// In FAST's postfixes.
     pub trained_tokens: u64,
-    pub longest_postfix: u32,
     /// The frames whose actions FAST could not write as they are.
     pub clamped: Vec<usize>,
     /// The normalised value farthest from zero, with its frame and a description of its joint.
@@ -59,9 +58,9 @@ impl Samples {
         Self { recordings: Arc::new(recordings), recipe, held_bytes, ahead: Ahead::default() }
     }
 
-    /// In a row. pi0-FAST sees an empty slot as a black picture; the others do not see it.
-    pub fn cameras(&self) -> usize {
-        self.recordings.slots.iter().filter(|key| key.is_some() || self.recipe.text.is_fast()).count()
+    /// The pictures in a row.
+    fn cameras(&self) -> usize {
+        self.recordings.slots.iter().filter(|key| key.is_some() || self.recipe.text.sees_empty_slots()).count()
     }
 
     /// With no noise or time yet. Each frame's draw, if it has one, augments its pictures.
@@ -104,7 +103,6 @@ impl Samples {
             let piece = piece?;
             all.tokens.extend(piece.tokens);
             all.trained_tokens += piece.trained_tokens;
-            all.longest_postfix = all.longest_postfix.max(piece.longest_postfix);
             all.clamped.extend(piece.clamped);
             all.farthest = if piece.farthest.0 > all.farthest.0 { piece.farthest } else { all.farthest };
             hash.update(&piece.fingerprint.to_le_bytes());
@@ -121,7 +119,6 @@ impl Samples {
             let postfix = (tokens.ids.len() - tokens.prompt_tokens) as u32;
             survey.tokens.push(tokens.ids.len() as u32);
             survey.trained_tokens += u64::from(postfix);
-            survey.longest_postfix = survey.longest_postfix.max(postfix);
             survey.clamped.extend(tokens.is_clamped.then_some(frame));
             hashes.push(xxh3_64(bytemuck::cast_slice(&tokens.ids)));
             for (what, values, width) in
@@ -182,7 +179,7 @@ impl Samples {
         let image = |(slot, key): (usize, &Option<String>)| {
             let mut planes = match key {
                 Some(_) => pictures.next()?.planes(),
-                None => self.recipe.text.is_fast().then(|| Picture::black(side).planes())?,
+                None => self.recipe.text.sees_empty_slots().then(|| Picture::black(side).planes())?,
             };
             if let Some(draw) = draw.map(|draw| draw.fork(slot as u64)) {
                 // Where a wrist camera sees a thing says where the arm is, so only the base camera's view moves.

@@ -1,4 +1,4 @@
-//! The three policies' text, word for word as openpi writes it.
+//! The three policies' text, word for word as openpi writes it, and pi0-FAST's also as LeRobot does.
 
 use willfit_data::Tokenizer;
 
@@ -18,6 +18,17 @@ pub enum Wording {
     /// pi0.5.
     PromptAndState,
     Fast(Box<Fast>),
+    /// LeRobot keeps the prompt's case, and ends it with a second BOS.
+    LeRobotFast(Box<Fast>),
+}
+
+impl Wording {
+    fn fast(&self) -> Option<&Fast> {
+        match self {
+            Self::Fast(fast) | Self::LeRobotFast(fast) => Some(fast),
+            Self::Prompt | Self::PromptAndState => None,
+        }
+    }
 }
 
 pub struct Text {
@@ -37,7 +48,7 @@ pub(crate) struct Tokens {
 
 impl Text {
     pub fn new(tokenizer: Tokenizer, wording: Wording, vocabulary: u32) -> Result<Self> {
-        if let Wording::Fast(fast) = &wording
+        if let Some(fast) = wording.fast()
             && fast.vocabulary() > vocabulary.saturating_sub(SPECIAL_IDS)
         {
             let cause =
@@ -61,12 +72,14 @@ impl Text {
             Wording::Prompt => vec![one_line, "\n".into()],
             Wording::PromptAndState => vec![format!("Task: {one_line}, State: {};\nAction: ", bins(state))],
             Wording::Fast(_) => vec![format!("Task: {}, State: {};\n", prompt.to_lowercase(), bins(state))],
+            Wording::LeRobotFast(_) => vec![format!("Task: {one_line}, State: {};\n", bins(state))],
         };
         for piece in pieces {
             ids.extend(self.encode(&piece)?);
         }
+        ids.extend(matches!(self.wording, Wording::LeRobotFast(_)).then_some(BOS));
         let mut tokens = Tokens { prompt_tokens: ids.len(), ids, is_clamped: false };
-        if let Wording::Fast(fast) = &self.wording {
+        if let Some(fast) = self.wording.fast() {
             let (actions, is_clamped) = fast.encode(chunk)?;
             tokens.ids.extend(&self.opening);
             tokens.ids.extend(actions.into_iter().map(|id| self.first_action_id() - id));
@@ -78,7 +91,7 @@ impl Text {
 
     /// The chunk `[horizon, joints]` in what a FAST policy wrote, if that is one.
     pub(crate) fn actions(&self, postfix: &[u32], joints: usize) -> Option<Vec<f64>> {
-        let Wording::Fast(fast) = &self.wording else { return None };
+        let fast = self.wording.fast()?;
         let ids = postfix.strip_prefix(&*self.opening)?.iter().take_while(|id| !self.closing.contains(id));
         fast.decode(&ids.map(|&id| self.first_action_id().checked_sub(id)).collect::<Option<Vec<_>>>()?, joints)
     }
@@ -94,7 +107,8 @@ impl Text {
         }
     }
 
-    pub(crate) fn is_fast(&self) -> bool {
+    /// openpi's pi0-FAST sees an empty camera slot as a black picture. All others mask it.
+    pub(crate) fn sees_empty_slots(&self) -> bool {
         matches!(self.wording, Wording::Fast(_))
     }
 

@@ -40,19 +40,20 @@ fn policy(kind: &str) -> Place {
 }
 
 #[test]
-fn the_flags_give_openpis_tokens() {
+fn the_flags_give_the_servers_tokens() {
     let expected = &read_json(in_crate(FIXTURES).join("rows.json"))[2];
-    for (kind, flags, key) in [
-        ("pi0", "", "pi0"),
-        ("pi05", " --no-state", "pi0"),
-        ("pi05", " --norm-stats norm_stats.json", "pi05"),
-        ("pi0_fast", " --action-tokenizer fast", "fast"),
+    let ids = |key: &str| expected[key].as_array().unwrap().as_slice();
+    let postfix = &ids("fast")[ids("fast").len() - expected["postfix_tokens"].as_u64().unwrap() as usize..];
+    for (kind, flags, prompt, postfix) in [
+        ("pi0", "", "pi0", &[][..]),
+        ("pi05", " --no-state", "pi0", &[]),
+        ("pi05", " --norm-stats norm_stats.json", "pi05", &[]),
+        ("pi0_fast", " --action-tokenizer fast", "lerobot_prompt", postfix),
     ] {
         let report = policy(kind).run(&format!("{DATA} v3.0 --json {ALOHA}{flags}")).says(0, &[]).json();
         let row = &report["rows"][8];
-        assert_eq!(row["input_ids"], expected[key], "{kind}{flags}");
-        let trained = row["labels"].as_array().unwrap().iter().filter(|label| **label != -100).count();
-        assert_eq!(json!(trained), if key == "fast" { expected["postfix_tokens"].clone() } else { json!(0) });
+        assert_eq!(row["input_ids"], json!([ids(prompt), postfix].concat()), "{kind}{flags}");
+        assert_eq!(row["labels"], json!([&vec![json!(-100); ids(prompt).len()], postfix].concat()));
     }
 }
 
@@ -73,6 +74,37 @@ fn whole_episodes_are_held_out_and_left_out_of_the_statistics() {
     let rows = report["rows"].as_array().unwrap();
     assert!([21 - 7, 21 - 5, 21 - 9].contains(&rows.len()));
     assert!(rows.iter().map(|row| row["state"][0].as_f64().unwrap()).sum::<f64>().abs() < 1e-4);
+}
+
+#[test]
+fn eval_reads_the_data_as_the_run_did() {
+    for (kind, flags) in [("pi05", "--horizon 3"), ("pi0_fast", "--action-tokenizer fast")] {
+        let (place, common) = (policy(kind), "--data v2.1 --eval-split 0.3 --device cpu --json");
+        let own = format!("--tokenizer tokenizer.model --random-weights --seed 3 --cameras none,top {ALOHA} {flags}");
+        place.run(&format!("train {common} {own} --method full --steps 2 --batch 3 --out run")).says(0, &[]);
+        let trained = read_json(place.0.path().join("run/run.json"))["best"]["eval_loss"].as_f64().unwrap();
+        fs::remove_dir_all(place.0.path().join("model")).unwrap();
+        copy(&place.0.path().join("run"), &place.0.path().join("model"));
+        let evaluated = place.run(&format!("eval {common}")).says(0, &["norm_stats.json"]).json();
+        assert!((evaluated["loss"].as_f64().unwrap() / trained - 1.0).abs() < 1e-5, "{evaluated} against {trained}");
+    }
+}
+
+/// The hand's position alone cannot take the error below 0.7 of the mean's; examples/README.md has the reason.
+#[test]
+fn the_reaching_example_is_learnt_from_pixels() {
+    let out = tempfile::tempdir().unwrap();
+    let run = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_willfit"));
+        let output = command.args(words.split(' ')).arg(out.path()).current_dir(in_crate("../..")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    };
+    run("train examples/reach/train.toml --steps 400 --out");
+    let report: Value =
+        serde_json::from_slice(&run("eval --json --device cpu --data examples/reach/held-out --model")).unwrap();
+    let [error, baseline] = ["action_error", "mean_action_error"].map(|key| report[key].as_f64().unwrap());
+    assert!(error < 0.4 * baseline, "{report}");
 }
 
 #[test]

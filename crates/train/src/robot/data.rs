@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use willfit_formats::{Folder, read_whole};
 use willfit_graph::{PolicyRow, Random};
-use willfit_models::{Model, PolicyKind};
+use willfit_models::{Layout, Model, Policy, PolicyKind};
 
 #[cfg(not(target_arch = "wasm32"))]
 use self::recorded::Recorded;
@@ -94,10 +94,6 @@ impl RobotData {
     /// Gemma's end of text.
     pub fn end_id(&self) -> u32 {
         1
-    }
-
-    pub fn longest_postfix(&self) -> u32 {
-        either!(self, data => data.longest_postfix())
     }
 
     /// What the row was told to do, if it was recorded.
@@ -189,6 +185,10 @@ async fn inherit(settings: &mut Settings, folder: &dyn Folder) -> Result<()> {
     (settings.horizon, settings.action_dim) =
         (settings.horizon.or(run.horizon), settings.action_dim.or(run.action_dim));
     (settings.aloha, settings.no_state) = (settings.aloha || run.aloha, settings.no_state || run.no_state);
+    // The seed picks the episodes that are held out.
+    if settings.eval_split.is_some() {
+        settings.seed = settings.seed.or(run.seed);
+    }
     if settings.cameras.is_empty() {
         settings.cameras = run.cameras;
     }
@@ -215,8 +215,8 @@ impl Settings {
             let cause = format!("it names {} slots, and the model has {}", self.cameras.len(), policy.cameras);
             return Err(Error::bad_input("--cameras", cause, "Name fewer"));
         }
-        // pi0-FAST sees an empty slot as a black picture.
-        if !self.cameras.is_empty() && policy.kind != PolicyKind::Fast {
+        // openpi's pi0-FAST sees an empty slot as a black picture.
+        if !self.cameras.is_empty() && (policy.kind != PolicyKind::Fast || policy.layout == Layout::LeRobot) {
             policy.cameras = self.cameras.iter().filter(|key| !key.trim().eq_ignore_ascii_case("none")).count() as u32;
         }
         if policy.cameras == 0 {
@@ -235,7 +235,7 @@ fn add_noise(row: &mut PolicyRow, draw: Random) {
 }
 
 /// Of one row with this much text.
-fn row_bytes(policy: &willfit_models::Policy, tokens: u32) -> u64 {
+fn row_bytes(policy: &Policy, tokens: u32) -> u64 {
     let [cameras, side, horizon, action_dim, state_dim, tokens] =
         [policy.cameras, policy.tower.image_size, policy.horizon, policy.action_dim, policy.state_dim, tokens]
             .map(u64::from);

@@ -42,7 +42,7 @@ impl Recorded {
         inputs.settings.shape_policy(&mut inputs.source.model)?;
         let policy = policy(inputs).clone();
         check_widths(&recordings, &policy)?;
-        let text = sources::text(inputs, &policy).await?;
+        let text = sources::text(inputs, &policy, task).await?;
         let (settings, events) = (&inputs.settings, &inputs.events);
         let frames = episodes.each_ref().map(|episodes| episodes.iter().cloned().flatten().collect::<Vec<_>>());
         if frames[0].len() > SLOW_FRAMES {
@@ -71,7 +71,10 @@ impl Recorded {
             Ok(Part { episodes: episodes.len(), frames, survey })
         };
         let [data, held_out] = frames;
-        let parts = [part(data, &episodes[0])?, part(held_out, &episodes[1])?];
+        let parts = match task == Task::Evaluate && settings.eval_split.is_some() {
+            true => [part(held_out, &episodes[1])?, part(Vec::new(), &[])?],
+            false => [part(data, &episodes[0])?, part(held_out, &episodes[1])?],
+        };
         let tokens = token_limit(&samples.recordings, &parts, settings, &policy, events)?;
         // A missing ffmpeg, or a file cut short, should not wait until the weights are loaded.
         let ends = parts.iter().flat_map(|part| [part.frames.first(), part.frames.last()]).flatten();
@@ -133,10 +136,6 @@ impl Recorded {
         self.samples.decode_actions(postfix_ids)
     }
 
-    pub fn longest_postfix(&self) -> u32 {
-        self.parts.iter().map(|part| part.survey.longest_postfix).max().unwrap_or(0)
-    }
-
     pub fn prompt(&self, set: RowSet, index: usize) -> Option<&str> {
         Some(self.samples.recordings.prompt(self.frame(set, index)))
     }
@@ -189,10 +188,14 @@ async fn read_sets(
         let slots = recordings.camera_names().join(", ");
         events.note(format!("Cameras, in the model's order: {slots}.{unused} --cameras chooses others."));
     }
-    if let Some(share) = settings.eval_split.filter(|_| task.trains()) {
+    if let Some(share) = settings.eval_split {
         let total = episodes[0].len();
         episodes[1] = hold_out(&mut episodes[0], share, settings.seed.unwrap_or_default())?;
-        events.note(format!("Holding out {} of {total} episodes for validation.", episodes[1].len()));
+        let held = episodes[1].len();
+        events.note(match task {
+            Task::Evaluate => format!("Evaluating the {held} of {total} episodes that --eval-split holds out."),
+            _ => format!("Holding out {held} of {total} episodes for validation."),
+        });
     }
     Ok((recordings, episodes))
 }

@@ -2,31 +2,33 @@
 
 use willfit_data::Tokenizer;
 use willfit_formats::{Folder, read_whole};
-use willfit_models::{Policy, PolicyKind};
+use willfit_models::{Layout, Policy, PolicyKind};
 use willfit_robot::{Fast, Text, Wording};
 
 use crate::inputs::Inputs;
+use crate::output::STATISTICS;
 use crate::storage::{Located, is_hub_id};
-use crate::{Error, Result};
+use crate::{Error, Result, Task};
 
 const PALIGEMMA: &str = "google/paligemma-3b-pt-224";
 const UNGATED: &str = "Or download https://storage.googleapis.com/big_vision/paligemma_tokenizer.model, as openpi \
                        does, and give that file with --tokenizer.";
 const FAST: &str = "physical-intelligence/fast";
-const STATISTICS: &str = "norm_stats.json";
 const STATISTICS_BYTES: u64 = 16 << 20;
 
-pub(super) async fn text(inputs: &Inputs, policy: &Policy) -> Result<Text> {
-    let Inputs { settings, source, storage, .. } = inputs;
+pub(super) async fn text(inputs: &mut Inputs, policy: &Policy, task: Task) -> Result<Text> {
+    let Inputs { settings, source, storage, .. } = &*inputs;
     let wording = match policy.kind {
         PolicyKind::Pi05 if !settings.no_state => Wording::PromptAndState,
         PolicyKind::Pi0 | PolicyKind::Pi05 => Wording::Prompt,
         PolicyKind::Fast => {
-            let (folder, _) = find(inputs, "--action-tokenizer", settings.action_tokenizer.as_deref().unwrap_or(FAST))?;
-            Wording::Fast(Box::new(Fast::read(&*folder, policy.horizon as usize).await?))
+            let name = settings.action_tokenizer.as_deref().or(source.config["action_tokenizer_name"].as_str());
+            let (folder, _) = find(inputs, "--action-tokenizer", name.unwrap_or(FAST))?;
+            let fast = Box::new(Fast::read(&*folder, policy.horizon as usize).await?);
+            if policy.layout == Layout::LeRobot { Wording::LeRobotFast(fast) } else { Wording::Fast(fast) }
         }
     };
-    // No released policy has its tokenizer beside it.
+    // A policy may come without its tokenizer.
     let files = match source.tokenizer_files(settings, &**storage).await? {
         Some(files) => files,
         None => {
@@ -36,7 +38,9 @@ pub(super) async fn text(inputs: &Inputs, policy: &Policy) -> Result<Text> {
             files.expect("a tokenizer that is named is found, or is an error")
         }
     };
-    Ok(Text::new(Tokenizer::new(&files)?, wording, source.model.vocabulary)?)
+    let text = Text::new(Tokenizer::new(&files)?, wording, source.model.vocabulary)?;
+    inputs.tokenizer_files = (task == Task::Train && settings.is_full()).then_some(files);
+    Ok(text)
 }
 
 /// The name and the bytes of `--norm-stats`, or else of those that the `tuned` weights were trained with.

@@ -54,7 +54,7 @@ impl Synthetic {
         let mut row = PolicyRow {
             images: (0..policy.cameras).map(|camera| values(seed.fork(camera.into()), pixels)).collect(),
             ids: (0..tokens).map(|at| ids.below(at.into(), vocabulary.into()) as u32).collect(),
-            prompt_tokens: (tokens - self.longest_postfix()) as usize,
+            prompt_tokens: (tokens - random_postfix(policy, tokens)) as usize,
             state: values(seed.named("state"), policy.state_dim),
             actions: values(seed.named("actions"), policy.horizon * policy.action_dim),
             ..PolicyRow::default()
@@ -78,7 +78,9 @@ impl Synthetic {
             Rows::Given(rows) => {
                 (rows.iter().map(|row| row.ids.len() as u32).collect(), rows.iter().map(postfix).map(u64::from).sum())
             }
-            Rows::Random { tokens, .. } => (vec![*tokens; count], count as u64 * u64::from(self.longest_postfix())),
+            Rows::Random { policy, tokens, .. } => {
+                (vec![*tokens; count], count as u64 * u64::from(random_postfix(policy, *tokens)))
+            }
         }
     }
 
@@ -106,14 +108,6 @@ impl Synthetic {
         None
     }
 
-    pub fn longest_postfix(&self) -> u32 {
-        match &self.rows {
-            Rows::Given(rows) => rows.iter().map(postfix).max().unwrap_or(0),
-            Rows::Random { policy, tokens, .. } if policy.kind == PolicyKind::Fast => tokens / 2,
-            Rows::Random { .. } => 0,
-        }
-    }
-
     pub fn prompt(&self, _: RowSet, _: usize) -> Option<&str> {
         None
     }
@@ -132,4 +126,8 @@ impl Synthetic {
 
 fn postfix(row: &PolicyRow) -> u32 {
     row.ids.len().saturating_sub(row.prompt_tokens) as u32
+}
+
+fn random_postfix(policy: &Policy, tokens: u32) -> u32 {
+    if policy.kind == PolicyKind::Fast { tokens / 2 } else { 0 }
 }
