@@ -7,7 +7,8 @@ use willfit_plan::{Action, Plan};
 use crate::cases;
 use crate::problem::{self, SAMPLE_TOKENS};
 
-const LEVERS: [&[&str]; 4] = [
+const LEVERS: [&[&str]; 5] = [
+    &["", "", "gpus = 2", "gpus = 3"],
     &["max_length = 2", "max_length = 37", "max_length = 90"],
     &["", "block_tokens = 32", "block_tokens = 13", "buffer_limit = '20KiB'", "buffer_limit = '4KiB'"],
     &["recompute = 'none'", "recompute = 1", "recompute = 'layers'", "recompute = 'nested'"],
@@ -152,8 +153,9 @@ impl<'a> Owners<'a> {
                     }
                     operands.iter().map(|matrix| matrix.region()).collect()
                 }
-                Action::Upload { host, device, .. } => vec![*host, *device],
-                Action::Download { device, host, .. } => vec![*device, *host],
+                Action::Upload { host, device, .. } | Action::Gather { host, device, .. } => vec![*host, *device],
+                Action::Download { device, host, .. } | Action::Scatter { device, host, .. } => vec![*device, *host],
+                Action::Sum(region) => vec![*region],
             };
             let time = walk.time() as usize;
             for (operand, region) in self.statements[time].clone().into_iter().zip(regions) {

@@ -11,6 +11,7 @@ mod memory;
 mod policies;
 mod policy_fixture;
 mod problem;
+mod ranks;
 mod reference;
 mod steps;
 mod targets;

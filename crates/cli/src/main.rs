@@ -2,6 +2,7 @@
 
 mod commands;
 mod flags;
+mod launcher;
 mod plan_view;
 mod signals;
 mod terminal;
@@ -74,6 +75,9 @@ fn main() -> ExitCode {
 }
 
 async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
+    if !matches!(command, Command::Train(_) | Command::Devices) {
+        launcher::refuse_copies()?;
+    }
     match command {
         Command::Train(args) => train::run(args, terminal).await,
         Command::Plan(common) => plan::run(common, terminal).await,

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use console::{Color, style};
-use willfit_train::{PlanReport, Recompute, Size};
+use willfit_train::{PlanReport, RanksReport, Recompute, Size};
 
 use crate::terminal::{count, duration, inert};
 
 const BAR_CELLS: f64 = 40.0;
 
 /// In the order drawn.
-const ROLES: [(&str, &str, Color); 14] = [
+const ROLES: [(&str, &str, Color); 15] = [
     ("frozen_weights", "frozen weights", Color::Blue),
     ("trained_weights", "trained weights", Color::Cyan),
     ("gradients", "gradients", Color::Magenta),
@@ -23,6 +23,7 @@ const ROLES: [(&str, &str, Color); 14] = [
     ("cache", "sampling cache", Color::Green),
     ("inputs", "inputs and masks", Color::White),
     ("staging", "staging", Color::White),
+    ("buckets", "buckets for other ranks", Color::White),
     ("data_and_loading", "data and loading", Color::White),
     ("gaps", "gaps", Color::White),
 ];
@@ -30,7 +31,7 @@ const ROLES: [(&str, &str, Color); 14] = [
 pub fn draw(plan: &PlanReport) -> String {
     let mut lines = vec![heading(plan), String::new()];
     lines.extend(side("Device", &plan.by_role, plan.device_bytes, plan.budget_bytes));
-    if plan.levers.offload.is_empty() && plan.host_shortfall_bytes == 0 {
+    if plan.levers.offload.is_empty() && plan.host_shortfall_bytes == 0 && plan.ranks.is_none() {
         lines.push(total_line("Host", plan.host_bytes, plan.host_budget_bytes));
     } else {
         lines.extend(side("Host", &plan.host_by_role, plan.host_bytes, plan.host_budget_bytes));
@@ -38,6 +39,7 @@ pub fn draw(plan: &PlanReport) -> String {
     lines.push(String::new());
     lines.extend(levers(plan));
     lines.push(String::new());
+    lines.extend(plan.ranks.iter().flat_map(ranks));
     lines.extend(if plan.fits { verdict(plan) } else { refusal(plan) });
     lines.join("\n") + "\n"
 }
@@ -45,7 +47,8 @@ pub fn draw(plan: &PlanReport) -> String {
 fn heading(plan: &PlanReport) -> String {
     let (parameters, trained) = (count(plan.parameters), count(plan.trainable_parameters));
     let rows = format!("{} × up to {} tokens a step", count(plan.batch.into()), count(plan.longest_row.into()));
-    let title = style(format!("Plan for {}, in {} precision", inert(&plan.device), plan.precision)).bold();
+    let among = plan.ranks.as_ref().map(|ranks| format!(" (one of {} ranks)", ranks.count)).unwrap_or_default();
+    let title = style(format!("Plan for {}{among}, in {} precision", inert(&plan.device), plan.precision)).bold();
     let parts = plan.parts.iter().map(|part| {
         let trained = match part.trainable_parameters {
             0 => "frozen".to_owned(),
@@ -109,6 +112,19 @@ fn levers(plan: &PlanReport) -> Vec<String> {
         lines.push(format!("  {:30} saves {:>9} {cost}", effect.flag, Size(effect.saves_bytes as u64)));
     }
     lines
+}
+
+fn ranks(ranks: &RanksReport) -> [String; 4] {
+    let RanksReport { per_machine, rows, .. } = ranks;
+    let (shard, traffic, waiting) =
+        (Size(ranks.shard_bytes), Size(ranks.traffic_bytes), duration(ranks.waiting_seconds));
+    let gigabits = ranks.link_bytes_per_second * 8e-9;
+    [
+        format!("The sizes are one rank's; a machine's host budget is split among {per_machine}."),
+        format!("Each takes about {rows} of a step's rows, and {shard} of the training state."),
+        format!("Each sends {traffic} a step, and waits {waiting} for it at an assumed {gigabits:.0} Gbit/s."),
+        String::new(),
+    ]
 }
 
 fn verdict(plan: &PlanReport) -> Vec<String> {

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::Rank;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Optimizer {
     AdamW,
@@ -20,6 +22,8 @@ pub struct Job {
     pub validates: bool,
     /// Room for a prompt and its answer; 0 when it does not sample.
     pub sample_tokens: u32,
+    /// Present when several ranks share the training.
+    pub rank: Option<Rank>,
 }
 
 /// What the backward pass computes again instead of keeping.
@@ -36,7 +40,8 @@ pub enum Recompute {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Offload {
     pub activations: bool,
-    /// Gradients, moments and the moving average. The CPU executor updates them.
+    /// Gradients, moments and the moving average. The CPU executor updates them. Among ranks it moves only the moments,
+    /// since the rest is there anyway.
     pub optimizer: bool,
     /// The frozen ones.
     pub weights: bool,

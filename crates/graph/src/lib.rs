@@ -16,6 +16,7 @@ mod op;
 mod policy;
 mod program;
 mod random;
+mod ranks;
 mod tuning;
 
 pub use builder::*;
@@ -31,4 +32,5 @@ pub use op::*;
 pub use policy::{ImageRun, PolicyRow, PolicyShape, Signal};
 pub use program::*;
 pub use random::Random;
+pub use ranks::{Rank, Slot};
 pub use tuning::*;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::{DType, Lane, Op, PolicyShape, Signal};
+use crate::{DType, Lane, Op, PolicyShape, Rank, Signal, Slot};
 
 /// An index into [`Program::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,13 +145,27 @@ pub enum Loop {
 pub enum Statement {
     /// Runs where its operands are: all on the device, or all on the host.
     Op(Op<Operand>),
-    /// Copies whole rows between device and host. Only the host can `accumulate`.
+    /// Moves whole rows between device and host, or between ranks.
     Transfer {
         from: Operand,
         to: Operand,
-        accumulate: bool,
+        route: Route,
     },
     Loop(Loop, Vec<Statement>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// From the device to the host, or back.
+    Copy,
+    /// From the device, onto what the host holds.
+    Add,
+    /// From every rank's device, onto the shard that each holds on its host.
+    Scatter(Slot),
+    /// From every rank's shard on the host, into the whole on each device.
+    Gather(Slot),
+    /// Sums a host tensor over the ranks, in place.
+    Sum,
 }
 
 /// A step runs `Forward`, `Loss` and `Backward` for each micro-batch, then `Update`.
@@ -188,6 +202,7 @@ pub struct Program {
     pub policy: Option<PolicyShape>,
     /// As [`Graph::mixed`](crate::Graph::mixed).
     pub mixed: bool,
+    pub rank: Option<Rank>,
     pub ports: Ports,
 }
 
@@ -196,8 +211,13 @@ pub struct Program {
 pub struct Ports {
     /// For each of the graph's parameters.
     pub params: Vec<Vec<Part>>,
+    /// For each parameter, the optimizer's first moment; and its second.
+    pub moments: [Vec<Vec<Part>>; 2],
     /// For each parameter, its moving average, if it has one.
     pub averages: Vec<Vec<Part>>,
+    /// Each part of a weight, a moment or an average, with the rows that it has when it is whole. The order is
+    /// the same on every rank.
+    pub state: Vec<(TensorId, u32)>,
     /// One for each space that reads them.
     pub tokens: Vec<TensorId>,
     pub targets: TensorId,

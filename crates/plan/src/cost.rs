@@ -1,7 +1,7 @@
 //! A fixed model of how long a step takes, from the program's arithmetic and bytes. It ranks the levers, and gives
 //! the run a rough length.
 
-use willfit_graph::{Lane, Levers, Loop, Op, Operand, Phase, Program, Rows, Space, Statement, Transpose};
+use willfit_graph::{Lane, Levers, Loop, Op, Operand, Phase, Program, Route, Rows, Space, Statement, Transpose};
 
 /// What a device sustains.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -63,6 +63,11 @@ impl Rates {
 /// Offloaded updates are bound by memory, so the number of cores hardly matters.
 const HOST: Rates = Rates::cpu(4);
 
+/// An assumption: what each rank can send, and receive, at once. It is 25 Gbit/s.
+pub const LINK_BYTES_PER_SECOND: f64 = 3.125e9;
+/// Also assumed: what each other rank adds to an exchange of any size.
+const LINK_SECONDS_PER_RANK: f64 = 1e-5;
+
 /// The data, as far as planning cares.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Workload {
@@ -106,6 +111,10 @@ pub struct Cost {
     /// wgpu has one queue, so the device does not compute while a copy crosses the bus.
     pub bus_seconds: f64,
     pub bus_bytes: f64,
+    /// Spent waiting for other ranks' buckets, beyond what arithmetic hides.
+    pub link_seconds: f64,
+    /// What one rank sends. It receives as much.
+    pub link_bytes: f64,
 }
 
 impl Cost {
@@ -139,7 +148,7 @@ impl Cost {
     }
 
     pub fn seconds(&self) -> f64 {
-        self.compute_seconds + self.bus_seconds
+        self.compute_seconds + self.bus_seconds + self.link_seconds
     }
 }
 
@@ -179,14 +188,9 @@ impl Tally<'_> {
         for statement in body {
             match statement {
                 Statement::Op(op) => self.cost.compute_seconds += times * self.seconds(op),
-                Statement::Transfer { from, .. } => {
-                    let bytes = self.bytes(from);
-                    self.cost.bus_bytes += times * bytes;
-                    self.cost.bus_seconds +=
-                        times * (self.rates.seconds_per_op + bytes / self.rates.bus_bytes_per_second);
-                }
+                Statement::Transfer { from, to, route } => self.transfer(from, to, *route, times),
                 Statement::Loop(over, body) => {
-                    let outer = self.counts;
+                    let (outer, before) = (self.counts, self.cost);
                     let turns = match over {
                         Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.len() as f64,
                         Loop::Stacks(layers) => {
@@ -212,8 +216,34 @@ impl Tally<'_> {
                     };
                     self.add(body, times * turns);
                     self.counts = outer;
+                    // A layer's bucket travels while the next layer is computed.
+                    if let Loop::Layers(layers) | Loop::LayersReversed(layers) = over {
+                        let computing = self.cost.compute_seconds - before.compute_seconds;
+                        let hidden = computing.min(self.cost.link_seconds - before.link_seconds);
+                        self.cost.link_seconds -= hidden * (1.0 - 1.0 / layers.len() as f64);
+                    }
                 }
             }
+        }
+    }
+
+    fn transfer(&mut self, from: &Operand, to: &Operand, route: Route, times: f64) {
+        let others = self.program.rank.map_or(0.0, |rank| f64::from(rank.count - 1));
+        let (bus_bytes, bytes_to_each, starts_exchange) = match route {
+            Route::Copy | Route::Add => (self.bytes(from), 0.0, false),
+            Route::Scatter(slot) => (self.bytes(from), self.bytes(to), slot.offset_bytes == 0),
+            Route::Gather(slot) => (self.bytes(to), self.bytes(from), slot.offset_bytes == 0),
+            Route::Sum => (0.0, self.bytes(from), true),
+        };
+        let Self { cost, rates, .. } = self;
+        cost.bus_bytes += times * bus_bytes;
+        cost.bus_seconds += times * (rates.seconds_per_op + bus_bytes / rates.bus_bytes_per_second);
+        cost.link_bytes += times * others * bytes_to_each;
+        let latency = if starts_exchange { LINK_SECONDS_PER_RANK } else { 0.0 };
+        cost.link_seconds += times * others * (latency + bytes_to_each / LINK_BYTES_PER_SECOND);
+        if matches!(route, Route::Scatter(_)) {
+            // The host adds up what arrives, and the device has nothing to do meanwhile.
+            cost.bus_seconds += times * bus_bytes / HOST.bytes_per_second;
         }
     }
 

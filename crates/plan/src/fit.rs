@@ -160,7 +160,7 @@ impl Request<'_> {
     fn ladder(&self, offload: Offload) -> Vec<Levers> {
         let longest = self.workload.longest_row;
         let most_block = self.rates.largest_block_tokens.min(largest_block(self.graph, self.limits));
-        let useful = u64::from(most_block) * USEFUL_BLOCKS[usize::from(offload.weights || offload.optimizer)];
+        let useful = u64::from(most_block) * USEFUL_BLOCKS[usize::from(self.pays_by_micro_batch(offload))];
         let fullest = self.workload.largest_step_tokens.min(useful) as u32;
         let mut micro_batch_tokens = self.pins.micro_batch_tokens.unwrap_or(fullest.max(longest));
         if self.pins.micro_batch_tokens.is_none() && self.workload.mean_row == f64::from(longest) {
@@ -183,12 +183,17 @@ impl Request<'_> {
         }
     }
 
+    /// Whether weights or gradients cross the bus for each micro-batch.
+    fn pays_by_micro_batch(&self, offload: Offload) -> bool {
+        offload.weights || offload.optimizer || self.job.rank.is_some()
+    }
+
     /// What crosses the bus once a micro-batch makes many rows in small blocks a rival to few rows in large ones.
     fn with_smaller_blocks(&self, ladder: Vec<Levers>) -> Vec<Levers> {
         let (offload, fewest) = (ladder[0].offload, ladder[ladder.len() - 1].micro_batch_tokens);
         let (fuller, last) = ladder.split_at(ladder.partition_point(|levers| levers.micro_batch_tokens > fewest));
         let mut all = ladder.clone();
-        for &Levers { micro_batch_tokens, .. } in fuller.iter().filter(|_| offload.weights || offload.optimizer) {
+        for &Levers { micro_batch_tokens, .. } in fuller.iter().filter(|_| self.pays_by_micro_batch(offload)) {
             all.extend(last.iter().map(|&levers| Levers { micro_batch_tokens, ..levers }));
         }
         all

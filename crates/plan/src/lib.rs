@@ -9,7 +9,7 @@ mod plan;
 mod walk;
 
 pub use cards::{CARDS, Card, usable_bytes};
-pub use cost::{Cost, Rates, Workload};
+pub use cost::{Cost, LINK_BYTES_PER_SECOND, Rates, Workload};
 pub use fit::{Budget, Choice, Pins, RecomputePin, Request};
 pub use lifetimes::Lifetime;
 pub use offsets::Placement;

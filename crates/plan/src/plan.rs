@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use willfit_graph::{
-    ALIGN_BYTES, Levers, Limits, Offload, Phase, Program, Region, Role, Space, Staging, Tensor, TensorId,
+    ALIGN_BYTES, Levers, Limits, Offload, Phase, Program, Region, Role, Route, Space, Staging, Statement, Tensor,
+    TensorId,
 };
 
 use crate::lifetimes::{Lifetime, Timeline};
@@ -18,6 +19,8 @@ pub struct Plan {
     pub host_buffers: Vec<u64>,
     /// None on the CPU executor, whose memory the host reaches directly.
     pub staging: Option<Staging>,
+    /// The largest that ranks exchange. The host has room for one that leaves and one that arrives.
+    pub bucket_bytes: u64,
     pub(crate) binding_bytes: u64,
     timeline: Timeline,
 }
@@ -50,7 +53,9 @@ impl Plan {
         }
         let [device_buffers, host_buffers] = [Space::Device, Space::Host]
             .map(|space| place(&program, space, &timeline.lifetimes, &mut placements, limits.buffer_bytes));
-        let staging = staged.then(|| staging(size_bytes, levers.offload));
+        let staging = staged.then(|| staging(size_bytes, levers.offload, program.rank.is_some()));
+        let block_bytes = program.phases.iter().map(|(_, body)| largest_block_bytes(body)).fold(0, u64::max);
+        let bucket_bytes = block_bytes * program.rank.map_or(0, |rank| rank.count.into());
         Ok(Self {
             program,
             levers,
@@ -58,6 +63,7 @@ impl Plan {
             device_buffers,
             host_buffers,
             staging,
+            bucket_bytes,
             binding_bytes: limit_bytes,
             timeline,
         })
@@ -72,9 +78,9 @@ impl Plan {
         self.device_buffers.iter().sum::<u64>() + self.staging_bytes()
     }
 
-    /// The offloaded tensors.
+    /// The offloaded tensors, and the buckets.
     pub fn host_bytes(&self) -> u64 {
-        self.host_buffers.iter().sum()
+        self.host_buffers.iter().sum::<u64>() + 2 * self.bucket_bytes
     }
 
     /// Each phase's span of time. Time counts ops and transfers as they are written, each loop's body once.
@@ -132,11 +138,23 @@ impl Plan {
     }
 }
 
+fn largest_block_bytes(body: &[Statement]) -> u64 {
+    let block_bytes = |statement: &Statement| match statement {
+        Statement::Transfer { route: Route::Scatter(slot) | Route::Gather(slot), .. } => slot.block_bytes,
+        Statement::Loop(_, body) => largest_block_bytes(body),
+        Statement::Op(_) | Statement::Transfer { .. } => 0,
+    };
+    body.iter().map(block_bytes).fold(0, u64::max)
+}
+
 /// Loading and saving need only a small ring. Offloading gets a deeper one, so that the host can copy ahead while
-/// the device computes.
-fn staging(largest_piece_bytes: u64, offload: Offload) -> Staging {
-    let (most_bytes, upload_slots, download_slots) =
-        if offload == Offload::NONE { (4 << 20, 2, 1) } else { (32 << 20, 4, 2) };
+/// the device computes. A rank gets enough slots to ask for all of an adapter's layer before it waits.
+fn staging(largest_piece_bytes: u64, offload: Offload, among_ranks: bool) -> Staging {
+    let (most_bytes, upload_slots, download_slots) = match (among_ranks, offload) {
+        (true, _) => (4 << 20, 16, 16),
+        (false, Offload::NONE) => (4 << 20, 2, 1),
+        (false, _) => (32 << 20, 4, 2),
+    };
     let slot_bytes = (largest_piece_bytes / 4).clamp(64 << 10, most_bytes).next_multiple_of(ALIGN_BYTES);
     Staging { slot_bytes, upload_slots, download_slots }
 }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Feed, ImageRun, Lane, Loop, Matrix, Op, Operand, Phase, Region, Rows, Space, Statement};
+use willfit_graph::{
+    Feed, ImageRun, Lane, Loop, Matrix, Op, Operand, Phase, Region, Route, Rows, Slot, Space, Statement,
+};
 
 use crate::Plan;
 
@@ -13,8 +15,27 @@ const STACK_BYTES: u64 = 64 << 20;
 #[expect(clippy::large_enum_variant, reason = "nearly all are ops")]
 pub enum Action {
     Run(Space, Op<Matrix>),
-    Upload { host: Region, device: Region },
-    Download { device: Region, host: Region, accumulate: bool },
+    Upload {
+        host: Region,
+        device: Region,
+    },
+    Download {
+        device: Region,
+        host: Region,
+        accumulate: bool,
+    },
+    /// These three are as the [`Route`]s of their names.
+    Scatter {
+        device: Region,
+        host: Region,
+        slot: Slot,
+    },
+    Gather {
+        host: Region,
+        device: Region,
+        slot: Slot,
+    },
+    Sum(Region),
 }
 
 pub struct Walk<'a> {
@@ -70,9 +91,7 @@ impl Iterator for Walk<'_> {
             let frame = self.frames.last_mut()?;
             match frame.rest.split_off_first() {
                 Some(Statement::Op(op)) => return Some(self.run(op)),
-                Some(&Statement::Transfer { from, to, accumulate }) => {
-                    return Some(self.transfer(from, to, accumulate));
-                }
+                Some(&Statement::Transfer { from, to, route }) => return Some(self.transfer(from, to, route)),
                 Some(Statement::Loop(over, body)) => {
                     self.frames.push(Frame { over: Some(over), body, turns: self.turns(over), rest: &[] });
                 }
@@ -175,11 +194,16 @@ impl Walk<'_> {
         Action::Run(self.space(op.operands()[0]), resolved)
     }
 
-    fn transfer(&self, from: Operand, to: Operand, accumulate: bool) -> Action {
+    fn transfer(&self, from: Operand, to: Operand, route: Route) -> Action {
         let [source, sink] = [from, to].map(|operand| self.matrix(&operand).region());
-        match self.space(&to) {
-            Space::Device => Action::Upload { host: source, device: sink },
-            Space::Host => Action::Download { device: source, host: sink, accumulate },
+        match route {
+            Route::Copy if self.space(&to) == Space::Device => Action::Upload { host: source, device: sink },
+            Route::Copy | Route::Add => {
+                Action::Download { device: source, host: sink, accumulate: route == Route::Add }
+            }
+            Route::Scatter(slot) => Action::Scatter { device: source, host: sink, slot },
+            Route::Gather(slot) => Action::Gather { host: source, device: sink, slot },
+            Route::Sum => Action::Sum(sink),
         }
     }
 

@@ -168,6 +168,9 @@ async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
                 Action::Run(Space::Host, op) => (format!("{} on the host", label(op)), 0.0),
                 Action::Upload { .. } => ("Upload".to_owned(), 0.0),
                 Action::Download { .. } => ("Download".to_owned(), 0.0),
+                Action::Scatter { .. } | Action::Gather { .. } | Action::Sum(_) => {
+                    unreachable!("a benchmark runs alone")
+                }
             };
             let total = totals.entry(name).or_default();
             *total = (total.0 + 1, total.1 + started.elapsed().as_secs_f64(), total.2 + work);

@@ -60,7 +60,8 @@ pub(crate) enum Chosen {
 }
 
 impl Chosen {
-    pub async fn pick(wanted: Device, events: &Events) -> Result<Self> {
+    /// The ranks on a machine take its best kind of adapter in turn; `turn` is this one's.
+    pub async fn pick(wanted: Device, turn: usize, events: &Events) -> Result<Self> {
         if wanted == Device::Cpu {
             return Ok(Self::Cpu);
         }
@@ -75,7 +76,11 @@ impl Chosen {
             events.note(format!("{why} willfit uses the CPU."));
             return Ok(Self::Cpu);
         }
-        let (count, number) = (adapters.len(), if let Device::Numbered(number) = wanted { number } else { 0 });
+        // Windows lists each card once for each backend.
+        let class = |adapter: &Adapter| (adapter.info().kind, adapter.info().backend);
+        let alike = adapters.iter().take_while(|adapter| class(adapter) == class(&adapters[0])).count();
+        let count = adapters.len();
+        let number = if let Device::Numbered(number) = wanted { number } else { (turn % alike.max(1)) as u32 };
         adapters.into_iter().nth(number as usize).map(|adapter| Self::Gpu(number, adapter)).ok_or_else(|| {
             let place = format!("--device {wanted}");
             if count > 0 {
@@ -150,6 +155,7 @@ impl Chosen {
             free_bytes: info.free_bytes.or(info.total_bytes),
             host_free_bytes: host_memory().map(|memory| memory.free_bytes),
             name: info.name,
+            sharing: None,
         }
     }
 }

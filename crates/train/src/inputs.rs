@@ -121,9 +121,10 @@ impl Inputs {
     }
 
     pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
-        self.robot
-            .as_ref()
-            .map_or_else(|| Lengths::of(self.dataset(set)), |robot| robot.lengths(set, self.settings.batch()))
+        self.robot.as_ref().map_or_else(
+            || Lengths::of(self.dataset(set)),
+            |robot| robot.lengths(set, self.settings.batch().div_ceil(self.settings.gpus.unwrap_or(1))),
+        )
     }
 
     /// Changes when any token or label does, or their order.

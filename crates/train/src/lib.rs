@@ -25,6 +25,7 @@ mod native;
 mod output;
 mod pack;
 mod planning;
+mod ranks;
 mod robot;
 mod rows;
 mod run;
@@ -44,7 +45,9 @@ pub use event::{Event, StepMetrics};
 pub use export::*;
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::*;
-pub use planning::{CardInfo, LeverEffect, LeverReport, PartReport, PlanReport, Suggestion, Task, TensorReport, cards};
+pub use planning::{
+    CardInfo, LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, Suggestion, Task, TensorReport, cards,
+};
 pub use robot::{ActionError, Prediction};
 #[cfg(not(target_arch = "wasm32"))]
 pub use robot::{FrameRow, RobotView};
@@ -61,6 +64,7 @@ pub use source::built_in_models;
 pub mod internal {
     pub use crate::bench::{Bench, bench};
     pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
+    pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
     pub use crate::storage::{Located, Storage};
 
     pub mod foreign {

@@ -2,13 +2,17 @@
 
 mod ahead;
 mod backend;
+mod buckets;
 mod memory;
+mod shards;
 
 use std::time::Duration;
 
 pub(crate) use backend::Backend;
+use buckets::Buckets;
 use memory::{Memory, slots};
 use serde_json::{Value, json};
+pub(crate) use shards::Piece;
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_graph::{DeviceError, Executor, Feed, Metrics, Phase, Region, Role, Scalars, Space, Staging, TensorId};
@@ -16,6 +20,7 @@ use willfit_plan::Plan;
 
 use crate::Event;
 use crate::event::Events;
+use crate::ranks::Ranks;
 
 type Result<T = ()> = std::result::Result<T, DeviceError>;
 
@@ -27,6 +32,7 @@ const POSITION_INTERVAL: Duration = Duration::from_millis(40);
 pub(crate) struct Machine {
     pub plan: Plan,
     pub memory: Memory,
+    pub ranks: Ranks,
     events: Events,
     /// Whether the weights have changed since [`Phase::Derive`] last ran.
     stale: bool,
@@ -34,9 +40,10 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub fn new(plan: Plan, device: Backend, host: CpuExecutor, events: Events) -> Self {
+    pub fn new(plan: Plan, device: Backend, host: CpuExecutor, ranks: Ranks, events: Events) -> Self {
         let staging = plan.staging.unwrap_or(UNSTAGED);
-        Self { plan, memory: Memory::new(device, host, staging), events, stale: true, head_start: None }
+        let memory = Memory::new(device, host, staging, Buckets::new(ranks.clone(), plan.bucket_bytes));
+        Self { plan, memory, ranks, events, stale: true, head_start: None }
     }
 
     /// Which variant of each kernel runs, and on what. With these and the same levers, a run repeats bit for bit.
@@ -113,6 +120,10 @@ impl Machine {
                 }
                 told = Instant::now();
             }
+        }
+        // The head's gradients travel on into the backward pass.
+        if phase != Phase::Loss {
+            self.memory.settle().await?;
         }
         Ok(true)
     }

@@ -9,6 +9,7 @@ use crate::device::Chosen;
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet, model_name};
 use crate::planning::{Hardware, Problem, Solution};
+use crate::ranks::Ranks;
 use crate::source::{AdapterSource, ModelSource, Origin};
 use crate::storage::Storage;
 use crate::weights::Stored;
@@ -26,6 +27,7 @@ pub struct Setup {
     pub(crate) stop: StopHandle,
     /// The choice of kernels in the checkpoint being resumed, if this device wrote it. Otherwise null.
     pub(crate) kernels: serde_json::Value,
+    pub(crate) ranks: Ranks,
 }
 
 impl Setup {
@@ -44,7 +46,7 @@ impl Setup {
         storage: Box<dyn Storage>,
         on_event: Arc<dyn Fn(Event) + Send + Sync>,
     ) -> Result<Self> {
-        Self::read(settings, task, storage, Events(on_event), None).await
+        Self::read(settings, task, storage, Events(on_event), None, &Ranks::default()).await
     }
 
     /// With these rows, noise and all, as both the data and the held-out data.
@@ -52,16 +54,26 @@ impl Setup {
     #[doc(hidden)]
     pub async fn with_policy_rows(settings: Settings, task: Task, rows: Vec<PolicyRow>) -> Result<Self> {
         let events = Events(Arc::new(drop));
-        Self::read(settings, task, Box::new(crate::native::Disk::new(events.clone())), events, Some(rows)).await
+        Self::read(
+            settings,
+            task,
+            Box::new(crate::native::Disk::new(events.clone())),
+            events,
+            Some(rows),
+            &Ranks::default(),
+        )
+        .await
     }
 
-    async fn read(
+    /// All that one rank finds out for itself. Its device is the one for its `turn` on the machine.
+    async fn find(
         mut settings: Settings,
         task: Task,
         storage: Box<dyn Storage>,
         events: Events,
         given: Option<Vec<PolicyRow>>,
-    ) -> Result<Self> {
+        turn: usize,
+    ) -> Result<(Inputs, Option<AdapterSource>, Option<Chosen>, Hardware)> {
         settings.check()?;
         let adapter = match settings.adapter.clone() {
             Some(name) => Some(AdapterSource::find(&name, &*storage).await?),
@@ -88,8 +100,28 @@ impl Setup {
         let settings = &inputs.settings;
         let device = match imagined {
             true => None,
-            false => Some(Chosen::pick(settings.device.unwrap_or_default(), &inputs.events).await?),
+            false => Some(Chosen::pick(settings.device.unwrap_or_default(), turn, &inputs.events).await?),
         };
+        let hardware = device.as_ref().map_or(imagined_hardware, Chosen::hardware);
+        Ok((inputs, adapter, device, hardware))
+    }
+
+    pub(crate) async fn read(
+        settings: Settings,
+        task: Task,
+        storage: Box<dyn Storage>,
+        events: Events,
+        given: Option<Vec<PolicyRow>>,
+        ranks: &Ranks,
+    ) -> Result<Self> {
+        let found = Self::find(settings, task, storage, events, given, ranks.local_index()).await;
+        let (inputs, adapter, device, mut hardware) = ranks.agree(found)?;
+        let settings = &inputs.settings;
+        if let Some(device) = device.as_ref().filter(|_| task == Task::Train) {
+            ranks.check_alike(&inputs)?;
+            let limits = ranks.agree(hardware.limits(settings))?;
+            hardware = ranks.share(hardware, limits, device.info().device);
+        }
         let problem = Problem {
             task,
             model: inputs.source.model.clone(),
@@ -97,13 +129,14 @@ impl Setup {
             lengths: inputs.lengths(RowSet::Data),
             eval_lengths: inputs.lengths(RowSet::HeldOut),
             sample_tokens: if task.trains() { inputs.sample_tokens()? } else { 0 },
-            hardware: device.as_ref().map_or(imagined_hardware, Chosen::hardware),
+            hardware,
         };
         let solution = problem.solve(settings)?;
         let place = settings.adapter.as_deref().unwrap_or_default();
         let adapter = adapter.map(|adapter| Stored::adapter(adapter.weights, &solution.graph, place)).transpose()?;
         let (stop, kernels) = Default::default();
-        let mut setup = Self { inputs, problem, solution, device, base: None, adapter, stop, kernels };
+        let mut setup =
+            Self { inputs, problem, solution, device, base: None, adapter, stop, kernels, ranks: ranks.clone() };
         // Headers on a disk cost nothing to read, and know the weights' types better than the config does. A folder
         // with only a config can still be planned; its fault comes up again if the run starts.
         if setup.inputs.source.origin == Origin::Local

@@ -16,6 +16,7 @@ use anyhow::{Context, Result};
 use crate::browser::Browser;
 use crate::cross::CrossCompiler;
 use crate::process::{Run, cargo, command};
+use crate::programs::MPI_FEATURE;
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
@@ -26,6 +27,7 @@ Usage: cargo xtask TASK [ARGUMENTS]
   web      Build the static site into dist/. With --serve, also serve it on this machine.
   browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
   bench    Compare speed and memory with PyTorch + PEFT on a device that both can use. Takes --help.
+  ranks    Compare the speed of two CPU ranks with one. Takes --help.
   python   Run Python with PyTorch, transformers and PEFT, for the scripts in tests/reference.
 
 Missing tools are installed under willfit/tools in your cache folder, with micromamba, mamba or conda.";
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
         Some("web") if arguments.iter().all(|word| word == "--serve") => web(&arguments),
         Some("browser") => browser(&arguments),
         Some("bench") => bench(&arguments),
+        Some("ranks") => ranks(&arguments),
         Some("python") => python(&arguments),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
@@ -61,7 +64,8 @@ fn main() -> ExitCode {
 fn test(arguments: &[OsString]) -> Result<()> {
     // A missing tool should show before the long build, not after it.
     let (vulkan, cross, browser) = (vulkan::variables()?, CrossCompiler::set_up()?, Browser::set_up()?);
-    cargo("test --release --workspace --locked").args(arguments).envs(vulkan).envs(programs::variables()?).run()?;
+    let mut test = cargo(&format!("test --release --workspace --locked {MPI_FEATURE}"));
+    test.args(arguments).envs(vulkan).envs(programs::variables()?).run()?;
     cross.check_desktops(&target_folder()?)?;
     web(&[])?;
     browser.test(&[])
@@ -85,7 +89,8 @@ fn lint() -> Result<()> {
     for check in ["-m ruff check", "-m ruff format --check", "-m mypy"] {
         command(&python, check).run()?;
     }
-    cargo("clippy --workspace --all-targets --locked -- --deny warnings").run()
+    let clippy = format!("clippy --workspace --all-targets --locked {MPI_FEATURE} -- --deny warnings");
+    cargo(&clippy).envs(programs::mpi_variables()?).run()
 }
 
 fn setup() -> Result<()> {
@@ -103,6 +108,13 @@ fn bench(arguments: &[OsString]) -> Result<()> {
     cargo("build --release --locked --bin willfit").run()?;
     let willfit = target_folder()?.join("release/willfit");
     command(python, "tests/reference/bench.py").arg(willfit).args(arguments).envs(vulkan::variables()?).run()
+}
+
+fn ranks(arguments: &[OsString]) -> Result<()> {
+    let mpi = programs::mpi_variables()?;
+    cargo("build --release --locked --bin willfit --features mpi").envs(mpi.clone()).run()?;
+    let willfit = target_folder()?.join("release/willfit");
+    command("python3", "tests/reference/bench_ranks.py").arg(willfit).args(arguments).envs(mpi).run()
 }
 
 fn python(arguments: &[OsString]) -> Result<()> {

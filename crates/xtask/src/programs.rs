@@ -1,4 +1,4 @@
-//! The programs that tests start: ffmpeg for robots' videos.
+//! The programs that tests start: ffmpeg for robots' videos, and Open MPI for runs on several ranks.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,10 +9,39 @@ use anyhow::Result;
 use crate::process::{Run, command};
 use crate::tools::Tools;
 
+/// For cargo. Open MPI does not run on Windows.
+pub const MPI_FEATURE: &str = if cfg!(windows) { "" } else { "--features willfit-cli/mpi" };
+
+type Variables = Vec<(&'static str, OsString)>;
+
 /// Installs what is missing, and returns the environment variables that put it to use.
-pub fn variables() -> Result<Vec<(&'static str, OsString)>> {
-    let inherited = env::var_os("PATH").unwrap_or_default();
-    Ok(vec![("PATH", env::join_paths(ffmpeg()?.into_iter().chain(env::split_paths(&inherited)))?)])
+pub fn variables() -> Result<Variables> {
+    with_mpi(ffmpeg()?)
+}
+
+/// The same without ffmpeg. Whoever sets MPICC has an Open MPI and a libclang of their own.
+pub fn mpi_variables() -> Result<Variables> {
+    with_mpi(None)
+}
+
+fn with_mpi(programs: Option<PathBuf>) -> Result<Variables> {
+    let (mut path, mut variables) = (Vec::from_iter(programs), Variables::new());
+    if !cfg!(windows) && env::var_os("MPICC").is_none() {
+        let otherwise = "install Open MPI and libclang, and set MPICC=mpicc";
+        let installed = Tools { name: "mpi", conda: &["openmpi=5", "libclang"], pip: &[], otherwise }.install()?;
+        // conda's packages expect conda's compiler, and its libclang comes without headers such as stddef.h.
+        let headers = command("cc", "-print-file-name=include").read()?;
+        variables.extend([
+            ("MPICC", installed.join("bin/mpicc").into()),
+            ("OMPI_CC", "cc".into()),
+            ("LIBCLANG_PATH", installed.join("lib").into()),
+            ("BINDGEN_EXTRA_CLANG_ARGS", format!("'-I{}'", headers.trim()).into()),
+        ]);
+        path.push(installed.join("bin"));
+    }
+    path.extend(env::var_os("PATH").iter().flat_map(env::split_paths));
+    variables.push(("PATH", env::join_paths(path)?));
+    Ok(variables)
 }
 
 /// Its folder, unless the one on PATH will do. The decoder that is named plain `av1` needs hardware.

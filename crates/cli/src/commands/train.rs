@@ -3,11 +3,14 @@ use std::time::{Duration, Instant};
 
 use console::style;
 use serde_json::json;
-use willfit_train::{Best, ErrorKind, Method, Run, RunFolder, Sample, Settings, Size, StepMetrics, StopHandle, Task};
+use willfit_train::internal::Ranks;
+use willfit_train::{
+    Best, ErrorKind, Method, Run, RunFolder, Sample, Settings, Setup, Size, StepMetrics, StopHandle, Task,
+};
 
 use crate::flags::{Common, Job};
 use crate::terminal::{Failure, STOPPED, Terminal, count, duration, inert, shell_word};
-use crate::{plan_view, signals};
+use crate::{launcher, plan_view, signals};
 
 /// How often a log file gets a line of progress.
 const LOG_SECONDS: f64 = 10.0;
@@ -29,13 +32,27 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     let Job { settings, out, .. } = args.common.job(Task::Train, terminal)?;
     let out =
         args.out.or(out).ok_or_else(|| Failure::bad_input("--out: it is missing. Name a folder for the result."))?;
-    let mut folder = RunFolder::open(&out, &settings)?;
-    let mut setup = super::fitting_setup(settings.clone(), Task::Train, terminal).await?;
-    folder.prepare(&mut setup).await?;
+    launcher::together(terminal, async |ranks| train(ranks, settings, &out, terminal).await).await
+}
+
+async fn train(ranks: &Ranks, settings: Settings, out: &Path, terminal: &Terminal) -> Result<(), Failure> {
+    // Only the leader has a folder, so the other machines need not see it.
+    let mut folder = ranks.agree(ranks.leads().then(|| RunFolder::open(out, &settings)).transpose())?;
+    let mut setup = Setup::among(ranks, settings.clone(), terminal.listener()).await?;
+    if !setup.plan().fits && ranks.leads() {
+        terminal.result(setup.plan(), || plan_view::draw(setup.plan()));
+    }
+    ranks.agree(setup.ensure_fits())?;
+    ranks.agree(if let Some(folder) = &mut folder { folder.prepare(&mut setup).await } else { Ok(()) })?;
+    let Some(mut folder) = folder else {
+        let mut run = setup.start().await?;
+        stop_on_signal(run.stop_handle(), terminal, false);
+        return Ok(run.follow().await?);
+    };
     terminal.print(plan_view::draw(setup.plan()) + "\n");
     let mut run = folder.start(setup).await?;
     // Until now there was nothing to save, and a signal simply ended the process.
-    stop_on_signal(run.stop_handle(), terminal);
+    stop_on_signal(run.stop_handle(), terminal, true);
     let started = Instant::now();
     let steps = take_steps(&mut run, &mut folder, terminal).await;
     let seconds = started.elapsed().as_secs_f64();
@@ -51,7 +68,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     record["samples"] = json!(samples);
     terminal.result(&record, || {
         let mut lines = summary(&run, &steps, seconds);
-        lines.extend(whereabouts(&run, &settings, &out));
+        lines.extend(whereabouts(&run, &settings, out));
         for Compared { prompt, before, after } in &samples {
             lines.push(String::new());
             for (label, text) in [("Prompt:", Some(prompt)), ("Before:", before.as_ref()), ("After: ", Some(after))] {
@@ -64,7 +81,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     Ok(())
 }
 
-fn stop_on_signal(stop: StopHandle, terminal: &Terminal) {
+fn stop_on_signal(stop: StopHandle, terminal: &Terminal, says_so: bool) {
     let (shown, mut asked_at) = (terminal.clone(), None::<Instant>);
     let installed = signals::catch(move || match asked_at {
         Some(first) if first.elapsed() > SAME_REQUEST => std::process::exit(STOPPED.into()),
@@ -72,7 +89,11 @@ fn stop_on_signal(stop: StopHandle, terminal: &Terminal) {
         None => {
             asked_at = Some(Instant::now());
             stop.stop();
-            shown.remark("Saving, then stopping. Press Ctrl-C again to leave at once, with only the last checkpoint.");
+            if says_so {
+                shown.remark(
+                    "Saving, then stopping. Press Ctrl-C again to leave at once, with only the last checkpoint.",
+                );
+            }
         }
     });
     if let Err(error) = installed {

@@ -3,6 +3,8 @@
 mod failures;
 mod format;
 mod interrupted;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod refusals;
 mod rig;
 mod validation;

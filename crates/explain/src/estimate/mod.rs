@@ -83,6 +83,7 @@ pub(crate) fn estimate(model: &Model, habits: &Habits) -> Result<Estimate, NoEst
         windows: graph.windows.clone(),
         policy: None,
         mixed: false,
+        rank: None,
         ports: no_ports(),
     };
     let limits = Limits { binding_bytes: 2 * MOST_BYTES, buffer_bytes: 2 * MOST_BYTES };
@@ -117,7 +118,9 @@ fn no_ports() -> Ports {
     let none = TensorId(0);
     Ports {
         params: Vec::new(),
+        moments: Default::default(),
         averages: Vec::new(),
+        state: Vec::new(),
         tokens: Vec::new(),
         targets: none,
         noise: None,

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{DType, Graph, Loop, Net, Phase, Role, Space, Statement, Tensor, TensorId};
+use willfit_graph::{DType, Graph, Loop, Net, Phase, Role, Route, Space, Statement, Tensor, TensorId};
 
 use super::state::State;
 use super::tape::{Kind, Record, Tape, Var};
@@ -213,8 +213,8 @@ impl Tape<'_> {
         self.tensors[away.0] = Tensor { space: Space::Host, ..self.tensors[away.0].clone() };
         self.keep(away, Some(layers));
         let [from, away, to] = [self.tensor_of(x), away, back].map(|id| self.whole(id));
-        forward.insert(0, Statement::Transfer { from, to: away, accumulate: false });
-        self.body.push(Statement::Transfer { from: away, to, accumulate: false });
+        forward.insert(0, Statement::Transfer { from, to: away, route: Route::Copy });
+        self.body.push(Statement::Transfer { from: away, to, route: Route::Copy });
         let output = self.variable(back, like, self.wants(x));
         self.records.push(Record { kind: Kind::Add, output, inputs: vec![x], saved: vec![], scratch: vec![] });
         output

@@ -2,8 +2,8 @@
 
 use crate::net::NodeKind;
 use crate::{
-    DType, Dropout, Graph, Job, Lane, Levers, Loop, Net, Norm, Op, Operand, ParamId, Part, Ports, Role, Rows, Scope,
-    Signal, Space, Statement, Tensor, TensorId, Transpose,
+    DType, Dropout, Graph, Job, Lane, Levers, Loop, Net, Norm, Op, Operand, ParamId, Part, Ports, Role, Route, Rows,
+    Scope, Signal, Space, Statement, Tensor, TensorId, Transpose,
 };
 
 pub(super) struct Emitter<'a> {
@@ -16,8 +16,6 @@ pub(super) struct Emitter<'a> {
     pub weights: Vec<Vec<Part>>,
     /// For each parameter, where ops add its gradient now.
     pub gradients: Vec<Vec<Part>>,
-    /// For each parameter, the optimizer's two moments.
-    pub moments: Vec<[Vec<Part>; 2]>,
     /// The net being written, whose lane the blocks are of.
     pub net: &'a Net,
     /// What the expert reads besides its own stream.
@@ -59,12 +57,17 @@ impl<'a> Emitter<'a> {
             job.optimizer.is_some() && graph.decoder.find(|kind| matches!(kind, NodeKind::Dropout { .. })).is_some();
         let noise = drops.then(|| declare(port("dropout keys", Space::Device, DType::U32, fed, true)));
         let loss = declare(port("metrics", Space::Device, DType::F32, 1, false));
-        let metrics =
-            if levers.offload.optimizer { declare(port("metrics", Space::Host, DType::F32, 1, false)) } else { loss };
+        let metrics = if levers.offload.optimizer || job.rank.is_some() {
+            declare(port("metrics", Space::Host, DType::F32, 1, false))
+        } else {
+            loss
+        };
         let none = vec![Vec::new(); graph.params.len()];
         let ports = Ports {
             params: none.clone(),
+            moments: [none.clone(), none.clone()],
             averages: none.clone(),
+            state: Vec::new(),
             tokens,
             targets,
             noise,
@@ -82,7 +85,7 @@ impl<'a> Emitter<'a> {
             ports,
             weights: none.clone(),
             gradients: none,
-            moments: vec![Default::default(); graph.params.len()],
+
             net: &graph.decoder,
             context: Context::default(),
             row_tokens: levers.micro_batch_tokens,
@@ -206,7 +209,7 @@ impl<'a> Emitter<'a> {
         if self.tensor(from.tensor).space == self.tensor(to.tensor).space {
             self.push(Op::Copy { x: from, y: to, accumulate });
         } else {
-            self.body.push(Statement::Transfer { from, to, accumulate });
+            self.body.push(Statement::Transfer { from, to, route: if accumulate { Route::Add } else { Route::Copy } });
         }
     }
 

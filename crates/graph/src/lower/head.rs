@@ -28,14 +28,20 @@ impl Emitter<'_> {
     }
 
     pub fn embed_backward(&mut self, Embedding { table, scale }: Embedding, dy: Operand) {
-        self.with_gradients(&[table], |emitter| {
-            emitter.blocks(|emitter| {
-                for part in emitter.gradients[table.0].clone() {
-                    let (tokens, d_table) = (emitter.tokens(), emitter.whole(part.tensor));
-                    emitter.push(Op::EmbedBackward { tokens, dy, d_table, first_id: part.first, scale });
-                }
+        let count = self.gradients[table.0].len();
+        // A part's gradient depends on no other's, so ranks can send each before they make the next.
+        let together = if self.job.rank.is_some() { 1 } else { count.max(1) };
+        for parts in Vec::from_iter((0..count).map(|part| (table.0, part))).chunks(together) {
+            self.with_gradients_of(parts, |emitter| {
+                emitter.blocks(|emitter| {
+                    for &(id, part) in parts {
+                        let Part { tensor, first } = emitter.gradients[id][part];
+                        let (tokens, d_table) = (emitter.tokens(), emitter.whole(tensor));
+                        emitter.push(Op::EmbedBackward { tokens, dy, d_table, first_id: first, scale });
+                    }
+                });
             });
-        });
+        }
     }
 
     /// Adds the micro-batch's loss to the metrics, and puts the stream's gradient in `dx` if that is given.

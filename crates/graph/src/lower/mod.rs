@@ -8,6 +8,7 @@ mod head;
 mod layers;
 mod passes;
 mod policy;
+mod shards;
 mod state;
 
 use crate::{Graph, Job, Levers, Limits, Phase, Program};
@@ -49,6 +50,7 @@ pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Progr
         windows: graph.windows.clone(),
         policy: graph.policy.as_ref().map(|policy| policy.shape),
         mixed: graph.mixed,
+        rank: job.rank,
         ports: emitter.ports,
     }
 }

@@ -3,7 +3,7 @@
 use super::VOCABULARY_TILE;
 use super::emitter::Emitter;
 use crate::{
-    DType, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Scope, Space,
+    DType, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Rows, Scope, Space,
     Statement, Tensor,
 };
 
@@ -44,6 +44,7 @@ impl Emitter<'_> {
                     by_token: false,
                 });
                 self.ports.params[index].push(Part { tensor: whole.tensor, first });
+                self.ports.state.push((whole.tensor, step.min(param.rows - first)));
             }
         }
         self.weights = self.ports.params.clone();
@@ -55,17 +56,23 @@ impl Emitter<'_> {
             emitter.gradients[id] = emitter.companions(id, "gradient", Role::Gradients, DType::F32);
             if optimizer != Optimizer::Sgd {
                 let dtype = if optimizer == Optimizer::AdamW8 { DType::Int8 } else { DType::F32 };
-                let names = ["first moment", "second moment"];
-                emitter.moments[id] = names.map(|name| emitter.companions(id, name, Role::Optimizer, dtype));
+                for (moment, name) in ["first moment", "second moment"].into_iter().enumerate() {
+                    emitter.ports.moments[moment][id] = emitter.companions(id, name, Role::Optimizer, dtype);
+                }
             }
-            for part in [emitter.gradients[id].clone(), emitter.moments[id].concat()].concat() {
+            let [first, second] = &emitter.ports.moments;
+            for part in [&emitter.gradients[id][..], &first[id], &second[id]].concat() {
                 emitter.zero(emitter.whole(part.tensor));
             }
             if emitter.job.ema_decay.is_some() {
                 emitter.ports.averages[id] = emitter.companions(id, "average", Role::Ema, DType::F32);
                 for (weight, average) in emitter.weights[id].clone().into_iter().zip(emitter.ports.averages[id].clone())
                 {
-                    emitter.copy(emitter.whole(weight.tensor), emitter.whole(average.tensor), false);
+                    let all = Some((emitter.whole(weight.tensor), Rows::All));
+                    if let Some((weight, rows)) = emitter.job.rank.map_or(all, |rank| emitter.owned_rows(rank, weight))
+                    {
+                        emitter.copy(weight, emitter.whole(average.tensor).over(rows), false);
+                    }
                 }
             }
         });
@@ -83,8 +90,14 @@ impl Emitter<'_> {
         self.for_trained_parts(|emitter, id, part| {
             emitter.push(Op::SumSquares { x: emitter.whole(emitter.gradients[id][part].tensor), partials });
         });
+        if self.job.rank.is_some() {
+            [metrics, partials].into_iter().for_each(|x| self.sum_over_ranks(x));
+        }
         self.push(Op::Clip { partials, metrics });
-        self.for_trained_parts(|emitter, id, part| emitter.update_part(optimizer, metrics, id, part));
+        match self.job.rank {
+            Some(rank) => self.update_shards(rank, optimizer),
+            None => self.for_trained_parts(|emitter, id, part| emitter.update_part(optimizer, metrics, id, part)),
+        }
     }
 
     /// Where `write` gives only ops, each takes many layers at once: an adapter has hundreds of small tensors.
@@ -112,19 +125,39 @@ impl Emitter<'_> {
             weight = self.passing_copy(self.weights[id][part], Space::Host);
             self.copy(on_device, weight, false);
         }
-        let of = |parts: &[Part]| self.whole(parts[part].tensor);
-        let (grad, [m, v]) = (of(&self.gradients[id]), &self.moments[id]);
-        let op = match optimizer {
-            Optimizer::AdamW => Op::AdamW { metrics, weight, grad, m: of(m), v: of(v) },
-            Optimizer::AdamW8 => Op::AdamW8 { metrics, weight, grad, m: of(m), v: of(v) },
-            Optimizer::Sgd => Op::Sgd { metrics, weight, grad },
-        };
-        let ema =
-            self.job.ema_decay.map(|decay| Op::Ema { metrics, weight, average: of(&self.ports.averages[id]), decay });
-        [op].into_iter().chain(ema).for_each(|op| self.push(op));
+        let grad = self.whole(self.gradients[id][part].tensor);
+        self.push(self.step_op(optimizer, [metrics, weight, grad], [id, part], Rows::All));
+        self.average_op([metrics, weight], [id, part], Rows::All).into_iter().for_each(|op| self.push(op));
         if weight != on_device {
             self.copy(weight, on_device, false);
         }
+    }
+
+    /// The optimizer's, on these rows of a part's moments.
+    pub fn step_op(
+        &self,
+        optimizer: Optimizer,
+        operands: [Operand; 3],
+        [id, part]: [usize; 2],
+        rows: Rows,
+    ) -> Op<Operand> {
+        let [metrics, weight, grad] = operands;
+        let moment = |index: usize| self.whole(self.ports.moments[index][id][part].tensor).over(rows);
+        match optimizer {
+            Optimizer::AdamW => Op::AdamW { metrics, weight, grad, m: moment(0), v: moment(1) },
+            Optimizer::AdamW8 => Op::AdamW8 { metrics, weight, grad, m: moment(0), v: moment(1) },
+            Optimizer::Sgd => Op::Sgd { metrics, weight, grad },
+        }
+    }
+
+    pub fn average_op(
+        &self,
+        [metrics, weight]: [Operand; 2],
+        [id, part]: [usize; 2],
+        rows: Rows,
+    ) -> Option<Op<Operand>> {
+        let decay = self.job.ema_decay?;
+        Some(Op::Ema { metrics, weight, average: self.whole(self.ports.averages[id][part].tensor).over(rows), decay })
     }
 
     /// A part of a weight where the device can read it.
@@ -146,37 +179,49 @@ impl Emitter<'_> {
 
     /// Lets `write` add to these parameters' gradients. Those that live on the host are gathered on the device first.
     pub fn with_gradients(&mut self, params: &[ParamId], write: impl FnOnce(&mut Self)) {
-        if !self.levers.offload.optimizer {
+        let parts = params.iter().flat_map(|&ParamId(id)| (0..self.gradients[id].len()).map(move |part| (id, part)));
+        self.with_gradients_of(&Vec::from_iter(parts), write);
+    }
+
+    /// The same, for parts of parameters.
+    pub fn with_gradients_of(&mut self, parts: &[(usize, usize)], write: impl FnOnce(&mut Self)) {
+        if !self.levers.offload.optimizer && self.job.rank.is_none() {
             return write(self);
         }
         let on_host = self.gradients.clone();
         let mut sums = Vec::new();
-        for &ParamId(id) in params {
-            for (index, &part) in on_host[id].iter().enumerate() {
-                let sum = self.passing_copy(part, Space::Device);
-                self.zero(sum);
-                self.gradients[id][index].tensor = sum.tensor;
-                sums.push((sum, self.whole(part.tensor)));
-            }
+        for &(id, part) in parts {
+            let sum = self.passing_copy(on_host[id][part], Space::Device);
+            self.tensors[sum.tensor.0].rows = self.tensor(self.ports.params[id][part].tensor).rows;
+            self.zero(sum);
+            self.gradients[id][part].tensor = sum.tensor;
+            sums.push([sum, self.whole(on_host[id][part].tensor)]);
         }
         write(self);
-        sums.into_iter().for_each(|(sum, total)| self.copy(sum, total, true));
+        match self.job.rank {
+            Some(rank) => self.scatter(rank, &sums),
+            None => sums.into_iter().for_each(|[sum, total]| self.copy(sum, total, true)),
+        }
         self.gradients = on_host;
     }
 
     /// Room in `space` for one layer's copy of a part, for as long as it is used.
-    fn passing_copy(&mut self, part: Part, space: Space) -> Operand {
+    pub fn passing_copy(&mut self, part: Part, space: Space) -> Operand {
         self.declare(Tensor { space, scope: Scope::Uses, layers: None, ..self.tensor(part.tensor).clone() })
     }
 
-    /// Tensors of the optimizer's, shaped like the parts of a parameter.
+    /// Tensors of the optimizer's, shaped like the parts of a parameter or like this rank's shards of them.
     fn companions(&mut self, id: usize, purpose: &str, role: Role, dtype: DType) -> Vec<Part> {
-        let space = if self.levers.offload.optimizer { Space::Host } else { Space::Device };
+        let on_host = self.levers.offload.optimizer || self.job.rank.is_some() && role != Role::Optimizer;
+        let space = if on_host { Space::Host } else { Space::Device };
         let parts = self.ports.params[id].clone().into_iter();
         let companion = |part: Part| {
             let like = self.tensor(part.tensor).clone();
-            let tensor = Tensor { name: format!("{} {purpose}", like.name), role, space, dtype, ..like };
-            Part { tensor: self.declare(tensor).tensor, ..part }
+            let rows = self.job.rank.map_or(like.rows, |rank| rank.shard_rows(like.rows));
+            let name = format!("{} {purpose}", like.name);
+            let tensor = self.declare(Tensor { name, role, space, dtype, rows, ..like }).tensor;
+            self.ports.state.extend((role != Role::Gradients).then_some((tensor, like.rows)));
+            Part { tensor, ..part }
         };
         parts.map(companion).collect()
     }

@@ -6,6 +6,7 @@ use willfit_cpu::CpuExecutor;
 use willfit_graph::{Executor, Region, Scalars, Space, Staging};
 use willfit_plan::Action;
 
+use super::buckets::{Buckets, Parcel};
 use super::{Backend, Result};
 
 pub(crate) struct Memory {
@@ -13,14 +14,24 @@ pub(crate) struct Memory {
     /// Holds the offloaded tensors, and runs the ops on them.
     pub(super) host: CpuExecutor,
     pub(super) staging: Staging,
-    /// Where the open downloads go, oldest first, and whether they add to what is there. They are collected as late
-    /// as possible, so that the device works on while the host copies.
-    arriving: VecDeque<(Region, bool)>,
+    /// Where the open downloads go, oldest first. They are collected as late as possible, so that the device works on
+    /// while the host copies.
+    arriving: VecDeque<Landing>,
+    pub(super) buckets: Option<Buckets>,
+}
+
+pub(super) enum Landing {
+    Host {
+        to: Region,
+        accumulate: bool,
+    },
+    /// With its place in the parcel's whole tensor.
+    Bucket(Parcel, u64),
 }
 
 impl Memory {
-    pub(super) fn new(device: Backend, host: CpuExecutor, staging: Staging) -> Self {
-        Self { device, host, staging, arriving: VecDeque::new() }
+    pub(super) fn new(device: Backend, host: CpuExecutor, staging: Staging, buckets: Option<Buckets>) -> Self {
+        Self { device, host, staging, arriving: VecDeque::new(), buckets }
     }
 
     pub async fn perform(&mut self, action: &Action, scalars: &Scalars) -> Result {
@@ -31,21 +42,30 @@ impl Memory {
                 self.host.run(op, scalars).await
             }
             Action::Upload { host, device } => {
-                if self.arriving.iter().any(|(arriving, _)| overlap(arriving, &host)) {
+                if self.arriving.iter().any(|landing| matches!(landing, Landing::Host { to, .. } if overlap(to, &host)))
+                {
                     self.collect(0).await?;
                 }
                 self.device.write(device, self.host.bytes(host)).await
             }
             Action::Download { device, host, accumulate } => {
-                let slot_bytes = self.staging.slot_bytes;
-                for (from, to) in slots(device, slot_bytes).zip(slots(host, slot_bytes)) {
-                    self.collect(self.staging.download_slots as usize - 1).await?;
-                    self.device.request(from).await?;
-                    self.arriving.push_back((to, accumulate));
-                }
-                Ok(())
+                self.download(device, |at, size_bytes| Landing::Host { to: host.slice(at, size_bytes), accumulate })
+                    .await
             }
+            Action::Scatter { device, host, slot } => self.scatter(Parcel { whole: device, shard: host, slot }).await,
+            Action::Gather { host, device, slot } => self.gather(Parcel { whole: device, shard: host, slot }).await,
+            Action::Sum(region) => self.sum(region).await,
         }
+    }
+
+    /// Asks for `from` a slot at a time. `landing` gets each piece's offset and size.
+    pub(super) async fn download(&mut self, from: Region, landing: impl Fn(u64, u64) -> Landing) -> Result {
+        for piece in slots(from, self.staging.slot_bytes) {
+            self.collect(self.staging.download_slots as usize - 1).await?;
+            self.device.request(piece).await?;
+            self.arriving.push_back(landing(piece.offset_bytes - from.offset_bytes, piece.size_bytes));
+        }
+        Ok(())
     }
 
     pub(super) async fn write(&mut self, space: Space, to: Region, bytes: &[u8]) -> Result {
@@ -59,16 +79,22 @@ impl Memory {
     /// Waits for the oldest downloads until at most `open` remain.
     pub(super) async fn collect(&mut self, open: usize) -> Result {
         while self.arriving.len() > open
-            && let Some((to, accumulate)) = self.arriving.pop_front()
+            && let Some(landing) = self.arriving.pop_front()
         {
-            let to = self.host.bytes_mut(to);
-            self.device.receive(|bytes| if accumulate { add(bytes, to) } else { to.copy_from_slice(bytes) }).await?;
+            let land = |bytes: &[u8]| match landing {
+                Landing::Host { to, accumulate: true } => add(bytes, self.host.bytes_mut(to)),
+                Landing::Host { to, accumulate: false } => self.host.bytes_mut(to).copy_from_slice(bytes),
+                Landing::Bucket(parcel, at) => {
+                    self.buckets.iter_mut().for_each(|buckets| buckets.deal(parcel, at, bytes))
+                }
+            };
+            self.device.receive(land).await?;
         }
         Ok(())
     }
 }
 
-fn add(from: &[u8], to: &mut [u8]) {
+pub(super) fn add(from: &[u8], to: &mut [u8]) {
     for (&from, to) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
         *to = (f32::from_le_bytes(*to) + f32::from_le_bytes(from)).to_le_bytes();
     }

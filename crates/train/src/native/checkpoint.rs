@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use willfit_graph::{Graph, Part, Program, Role, Scope, TensorId};
+use willfit_graph::{Graph, Program};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::files::Partial;
@@ -73,23 +73,9 @@ impl Header {
 
 /// Every tensor that a step hands on to the next. Gradients are zero between steps.
 fn state(graph: &Graph, program: &Program) -> Vec<(Entry, Whole)> {
-    let lasting = || program.tensors.iter().enumerate().filter(|(_, tensor)| tensor.scope == Scope::Run);
-    let moments = |purpose: &str| -> Vec<Vec<Part>> {
-        let beside = |parts: &Vec<Part>| {
-            let name = format!("{} {purpose}", program.tensor(parts[0].tensor).name);
-            let moments = lasting().filter(|(_, tensor)| tensor.role == Role::Optimizer && tensor.name == name);
-            moments.zip(parts).map(|((id, _), &part)| Part { tensor: TensorId(id), ..part }).collect()
-        };
-        program.ports.params.iter().map(beside).collect()
-    };
-    let (first, second) = (moments("first moment"), moments("second moment"));
-    let found = first.iter().chain(&second).map(Vec::len).sum::<usize>();
-    let declared = lasting().filter(|(_, tensor)| tensor.role == Role::Optimizer).count();
-    assert_eq!(found, declared, "checkpoints must hold all of the optimizer's state");
-
-    let ports = &program.ports;
+    let (ports, [first, second]) = (&program.ports, &program.ports.moments);
     let kinds =
-        [("weight", &ports.params), ("first_moment", &first), ("second_moment", &second), ("average", &ports.averages)];
+        [("weight", &ports.params), ("first_moment", first), ("second_moment", second), ("average", &ports.averages)];
     let describe = |kind: &str, whole: Whole| {
         let rows = if whole.shape.len() > 1 { whole.shape[0] } else { 1 };
         let (name, shape, size_bytes) = (whole.name.clone(), whole.shape.clone(), rows as u64 * whole.row_bytes as u64);

@@ -1,5 +1,6 @@
 //! The file system and the network, which the rest of the crate never touches.
 
+mod among;
 mod checkpoint;
 mod disk;
 mod files;

@@ -97,9 +97,16 @@ impl RunFolder {
             let (record, checkpoint) = self.find_earlier(setup)?;
             setup.open_weights().await?;
             record.check(setup, &self.path)?;
-            if checkpoint.is_some() {
+            if let Some(checkpoint) = &checkpoint {
                 record.check_length(setup)?;
-                record.repeat_plan(setup);
+                let ranks = checkpoint.header.record["plan"]["ranks"]["count"].as_u64().unwrap_or(1);
+                if ranks == setup.plan().ranks.as_ref().map_or(1, |ranks| ranks.count.into()) {
+                    record.repeat_plan(setup);
+                } else {
+                    setup.inputs.events.note(format!(
+                        "The number of ranks was {ranks}, so results will match an unbroken run only within rounding."
+                    ));
+                }
                 steps_done = record.steps_done;
             }
             self.earlier = Some((record, checkpoint));

@@ -1,7 +1,7 @@
 //! What a plan is made for, and the budget that follows from it.
 
 use serde::Serialize;
-use willfit_graph::Limits;
+use willfit_graph::{Limits, Rank};
 use willfit_plan::{Budget, CARDS, Card, Rates, usable_bytes};
 
 use crate::error::did_you_mean;
@@ -9,6 +9,8 @@ use crate::{Error, Offload, Result, Settings};
 
 /// Where a driver or a browser will not say what is free.
 const ASSUMED_FREE_BYTES: u64 = 2560 << 20;
+/// A plan for ranks that are not here puts this many on a machine.
+const ASSUMED_CARDS_IN_MACHINE: u32 = 8;
 
 /// A card that can be named as the `gpu` setting.
 #[derive(Clone, Debug, Serialize)]
@@ -36,6 +38,16 @@ pub struct Hardware {
     pub unified: bool,
     pub free_bytes: Option<u64>,
     pub host_free_bytes: Option<u64>,
+    /// Present under a launcher.
+    pub sharing: Option<Sharing>,
+}
+
+/// A rank, and how many of them, itself included, draw on the same memory.
+#[derive(Clone, Copy, Debug, Serialize, serde::Deserialize)]
+pub struct Sharing {
+    pub rank: Rank,
+    pub on_machine: u32,
+    pub on_device: u32,
 }
 
 impl Hardware {
@@ -60,10 +72,20 @@ impl Hardware {
             unified,
             free_bytes: card.map(|card| card.size_bytes),
             host_free_bytes,
+            sharing: None,
         })
     }
 
-    pub(super) fn limits(&self, settings: &Settings) -> Result<Limits> {
+    /// As launched; or else the first of `--gpus` ranks, whose plan takes the same memory as the others'.
+    pub(super) fn sharing(&self, settings: &Settings) -> Option<Sharing> {
+        self.sharing.or(settings.gpus.filter(|&count| count > 1).map(|count| Sharing {
+            rank: Rank { index: 0, count },
+            on_machine: if self.unified { 1 } else { count.min(ASSUMED_CARDS_IN_MACHINE) },
+            on_device: 1,
+        }))
+    }
+
+    pub(crate) fn limits(&self, settings: &Settings) -> Result<Limits> {
         let card = named_card(settings)?.map_or(self.limits, |card| card.limits);
         let most = settings.buffer_limit.map_or(u64::MAX, |size| size.0);
         let buffer_bytes = self.limits.buffer_bytes.min(card.buffer_bytes).min(most) / 256 * 256;
@@ -71,13 +93,20 @@ impl Hardware {
     }
 
     /// The budgets, and what may be offloaded.
-    pub(super) fn budget(&self, settings: &Settings) -> Result<(Budget, willfit_graph::Offload)> {
+    pub(super) fn budget(
+        &self,
+        settings: &Settings,
+        sharing: Option<Sharing>,
+    ) -> Result<(Budget, willfit_graph::Offload)> {
         let card_bytes = named_card(settings)?.map(|card| card.size_bytes);
-        let usable = |free_bytes: Option<u64>| usable_bytes(free_bytes.unwrap_or(ASSUMED_FREE_BYTES));
-        let host_bytes = settings.host_memory.map_or(usable(self.host_free_bytes), |size| size.0);
+        let [on_machine, on_device] = sharing.map_or([1; 2], |all| [all.on_machine, all.on_device].map(u64::from));
+        // Each process needs a reserve of its own.
+        let usable = |free_bytes: Option<u64>, ranks| usable_bytes(free_bytes.unwrap_or(ASSUMED_FREE_BYTES) / ranks);
+        let host_bytes =
+            settings.host_memory.map_or(usable(self.host_free_bytes, on_machine), |size| size.0 / on_machine);
         let free_bytes = card_bytes.into_iter().chain(self.free_bytes).min();
-        let device_bytes = settings.memory.map_or(usable(free_bytes), |size| size.0);
-        let pool_bytes = (self.unified && settings.memory.is_none()).then(|| usable(self.host_free_bytes));
+        let device_bytes = settings.memory.map_or(usable(free_bytes, on_device), |size| size.0);
+        let pool_bytes = (self.unified && settings.memory.is_none()).then(|| usable(self.host_free_bytes, on_machine));
         let device_bytes = device_bytes.min(pool_bytes.unwrap_or(u64::MAX));
         let may_offload = match &settings.offload[..] {
             // Within one pool offloading frees nothing, so only a user who names both a budget and a list gets it.

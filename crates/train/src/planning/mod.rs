@@ -8,8 +8,8 @@ mod textbook;
 
 use std::collections::HashMap;
 
-pub use hardware::{CardInfo, Hardware, cards};
-pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, TensorReport};
+pub use hardware::{CardInfo, Hardware, Sharing, cards};
+pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, TensorReport};
 pub use suggest::Suggestion;
 pub use textbook::Textbook;
 use willfit_cpu::CpuExecutor;
@@ -133,16 +133,28 @@ impl Problem {
         settings.max_length(self.model.max_positions)
     }
 
+    fn sharing(&self, settings: &Settings) -> Option<Sharing> {
+        self.hardware.sharing(settings).filter(|_| self.task.trains())
+    }
+
+    /// Of all ranks together.
+    fn rows_in_step(&self, settings: &Settings) -> u32 {
+        let rows = self.lengths.as_ref().map_or(usize::MAX, |lengths| lengths.rows.len());
+        rows.min(settings.batch() as usize) as u32
+    }
+
+    /// One rank's. It may be dealt more short rows than its share, but never more tokens than that many long ones.
     fn workload(&self, settings: &Settings) -> Workload {
         let limit = self.max_length(settings);
+        let own_rows = self.rows_in_step(settings).div_ceil(self.sharing(settings).map_or(1, |all| all.rank.count));
+        if let Some(policy) = self.policy(settings) {
+            return self.policy_workload(&policy.shape(), own_rows);
+        }
         let batch = match self.task {
-            Task::Plan | Task::Train => settings.batch(),
+            Task::Plan | Task::Train => own_rows,
             Task::Evaluate => u32::MAX,
             Task::Chat => 1,
         };
-        if let Some(policy) = self.policy(settings) {
-            return self.policy_workload(&policy.shape(), settings.batch());
-        }
         let Some(lengths) = &self.lengths else { return Workload::uniform(limit, batch) };
         let mut workload =
             Workload::new(lengths.rows.iter().map(|&row| row.min(limit)).collect(), lengths.trained_tokens, batch);
@@ -154,7 +166,8 @@ impl Problem {
 
     fn request<'a>(&self, settings: &Settings, graph: &'a Graph) -> Result<Request<'a>> {
         let workload = self.workload(settings);
-        let (budget, may_offload) = self.hardware.budget(settings)?;
+        let sharing = self.sharing(settings);
+        let (budget, may_offload) = self.hardware.budget(settings, sharing)?;
         let limits = self.hardware.limits(settings)?;
         let trains = self.task.trains();
         let optimizer = match settings.optimizer.unwrap_or_default() {
@@ -165,6 +178,7 @@ impl Problem {
         let job = Job {
             optimizer: trains.then_some(optimizer),
             ema_decay: settings.ema().filter(|_| trains).map(|decay| decay as f32),
+            rank: sharing.map(|sharing| sharing.rank),
             fresh_adapter: settings.adapter.is_none(),
             validates: self.task == Task::Evaluate || self.eval_lengths.is_some(),
             sample_tokens: match self.task {
@@ -191,12 +205,16 @@ impl Problem {
         let data_bytes: u64 = self.lengths.iter().chain(&self.eval_lengths).map(crate::inputs::data_host_bytes).sum();
         let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
         let step_bytes = if trains { STEP_BYTES_PER_TOKEN * workload.largest_step_tokens } else { 0 };
+        // To deal a step's rows a rank reads them all, and a piece of a checkpoint passes through the link's own buffer.
+        let rank_bytes =
+            job.rank.map_or(0, |rank| 8 * u64::from(rank.count) * workload.largest_step_tokens + PIECE_BYTES);
         let image_bytes = graph
             .policy
             .as_ref()
             .map_or(0, |parts| policy::row_host_bytes(&parts.shape) * u64::from(workload.rows_per_step));
         let robot_bytes = self.lengths.as_ref().map_or(image_bytes, |lengths| lengths.robot_bytes);
-        let other_host_bytes = data_bytes + image_bytes + robot_bytes + step_bytes + 2 * PIECE_BYTES + scratch_bytes;
+        let other_host_bytes =
+            data_bytes + image_bytes + robot_bytes + step_bytes + rank_bytes + 2 * PIECE_BYTES + scratch_bytes;
         let Hardware { rates, staged, .. } = self.hardware;
         Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
     }

@@ -18,12 +18,12 @@ impl Problem {
 
     /// Images make the rows nearly alike, so all are taken to be the longest.
     pub(super) fn policy_workload(&self, shape: &PolicyShape, batch: u32) -> Workload {
-        let (row, rows) = (shape.tokens(Lane::Text), self.lengths.as_ref().map(|lengths| lengths.rows.len()));
+        let row = shape.tokens(Lane::Text);
         let trained = match &self.lengths {
             Some(lengths) => lengths.trained_tokens as f64 / lengths.rows.len() as f64,
             None => shape.text_tokens.into(),
         };
-        let uniform = Workload::uniform(row, rows.map_or(batch, |rows| rows.min(batch as usize) as u32));
+        let uniform = Workload::uniform(row, batch);
         Workload { mean_keys: row.into(), trained_share: trained / f64::from(row), ..uniform }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::json;
-use willfit_graph::{Levers, Offload, Param, Recompute, Space};
-use willfit_plan::{Choice, Cost, Plan, Request};
+use willfit_graph::{Levers, Offload, Param, Recompute, Role, Scope, Space, Tensor};
+use willfit_plan::{Choice, Cost, LINK_BYTES_PER_SECOND, Plan, Request};
 
 use super::{Problem, Suggestion};
 use crate::{Precision, Settings};
@@ -52,7 +52,10 @@ pub struct PlanReport {
     pub levers: LeverReport,
     /// What each lever in use saves and costs, against the same plan without it.
     pub lever_effects: Vec<LeverEffect>,
-    /// Rows in a step.
+    /// With several ranks. Every size in this report is then one rank's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<RanksReport>,
+    /// Rows in a step, over all ranks.
     pub batch: u32,
     /// In tokens, a policy's images included.
     pub longest_row: u32,
@@ -62,6 +65,26 @@ pub struct PlanReport {
     pub estimated_step_seconds: f64,
     /// Changes that would fit, when this plan does not.
     pub suggestions: Vec<Suggestion>,
+}
+
+/// How ranks share a run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RanksReport {
+    /// One process for each card.
+    pub count: u32,
+    /// How many of them share a machine's host budget. A plan for `gpus` assumes up to 8.
+    pub per_machine: u32,
+    /// A rank's share of a step's rows, rounded up.
+    pub rows: u32,
+    /// A rank's share of the gradients, the optimizer's state and the moving average, on the device or the host.
+    pub shard_bytes: u64,
+    /// What each rank sends in a step. It receives as much.
+    pub traffic_bytes: u64,
+    /// The part of `estimated_step_seconds` that is spent waiting for the link.
+    pub waiting_seconds: f64,
+    /// The rate that the estimate assumes for each rank, each way.
+    pub link_bytes_per_second: f64,
 }
 
 /// One part of a robot policy.
@@ -129,8 +152,17 @@ impl PlanReport {
         {
             rates.flops_per_second = measured;
         }
-        let cost =
-            |choice: &Choice| Cost::of(&choice.plan.program, &choice.plan.levers, &request.workload, &rates).seconds();
+        let cost = |choice: &Choice| Cost::of(&choice.plan.program, &choice.plan.levers, &request.workload, &rates);
+        let (step, buckets) = (cost(choice), ("buckets", 2 * plan.bucket_bytes));
+        let ranks = problem.sharing(settings).map(|sharing| RanksReport {
+            count: sharing.rank.count,
+            per_machine: sharing.on_machine,
+            rows: request.workload.rows_per_step,
+            shard_bytes: shard_bytes(plan),
+            traffic_bytes: step.link_bytes as u64,
+            waiting_seconds: step.link_seconds,
+            link_bytes_per_second: LINK_BYTES_PER_SECOND,
+        });
         Self {
             fits: choice.fits(),
             device: problem.hardware.name.clone(),
@@ -144,16 +176,22 @@ impl PlanReport {
             parameters: graph.count_parameters(Param::is_base),
             trainable_parameters: graph.count_parameters(|param| param.trained),
             parts: super::policy::parts(graph),
-            by_role: by_role(plan, Space::Device, ("staging", plan.staging_bytes()), plan.device_bytes()),
-            host_by_role: by_role(plan, Space::Host, ("data_and_loading", other_host_bytes), choice.host_bytes),
+            by_role: by_role(plan, Space::Device, &[("staging", plan.staging_bytes())], plan.device_bytes()),
+            host_by_role: by_role(
+                plan,
+                Space::Host,
+                &[("data_and_loading", other_host_bytes), buckets],
+                choice.host_bytes,
+            ),
             peak_phase: word(plan.peak(Space::Device).0),
             largest_tensors: largest_tensors(plan),
-            lever_effects: lever_effects(request, choice, &levers, cost),
+            lever_effects: lever_effects(request, choice, &levers, |choice| cost(choice).seconds()),
             levers,
-            batch: request.workload.rows_per_step,
+            batch: if ranks.is_some() { problem.rows_in_step(settings) } else { request.workload.rows_per_step },
+            ranks,
             longest_row: request.workload.longest_row,
             steps: rows.map(|rows| settings.steps(rows)).or(settings.steps).filter(|_| problem.task.trains()),
-            estimated_step_seconds: cost(choice),
+            estimated_step_seconds: step.seconds(),
             suggestions: Vec::new(),
         }
     }
@@ -183,10 +221,18 @@ fn word(variant: impl Serialize) -> String {
     json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
-fn by_role(plan: &Plan, space: Space, fixed: (&str, u64), total_bytes: u64) -> BTreeMap<String, u64> {
+fn shard_bytes(plan: &Plan) -> u64 {
+    let is_shard = |tensor: &Tensor| {
+        tensor.scope == Scope::Run && matches!(tensor.role, Role::Gradients | Role::Optimizer | Role::Ema)
+    };
+    let shards = plan.program.tensors.iter().zip(&plan.placements).filter(|(tensor, _)| is_shard(tensor));
+    shards.map(|(_, placement)| placement.size_bytes()).sum()
+}
+
+fn by_role(plan: &Plan, space: Space, fixed: &[(&str, u64)], total_bytes: u64) -> BTreeMap<String, u64> {
     let mut roles: BTreeMap<_, _> =
         plan.peak_by_role(space).into_iter().map(|(role, bytes)| (word(role), bytes)).collect();
-    roles.insert(fixed.0.to_owned(), fixed.1);
+    roles.extend(fixed.iter().map(|&(role, bytes)| (role.to_owned(), bytes)));
     roles.insert("gaps".to_owned(), total_bytes - roles.values().sum::<u64>());
     roles.retain(|_, bytes| *bytes > 0);
     roles
@@ -200,7 +246,7 @@ fn largest_tensors(plan: &Plan) -> Vec<TensorReport> {
         let same = last.replace((&tensor.name, &tensor.layers)) == Some((&tensor.name, &tensor.layers));
         match tensors.last_mut().filter(|_| same && !tensor.by_token) {
             Some(whole) => {
-                let from_end = if tensor.role == willfit_graph::Role::Logits { 1 } else { 2 };
+                let from_end = if tensor.role == Role::Logits { 1 } else { 2 };
                 let axis = whole.shape.len() - from_end;
                 whole.shape[axis] += if from_end == 1 { tensor.cols } else { tensor.rows };
                 whole.size_bytes += size_bytes;

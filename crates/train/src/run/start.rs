@@ -18,13 +18,26 @@ impl Setup {
     /// With `poisoned`, every buffer is first filled with NaN.
     #[doc(hidden)]
     pub async fn start_with(mut self, poisoned: bool) -> Result<Run> {
-        self.ensure_fits()?;
-        let planned_bytes = self.plan().device_bytes;
+        let (ranks, planned_bytes) = (self.ranks.clone(), self.plan().device_bytes);
+        ranks.agree(self.ensure_fits())?;
+        ranks.agree(self.check_weights().await)?;
+        ranks.introduce(self.plan(), &self.inputs.events);
+        let run = ranks.agree(self.load(planned_bytes, poisoned).await)?;
+        ranks.check_weights(&run.fingerprints)?;
+        ranks.listen();
+        Ok(run)
+    }
+
+    async fn check_weights(&mut self) -> Result<()> {
         self.open_weights().await?;
         self.ensure_fits()?;
         if let Some(base) = &self.base {
             base.check_tie().await?;
         }
+        Ok(())
+    }
+
+    async fn load(self, planned_bytes: u64, poisoned: bool) -> Result<Run> {
         let Self {
             inputs,
             problem,
@@ -34,6 +47,7 @@ impl Setup {
             adapter,
             stop,
             kernels,
+            ranks,
         } = self;
         if report.device_bytes != planned_bytes {
             let size = Size(report.device_bytes);
@@ -48,7 +62,7 @@ impl Setup {
         let device = chosen.info();
         let backend = Backend::for_plan(&chosen, &plan, &inputs).await;
         let backend = backend.map_err(|error| refused(error, &device.name, report.device_bytes, "--memory"))?;
-        let mut machine = Machine::new(plan, backend, host, inputs.events.clone());
+        let mut machine = Machine::new(plan, backend, host, ranks, inputs.events.clone());
         if !kernels.is_null() && !machine.reuse_kernel_choices(&kernels) {
             inputs.events.note("The driver has changed, so results will match an unbroken run only within rounding.");
         }

@@ -1,12 +1,13 @@
 //! One optimizer step.
 
 use web_time::Instant;
-use willfit_data::Order;
+
 use willfit_graph::{Feed, Lane, Metrics, Phase, Random, Scalars};
 
 use crate::inputs::RowSet;
 use crate::machine::Machine;
 use crate::pack::pack;
+use crate::ranks::Order;
 use crate::weights::clear_gradients;
 use crate::{Error, Event, Result, Run, StepMetrics};
 
@@ -15,7 +16,7 @@ pub(crate) type Prepared = (Vec<Feed>, Scalars, f64);
 
 pub(super) struct Batch {
     pub feeds: Vec<Feed>,
-    /// What the summed loss is divided by.
+    /// What the summed loss of all ranks is divided by.
     pub loss_terms: f64,
 }
 
@@ -42,14 +43,16 @@ impl Run {
         Ok(Some(step))
     }
 
-    async fn train(&mut self) -> Result<StepMetrics> {
-        let started = Instant::now();
-        let (feeds, scalars, lr) =
-            match self.prepared.take().filter(|(_, scalars, _)| scalars.step == self.steps_done() + 1) {
-                Some(prepared) => prepared,
-                None => self.next_step()?,
-            };
-        let tokens = feeds.iter().map(|feed| (feed.tokens.len() + feed.lane(Lane::Actions).tokens.len()) as u64).sum();
+    pub(crate) async fn train(&mut self) -> Result<StepMetrics> {
+        let (started, ranks, steps_done) = (Instant::now(), self.machine.ranks.clone(), self.steps_done());
+        ranks.order(Order::Step { steps_done, warmup: self.inputs.settings.warmup });
+        let prepared = self.prepared.take().filter(|(_, scalars, _)| scalars.step == steps_done + 1);
+        let (mut feeds, scalars, lr) = ranks.agree(prepared.map_or_else(|| self.next_step(), Ok))?;
+        let tokens: u64 =
+            feeds.iter().map(|feed| (feed.tokens.len() + feed.lane(Lane::Actions).tokens.len()) as u64).sum();
+        let (counts, tokens): (Vec<usize>, Vec<u64>) = ranks.gather((feeds.len(), tokens)).into_iter().unzip();
+        // Every micro-batch's gradients are exchanged, so a rank with fewer than the others runs empty ones.
+        feeds.resize_with(counts.into_iter().fold(0, usize::max), Feed::default);
         self.cached.clear();
         if std::mem::replace(&mut self.abandoned, true) {
             clear_gradients(&mut self.machine).await?;
@@ -57,9 +60,14 @@ impl Run {
         self.machine.clear_loss().await?;
         let phases = [Phase::Forward, Phase::Loss, Phase::Backward];
         for (index, feed) in feeds.iter().enumerate() {
+            ranks.agree(self.stop.check())?;
             self.machine.feed(feed).await?;
             for (phase, share) in phases.into_iter().zip([0.35, 0.45, 1.0]) {
-                self.replay(phase, feed, &scalars).await?;
+                match ranks.rank() {
+                    None => self.replay(phase, feed, &scalars).await?,
+                    // Ranks can stop only where all have agreed to.
+                    Some(_) => self.machine.run(phase, feed, &scalars).await?,
+                }
                 self.inputs.events.send(Event::Working((index as f64 + share) / feeds.len() as f64));
             }
         }
@@ -70,8 +78,9 @@ impl Run {
         // A fault in the next step's rows comes up again when it is that step's turn.
         let goes_on = scalars.step < self.planned_steps();
         self.prepared = goes_on.then(|| self.prepare(scalars.step + 1).ok()).flatten();
-        let next = self.prepared.as_ref().map(|(feeds, scalars, _)| (&feeds[0], scalars));
+        let next = self.prepared.as_ref().and_then(|(feeds, scalars, _)| Some((feeds.first()?, scalars)));
         let metrics = self.machine.update_metrics(next).await?;
+        ranks.order_done();
         let (loss, grad_norm) =
             (f64::from(metrics.loss_sum) * f64::from(scalars.loss_scale), f64::from(metrics.grad_norm));
         if metrics.skip != 0.0 {
@@ -81,7 +90,7 @@ impl Run {
             return Err(self.diverged(format!("step {}", scalars.step), cause));
         }
         self.progress.steps_done = scalars.step;
-        let seconds = started.elapsed().as_secs_f64();
+        let (tokens, seconds) = (tokens.into_iter().sum(), started.elapsed().as_secs_f64());
         Ok(StepMetrics { step: scalars.step, loss, grad_norm, lr, tokens, seconds, eval_loss: None })
     }
 
@@ -105,18 +114,26 @@ impl Run {
         Ok((feeds, Scalars { loss_scale: (1.0 / loss_terms) as f32, ..scalars }, lr))
     }
 
-    /// The first of these sets of rows, for a step or for validation. The second is what will be asked for next.
+    /// This rank's share of the first set of rows, for a step or for validation. The second will be asked for next.
     pub(super) fn batch(&self, set: RowSet, indices: [&[usize]; 2], step: Option<u32>) -> Result<Batch> {
+        let rank = self.machine.ranks.rank();
         if self.graph.policy.is_some() {
-            return Ok(Batch { feeds: self.policy_feeds(set, indices, step)?, loss_terms: indices[0].len() as f64 });
+            // These rows are all about as long, and dear to decode, so ranks take them in turn.
+            let (first, stride) = rank.map_or((0, 1), |rank| (rank.index as usize, rank.count as usize));
+            let [now, next] = indices.map(|all| Vec::from_iter(all.iter().copied().skip(first).step_by(stride)));
+            return Ok(Batch {
+                feeds: self.policy_feeds(set, [&now, &next], step)?,
+                loss_terms: indices[0].len() as f64,
+            });
         }
         let rows = self.inputs.rows(set, indices[0].iter().copied())?;
         let noise = Random::new(self.inputs.settings.seed.unwrap_or_default()).named("dropout");
-        let feeds = pack(&rows, self.machine.plan.levers.micro_batch_tokens, noise.fork(step.unwrap_or(0).into()));
+        let feeds =
+            pack(&rows, rank, self.machine.plan.levers.micro_batch_tokens, noise.fork(step.unwrap_or(0).into()));
         Ok(Batch { feeds, loss_terms: rows.iter().map(|row| row.trained_tokens() as f64).sum() })
     }
 
-    fn order(&self) -> Order {
+    fn order(&self) -> willfit_data::Order {
         self.inputs.settings.order(self.inputs.row_count(RowSet::Data))
     }
 

@@ -4,6 +4,7 @@ use serde::Serialize;
 use willfit_graph::{Lane, Phase, Scalars};
 
 use crate::inputs::RowSet;
+use crate::ranks::Order;
 use crate::weights::swap_average;
 use crate::{ActionError, Error, Event, Message, Result, Run, Sample, Sampling, Task};
 
@@ -99,7 +100,22 @@ impl Run {
     }
 
     /// With the number of trained tokens.
-    async fn mean_loss(&mut self, set: RowSet) -> Result<(f64, u64)> {
+    pub(crate) async fn mean_loss(&mut self, set: RowSet) -> Result<(f64, u64)> {
+        let ranks = self.machine.ranks.clone();
+        ranks.order(Order::Validate);
+        let (sum, terms, tokens) = ranks.agree(self.own_loss(set).await)?;
+        // As bits, since JSON has no NaN.
+        let shares = ranks.gather((sum.to_bits(), tokens));
+        ranks.order_done();
+        let loss = shares.iter().map(|&(bits, _)| f64::from_bits(bits)).sum::<f64>() / terms;
+        if !loss.is_finite() {
+            return Err(self.diverged("evaluation", format!("the loss is {loss}")));
+        }
+        Ok((loss, shares.iter().map(|(_, tokens)| tokens).sum()))
+    }
+
+    /// The sum over this rank's rows, what the sum over all rows is divided by, and this rank's trained tokens.
+    async fn own_loss(&mut self, set: RowSet) -> Result<(f64, f64, u64)> {
         let at_once = if self.graph.policy.is_some() { self.plan.batch as usize } else { VALIDATION_ROWS };
         let (count, mut sum, mut terms, mut tokens) = (self.inputs.row_count(set), 0.0, 0.0, 0);
         // A prepared step of a policy holds as many images as the plan allows.
@@ -118,11 +134,6 @@ impl Run {
                 self.inputs.events.send(Event::Working(done / count as f64));
             }
         }
-        let loss = sum / terms;
-        if loss.is_finite() {
-            Ok((loss, tokens))
-        } else {
-            Err(self.diverged("evaluation", format!("the loss is {loss}")))
-        }
+        Ok((sum, terms, tokens))
     }
 }

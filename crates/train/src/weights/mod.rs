@@ -26,8 +26,12 @@ pub(crate) const PIECE_BYTES: u64 = 4 << 20;
 fn pieces(program: &Program, parts: &[Part]) -> Vec<(Part, Range<u32>)> {
     let cut = |&part: &Part| {
         let tensor = program.tensor(part.tensor);
-        let (rows, step) = (tensor.rows, (PIECE_BYTES / DType::F32.row_bytes(tensor.cols.max(20))).max(1) as u32);
-        (0..rows).step_by(step as usize).map(move |first| (part, first..rows.min(first + step)))
+        cut_rows(tensor.rows, tensor.cols).map(move |rows| (part, rows))
     };
     parts.iter().flat_map(cut).collect()
+}
+
+fn cut_rows(rows: u32, cols: u32) -> impl Iterator<Item = Range<u32>> {
+    let step = (PIECE_BYTES / DType::F32.row_bytes(cols.max(20))).max(1) as u32;
+    (0..rows).step_by(step as usize).map(move |first| first..rows.min(first + step))
 }

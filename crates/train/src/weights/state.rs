@@ -1,9 +1,10 @@
-//! What training changes, seen apart from the parts, the padding and the memory that a plan gives it.
+//! What training changes, seen apart from the parts, the padding, the ranks and the memory that a plan gives it.
 
 use willfit_graph::{DType, Graph, Param, Part, Program, QUANT_BLOCK, Role, Scope, TensorId};
 
-use super::{pieces, stored_name};
-use crate::machine::Machine;
+use super::{cut_rows, pieces, stored_name};
+use crate::machine::{Machine, Piece};
+use crate::ranks::Order;
 use crate::{Error, Result};
 
 /// One layer's copy of a trained parameter, of one of its moments, or of its average.
@@ -16,8 +17,7 @@ pub(crate) struct Whole {
     /// With no padding. An 8-bit row has the codes of its whole blocks, and then their scales.
     pub row_bytes: usize,
     padded_bytes: usize,
-    parts: Vec<Part>,
-    layer: u32,
+    pieces: Vec<Piece>,
 }
 
 impl Whole {
@@ -30,8 +30,7 @@ impl Whole {
             dtype,
             row_bytes: dtype.code_bytes(param.cols) as usize + 4 * scales as usize,
             padded_bytes: dtype.row_bytes(param.cols) as usize,
-            parts: parts.to_vec(),
-            layer,
+            pieces: pieces_of(program, parts, layer),
             #[cfg(not(target_arch = "wasm32"))]
             shape: param.shape(),
         })
@@ -47,13 +46,13 @@ impl Whole {
     /// Hands over the rows in order. It refuses numbers that are not finite, so that they never replace sound ones.
     pub async fn read(&self, machine: &mut Machine, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let (exact, padded, mut piece) = (self.row_bytes, self.padded_bytes, Vec::new());
-        for (part, rows) in pieces(&machine.plan.program, &self.parts) {
-            piece.resize(rows.len() * padded, 0);
-            machine.read(part.tensor, self.layer, rows.start, &mut piece).await?;
+        for &place in &self.pieces {
+            let rows = place.rows as usize;
+            machine.read_state(place, &mut piece).await?;
             if exact < padded {
-                (1..rows.len()).for_each(|row| piece.copy_within(row * padded..row * padded + exact, row * exact));
+                (1..rows).for_each(|row| piece.copy_within(row * padded..row * padded + exact, row * exact));
             }
-            let piece = &piece[..rows.len() * exact];
+            let piece = &piece[..rows * exact];
             if self.dtype == DType::F32 && !piece.as_chunks().0.iter().all(|&x| f32::from_le_bytes(x).is_finite()) {
                 return Err(Error::diverged(&self.name, "it is no longer finite, so it was not saved"));
             }
@@ -66,31 +65,43 @@ impl Whole {
     #[cfg(not(target_arch = "wasm32"))]
     pub async fn write(&self, machine: &mut Machine, mut fill: impl FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
         let mut piece = Vec::new();
-        for (part, rows) in pieces(&machine.plan.program, &self.parts) {
-            piece.resize(rows.len() * self.padded_bytes, 0);
+        for &place in &self.pieces {
+            piece.resize(machine.size_bytes(place), 0);
             piece.chunks_mut(self.padded_bytes).try_for_each(|row| fill(&mut row[..self.row_bytes]))?;
-            machine.write(part.tensor, self.layer, rows.start, &piece).await?;
+            machine.write_state(place, &mut piece).await?;
         }
         Ok(())
     }
 }
 
+/// Cuts a layer's copy of `parts` as if they were whole.
+fn pieces_of(program: &Program, parts: &[Part], layer: u32) -> Vec<Piece> {
+    let cut = |part: &Part| {
+        let state = program.ports.state.iter().position(|(tensor, _)| *tensor == part.tensor);
+        let state = state.expect("every weight, moment and average is listed");
+        let pieces = cut_rows(program.ports.state[state].1, program.tensor(part.tensor).cols);
+        pieces.map(move |rows| Piece { state, layer, first_row: rows.start, rows: rows.end - rows.start })
+    };
+    parts.iter().flat_map(cut).collect()
+}
+
 pub(crate) async fn swap_average(graph: &Graph, machine: &mut Machine) -> Result<()> {
+    machine.ranks.order(Order::SwapAverage);
     let mut held = [Vec::new(), Vec::new()];
-    for (id, param, layer) in graph.instances().filter(|(_, param, _)| param.trained) {
+    for (id, _, layer) in graph.instances().filter(|(_, param, _)| param.trained) {
         let program = &machine.plan.program;
         let [weights, averages] =
-            [&program.ports.params, &program.ports.averages].map(|all| pieces(program, &all[id.0]));
-        for ((weight, rows), (average, _)) in weights.into_iter().zip(averages) {
-            for (part, bytes) in [weight, average].into_iter().zip(&mut held) {
-                bytes.resize(rows.len() * param.dtype.row_bytes(param.cols) as usize, 0);
-                machine.read(part.tensor, layer, rows.start, bytes).await?;
+            [&program.ports.params, &program.ports.averages].map(|all| pieces_of(program, &all[id.0], layer));
+        for (weight, average) in weights.into_iter().zip(averages) {
+            for (piece, bytes) in [weight, average].into_iter().zip(&mut held) {
+                machine.assemble(piece, bytes).await?;
             }
-            for (part, bytes) in [average, weight].into_iter().zip(&held) {
-                machine.write(part.tensor, layer, rows.start, bytes).await?;
+            for (piece, bytes) in [average, weight].into_iter().zip(&held) {
+                machine.keep_own(piece, bytes).await?;
             }
         }
     }
+    machine.ranks.order_done();
     Ok(())
 }
 
