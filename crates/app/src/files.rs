@@ -20,11 +20,12 @@ mod host {
             Self { ctx: ctx.clone(), picked: channel() }
         }
 
-        pub fn pick(&self, _: &Worker, kind: FileKind) {
-            if kind == FileKind::Data {
-                self.wait_for(kind, AsyncFileDialog::new().pick_files());
+        pub fn pick(&self, _: &Worker, kind: FileKind, folder: bool) {
+            let dialog = AsyncFileDialog::new().set_title(if kind == FileKind::Data { "Choose the data" } else { "Choose a model" });
+            if !folder {
+                self.wait_for(kind, dialog.pick_files());
             } else {
-                let folder = AsyncFileDialog::new().pick_folder();
+                let folder = dialog.pick_folder();
                 self.wait_for(kind, async { folder.await.map(|folder| vec![folder]) });
             }
         }
@@ -65,8 +66,8 @@ mod host {
             Self
         }
 
-        pub fn pick(&self, worker: &Worker, kind: FileKind) {
-            worker.pick(kind);
+        pub fn pick(&self, worker: &Worker, _: FileKind, folder: bool) {
+            worker.pick(folder);
         }
 
         pub fn poll(&self, _: &Worker) -> Vec<Update> {

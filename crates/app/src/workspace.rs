@@ -10,6 +10,8 @@ use crate::link::Place;
 use crate::planner::Planner;
 use crate::widgets::{copy_button, section};
 
+pub const SMALL_MODEL: &str = "smollm2-135m";
+
 pub struct Workspace {
     pub place: Place,
     pub form: Form,
@@ -29,18 +31,31 @@ impl Workspace {
 
     pub fn begin_frame(&mut self) {
         self.planner.begin_frame();
-        let name = self.place.question.settings.model.as_ref();
-        self.form.suit(name.and_then(|name| Some((name, self.planner.model(name)?))));
+        // A model that has not been read yet is most likely a language model.
+        let names = self.place.question.settings.model.as_deref().into_iter().chain([SMALL_MODEL]);
+        if let Some((name, model)) = names.filter_map(|name| Some((name, self.planner.model(name)?))).next() {
+            self.form.suit(name, model);
+        }
     }
 
-    pub fn pick(&self, kind: FileKind) {
-        self.picker.pick(&self.worker, kind);
+    pub fn has_policy(&self) -> bool {
+        let model = self.place.question.settings.model.as_ref().and_then(|name| self.planner.model(name));
+        model.is_some_and(|model| model.policy.is_some())
+    }
+
+    pub fn pick(&self, kind: FileKind, folder: bool) {
+        self.picker.pick(&self.worker, kind, folder);
     }
 
     /// Only ever at the user's own request, since it may reach the hub.
     pub fn fetch_config(&mut self, model: String) {
         self.fetch = Some((model.clone(), None));
         self.worker.send(Command::FetchConfig { model });
+    }
+
+    /// The chosen model, if its config has not been read.
+    pub fn unread_model(&self) -> Option<String> {
+        self.place.question.settings.model.clone().filter(|name| self.planner.model(name).is_none())
     }
 
     pub fn fields(&mut self, ui: &mut Ui, group: &'static [Field]) {
@@ -50,7 +65,7 @@ impl Workspace {
     pub fn model_fields(&mut self, ui: &mut Ui) {
         self.fields(ui, MODEL);
         if crate::form::row(ui, "", "", |ui| ui.button("Choose a model folder…")).clicked() {
-            self.pick(FileKind::Model);
+            self.pick(FileKind::Model, true);
         }
     }
 

@@ -28,7 +28,7 @@ pub async fn serve(control: &mut Control) {
                 drop(session.take());
                 demo::run(control).await
             }
-            Command::Ask { .. } | Command::Save { .. } if session.is_none() => {
+            Command::Ask { .. } | Command::Predict { .. } | Command::Save { .. } if session.is_none() => {
                 control.tell(Update::Error(NO_MODEL.to_owned()));
                 continue;
             }
@@ -73,11 +73,12 @@ impl Session {
         let outbox = control.outbox.clone();
         let loading = async {
             let mut setup = setup.await?;
-            let can_ask = setup.make_room_to_answer(ask_tokens)?;
+            let is_policy = !setup.plan().parts.is_empty();
+            let can_ask = !is_policy && setup.make_room_to_answer(ask_tokens)?;
             let tell_plan = |setup: &Setup| {
                 let plan = setup.plan();
                 let (device, planned_bytes, steps) = (plan.device.clone(), plan.device_bytes, plan.steps.unwrap_or(0));
-                let plan = RunPlan { snapshot: setup.snapshot(), device, planned_bytes, steps, can_ask };
+                let plan = RunPlan { snapshot: setup.snapshot(), device, planned_bytes, steps, can_ask, is_policy };
                 outbox(Update::Plan(Box::new(plan)));
             };
             tell_plan(&setup);
@@ -136,6 +137,10 @@ impl Session {
                 Ok(Update::Error(text.to_owned()))
             }
             Command::Ask { prompt } => self.ask(control, prompt).await,
+            Command::Predict { row } => {
+                let predicted = self.run.predict(row).await.map(Box::new);
+                predicted.map(|prediction| Update::Predicted { step: self.run.steps_done(), prediction })
+            }
             Command::Save { folder } => {
                 let saved = host::save(&mut self.run, &folder).await;
                 saved.map(|place| Update::Saved { place, step: self.run.steps_done() })

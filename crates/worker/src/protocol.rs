@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use willfit_train::Settings;
+use willfit_train::{Prediction, Settings};
 use willfit_train::internal::Lengths;
 use willfit_train::snapshot::Snapshot;
 
@@ -39,6 +39,10 @@ pub enum Command {
     /// Gets [`Update::Answering`] and then [`Update::Answered`]. A step that has begun is finished first.
     Ask {
         prompt: String,
+    },
+    /// Gets [`Update::Predicted`] from a robot policy. A step that has begun is finished first.
+    Predict {
+        row: usize,
     },
     /// Saves into `folder`; in a browser, as a download of that name. A step that has begun is finished first.
     Save {
@@ -135,6 +139,11 @@ pub enum Update {
         trained: String,
         base: Option<String>,
     },
+    /// With the steps done by then.
+    Predicted {
+        step: u32,
+        prediction: Box<Prediction>,
+    },
     /// Where the result went, and how many steps it holds.
     Saved {
         place: String,
@@ -210,6 +219,8 @@ pub struct RunPlan {
     pub steps: u32,
     /// False when there is no tokenizer, or no room for an answer.
     pub can_ask: bool,
+    /// Then it is sent `Predict`, not `Ask`.
+    pub is_policy: bool,
 }
 
 /// As in `metrics.jsonl`.

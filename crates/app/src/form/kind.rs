@@ -8,7 +8,6 @@ use willfit_train::Settings;
 use super::table::{self, Control, Field};
 use crate::fields;
 
-/// The default is a model that has not been read yet, for which every setting shows.
 #[derive(Default)]
 pub struct Kind {
     pub refused: HashSet<&'static str>,

@@ -27,7 +27,7 @@ pub struct Form {
     /// The chosen card's, where the budget's slider rests while no budget is set.
     card_bytes: u64,
     /// The model that `kind` is of.
-    model: Option<String>,
+    model: String,
     kind: Kind,
 }
 
@@ -37,11 +37,9 @@ impl Form {
         self.faults.values().min()
     }
 
-    /// `model` is the chosen one with its name, once its config has been read.
-    pub fn suit(&mut self, model: Option<(&String, &Model)>) {
-        let (name, model) = model.unzip();
-        if self.model.as_ref() != name {
-            (self.model, self.kind) = (name.cloned(), model.map(Kind::of).unwrap_or_default());
+    pub fn suit(&mut self, name: &str, model: &Model) {
+        if self.model != name {
+            (self.model, self.kind) = (name.to_owned(), Kind::of(model));
         }
     }
 

@@ -9,7 +9,9 @@ use crate::words::count;
 
 pub fn op(layout: &Layout, index: usize) -> String {
     let moment = &layout.moments[index];
-    moment.layer.map_or(moment.op.to_string(), |layer| format!("{}, layer {layer}", moment.op))
+    let stack = layout.stacks.iter().find(|(_, span)| span.contains(&index));
+    let stack = stack.map(|(name, _)| name.to_lowercase() + " ").unwrap_or_default();
+    moment.layer.map_or(moment.op.to_string(), |layer| format!("{}, {stack}layer {layer}", moment.op))
 }
 
 fn moment(layout: &Layout, index: usize) -> String {
@@ -17,10 +19,17 @@ fn moment(layout: &Layout, index: usize) -> String {
     format!("{} ({})", op(layout, index), phase.to_lowercase())
 }
 
-/// Without the prefixes that every weight has.
+/// Without the path that every weight of its stack has.
+pub fn shortened(name: &str) -> String {
+    let stacks = [("vision_tower.", "vision "), ("gemma_expert.", "expert ")];
+    let stack = stacks.iter().find(|(path, _)| name.contains(path)).map_or("", |stack| stack.1);
+    let paths = ["layers.*.", "model.", "paligemma."];
+    let own = paths.iter().find_map(|path| name.rsplit_once(path)).map_or(name, |(_, own)| own);
+    format!("{stack}{}", own.trim_end_matches(".weight").trim_end_matches(" of each layer"))
+}
+
 pub fn short_name<'a>(layout: &'a Layout, block: &Block) -> &'a str {
-    let name = layout.tensors[block.tensor].name.trim_start_matches("model.").trim_start_matches("layers.*.");
-    name.trim_end_matches(".weight").trim_end_matches(" of each layer")
+    &layout.tensors[block.tensor].short_name
 }
 
 pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {

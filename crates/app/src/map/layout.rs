@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use willfit_graph::{Loop, Operand, Phase, Scope, Space, Statement, TensorId};
+use willfit_graph::{Lane, Loop, Operand, Phase, Scope, Space, Statement, TensorId};
 use willfit_plan::Plan;
 
 use crate::roles::Group;
@@ -18,6 +18,7 @@ const LEAST_PHASE_SHARE: f64 = 0.09;
 #[derive(Serialize, Deserialize)]
 pub struct Tensor {
     pub name: String,
+    pub short_name: String,
     pub cols: u32,
     pub row_bytes: u64,
     pub dtype: String,
@@ -77,8 +78,10 @@ pub struct Layout {
     /// Where each moment starts, and the last ends, from 0 to 1.
     pub edges: Vec<f64>,
     pub phases: Vec<(String, Range<usize>)>,
-    /// Each turn of a layer loop.
+    /// Each turn of a layer loop that works on tokens.
     pub turns: Vec<(u32, Range<usize>)>,
+    /// A policy's runs of turns through its tower, its backbone or its expert.
+    pub stacks: Vec<(String, Range<usize>)>,
     pub blocks: Vec<Block>,
     pub bands: Vec<Band>,
     /// The moment at which most of the device is live.
@@ -93,6 +96,7 @@ struct Unrolled {
     time: u32,
     moments: Vec<Moment>,
     turns: Vec<(u32, Range<usize>)>,
+    stacks: Vec<(Lane, Range<usize>)>,
     /// The times of each layer loop.
     loops: Vec<Range<u32>>,
     /// By tensor and layer.
@@ -113,14 +117,16 @@ impl Unrolled {
     }
 
     fn unroll(&mut self, layers: impl Iterator<Item = u32>, body: &[Statement]) {
-        let start = self.time;
+        let (start, opening) = (self.time, self.moments.len());
+        let lane = lane_of(body);
         for layer in layers {
             let first = self.moments.len();
             self.time = start;
             self.visit(body, Some(layer));
-            self.turns.push((layer, first..self.moments.len()));
+            self.turns.extend(lane.map(|_| (layer, first..self.moments.len())));
         }
         self.loops.push(start..self.time);
+        self.stacks.extend(lane.map(|lane| (lane, opening..self.moments.len())));
     }
 
     fn push(&mut self, op: &'static str, operands: &[&Operand], layer: Option<u32>) {
@@ -151,6 +157,30 @@ impl Unrolled {
     }
 }
 
+/// Whose tokens a loop works on. The update's loops have none.
+fn lane_of(body: &[Statement]) -> Option<Lane> {
+    body.iter().find_map(|statement| match statement {
+        Statement::Loop(Loop::Blocks(lane), _) => Some(*lane),
+        Statement::Loop(_, body) => lane_of(body),
+        _ => None,
+    })
+}
+
+/// Joins the loops of one stack that follow each other within a phase.
+fn stacks(loops: &[(Lane, Range<usize>)], phases: &[(String, Range<usize>)]) -> Vec<(String, Range<usize>)> {
+    let phase = |span: &Range<usize>| phases.partition_point(|(_, phase)| phase.end <= span.start);
+    let runs = loops.chunk_by(|a, b| a.0 == b.0 && phase(&a.1) == phase(&b.1));
+    runs.map(|run| {
+        let name = match run[0].0 {
+            Lane::Patches => "Tower",
+            Lane::Text => "Backbone",
+            Lane::Actions => "Expert",
+        };
+        (name.to_owned(), run[0].1.start..run[run.len() - 1].1.end)
+    })
+    .collect()
+}
+
 impl Layout {
     pub fn new(plan: &Plan) -> Self {
         let (mut unrolled, mut phases) = (Unrolled::default(), Vec::new());
@@ -163,8 +193,10 @@ impl Layout {
             unrolled.time = times.end;
         }
         let blocks = blocks(plan, &unrolled);
+        let stacks = if plan.program.policy.is_some() { stacks(&unrolled.stacks, &phases) } else { Vec::new() };
         let tensors = plan.program.tensors.iter().map(|tensor| Tensor {
             name: tensor.name.clone(),
+            short_name: super::describe::shortened(&tensor.name),
             cols: tensor.cols,
             row_bytes: tensor.row_bytes(),
             dtype: tensor.dtype.name().to_owned(),
@@ -181,6 +213,7 @@ impl Layout {
             moments,
             phases,
             turns,
+            stacks,
             blocks,
         }
     }

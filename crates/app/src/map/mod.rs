@@ -155,7 +155,8 @@ impl MapView {
         if !ui.is_rect_visible(whole) {
             return;
         }
-        let body = whole.with_min_x(whole.left() + AXIS_WIDTH).with_min_y(whole.top() + RULER_HEIGHT);
+        let rulers = if layout.stacks.is_empty() { 1.0 } else { 2.0 };
+        let body = whole.with_min_x(whole.left() + AXIS_WIDTH).with_min_y(whole.top() + rulers * RULER_HEIGHT);
         let host_height = if layout.host_bytes > 0 { (size.y * 0.24).round() } else { 18.0 };
         let host = body.with_min_y(body.bottom() - host_height);
         let device = body.with_max_y(host.top() - LAYER_HEIGHT);
@@ -223,15 +224,17 @@ impl MapView {
     }
 }
 
-/// The phases above the device's lane, and the layers below it.
+/// The phases and a policy's stacks above the device's lane, and the layers below it.
 fn paint_ruler(ui: &Ui, device: &Lane, area: Rect) {
     let (palette, painter) = (palette(ui), ui.painter_at(area));
-    for (phase, span) in &device.layout.phases {
+    let phases = device.layout.phases.iter().map(|phase| (phase, area.top(), palette.tint));
+    let stacks = device.layout.stacks.iter().map(|stack| (stack, area.top() + RULER_HEIGHT, palette.line));
+    for ((name, span), top, fill) in phases.chain(stacks) {
         let across = device.x(span.start) + 1.0..=device.x(span.end) - 1.0;
-        let tab = Rect::from_x_y_ranges(across, area.top()..=area.top() + RULER_HEIGHT - 2.0).intersect(area);
+        let tab = Rect::from_x_y_ranges(across, top..=top + RULER_HEIGHT - 2.0).intersect(area);
         if tab.is_positive() {
-            painter.rect_filled(tab, 3, palette.tint);
-            let name = painter.layout_no_wrap(phase.clone(), small_font(), palette.ink);
+            painter.rect_filled(tab, 3, fill);
+            let name = painter.layout_no_wrap(name.clone(), small_font(), palette.ink);
             let text = if name.size().x <= tab.width() { name.text() } else { &name.text()[..1] };
             painter.text(tab.center(), Align2::CENTER_CENTER, text, small_font(), palette.ink);
         }

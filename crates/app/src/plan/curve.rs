@@ -1,4 +1,4 @@
-//! The peak against the length of the rows.
+//! The peak against the length of the rows or, since a policy's rows are all alike, against the batch.
 
 use eframe::egui::Ui;
 use egui_plot::{HLine, HoverPosition, Line, LineStyle, Points};
@@ -13,8 +13,6 @@ use crate::widgets::{key, legend, note};
 use crate::words::count;
 
 const GIB: f64 = (1 << 30) as f64;
-/// Of the lengths drawn.
-const POWERS: std::ops::RangeInclusive<u32> = 7..=17;
 const ORDINARY: Textbook =
     Textbook { whole_logits: true, whole_scores: true, no_recomputation: true, no_accumulation: true };
 
@@ -30,13 +28,23 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         ("This plan's levers", palette.accent, held.clone(), rows_at_once),
         ("Every exact lever", Group::Saved.colour(), leanest(held, planned.unified), 1),
     ];
+    let (powers, axis, unit, here) = match report.is_policy() {
+        true => (0..=8, "batch", "rows", report.batch),
+        false => (7..=17, "row length", "tokens", report.longest_row),
+    };
     let mut lines = Vec::new();
     for (name, colour, question, rows) in &curves {
         let mut points = Vec::new();
-        for power in POWERS {
+        for power in powers.clone() {
             let mut question = question.clone();
-            question.settings.max_length = Some(1 << power);
-            question.settings.micro_batch_tokens = (!question.textbook.no_accumulation).then(|| rows << power);
+            let tokens_at_once = if report.is_policy() {
+                question.settings.batch = Some(1 << power);
+                report.longest_row * (*rows).min(1 << power)
+            } else {
+                question.settings.max_length = Some(1 << power);
+                rows.saturating_mul(1 << power)
+            };
+            question.settings.micro_batch_tokens = (!question.textbook.no_accumulation).then_some(tokens_at_once);
             let Some(Ok(point)) = planner.price(&question) else { break };
             points.push([f64::from(power), point.device_bytes as f64 / GIB]);
             if point.device_bytes as f64 / GIB > top {
@@ -45,17 +53,17 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         }
         lines.push(Line::new(*name, points).color(*colour).width(2.2));
     }
-    ui.heading("Peak against row length");
+    ui.heading(format!("Peak against {axis}"));
     let plot = chart(ui, "peak", 325.0)
-        .default_x_bounds(f64::from(*POWERS.start()) - 0.4, f64::from(*POWERS.end()) + 0.6)
+        .default_x_bounds(f64::from(*powers.start()) - 0.4, f64::from(*powers.end()) + 0.6)
         .default_y_bounds(0.0, top)
         .x_grid_spacer(|input| marks(input, 2.0))
         .x_axis_formatter(|mark, _| count(mark.value.exp2() as u64))
         .y_axis_formatter(|mark, _| format!("{} GiB", mark.value as f32))
         .label_formatter(|hover| match hover {
             HoverPosition::NearDataPoint { plot_name, position, .. } => {
-                let (tokens, size) = (count(position.x.exp2().round() as u64), Size((position.y * GIB) as u64));
-                Some(format!("{plot_name}\n{tokens} tokens: {size}"))
+                let (across, size) = (count(position.x.exp2().round() as u64), Size((position.y * GIB) as u64));
+                Some(format!("{plot_name}\n{across} {unit}: {size}"))
             }
             HoverPosition::Elsewhere { .. } => None,
         });
@@ -63,16 +71,16 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         let budget = HLine::new("Budget", report.budget_bytes as f64 / GIB).allow_hover(false);
         plot.hline(budget.color(palette.ink).style(LineStyle::dashed_loose()));
         lines.into_iter().for_each(|line| plot.line(line));
-        let here = [f64::from(report.longest_row).log2(), report.device_bytes as f64 / GIB];
+        let here = [f64::from(here).log2(), report.device_bytes as f64 / GIB];
         plot.points(Points::new("This plan", vec![here]).radius(4.5).color(palette.ink));
     });
-    shown.response.accessible_name("Peak memory by row length");
+    shown.response.accessible_name(format!("Peak memory by {axis}"));
     legend(ui, |ui| {
         for (name, colour, ..) in &curves {
             key(ui, *colour, name);
         }
     });
-    note(ui, "Tokens in a row across. The dot is this plan, and the dashed line the budget.");
+    note(ui, format!("The {axis} across, in {unit}. The dot is this plan, and the dashed line the budget."));
 }
 
 fn leanest(held: Question, unified: bool) -> Question {

@@ -91,13 +91,18 @@ fn lossy(planned: &Planned) -> Vec<(String, String)> {
     let (full, base) = (settings.method == Some(Method::Full), settings.quantize.unwrap_or_default());
     let (rank, length) = (settings.rank.unwrap_or(16) / 2, planned.report.longest_row / 2);
     let adamw = settings.optimizer.unwrap_or_default() == Optimizer::AdamW;
+    let (is_policy, has_expert) = (planned.report.is_policy(), planned.report.parts.len() > 2);
     [
+        (settings.train_vision, "Frozen vision tower".to_owned(), "--train-vision false".to_owned()),
+        (has_expert && !settings.expert_only, "Only the action expert".into(), "--expert-only".into()),
+        (is_policy && !full && base == Quantize::None, "16-bit base".into(), "--quantize bf16".into()),
+        (settings.ema > Some(0.0), "No moving average".into(), "--ema 0".into()),
         (full, "LoRA, not every weight".to_owned(), "--method lora".to_owned()),
         (!full && !matches!(base, Quantize::Int8 | Quantize::Nf4), "8-bit base".into(), "--quantize int8".into()),
         (!full && base != Quantize::Nf4, "4-bit base (QLoRA)".into(), "--quantize nf4".into()),
         (adamw, "8-bit optimizer".into(), "--optimizer adamw8bit".into()),
         (!full && rank > 0, format!("Rank {rank}"), format!("--rank {rank}")),
-        (length > 1, format!("Rows of {} tokens", count(length)), format!("--max-length {length}")),
+        (length > 1 && !is_policy, format!("Rows of {} tokens", count(length)), format!("--max-length {length}")),
     ]
     .into_iter()
     .filter_map(|(applies, label, flags)| applies.then_some((label, flags)))

@@ -71,13 +71,12 @@ impl PlanView {
 
     /// The latest plan, or else a card that says what is in its way.
     fn planned(&mut self, ui: &mut Ui, workspace: &mut Workspace) -> Option<Rc<Planned>> {
-        let Workspace { place, planner, .. } = workspace;
-        if let Some(model) = place.question.settings.model.clone().filter(|it| planner.model(it).is_none()) {
+        if let Some(model) = workspace.unread_model() {
             (self.latest, self.asked_at) = (None, None);
             card(ui, |ui| unknown_model(ui, workspace, model));
             return None;
         }
-        match planner.plan(&place.question) {
+        match workspace.planner.plan(&workspace.place.question) {
             Some(answer) => (self.latest, self.asked_at) = (Some(answer), None),
             None => _ = self.asked_at.get_or_insert(ui.input(|input| input.time)),
         }

@@ -28,6 +28,18 @@ pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOn
     bar(ui, report, full_bytes);
     roles(ui, report);
     note(ui, summary(planned));
+    if report.is_policy() {
+        note(ui, parts(report));
+    }
+}
+
+fn parts(report: &Report) -> String {
+    let parts = report.parts.iter().map(|part| match part.trainable_parameters {
+        0 => format!("{} ({}) frozen", part.name, parameters(part.parameters)),
+        all if all == part.parameters => format!("{} ({}) in full", part.name, parameters(all)),
+        some => format!("{} ({}) through {}", part.name, parameters(part.parameters), parameters(some)),
+    });
+    format!("What trains: {}.", parts.collect::<Vec<_>>().join("; "))
 }
 
 /// In the place of [`show`] while the next plan is being made.

@@ -86,10 +86,9 @@ impl Drawing {
 
 impl Brief {
     fn solve(self) -> Result<(Problem, Solution), String> {
-        let Question { mut settings, textbook } = self.question;
+        let Question { settings, textbook } = self.question;
         let mut model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
         settings.shape_policy(&mut model).map_err(|error| error.to_string())?;
-        settings.settle_for(&model).map_err(|error| error.to_string())?;
         let mut hardware = Hardware::imagined(&settings).map_err(|error| error.to_string())?;
         ensure_drawable(&settings, &model, hardware.limits)?;
         if !hardware.unified && hardware.limits != Limits::WEBGPU {
@@ -117,6 +116,8 @@ impl Brief {
 fn ensure_drawable(settings: &Settings, model: &Model, limits: Limits) -> Result<(), String> {
     let graph = model.graph(&Tuning::Nothing).map_err(|error| error.to_string())?;
     let row_tokens = f64::from(settings.max_length.max(settings.micro_batch_tokens).unwrap_or(2048));
+    let actions = f64::from(settings.horizon.unwrap_or(0)) * f64::from(settings.action_dim.unwrap_or(0) / 1024 + 1);
+    let row_tokens = row_tokens + actions;
     let step_tokens = row_tokens * f64::from(settings.batch.unwrap_or(1));
     // Not a memory formula, only its order of magnitude: sixteen bytes a parameter, sixteen f32 activations a layer.
     let activations = row_tokens * f64::from(graph.layers()) * f64::from(graph.width());

@@ -16,6 +16,7 @@ pub struct Report {
     pub host_shortfall_bytes: u64,
     pub parameters: u64,
     pub trainable_parameters: u64,
+    pub parts: Vec<Part>,
     pub by_role: BTreeMap<String, u64>,
     pub levers: Levers,
     pub lever_effects: Vec<LeverEffect>,
@@ -23,6 +24,13 @@ pub struct Report {
     pub longest_row: u32,
     pub estimated_step_seconds: f64,
     pub suggestions: Vec<Suggestion>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub name: String,
+    pub parameters: u64,
+    pub trainable_parameters: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +54,12 @@ pub struct Suggestion {
     pub lossy: bool,
     pub effect: String,
     pub device_bytes: u64,
+}
+
+impl Report {
+    pub fn is_policy(&self) -> bool {
+        !self.parts.is_empty()
+    }
 }
 
 impl From<&PlanReport> for Report {

@@ -36,15 +36,16 @@ impl DataCard {
     pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace) {
         let settings = &workspace.place.question.settings;
         header(ui, "Your data", |ui| {
-            if ui.button("Choose files…").clicked() {
-                workspace.pick(FileKind::Data);
+            let folder = workspace.has_policy();
+            if ui.button(if folder { "Choose a folder…" } else { "Choose files…" }).clicked() {
+                workspace.pick(FileKind::Data, folder);
             }
             if !settings.data.is_empty() && ui.button("Show the rows").clicked() {
                 self.read(workspace);
             }
         });
         let Some((asked, answer)) = self.read.as_ref().filter(|(asked, _)| asked.data == settings.data) else {
-            return invitation(ui, &settings.data);
+            return invitation(ui, &settings.data, workspace.has_policy());
         };
         if asked != settings {
             note(ui, "The settings have changed since this was read.");
@@ -52,20 +53,32 @@ impl DataCard {
         match answer {
             None => drop(ui.spinner()),
             Some(Err(cause)) => alert(ui, cause),
+            Some(Ok(preview)) if preview.rows.is_empty() => frames(ui, preview),
             Some(Ok(preview)) => rows(ui, preview),
         }
     }
 }
 
-fn invitation(ui: &mut Ui, data: &[String]) {
+fn invitation(ui: &mut Ui, data: &[String], for_policy: bool) {
     if !data.is_empty() {
         return drop(ui.label(data.join("\n")));
+    }
+    if for_policy {
+        return drop(ui.label("Drop a LeRobot data set's folder on this window, or type its hub id under Data."));
     }
     ui.label("Drop files anywhere on this window: chats, prompts with answers, or plain text. Nothing is uploaded.");
     well(ui, |ui| {
         note(ui, "A .jsonl file has a row on each line, such as");
         ui.monospace(r#"{"prompt": "Where is the key?", "completion": "Under the mat."}"#);
     });
+}
+
+/// A policy's rows are made as they are needed, so they show once it trains.
+fn frames(ui: &mut Ui, preview: &Preview) {
+    let lengths = &preview.lengths.rows;
+    let longest = count(lengths.iter().copied().max().unwrap_or(0));
+    ui.label(format!("{} frames, each the start of a row with up to {longest} tokens of text.", count(lengths.len() as u64)));
+    preview.remarks.iter().for_each(|remark| note(ui, remark));
 }
 
 fn rows(ui: &mut Ui, preview: &Preview) {

@@ -30,9 +30,14 @@ impl ExportRow {
 
     pub fn show(&mut self, ui: &mut Ui, record: &Record, worker: &Worker) {
         let Some((source, _)) = record.saved.as_ref().filter(|_| cfg!(not(target_arch = "wasm32"))) else { return };
+        let offered = match () {
+            () if record.is_policy() => &FORMATS[2..],
+            () if record.is_full() => &FORMATS[..1],
+            () => &FORMATS,
+        };
         ui.horizontal_wrapped(|ui| {
             ui.weak("Export as");
-            for &(label, format, ending) in if record.is_full() { &FORMATS[..1] } else { &FORMATS } {
+            for &(label, format, ending) in offered {
                 let out = format!("{}{ending}", source.trim_end_matches(['/', '\\']));
                 if ui.add_enabled(!self.is_going(), Button::new(label)).on_hover_text(&out).clicked() {
                     *self = Self::Going(0.0);

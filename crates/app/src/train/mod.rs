@@ -1,11 +1,13 @@
 //! The Train view. The worker does the work; this sends it commands and shows what it says.
 
+mod actions;
 mod data;
 mod export;
 mod progress;
 mod record;
 mod result;
 
+use actions::ActionsCard;
 use data::DataCard;
 use eframe::egui::{CollapsingHeader, RichText, TextEdit, Ui, vec2};
 use export::ExportRow;
@@ -19,10 +21,9 @@ use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
 use crate::theme::palette;
 use crate::widgets::{alert, anchored, card, header, is_narrow, note, page, pair, primary, section, sidebar, waiting};
-use crate::workspace::Workspace;
+use crate::workspace::{SMALL_MODEL, Workspace};
 
 const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
-const SMALL_MODEL: &str = "smollm2-135m";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Launch {
@@ -45,6 +46,7 @@ pub struct TrainView {
     data: DataCard,
     result: ResultCards,
     export: ExportRow,
+    actions: ActionsCard,
     map: MapView,
     shows_norm: bool,
 }
@@ -73,9 +75,15 @@ impl TrainView {
                 self.earlier = Some(std::mem::take(&mut self.record));
                 self.record.hear(update);
             }
+            Update::Predicted { step, prediction } => self.actions.hear(step, *prediction),
             Update::Exporting(share) => self.export = ExportRow::Going(share),
             Update::Exported { remarks, outcome } => self.export = ExportRow::Done(remarks, outcome),
-            update => self.record.hear(update),
+            update => {
+                if matches!(update, Update::Error(_)) {
+                    self.actions.give_up();
+                }
+                self.record.hear(update);
+            }
         }
     }
 
@@ -100,6 +108,7 @@ impl TrainView {
             Command::Start { settings, out }
         });
         (self.launched, self.refusal, self.earlier) = (Some(launch), None, None);
+        self.actions = ActionsCard::default();
         if !self.export.is_going() {
             self.export = ExportRow::Idle;
         }
@@ -140,6 +149,14 @@ impl TrainView {
 
     fn controls(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         workspace.model_fields(ui);
+        if let Some(model) = workspace.unread_model() {
+            let button = form::row(ui, "", "", |ui| ui.button("Read its config"));
+            if button.on_hover_text("A robot policy then gets its own settings.").clicked() {
+                workspace.fetch_config(model);
+            } else if let Some((_, Some(cause))) = workspace.fetch.as_ref().filter(|fetch| fetch.0 == model) {
+                alert(ui, cause);
+            }
+        }
         workspace.fields(ui, DATA);
         if cfg!(not(target_arch = "wasm32")) {
             let help = "Keeps the metrics, the checkpoints and the result there, as `willfit train --out` does.";
@@ -201,6 +218,9 @@ impl TrainView {
         if self.record.has_model() || !self.record.steps.is_empty() {
             progress::learning(ui, &self.record, &mut self.shows_norm);
         }
+        if self.record.has_model() && self.record.is_policy() {
+            card(ui, |ui| self.actions.show(ui, &self.record, &workspace.worker));
+        }
         // The map is what to watch during a run, and the result what to use after it.
         let going = self.record.is_going();
         if going {
@@ -235,7 +255,8 @@ impl TrainView {
 
     fn errands(&mut self, ui: &mut Ui, Workspace { worker, .. }: &Workspace) {
         self.record.error.iter().for_each(|error| alert(ui, error));
-        pair(ui, |ui, side| {
+        let is_policy = self.record.is_policy();
+        let mut show = |ui: &mut Ui, side| {
             card(ui, |ui| {
                 if side == 0 {
                     return self.result.ask(ui, &mut self.record, worker);
@@ -246,7 +267,8 @@ impl TrainView {
                     self.export.show(ui, &self.record, worker);
                 }
             });
-        });
+        };
+        if is_policy { show(ui, 1) } else { pair(ui, show) }
     }
 
     fn status(&mut self, ui: &mut Ui, workspace: &Workspace) {
@@ -307,6 +329,9 @@ fn obstacle(workspace: &Workspace) -> Option<String> {
     let cause = match workspace.form.fault() {
         Some(fault) => fault,
         None if settings.model.is_none() => "Choose a model first.",
+        None if cfg!(target_arch = "wasm32") && workspace.has_policy() => {
+            "Robot policies train in the desktop app, or with `willfit train`. This page plans them."
+        }
         None if settings.data.is_empty() && !settings.random_weights => "Choose or drop some data first.",
         None if settings.gpus > Some(1) => {
             "The app trains on one card. Clear Cards in Plan, or copy the command and start it with mpirun."

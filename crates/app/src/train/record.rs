@@ -113,6 +113,10 @@ impl Record {
         self.plan.as_ref().is_some_and(|plan| plan.info.snapshot.settings.method == Some(Method::Full))
     }
 
+    pub fn is_policy(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.info.is_policy)
+    }
+
     pub fn steps_done(&self) -> u32 {
         // A resumed run may have had no step left to take.
         self.steps.last().map(|step| step.step).or(self.saved.as_ref().map(|saved| saved.1)).unwrap_or(0)

@@ -65,6 +65,7 @@ impl ResultCards {
         }
         match &record.saved {
             Some((place, step)) => drop(ui.colored_label(palette(ui).good, format!("Saved step {step} in {place}"))),
+            None if record.is_policy() => note(ui, "With its statistics. Once saved, it can be exported for serving."),
             None if record.is_full() => note(ui, "As a model folder that transformers loads."),
             None => note(ui, "As a PEFT adapter, which transformers and willfit load."),
         }

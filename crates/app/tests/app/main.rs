@@ -6,7 +6,7 @@ mod train;
 
 use std::time::{Duration, Instant};
 
-use eframe::egui::{Key, Modifiers, OutputCommand, Role};
+use eframe::egui::{Key, Modifiers, OutputCommand, Role, Shape};
 use egui_kittest::Harness;
 use egui_kittest::kittest::{NodeT, Queryable};
 use willfit_app::{App, Start};
@@ -51,6 +51,11 @@ impl User {
 
     fn sees(&self, text: &str) -> bool {
         self.0.query_all_by_label_contains(text).next().is_some()
+    }
+
+    /// For the map's labels, which are no widgets.
+    fn paints(&self, text: &str) -> bool {
+        self.0.output().shapes.iter().any(|it| matches!(&it.shape, Shape::Text(shape) if shape.galley.text() == text))
     }
 
     #[track_caller]

@@ -175,3 +175,17 @@ fn the_form_shows_what_the_model_takes() {
     user.follow("plan?model=llama-3.2-1b&train_vision=true");
     assert!(user.sees("it is for robot policies") && user.sees("Train the vision tower"));
 }
+
+#[test]
+fn each_policy_is_planned_with_its_stacks_marked() {
+    let mut user = User::open("train", DESKTOP);
+    for (model, has_expert) in [("pi0", true), ("pi0-fast", false), ("pi0.5", true)] {
+        user.follow(&format!("plan?model={model}&gpu=rtx-4090&quantize=bf16"));
+        assert!(user.sees("It fits") && user.sees("vision tower (414.8 million) frozen") && user.sees("32 × "), "{model}");
+        assert_eq!(user.sees("action expert ("), has_expert);
+        assert!(user.paints("Tower") && user.paints("Backbone") && user.sees("Peak against batch"));
+        assert_eq!(user.paints("Expert"), has_expert);
+    }
+    user.press("Train the vision tower");
+    assert!(user.sees("vision tower (414.8 million) in full"));
+}

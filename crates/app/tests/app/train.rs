@@ -110,3 +110,17 @@ fn a_stopped_run_resumes_from_its_folder_and_is_exported() {
     user.wait_for("Wrote ");
     assert!(folder.path().join("run-merged/config.json").exists());
 }
+
+#[test]
+fn a_policy_trains_and_shows_its_frames_and_actions() {
+    let reach = format!("{}/../../examples/reach", env!("CARGO_MANIFEST_DIR"));
+    let query = format!("model={reach}/policy&data={reach}/data&random_weights=true&method=full&batch=2&steps=3&device=cpu");
+    let mut user = User::open(&format!("train?{query}"), DESKTOP);
+    user.press("Read its config");
+    user.wait_for("Robot and cameras");
+    user.press("Show the rows");
+    user.wait_for("frames, each");
+    user.press("Start training");
+    user.wait_for("Predicted after 3 steps");
+    assert!(user.sees("Camera 1") && user.sees("Joint 2: predicted and recorded") && !user.sees("Ask the model"));
+}

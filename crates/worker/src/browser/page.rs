@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use wasm_bindgen::prelude::*;
 
-use crate::{Command, FileKind, Update, Updates, Worker, bug_report};
+use crate::{Command, Update, Updates, Worker, bug_report};
 
 #[wasm_bindgen]
 extern "C" {
@@ -67,9 +67,9 @@ impl Worker {
         Self { link: Link(page), updates }
     }
 
-    /// Opens the browser's dialog: for files if they are data, else for a folder. [`Update::Files`] follows, as it
+    /// Opens the browser's dialog: for files or for a folder. [`Update::Files`] follows, as it
     /// does when something is dropped on the page.
-    pub fn pick(&self, kind: FileKind) {
-        self.link.0.pick(kind != FileKind::Data);
+    pub fn pick(&self, folder: bool) {
+        self.link.0.pick(folder);
     }
 }
