@@ -1,11 +1,12 @@
-//! The window: its three views, the bar above them, and the questions before work is lost.
+//! The window: its four views, the bar above them, and the questions before work is lost.
 
 use eframe::egui::{
     Align, Button, Context, Frame, Id, Layout, Margin, Modal, Panel, Rect, RichText, Sense, Theme, Ui, ViewportCommand,
     vec2,
 };
-use willfit_worker::{FileKind, Update, Worker};
+use willfit_worker::{Command, FileKind, Update, Worker};
 
+use crate::explain::ExplainView;
 use crate::form::Form;
 use crate::learn::LearnView;
 use crate::link::{Place, View};
@@ -26,6 +27,7 @@ pub struct App {
     workspace: Workspace,
     plan: PlanView,
     train: TrainView,
+    explain: ExplainView,
     learn: LearnView,
     /// What went wrong with a link or a drop.
     fault: Option<String>,
@@ -47,6 +49,7 @@ impl App {
             workspace: Workspace::new(&cc.egui_ctx, start.worker),
             plan: PlanView::default(),
             train: TrainView::default(),
+            explain: ExplainView::default(),
             learn: LearnView::default(),
             fault: None,
             doubt: None,
@@ -82,7 +85,7 @@ impl App {
 
     /// The last frame still lacked a plan that it shows.
     pub fn is_planning(&self) -> bool {
-        self.workspace.planner.is_awaited()
+        self.workspace.planner.is_awaited() || self.workspace.place.view == View::Explain && self.explain.is_awaited()
     }
 
     fn attempt(&mut self, launch: Launch) {
@@ -104,6 +107,11 @@ impl App {
                 let learnt = config.and_then(|config| workspace.planner.learn(model.clone(), config));
                 workspace.fetch = learnt.err().map(|cause| (model, Some(cause)));
             }
+            Update::Files { paths, .. } if workspace.place.view == View::Explain => {
+                paths.into_iter().for_each(|path| workspace.worker.send(Command::ReadText { path }));
+            }
+            Update::Text { path, text: Ok(text) } => self.explain.take_file(&path, text),
+            Update::Text { text: Err(cause), .. } => self.fault = Some(cause),
             Update::Files { kind: FileKind::Data, paths } => {
                 (workspace.place.question.settings.data, workspace.place.view) = (paths, View::Train);
                 self.train.read_data(workspace);
@@ -123,12 +131,16 @@ impl App {
     fn bar(&mut self, ui: &mut Ui) {
         let narrow = is_narrow(ui);
         logo(ui);
-        ui.label(RichText::new("willfit").size(20.0));
-        ui.add_space(if narrow { 0.0 } else { 220.0 });
+        if !narrow {
+            ui.label(RichText::new("willfit").size(20.0));
+            ui.add_space(if ui.available_width() > 940.0 { 220.0 } else { 8.0 });
+        }
         (ui.spacing_mut().item_spacing.x, ui.spacing_mut().button_padding.x) = (2.0, 7.0);
-        for (view, name) in [(View::Plan, "Plan"), (View::Train, "Train"), (View::Learn, "Learn")] {
+        for (view, name) in
+            [(View::Plan, "Plan"), (View::Train, "Train"), (View::Explain, "Explain"), (View::Learn, "Learn")]
+        {
             let tab = Button::selectable(self.workspace.place.view == view, RichText::new(name).size(16.0));
-            if ui.add_sized([if narrow { 60.0 } else { 84.0 }, 30.0], tab).clicked() {
+            if ui.add_sized([if narrow { 54.0 } else { 84.0 }, 30.0], tab).clicked() {
                 self.workspace.place.view = view;
             }
         }
@@ -196,11 +208,12 @@ impl eframe::App for App {
         }
         match self.workspace.place.view {
             View::Plan => self.plan.show(ui, &mut self.workspace),
+            View::Explain => self.explain.show(ui, &mut self.workspace),
             View::Learn => self.learn.show(ui, &mut self.workspace),
             View::Train => self.train.show(ui, &mut self.workspace).into_iter().for_each(|launch| self.attempt(launch)),
         }
         if ui.input(|input| !input.raw.hovered_files.is_empty()) {
-            drop_hint(ui);
+            drop_hint(ui, self.workspace.place.view);
         }
         if let Some(loss) = self.doubt {
             self.ask_before_losing(ui.ctx(), loss);
@@ -209,8 +222,9 @@ impl eframe::App for App {
 }
 
 /// The page has its own.
-fn drop_hint(ui: &Ui) {
-    Modal::new(Id::unique("drop")).show(ui.ctx(), |ui| ui.heading("Drop data files, a model's folder or an adapter's"));
+fn drop_hint(ui: &Ui, view: View) {
+    let what = if view == View::Explain { "a log or a config" } else { "data, a model's folder or an adapter's" };
+    Modal::new(Id::unique("drop")).show(ui.ctx(), |ui| ui.heading(format!("Drop {what}")));
 }
 
 /// Three tensors that fill a square.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use willfit_worker::bug_report;
 
+use crate::explain::Explain;
 use crate::planner::{Draw, DrawRun, Price};
 
 pub trait Job: Serialize + DeserializeOwned + Send + 'static {
@@ -19,23 +20,32 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     fn run(self) -> Result<Self::Output, String>;
 }
 
-pub struct Pending<T>(Receiver<Result<T, String>>);
+pub struct Pending<T> {
+    receiver: Receiver<Result<T, String>>,
+    result: Option<Result<T, String>>,
+}
 
 impl<T: DeserializeOwned + Send + 'static> Pending<T> {
     /// A frame follows when the job is done.
     pub fn start<J: Job<Output = T>>(ctx: &Context, job: J) -> Self {
         let (sender, receiver) = channel();
         spawn(ctx.clone(), job, sender);
-        Self(receiver)
+        Self { receiver, result: None }
     }
 
-    /// Gives the result once.
-    pub fn take(&self) -> Option<Result<T, String>> {
-        match self.0.try_recv() {
+    /// `None` until the job is done.
+    pub fn get(&mut self) -> Option<&Result<T, String>> {
+        self.result = self.take();
+        self.result.as_ref()
+    }
+
+    /// As [`Self::get`], but only once.
+    pub fn take(&mut self) -> Option<Result<T, String>> {
+        self.result.take().or_else(|| match self.receiver.try_recv() {
             Ok(result) => Some(result),
             Err(TryRecvError::Empty) => None,
             Err(TryRecvError::Disconnected) => Some(Err(bug_report("the planner stopped"))),
-        }
+        })
     }
 }
 
@@ -48,6 +58,7 @@ pub fn work(name: &str, job: &str) -> String {
     match name {
         Draw::NAME => run::<Draw>(job),
         DrawRun::NAME => run::<DrawRun>(job),
+        Explain::NAME => run::<Explain>(job),
         Price::NAME => run::<Price>(job),
         _ => unreachable!("every job is listed here"),
     }

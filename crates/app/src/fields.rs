@@ -60,12 +60,22 @@ pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String>
     })
 }
 
-/// With these flags, each of which is a switch or has a value of one word, as in the planner's suggestions.
-pub fn with_flags(settings: &Settings, flags: &str) -> Settings {
-    let (mut changed, mut words) = (settings.clone(), flags.split_whitespace().peekable());
-    while let Some(flag) = words.next() {
-        let value = words.next_if(|word| !word.starts_with("--")).unwrap_or("true");
-        set(&mut changed, &flag.trim_start_matches('-').replace('-', "_"), value).expect("willfit's own flags parse");
+/// Each flag's key and its text, which is `true` for a switch.
+pub fn flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (String, &'a str)> {
+    let mut words = words.peekable();
+    std::iter::from_fn(move || {
+        let word = words.next()?;
+        let apart = || (word, words.next_if(|word| !word.starts_with("--")).unwrap_or("true"));
+        let (flag, value) = word.split_once('=').unwrap_or_else(apart);
+        Some((flag.trim_start_matches('-').replace('-', "_"), value))
+    })
+}
+
+/// With flags that willfit wrote itself, such as the planner's suggestions.
+pub fn with_flags(settings: &Settings, line: &str) -> Settings {
+    let mut changed = settings.clone();
+    for (key, value) in flags(line.split_whitespace()) {
+        set(&mut changed, &key, value).expect("willfit's own flags parse");
     }
     changed
 }

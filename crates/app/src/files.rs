@@ -21,7 +21,11 @@ mod host {
         }
 
         pub fn pick(&self, _: &Worker, kind: FileKind, folder: bool) {
-            let dialog = AsyncFileDialog::new().set_title(if kind == FileKind::Data { "Choose the data" } else { "Choose a model" });
+            let dialog = AsyncFileDialog::new().set_title(if kind == FileKind::Data {
+                "Choose the data"
+            } else {
+                "Choose a model"
+            });
             if !folder {
                 self.wait_for(kind, dialog.pick_files());
             } else {

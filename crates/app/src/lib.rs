@@ -3,6 +3,7 @@
 mod app;
 mod background;
 mod chart;
+mod explain;
 mod fields;
 mod files;
 mod form;

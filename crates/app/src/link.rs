@@ -4,7 +4,7 @@ use willfit_train::Settings;
 use willfit_train::internal::Textbook;
 
 use crate::fields;
-use crate::learn::LESSONS;
+use crate::learn::lessons;
 use crate::planner::{HABITS, Question};
 
 /// A link may state it as `version`. One that does not is of version 1.
@@ -14,13 +14,14 @@ const VERSION: &str = "1";
 pub enum View {
     Plan,
     Train,
+    Explain,
     Learn,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Place {
     pub view: View,
-    /// An index into [`LESSONS`].
+    /// An index into [`lessons`].
     pub lesson: usize,
     pub question: Question,
 }
@@ -37,7 +38,8 @@ impl Place {
         let path = match self.view {
             View::Plan => "plan".to_owned(),
             View::Train => "train".to_owned(),
-            View::Learn => format!("learn/{}", LESSONS[self.lesson].slug),
+            View::Explain => "explain".to_owned(),
+            View::Learn => format!("learn/{}", lessons().nth(self.lesson).unwrap_or_default().0),
         };
         if self.question == Self::default().question {
             return path;
@@ -59,10 +61,11 @@ impl Place {
         match path.split_once('/').unwrap_or((path, "")) {
             ("" | "plan", "") => {}
             ("train", "") => place.view = View::Train,
+            ("explain", "") => place.view = View::Explain,
             ("learn", "") => place.view = View::Learn,
             ("learn", slug) => {
                 place.view = View::Learn;
-                place.lesson = LESSONS.iter().position(|it| it.slug == slug).ok_or("it names no known lesson")?;
+                place.lesson = lessons().position(|it| it.0 == slug).ok_or("it names no known lesson")?;
             }
             _ => return Err("it names no view".to_owned()),
         }

@@ -1,4 +1,4 @@
-//! What the three views share.
+//! What the views share.
 
 use eframe::egui::{Context, Ui};
 use willfit_worker::{Backend, Command, FileKind, Worker};
@@ -6,8 +6,8 @@ use willfit_worker::{Backend, Command, FileKind, Worker};
 use crate::fields;
 use crate::files::Picker;
 use crate::form::{Field, Form, MODEL};
-use crate::link::Place;
-use crate::planner::Planner;
+use crate::link::{Place, View};
+use crate::planner::{Planner, Question};
 use crate::widgets::{copy_button, section};
 
 pub const SMALL_MODEL: &str = "smollm2-135m";
@@ -36,6 +36,11 @@ impl Workspace {
         if let Some((name, model)) = names.filter_map(|name| Some((name, self.planner.model(name)?))).next() {
             self.form.suit(name, model);
         }
+    }
+
+    /// Replaces the settings, and with them whatever was being typed.
+    pub fn open(&mut self, view: View, question: Question) {
+        (self.place.view, self.place.question, self.form) = (view, question, Form::default());
     }
 
     pub fn has_policy(&self) -> bool {

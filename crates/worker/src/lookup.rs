@@ -3,12 +3,16 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_channel::mpsc::UnboundedReceiver;
+use willfit_formats::read_whole;
 use willfit_train::internal::{Located, Storage};
 use willfit_train::snapshot::{Rows, model_config};
 use willfit_train::{Event, Result, Settings, TokenRow};
 
 use crate::control::Outbox;
 use crate::{Backend, Command, FileKind, Preview, Span, Update, host};
+
+/// A page holds several copies of a text on its way.
+const MOST_TEXT_BYTES: u64 = 128 << 20;
 
 pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
     while let Ok(command) = inbox.recv().await {
@@ -26,6 +30,10 @@ pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
             Command::FetchConfig { model } => {
                 let config = model_config(&model, &*storage).await.map_err(|error| error.to_string());
                 outbox(Update::Config { model, config });
+            }
+            Command::ReadText { path } => {
+                let text = read_text(&path, &*storage).await;
+                outbox(Update::Text { path, text });
             }
             Command::Preview { settings, rows } => {
                 let preview = preview(&settings, rows).await.map_err(|error| error.to_string());
@@ -61,6 +69,13 @@ async fn identify(path: &str, storage: &dyn Storage) -> FileKind {
     } else {
         FileKind::Data
     }
+}
+
+async fn read_text(path: &str, storage: &dyn Storage) -> std::result::Result<String, String> {
+    let no_file = || format!("{path} is not a file. Drop a log, or a trainer's config.");
+    let Some(Located { folder, file: Some(file), .. }) = storage.locate(path) else { return Err(no_file()) };
+    let bytes = read_whole(&*folder, &file, MOST_TEXT_BYTES).await.map_err(|error| error.to_string())?;
+    Ok(encoding_rs::UTF_8.decode(&bytes.ok_or_else(no_file)?).0.into_owned())
 }
 
 async fn preview(settings: &Settings, count: usize) -> Result<Preview> {

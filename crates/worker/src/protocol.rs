@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use willfit_train::{Prediction, Settings};
 use willfit_train::internal::Lengths;
 use willfit_train::snapshot::Snapshot;
+use willfit_train::{Prediction, Settings};
 
-/// A request to the engine. `Identify`, `FetchConfig`, `Preview` and `Export` are answered even while a run trains.
+/// A request to the engine. The look-ups and `Export` are answered even while a run trains.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -17,6 +17,10 @@ pub enum Command {
     /// Takes whatever `Settings::model` may be, and gets [`Update::Config`].
     FetchConfig {
         model: String,
+    },
+    /// Gets [`Update::Text`], for a file that the user has dropped.
+    ReadText {
+        path: String,
     },
     /// Reads the data of these settings, and gets [`Update::Preview`] with its first `rows`.
     Preview {
@@ -66,7 +70,14 @@ pub enum ExportAs {
 
 impl Command {
     pub(crate) fn is_lookup(&self) -> bool {
-        matches!(self, Self::Identify { .. } | Self::FetchConfig { .. } | Self::Preview { .. } | Self::Export { .. })
+        matches!(
+            self,
+            Self::Identify { .. }
+                | Self::FetchConfig { .. }
+                | Self::ReadText { .. }
+                | Self::Preview { .. }
+                | Self::Export { .. }
+        )
     }
 
     pub(crate) fn ends_training(&self) -> bool {
@@ -88,6 +99,11 @@ pub enum Update {
     Config {
         model: String,
         config: Result<Value, String>,
+    },
+    /// A file's contents, or an error in words.
+    Text {
+        path: String,
+        text: Result<String, String>,
     },
     /// With the settings that were asked about, so that a late answer can be told from the current one.
     Preview {

@@ -145,7 +145,7 @@ fn percent_longer(a: &Report, b: &Report) -> f64 {
 
 impl Quiz {
     /// The right option is the one with the highest score.
-    fn highest(question: String, scored: &[(&'static str, f64)], explanation: String) -> Self {
+    pub fn highest(question: String, scored: &[(&'static str, f64)], explanation: String) -> Self {
         let right = (0..scored.len()).max_by(|&a, &b| scored[a].1.total_cmp(&scored[b].1)).unwrap_or(0);
         Self { question, options: scored.iter().map(|option| option.0).collect(), right, explanation }
     }

@@ -1,15 +1,17 @@
 //! The Learn view: guess, then see what the planner says.
 
+mod incident;
 mod lessons;
 
 use std::rc::Rc;
 
 use eframe::egui::{Align, Button, Layout, RichText, Ui, vec2};
-pub use lessons::LESSONS;
-use lessons::{Lesson, Quiz};
+use lessons::{LESSONS, Lesson, Quiz};
+use willfit_explain::INCIDENTS;
 use willfit_train::Size;
 
-use crate::form::Form;
+use crate::background::Pending;
+use crate::explain::{AnswerView, Explain, Explained};
 use crate::link::View;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::{bar, roles};
@@ -20,12 +22,22 @@ use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, 
 use crate::words::duration;
 use crate::workspace::Workspace;
 
+/// The lessons on the planner come first, and then the incidents.
+const COUNT: usize = LESSONS.len() + INCIDENTS.len();
+
+/// Each lesson's name in a link, and its title.
+pub fn lessons() -> impl Iterator<Item = (&'static str, &'static str)> {
+    LESSONS.iter().map(|it| (it.slug, it.title)).chain(INCIDENTS.iter().map(|it| (it.name, it.title)))
+}
+
 #[derive(Default)]
 pub struct LearnView {
-    guesses: [Option<usize>; LESSONS.len()],
+    guesses: [Option<usize>; COUNT],
     /// For each lesson, the case whose map is shown.
     cases: [usize; LESSONS.len()],
     map: MapView,
+    incidents: [Option<Pending<Explained>>; INCIDENTS.len()],
+    answer: AnswerView,
 }
 
 impl LearnView {
@@ -35,45 +47,76 @@ impl LearnView {
             sidebar(ui, "learn", |ui| self.contents(ui, &mut workspace.place.lesson));
         }
         let index = workspace.place.lesson;
-        let lesson = &LESSONS[index];
-        page(ui, lesson.slug, |ui| {
+        page(ui, &format!("lesson {index}"), |ui| {
             if narrow {
                 card(ui, |ui| numbers(ui, &mut workspace.place.lesson));
             }
-            let plans: Vec<_> =
-                lesson.cases.iter().map(|case| workspace.planner.plan(&lesson.question(case))).collect();
-            let plans = match plans.into_iter().collect::<Option<Result<Vec<_>, _>>>() {
-                Some(Ok(plans)) => plans,
-                Some(Err(cause)) => return alert(ui, &cause),
-                None => return card(ui, |ui| (introduce(ui, index), waiting(ui, "Planning the cases")).0),
-            };
-            let quiz = (lesson.quiz)(&plans.iter().map(|planned| &planned.report).collect::<Vec<_>>());
-            card(ui, |ui| ask(ui, index, &quiz, &mut self.guesses[index]));
-            if self.guesses[index].is_none() {
-                return;
+            match index.checked_sub(LESSONS.len()) {
+                None => self.lesson(ui, workspace, index),
+                Some(incident) => self.incident(ui, workspace, index, incident),
             }
-            card(ui, |ui| compare(ui, lesson, &plans, &mut self.cases[index]));
-            let shown = &plans[self.cases[index]];
-            card(ui, |ui| self.map.show(ui, Scene::new(&shown.layout, shown.report.budget_bytes, 320.0)));
-            ui.horizontal(|ui| {
-                if index + 1 < LESSONS.len() && primary(ui, "Next lesson").clicked() {
-                    workspace.place.lesson += 1;
-                }
-                if ui.button("Open this case in Plan").clicked() {
-                    (workspace.place.question, workspace.form) = (shown.question.clone(), Form::default());
-                    workspace.place.view = View::Plan;
-                }
-            });
         });
+    }
+
+    fn lesson(&mut self, ui: &mut Ui, workspace: &mut Workspace, index: usize) {
+        let lesson = &LESSONS[index];
+        let plans: Vec<_> = lesson.cases.iter().map(|case| workspace.planner.plan(&lesson.question(case))).collect();
+        let plans = plans.into_iter().collect::<Option<Result<Vec<_>, _>>>();
+        card(ui, |ui| {
+            introduce(ui, index, lesson.title, lesson.story);
+            match &plans {
+                None => waiting(ui, "Planning the cases"),
+                Some(Err(cause)) => alert(ui, cause),
+                Some(Ok(plans)) => {
+                    let reports: Vec<_> = plans.iter().map(|planned| &planned.report).collect();
+                    ask(ui, &(lesson.quiz)(&reports), &mut self.guesses[index]);
+                }
+            }
+        });
+        let (Some(Ok(plans)), Some(_)) = (plans, self.guesses[index]) else { return };
+        card(ui, |ui| compare(ui, lesson, &plans, &mut self.cases[index]));
+        let shown = &plans[self.cases[index]];
+        card(ui, |ui| self.map.show(ui, Scene::new(&shown.layout, shown.report.budget_bytes, 320.0)));
+        ui.horizontal(|ui| {
+            next(ui, &mut workspace.place.lesson);
+            if ui.button("Open this case in Plan").clicked() {
+                workspace.open(View::Plan, shown.question.clone());
+            }
+        });
+    }
+
+    fn incident(&mut self, ui: &mut Ui, workspace: &mut Workspace, index: usize, number: usize) {
+        let incident = &INCIDENTS[number];
+        let answer =
+            self.incidents[number].get_or_insert_with(|| Pending::start(ui.ctx(), Explain::of(incident))).get();
+        card(ui, |ui| {
+            introduce(ui, index, incident.title, incident::STORY);
+            incident::evidence(ui, incident);
+            match answer {
+                None => waiting(ui, "Reading the log"),
+                Some(Err(cause)) => alert(ui, cause),
+                Some(Ok(answer)) => {
+                    let theirs = answer.theirs.as_ref().expect("each incident has an estimate");
+                    ask(ui, &incident::quiz(theirs), &mut self.guesses[index]);
+                }
+            }
+        });
+        if let (Some(Ok(answer)), Some(_)) = (answer, self.guesses[index]) {
+            self.answer.show(ui, workspace, answer);
+            next(ui, &mut workspace.place.lesson);
+        }
     }
 
     fn contents(&self, ui: &mut Ui, current: &mut usize) {
         section(ui, "Lessons");
-        for (index, lesson) in LESSONS.iter().enumerate() {
-            let title = RichText::new(format!("{}   {}", index + 1, lesson.title)).size(15.0);
+        for (index, (_, title)) in lessons().enumerate() {
+            if index == LESSONS.len() {
+                section(ui, "Real failures");
+            }
+            let title = RichText::new(format!("{}   {title}", index + 1));
             let done = RichText::new(if self.guesses[index].is_some() { "done" } else { "" }).small().weak();
-            let entry = Button::selectable(index == *current, title).right_text(done);
-            if ui.add(entry.min_size(vec2(ui.available_width(), 30.0))).clicked() {
+            let entry = Button::selectable(index == *current, title).right_text(done).wrap();
+            if ui.add(entry.min_size(vec2(ui.available_width(), 26.0))).clicked() {
                 *current = index;
             }
         }
@@ -88,29 +131,36 @@ impl LearnView {
     }
 }
 
-fn numbers(ui: &mut Ui, current: &mut usize) {
-    ui.columns(LESSONS.len(), |columns| {
-        for (index, ui) in columns.iter_mut().enumerate() {
-            let button = Button::new((index + 1).to_string()).selected(index == *current);
-            if ui.add_sized([ui.available_width(), 32.0], button).accessible_name(LESSONS[index].title).clicked() {
-                *current = index;
-            }
-        }
-    });
+fn next(ui: &mut Ui, current: &mut usize) {
+    if *current + 1 < COUNT && primary(ui, "Next lesson").clicked() {
+        *current += 1;
+    }
 }
 
-fn introduce(ui: &mut Ui, index: usize) {
-    let lesson = &LESSONS[index];
-    ui.set_max_width(ui.available_width().min(820.0));
-    section(ui, &format!("Lesson {} of {}", index + 1, LESSONS.len()));
-    ui.label(RichText::new(lesson.title).size(26.0));
-    ui.label(RichText::new(lesson.story).size(15.0).line_height(Some(21.0)).weak());
+fn numbers(ui: &mut Ui, current: &mut usize) {
+    for row in lessons().enumerate().collect::<Vec<_>>().chunks(LESSONS.len()) {
+        ui.columns(LESSONS.len(), |columns| {
+            for (ui, &(index, (_, title))) in columns.iter_mut().zip(row) {
+                ui.spacing_mut().button_padding.x = 2.0;
+                let button = Button::new((index + 1).to_string()).selected(index == *current);
+                if ui.add_sized([ui.available_width(), 32.0], button).accessible_name(title).clicked() {
+                    *current = index;
+                }
+            }
+        });
+    }
+}
+
+fn introduce(ui: &mut Ui, index: usize, title: &str, story: &str) {
+    ui.set_max_width(ui.available_width().min(900.0));
+    section(ui, &format!("Lesson {} of {COUNT}", index + 1));
+    ui.label(RichText::new(title).size(26.0));
+    ui.label(RichText::new(story).size(15.0).line_height(Some(21.0)).weak());
     ui.add_space(4.0);
 }
 
-fn ask(ui: &mut Ui, index: usize, quiz: &Quiz, guess: &mut Option<usize>) {
+fn ask(ui: &mut Ui, quiz: &Quiz, guess: &mut Option<usize>) {
     let palette = palette(ui);
-    introduce(ui, index);
     ui.label(RichText::new(&quiz.question).size(17.0));
     ui.horizontal_wrapped(|ui| {
         ui.spacing_mut().interact_size.y = 34.0;
@@ -155,7 +205,7 @@ fn compare(ui: &mut Ui, lesson: &Lesson, plans: &[Rc<Planned>], shown: &mut usiz
             bar(ui, report, full_bytes);
         }
     }
-    roles(ui, &plans[*shown].report);
+    roles(ui, &plans[*shown].report.by_role);
     let budget = format!("The upright line is the budget of an {}, {}.", first.device, Size(first.budget_bytes));
     note(ui, format!("{budget} Times are rough estimates. Choose a case to see its map."));
 }

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 use willfit_graph::{Lane, Loop, Operand, Phase, Scope, Space, Statement, TensorId};
@@ -73,6 +74,9 @@ pub struct Band {
 
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
+    /// Tells it from every other. One that comes from a web worker gets a new one.
+    #[serde(skip, default = "next_serial")]
+    pub serial: u64,
     pub tensors: Vec<Tensor>,
     pub moments: Vec<Moment>,
     /// Where each moment starts, and the last ends, from 0 to 1.
@@ -118,15 +122,14 @@ impl Unrolled {
 
     fn unroll(&mut self, layers: impl Iterator<Item = u32>, body: &[Statement]) {
         let (start, opening) = (self.time, self.moments.len());
-        let lane = lane_of(body);
         for layer in layers {
             let first = self.moments.len();
             self.time = start;
             self.visit(body, Some(layer));
-            self.turns.extend(lane.map(|_| (layer, first..self.moments.len())));
+            self.turns.push((layer, first..self.moments.len()));
         }
         self.loops.push(start..self.time);
-        self.stacks.extend(lane.map(|lane| (lane, opening..self.moments.len())));
+        self.stacks.extend(lane_of(body).map(|lane| (lane, opening..self.moments.len())));
     }
 
     fn push(&mut self, op: &'static str, operands: &[&Operand], layer: Option<u32>) {
@@ -181,13 +184,31 @@ fn stacks(loops: &[(Lane, Range<usize>)], phases: &[(String, Range<usize>)]) -> 
     .collect()
 }
 
+fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
 impl Layout {
     pub fn new(plan: &Plan) -> Self {
+        Self::of(plan, false)
+    }
+
+    /// Another trainer can peak before its first step.
+    pub fn with_loading(plan: &Plan) -> Self {
+        Self::of(plan, true)
+    }
+
+    fn of(plan: &Plan, with_loading: bool) -> Self {
         let (mut unrolled, mut phases) = (Unrolled::default(), Vec::new());
         for ((phase, body), (_, times)) in plan.program.phases.iter().zip(plan.phases()) {
-            let first = unrolled.moments.len();
-            if *phase != Phase::Loading && !body.is_empty() {
+            let (first, turns) = (unrolled.moments.len(), unrolled.turns.len());
+            if (with_loading || *phase != Phase::Loading) && !body.is_empty() {
                 unrolled.visit(body, None);
+                // These go through the layers once for each weight, which would only clutter the ruler.
+                if matches!(phase, Phase::Loading | Phase::Derive | Phase::Update) {
+                    unrolled.turns.truncate(turns);
+                }
                 phases.push((format!("{phase:?}"), first..unrolled.moments.len()));
             }
             unrolled.time = times.end;
@@ -204,6 +225,7 @@ impl Layout {
         });
         let (tensors, Unrolled { moments, turns, .. }) = (tensors.collect::<Vec<_>>(), unrolled);
         Self {
+            serial: next_serial(),
             edges: edges(&phases, moments.len()),
             bands: bands(&blocks, &tensors),
             peak: peak(&blocks, moments.len()),

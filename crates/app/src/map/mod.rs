@@ -6,8 +6,6 @@ mod lane;
 mod layout;
 mod treemap;
 
-use std::rc::{Rc, Weak};
-
 use camera::Camera;
 use eframe::egui::{
     Align2, Button, Label, Rect, Response, RichText, Role, Sense, Slider, SliderClamping, StrokeKind, Ui, Vec2,
@@ -29,8 +27,10 @@ const TREEMAP_WIDTH: f32 = 200.0;
 /// What a map shows besides its tensors.
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
-    pub layout: &'a Rc<Layout>,
-    pub budget_bytes: u64,
+    pub layout: &'a Layout,
+    /// The budget or the card, with that word.
+    pub limit: Option<(&'static str, u64)>,
+    pub peak_bytes: u64,
     /// The highest address to leave room for, so that two maps can share a scale.
     pub top_bytes: u64,
     pub height: f32,
@@ -39,11 +39,11 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(layout: &'a Rc<Layout>, budget_bytes: u64, height: f32) -> Self {
+    pub fn new(layout: &'a Layout, budget_bytes: u64, height: f32) -> Self {
         let used_bytes = layout.staging.end;
         // A budget far above the plan would squash it flat.
         let top_bytes = if budget_bytes / 2 > used_bytes { used_bytes } else { used_bytes.max(budget_bytes) };
-        Self { layout, budget_bytes, top_bytes, height, running: None }
+        Self { layout, limit: Some(("Budget", budget_bytes)), peak_bytes: used_bytes, top_bytes, height, running: None }
     }
 
     fn ceiling(&self) -> f64 {
@@ -54,8 +54,8 @@ impl<'a> Scene<'a> {
 #[derive(Default)]
 pub struct MapView {
     camera: Camera,
-    /// The layout that `cursor` and `picked` index.
-    shown: Weak<Layout>,
+    /// The serial of the layout that `cursor` and `picked` index.
+    shown: u64,
     cursor: usize,
     /// The block last clicked, which is how a finger asks for its details.
     picked: Option<usize>,
@@ -64,8 +64,8 @@ pub struct MapView {
 impl MapView {
     pub fn show(&mut self, ui: &mut Ui, scene: Scene) {
         let layout = scene.layout;
-        if !self.shown.ptr_eq(&Rc::downgrade(layout)) {
-            *self = Self { shown: Rc::downgrade(layout), cursor: layout.peak, ..Self::default() };
+        if self.shown != layout.serial {
+            *self = Self { shown: layout.serial, cursor: layout.peak, ..Self::default() };
         }
         self.cursor = scene.running.unwrap_or(self.cursor);
         header(ui, "Memory map", |ui| self.buttons(ui, scene));
@@ -147,7 +147,7 @@ impl MapView {
     }
 
     fn canvas(&mut self, ui: &mut Ui, scene: Scene, size: Vec2) {
-        let layout = &**scene.layout;
+        let layout = scene.layout;
         // Until it is zoomed there is nothing to pan, and a finger should scroll the page.
         let sense = if self.camera.is_zoomed() { Sense::click_and_drag() } else { Sense::click() };
         let (whole, response) = ui.allocate_exact_size(size, sense);
@@ -185,23 +185,34 @@ impl MapView {
 
     fn paint_marks(&self, ui: &Ui, scene: Scene, device: &Lane, body: Rect) {
         let (layout, palette, painter) = (device.layout, palette(ui), ui.painter_at(body));
-        let used_bytes = layout.staging.end;
-        let budget = format!("Budget {}", Size(scene.budget_bytes));
-        if scene.budget_bytes as f64 > scene.ceiling() {
-            let at = device.rect.right_top() + vec2(-3.0, 2.0);
-            tag(&painter, at, Align2::RIGHT_TOP, format!("{budget}, far above"), [palette.muted, palette.well]);
-        }
-        device.paint_level(ui, used_bytes, palette.ink);
-        if device.paint_level(ui, scene.budget_bytes, palette.bad) {
-            let at = pos2(device.rect.right() - 3.0, device.y(scene.budget_bytes) - 2.0);
-            tag(&painter, at, Align2::RIGHT_BOTTOM, budget, [palette.bad, palette.well]);
+        device.paint_level(ui, scene.peak_bytes, palette.ink);
+        if let Some((word, bytes)) = scene.limit {
+            let (text, right) = (format!("{word} {}", Size(bytes)), device.rect.right() - 3.0);
+            if bytes as f64 > scene.ceiling() {
+                let at = pos2(right, device.rect.top() + 2.0);
+                tag(&painter, at, Align2::RIGHT_TOP, format!("{text}, far above"), [palette.muted, palette.well]);
+            } else if device.paint_level(ui, bytes, palette.bad) {
+                tag(
+                    &painter,
+                    pos2(right, device.y(bytes) - 2.0),
+                    Align2::RIGHT_BOTTOM,
+                    text,
+                    [palette.bad, palette.well],
+                );
+            }
         }
         let middle = |moment| device.x(moment).midpoint(device.x(moment + 1));
         painter.vline(middle(self.cursor), body.y_range(), (3.0, palette.card.gamma_multiply(0.6)));
         painter.vline(middle(self.cursor), body.y_range(), (1.2, palette.ink));
-        let at = pos2(middle(layout.peak), device.y(used_bytes) - 2.0);
+        let at = pos2(middle(layout.peak), device.y(scene.peak_bytes) - 2.0);
         if device.rect.contains(at) {
-            tag(&painter, at, Align2::CENTER_BOTTOM, format!("Peak {}", Size(used_bytes)), [palette.card, palette.ink]);
+            tag(
+                &painter,
+                at,
+                Align2::CENTER_BOTTOM,
+                format!("Peak {}", Size(scene.peak_bytes)),
+                [palette.card, palette.ink],
+            );
         }
     }
 

@@ -154,7 +154,7 @@ fn controls(ui: &mut Ui, workspace: &mut Workspace) {
     workspace.more_fields(ui);
 }
 
-fn unknown_model(ui: &mut Ui, workspace: &mut Workspace, model: String) {
+pub fn unknown_model(ui: &mut Ui, workspace: &mut Workspace, model: String) {
     ui.heading(format!("{model:.80}"));
     ui.label(
         "To plan this model, willfit needs its config.json, from the hub or from its folder. No weights are read.",

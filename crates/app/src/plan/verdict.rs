@@ -26,7 +26,7 @@ pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOn
         ui.label(figures);
     }
     bar(ui, report, full_bytes);
-    roles(ui, report);
+    roles(ui, &report.by_role);
     note(ui, summary(planned));
     if report.is_policy() {
         note(ui, parts(report));
@@ -50,7 +50,7 @@ pub fn outdated(ui: &mut Ui, planned: &Planned, full_bytes: u64) {
     });
     ui.disable();
     bar(ui, &planned.report, full_bytes);
-    roles(ui, &planned.report);
+    roles(ui, &planned.report.by_role);
     note(ui, summary(planned));
 }
 

@@ -27,14 +27,14 @@ const REMEMBERED_PRICES: usize = 160;
 pub struct Planned {
     pub question: Question,
     pub report: Report,
-    pub layout: Rc<Layout>,
+    pub layout: Layout,
     /// As [`Drawing::unified`].
     pub unified: bool,
 }
 
 impl Planned {
     pub fn new(question: Question, Drawing { report, layout, unified }: Drawing) -> Self {
-        Self { question, report, layout: Rc::new(layout), unified }
+        Self { question, report, layout, unified }
     }
 }
 
@@ -62,6 +62,10 @@ impl Planner {
 
     pub fn model(&self, name: &str) -> Option<&Model> {
         self.models.get(name).map(|known| &known.0)
+    }
+
+    pub fn config(&self, name: &str) -> Option<&Value> {
+        self.models.get(name).map(|known| &known.1)
     }
 
     pub fn learn(&mut self, name: String, config: Value) -> Result<(), String> {
@@ -143,7 +147,7 @@ impl<J: Job, T> Desk<J, T> {
 
     fn collect(&mut self) {
         self.is_awaited = false;
-        self.asked.retain(|(question, pending)| {
+        self.asked.retain_mut(|(question, pending)| {
             let Some(result) = pending.take() else { return true };
             let answer = result.map(|output| Rc::new((self.finish)(question.clone(), output)));
             self.answered.push_back((question.clone(), answer));

@@ -57,6 +57,10 @@ struct Switches {
 }
 
 impl Question {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, textbook: Textbook::default() }
+    }
+
     pub fn is_textbook(&self) -> bool {
         self.textbook != Textbook::default()
     }

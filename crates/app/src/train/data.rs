@@ -77,7 +77,10 @@ fn invitation(ui: &mut Ui, data: &[String], for_policy: bool) {
 fn frames(ui: &mut Ui, preview: &Preview) {
     let lengths = &preview.lengths.rows;
     let longest = count(lengths.iter().copied().max().unwrap_or(0));
-    ui.label(format!("{} frames, each the start of a row with up to {longest} tokens of text.", count(lengths.len() as u64)));
+    ui.label(format!(
+        "{} frames, each the start of a row with up to {longest} tokens of text.",
+        count(lengths.len() as u64)
+    ));
     preview.remarks.iter().for_each(|remark| note(ui, remark));
 }
 

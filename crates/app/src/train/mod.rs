@@ -19,6 +19,7 @@ use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE};
 use crate::link::Place;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
+use crate::planner::Drawing;
 use crate::theme::palette;
 use crate::widgets::{alert, anchored, card, header, is_narrow, note, page, pair, primary, section, sidebar, waiting};
 use crate::workspace::{SMALL_MODEL, Workspace};
@@ -245,10 +246,10 @@ impl TrainView {
         card(ui, |ui| match plan.map(ui.ctx()) {
             None => waiting(ui, "Laying out the map"),
             Some(Err(cause)) => alert(ui, cause),
-            Some(Ok((report, layout))) => {
+            Some(Ok(Drawing { report, layout, .. })) => {
                 let running = at.and_then(|(time, layer)| layout.find(time, layer));
                 self.map.show(ui, Scene { running, ..Scene::new(layout, report.budget_bytes, 240.0) });
-                roles(ui, report);
+                roles(ui, &report.by_role);
             }
         });
     }

@@ -1,32 +1,24 @@
 //! All that the worker has said about the current run.
 
-use std::rc::Rc;
-
 use eframe::egui::Context;
 use willfit_train::{Method, Size};
 use willfit_worker::{RunPlan, Sample, State, Step, Update};
 
 use crate::background::Pending;
-use crate::map::Layout;
-use crate::planner::{DrawRun, Drawing, Report};
+use crate::planner::{DrawRun, Drawing};
 
 /// The steps over which speed is averaged.
 const RECENT_STEPS: usize = 20;
 
 pub struct Running {
     pub info: RunPlan,
-    pending: Option<Pending<Drawing>>,
-    map: Option<Result<(Report, Rc<Layout>), String>>,
+    map: Option<Pending<Drawing>>,
 }
 
 impl Running {
     /// `None` until it has been laid out.
-    pub fn map(&mut self, ctx: &Context) -> Option<&Result<(Report, Rc<Layout>), String>> {
-        if self.map.is_none() {
-            let pending = self.pending.get_or_insert_with(|| Pending::start(ctx, DrawRun(self.info.snapshot.clone())));
-            self.map = pending.take().map(|drawn| drawn.map(|drawing| (drawing.report, Rc::new(drawing.layout))));
-        }
-        self.map.as_ref()
+    pub fn map(&mut self, ctx: &Context) -> Option<&Result<Drawing, String>> {
+        self.map.get_or_insert_with(|| Pending::start(ctx, DrawRun(self.info.snapshot.clone()))).get()
     }
 }
 
@@ -68,9 +60,7 @@ impl Record {
             Update::Stage { number, of, title, text } => {
                 self.stage = Some((format!("{title} ({number} of {of})"), text))
             }
-            Update::Plan(info) => {
-                (self.plan, self.at) = (Some(Running { info: *info, pending: None, map: None }), None)
-            }
+            Update::Plan(info) => (self.plan, self.at) = (Some(Running { info: *info, map: None }), None),
             Update::Note(text) => self.remarks.push((false, text)),
             Update::Warning(text) => self.remarks.push((true, text)),
             Update::Download { file, done_bytes, total_bytes } => {

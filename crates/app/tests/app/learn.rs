@@ -14,12 +14,33 @@ fn each_lesson_takes_a_guess_before_it_shows_the_planners_answer() {
         "Frozen weights",
     ];
     for (index, answer) in answers.into_iter().enumerate() {
-        assert!(user.sees(&format!("LESSON {} OF 6", index + 1)) && !user.sees("Memory map"));
+        assert!(user.sees(&format!("LESSON {} OF", index + 1)) && !user.sees("Memory map"));
         user.press(answer);
         assert!(user.sees("Right: ") && user.sees("Memory map"), "{answer}");
         user.press(if index < 5 { "Next lesson" } else { "Open this case in Plan" });
     }
     assert!(user.link().starts_with("plan?") && user.sees("It does not fit"));
+}
+
+/// The answers follow from each report's own arithmetic: three copies beside the weights, a whole checkpoint beside a
+/// quarter of the state, and 131,072 × 128,256 logits.
+#[test]
+fn each_incident_takes_a_guess_before_it_is_explained() {
+    let (state, mut user) = ("Gradients and optimizer state", User::open("learn", DESKTOP));
+    for (name, answer) in [("ignored-lora", state), ("four-cards", "Weights"), ("pool", state), ("long-row", "Logits")]
+    {
+        user.follow(&format!("learn/{name}"));
+        user.wait_for("at its peak?");
+        assert!(!user.sees("THE CAUSE"));
+        user.press(answer);
+        assert!(user.sees("Right: ") && user.sees("THE CAUSE") && user.sees("It fits"), "{name}");
+    }
+    for name in ["whole-step", "packing"] {
+        user.follow(&format!("learn/{name}"));
+        user.wait_for("at its peak?");
+        user.press(state);
+        assert!(user.sees("Not quite: ") && user.sees("It fits"), "{name}");
+    }
 }
 
 #[test]

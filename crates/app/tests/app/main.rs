@@ -1,5 +1,6 @@
 //! Drives the app as a user would. The harness also fails on a missing glyph, and on a control with no name.
 
+mod explain;
 mod learn;
 mod plan;
 mod train;

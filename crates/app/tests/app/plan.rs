@@ -113,7 +113,7 @@ fn a_link_reads_and_starts_nothing_until_the_user_asks() {
 
 #[test]
 fn the_keyboard_reaches_every_control() {
-    for (link, size) in [(SMALL, DESKTOP), ("train", DESKTOP), ("learn", PHONE)] {
+    for (link, size) in [(SMALL, DESKTOP), ("train", DESKTOP), ("learn", PHONE), ("explain", PHONE)] {
         let mut user = User::open(link, size);
         if link == SMALL {
             user.wait_for_levers();
@@ -122,7 +122,7 @@ fn the_keyboard_reaches_every_control() {
         let controls = roles.into_iter().flat_map(|role| user.0.query_all_by_role(role).collect::<Vec<_>>());
         let nodes = controls.map(|control| control.accesskit_node()).filter(|node| !node.is_disabled());
         let mut unreached: Vec<_> = nodes.map(|node| (node.id(), node.label())).collect();
-        assert!(unreached.len() > 10);
+        assert!(unreached.len() > 5);
         for _ in 0..unreached.len() + 12 {
             user.0.key_press(Key::Tab);
             user.0.step();
@@ -181,7 +181,10 @@ fn each_policy_is_planned_with_its_stacks_marked() {
     let mut user = User::open("train", DESKTOP);
     for (model, has_expert) in [("pi0", true), ("pi0-fast", false), ("pi0.5", true)] {
         user.follow(&format!("plan?model={model}&gpu=rtx-4090&quantize=bf16"));
-        assert!(user.sees("It fits") && user.sees("vision tower (414.8 million) frozen") && user.sees("32 × "), "{model}");
+        assert!(
+            user.sees("It fits") && user.sees("vision tower (414.8 million) frozen") && user.sees("32 × "),
+            "{model}"
+        );
         assert_eq!(user.sees("action expert ("), has_expert);
         assert!(user.paints("Tower") && user.paints("Backbone") && user.sees("Peak against batch"));
         assert_eq!(user.paints("Expert"), has_expert);

@@ -114,7 +114,8 @@ fn a_stopped_run_resumes_from_its_folder_and_is_exported() {
 #[test]
 fn a_policy_trains_and_shows_its_frames_and_actions() {
     let reach = format!("{}/../../examples/reach", env!("CARGO_MANIFEST_DIR"));
-    let query = format!("model={reach}/policy&data={reach}/data&random_weights=true&method=full&batch=2&steps=3&device=cpu");
+    let query =
+        format!("model={reach}/policy&data={reach}/data&random_weights=true&method=full&batch=2&steps=3&device=cpu");
     let mut user = User::open(&format!("train?{query}"), DESKTOP);
     user.press("Read its config");
     user.wait_for("Robot and cameras");

@@ -1,0 +1,126 @@
+//! An explanation, with the other trainer's estimated memory beside willfit's plan for the same card.
+
+use eframe::egui::{Label, RichText, Ui};
+use willfit_train::Size;
+
+use super::job::{Explained, Ours, Theirs};
+use crate::link::View;
+use crate::map::{MapView, Scene};
+use crate::plan::bar::{bar, bar_of, roles};
+use crate::planner::{Answer, Planned, Question};
+use crate::theme::palette;
+use crate::widgets::{alert, card, copy_button, header, note, pair, primary, section, waiting, well};
+use crate::workspace::Workspace;
+
+const MAP_HEIGHT: f32 = 250.0;
+
+#[derive(Default)]
+pub struct AnswerView {
+    their_map: MapView,
+    our_map: MapView,
+}
+
+impl AnswerView {
+    pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace, answer: &Explained) {
+        card(ui, |ui| cause(ui, answer));
+        let settings = answer.ours.as_ref().and_then(|ours| ours.plan_settings.clone());
+        let plan = settings.map(|settings| workspace.planner.plan(&Question::new(settings)));
+        let planned = plan.clone().flatten().and_then(Result::ok);
+        let theirs =
+            answer.theirs.iter().flat_map(|theirs| [theirs.layout.staging.end, theirs.card_bytes.unwrap_or(0)]);
+        let ours = planned.iter().flat_map(|planned| [planned.report.device_bytes, planned.report.budget_bytes]);
+        let full_bytes = theirs.chain(ours).max().unwrap_or(0);
+        match (&answer.theirs, &plan) {
+            (Some(theirs), Some(plan)) => pair(ui, |ui, side| {
+                card(ui, |ui| match side {
+                    0 => self.estimate(ui, theirs, full_bytes),
+                    _ => self.plan(ui, workspace, plan.as_ref(), full_bytes),
+                });
+            }),
+            (Some(theirs), None) => card(ui, |ui| self.estimate(ui, theirs, full_bytes)),
+            (None, Some(plan)) => card(ui, |ui| self.plan(ui, workspace, plan.as_ref(), full_bytes)),
+            (None, None) => {}
+        }
+        pair(ui, |ui, side| match &answer.ours {
+            _ if side == 0 && !answer.advice.is_empty() => card(ui, |ui| advice(ui, answer)),
+            Some(ours) if side == 1 => card(ui, |ui| takeover(ui, workspace, ours)),
+            _ => {}
+        });
+    }
+
+    fn estimate(&mut self, ui: &mut Ui, theirs: &Theirs, full_bytes: u64) {
+        let of_card = theirs.card_bytes.map(|bytes| format!(", on a card of {}", Size(bytes))).unwrap_or_default();
+        header(ui, format!("In {}", theirs.trainer), |ui| drop(ui.weak("An estimate")));
+        ui.label(format!("About {}{of_card}", Size(theirs.peak_bytes)));
+        bar_of(ui, &theirs.by_role, theirs.card_bytes, full_bytes);
+        let scene = Scene {
+            layout: &theirs.layout,
+            limit: theirs.card_bytes.map(|bytes| ("Card", bytes)),
+            peak_bytes: theirs.peak_bytes,
+            top_bytes: full_bytes,
+            height: MAP_HEIGHT,
+            running: None,
+        };
+        self.their_map.show(ui, scene);
+        roles(ui, &theirs.by_role);
+        note(ui, format!("{:.200}. The sizes follow that trainer's habits; the addresses are willfit's.", theirs.job));
+    }
+
+    fn plan(&mut self, ui: &mut Ui, workspace: &mut Workspace, plan: Option<&Answer>, full_bytes: u64) {
+        let Planned { question, report, layout, .. } = match plan {
+            None => return waiting(ui, "Planning"),
+            Some(Err(cause)) => return alert(ui, cause),
+            Some(Ok(planned)) => &**planned,
+        };
+        header(ui, "In willfit", |ui| {
+            if primary(ui, "Open this plan").clicked() {
+                workspace.open(View::Plan, question.clone());
+            }
+        });
+        let (word, colour) =
+            if report.fits { ("It fits", palette(ui).good) } else { ("It does not fit", palette(ui).bad) };
+        ui.colored_label(colour, format!("{word}: {} of {}", Size(report.device_bytes), Size(report.budget_bytes)));
+        bar(ui, report, full_bytes);
+        self.our_map.show(ui, Scene { top_bytes: full_bytes, ..Scene::new(layout, report.budget_bytes, MAP_HEIGHT) });
+        roles(ui, &report.by_role);
+        note(ui, "The same job on the same card, less a reserve. willfit spends spare memory on speed.");
+    }
+}
+
+fn cause(ui: &mut Ui, answer: &Explained) {
+    if answer.found {
+        ui.heading(&answer.summary);
+        answer.tensor.iter().for_each(|tensor| drop(ui.weak(tensor)));
+        section(ui, "The cause");
+    }
+    ui.label(RichText::new(&answer.cause).size(15.0).line_height(Some(21.0)));
+    list(ui, "To be surer", answer.questions.iter());
+}
+
+fn advice(ui: &mut Ui, answer: &Explained) {
+    ui.heading("Stay with that trainer");
+    for (helps, title) in [(true, "What would fit"), (false, "What cannot help")] {
+        list(ui, title, answer.advice.iter().filter(|advice| advice.0 == helps).map(|advice| &advice.1));
+    }
+}
+
+fn takeover(ui: &mut Ui, workspace: &mut Workspace, ours: &Ours) {
+    ui.heading("Move the job to willfit");
+    well(ui, |ui| drop(ui.add(Label::new(RichText::new(&ours.command).monospace()).wrap())));
+    ui.horizontal_wrapped(|ui| {
+        copy_button(ui, "Copy the command", || ours.command.clone());
+        if ui.button("Open it in Train").clicked() {
+            workspace.open(View::Train, Question::new(ours.settings.clone()));
+        }
+    });
+    list(ui, "Not carried over", ours.not_carried.iter());
+}
+
+fn list<'a>(ui: &mut Ui, title: &str, items: impl Iterator<Item = &'a String>) {
+    for (index, item) in items.enumerate() {
+        if index == 0 {
+            section(ui, title);
+        }
+        ui.horizontal_top(|ui| (ui.weak("•"), ui.add(Label::new(item).wrap())));
+    }
+}

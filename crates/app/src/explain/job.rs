@@ -1,0 +1,104 @@
+//! The call to `willfit_explain`, and its answer in a form that can leave a web worker.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use willfit_explain::{Explanation, Question, explain};
+use willfit_models::Model;
+use willfit_train::Settings;
+
+use crate::background::Job;
+use crate::map::Layout;
+use crate::words::count;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Explain {
+    pub log: String,
+    pub config: String,
+    pub flags: Settings,
+    /// As `--trainer` takes it.
+    pub trainer: Option<String>,
+    /// The config of the flags' model, if that is no built-in size.
+    pub model: Option<Value>,
+}
+
+/// As [`Explanation`], which documents the fields.
+#[derive(Serialize, Deserialize)]
+pub struct Explained {
+    pub found: bool,
+    pub summary: String,
+    pub tensor: Option<String>,
+    pub cause: String,
+    /// With whether each helps.
+    pub advice: Vec<(bool, String)>,
+    pub questions: Vec<String>,
+    pub theirs: Option<Theirs>,
+    pub ours: Option<Ours>,
+}
+
+/// The estimate of the other trainer's memory.
+#[derive(Serialize, Deserialize)]
+pub struct Theirs {
+    pub trainer: String,
+    /// The model and the rows that it is for.
+    pub job: String,
+    pub peak_bytes: u64,
+    pub card_bytes: Option<u64>,
+    pub by_role: BTreeMap<String, u64>,
+    pub layout: Layout,
+}
+
+/// The same job in willfit.
+#[derive(Serialize, Deserialize)]
+pub struct Ours {
+    pub command: String,
+    pub settings: Settings,
+    /// `None` while the card is not known.
+    pub plan_settings: Option<Settings>,
+    pub not_carried: Vec<String>,
+}
+
+impl Job for Explain {
+    const NAME: &str = "explain";
+    type Output = Explained;
+
+    fn run(self) -> Result<Explained, String> {
+        let model = self.model.as_ref().map(Model::from_config).transpose().map_err(|error| error.to_string())?;
+        let trainer = self.trainer.map(|name| name.parse()).transpose();
+        let question = Question {
+            config: Some(self.config.as_str()).filter(|config| !config.trim().is_empty()),
+            trainer: trainer.map_err(|cause| format!("--trainer: {cause}."))?,
+            model: model.as_ref(),
+            ..Question::new(&self.log, &self.flags)
+        };
+        explain(&question).map(Explained::from).map_err(|error| error.to_string())
+    }
+}
+
+impl From<Explanation> for Explained {
+    fn from(answer: Explanation) -> Self {
+        let Explanation { found, summary, tensor, cause, questions, .. } = answer;
+        let theirs = answer.estimate.map(|estimate| Theirs {
+            trainer: answer.trainer.map_or("the other trainer".to_owned(), |trainer| trainer.to_string()),
+            job: format!(
+                "{} at {} × {} tokens",
+                answer.model.unwrap_or_default(),
+                count(estimate.rows),
+                count(estimate.tokens)
+            ),
+            peak_bytes: estimate.peak_bytes,
+            card_bytes: answer.card_bytes,
+            by_role: serde_json::from_value(json!(estimate.by_role)).expect("roles are named by words"),
+            layout: Layout::with_loading(&estimate.plan),
+        });
+        let ours = answer.command.zip(answer.willfit).map(|(command, takeover)| Ours {
+            command,
+            settings: takeover.settings,
+            plan_settings: takeover.fits.map(|_| takeover.plan_settings),
+            not_carried: takeover.not_carried,
+        });
+        let advice = answer.advice.into_iter().map(|advice| (advice.helps, advice.text)).collect();
+        Self { found, summary, tensor, cause, advice, questions, theirs, ours }
+    }
+}

@@ -1,0 +1,62 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eframe::egui::{DroppedFile, Event};
+use willfit_explain::INCIDENTS;
+
+use crate::{DESKTOP, PHONE, User};
+
+const BARE_ERROR: &str = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 896.00 MiB.";
+
+#[derive(Debug)]
+struct Dropped(PathBuf);
+
+impl DroppedFile for Dropped {
+    fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        unreachable!("the worker reads it by its path")
+    }
+}
+
+impl User {
+    fn paste(&mut self, text: String) {
+        self.0.input_mut().events.push(Event::Paste(text));
+        self.settle();
+    }
+}
+
+#[test]
+fn a_dropped_log_and_config_lead_to_a_plan_for_the_same_card() {
+    let (mut user, folder) = (User::open("explain", DESKTOP), tempfile::tempdir().unwrap());
+    let incident = INCIDENTS.iter().find(|incident| incident.name == "packing").unwrap();
+    for (name, text) in [("job.yaml", incident.config.unwrap()), ("slurm-7.out", incident.log)] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        user.0.input_mut().dropped_files.push(Arc::new(Dropped(folder.path().join(name))));
+    }
+    user.wait_for("It fits");
+    assert!(
+        user.sees("mistral-finetune was refused 896 MiB") && user.sees("An estimate") && user.sees("WHAT CANNOT HELP")
+    );
+    assert_eq!(user.link(), "explain", "pasted text stays out of the address");
+    assert!(user.copy("Copy the command").contains("--max-length 32768"));
+    user.press("Open this plan");
+    assert!(user.link().starts_with("plan?") && user.link().contains("gpu=a10g") && user.sees("It fits"));
+}
+
+#[test]
+fn flags_supply_what_a_paste_lacks() {
+    let mut user = User::open("explain", PHONE);
+    user.paste("step 1, loss 2.3".to_owned());
+    assert!(user.sees("no out-of-memory error"));
+    user.paste("step 1, loss 2.3\n".repeat(5000) + BARE_ERROR);
+    assert!(user.sees("too long to show") && user.sees("Which model?") && !user.sees("Memory map"));
+    user.fill("Flags", "--batch many");
+    assert!(user.sees("--batch: it must be a whole number"));
+    user.fill("Flags", "--model mistral-7b-v0.3 --gpu=a10g --trainer transformers");
+    assert!(user.sees("In transformers") && user.sees("Open this plan") && !user.sees("Which model?"));
+    user.press("Clear the log");
+    assert!(!user.sees("Memory map"));
+}
