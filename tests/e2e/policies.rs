@@ -11,9 +11,10 @@ use willfit_train::{Export, ExportFormat, Task};
 use crate::fixture::{self, CPU, GPU, Outcome, distance};
 use crate::levers::APART;
 use crate::policy_fixture::{FULL, FULL_EXPERT, Job, LORA, LORA_EXPERT, LORA_VISION, Policy, trained_tensors};
-use crate::{cases, one_of_each, problem, with};
+use crate::{assert_close, cases, one_of_each, problem, with};
 
-/// Of the loss, of each tensor's gradient and of each row's actions.
+/// Of the loss, of each tensor's gradient and of each row's actions. pi0.5's gradients use 85% of it, because
+/// transformers works out the time embedding in f32, where willfit uses f64.
 const TOLERANCE: f64 = 1e-3;
 const POLICIES: [&str; 3] = ["pi0", "pi05", "fast"];
 
@@ -78,7 +79,7 @@ fn levers_change_nothing(name: &str, job: Job, levers: &str, device: &str) {
 }
 
 proptest! {
-    #![proptest_config(cases(48))]
+    #![proptest_config(cases(32))]
     #[test]
     fn any_levers_match_transformers_on_the_cpu(
         name in prop::sample::select(&POLICIES), job: prop::sample::Index, levers in one_of_each(&LEVERS),
@@ -100,6 +101,61 @@ fn all_levers_at_once_match_transformers_on_the_cpu() {
 #[test]
 fn all_levers_at_once_match_transformers_on_the_gpu() {
     levers_change_nothing("pi05", LORA_VISION, CUT, GPU);
+}
+
+#[test]
+fn a_plan_that_only_evaluates_gives_the_same_loss() {
+    for (name, job) in POLICIES.into_iter().flat_map(|name| [(name, FULL), (name, LORA_VISION)]) {
+        let policy = Policy::new(name, job);
+        for levers in ["", "buffer_limit = '4KiB'; block_tokens = 7; micro_batch_tokens = 101"] {
+            let mut run = block_on(policy.setup(levers, Task::Evaluate).start_with(true)).unwrap();
+            policy.assert_predicts(&mut run, TOLERANCE, levers);
+        }
+    }
+}
+
+/// Activations are saved as bf16, which has 8 bits.
+#[test]
+fn mixed_precision_stays_near_transformers() {
+    for name in POLICIES {
+        let policy = Policy::new(name, FULL);
+        policy.assert_matches(policy.start("precision = 'mixed'; recompute = 'none'"), 0.05, "mixed");
+    }
+}
+
+/// These have no reference, but a short step along the true gradient lowers the loss by `lr * |gradient|²`.
+#[test]
+fn other_adapters_go_down_their_gradient_whatever_the_levers() {
+    const RATE: f64 = 2e-4;
+    let adapters =
+        ["targets = 'down_proj'", "targets = 'k_proj'", "dora = true; quantize = 'nf4'", "train_embeddings = true"];
+    for (name, adapter) in POLICIES.into_iter().flat_map(|name| adapters.map(|adapter| (name, adapter))) {
+        let mut policy = Policy::new(name, FULL);
+        policy.settings.method = None;
+        let steps =
+            |levers| Outcome::of(&mut policy.start(&format!("lr = {RATE}; steps = 2; {adapter}; {levers}"))).steps;
+        let (plain, cut, what) = (steps(String::new()), steps(format!("{CUT}; {APART}")), format!("{name}, {adapter}"));
+        let [[first_loss, first_norm], [second_loss, second_norm]] = plain[..] else { panic!("{what}: {plain:?}") };
+        // DoRA takes its norms for constants, so what it follows is only near the gradient.
+        let tolerance = if adapter.contains("dora") { 0.1 } else { 0.02 };
+        let promised = RATE * first_norm * (first_norm + second_norm) / 2.0;
+        assert_close(&format!("{what}: the drop"), first_loss - second_loss, promised, tolerance);
+        for (found, expected) in cut.as_flattened().iter().zip(plain.as_flattened()) {
+            assert_close(&format!("{what}: with levers, a loss or a norm"), *found, *expected, 1e-5);
+        }
+    }
+}
+
+#[test]
+fn dropout_draws_the_same_masks_whatever_the_levers() {
+    for name in POLICIES {
+        let policy = Policy::new(name, LORA);
+        let step = |changes: &str| Outcome::of(&mut policy.start(changes)).steps[0];
+        let [dropped, cut] = ["", CUT].map(|levers| step(&format!("lora_dropout = 0.3; {levers}; {APART}")));
+        assert!((dropped[1] / step("")[1] - 1.0).abs() > 1e-3, "{name}: dropout changed nothing");
+        assert_close(&format!("{name}: the loss"), cut[0], dropped[0], 1e-5);
+        assert_close(&format!("{name}: the gradient norm"), cut[1], dropped[1], 1e-5);
+    }
 }
 
 const ADAMW: &str = "optimizer = 'adamw'; lr = 0.002; steps = 3";

@@ -11,7 +11,7 @@ use willfit_graph::PolicyRow;
 use willfit_train::{Run, Settings, Setup, Task};
 
 use crate::fixture::{self, CPU, Tensors, distance};
-use crate::with;
+use crate::{assert_close, with};
 
 /// So large that a weight's rounding is nothing beside its update, which then gives the gradient.
 const LEARNING_RATE: f32 = 1024.0;
@@ -142,23 +142,34 @@ impl Policy {
         block_on(self.setup(changes, Task::Train).start_with(true)).unwrap()
     }
 
-    /// Evaluates, acts and takes the step, each of which must give the reference's figures within `tolerance`.
+    fn loss(&self) -> f64 {
+        self.expected[self.job.variant]["loss"].as_f64().unwrap()
+    }
+
+    /// The held-out loss and the actions must be the reference's within `tolerance`. Gives the actions' error.
+    #[track_caller]
+    pub fn assert_predicts(&self, run: &mut Run, tolerance: f64, what: &str) -> f64 {
+        let what = format!("{}, {}, {what}", self.folder.display(), self.job.changes);
+        let (held_out, actions) = (block_on(run.evaluate()).unwrap().loss, self.action_error(run, &what));
+        assert_close(&format!("{what}: the held-out loss"), held_out, self.loss(), tolerance);
+        assert!(actions <= tolerance, "{what}: the actions are off by {actions}");
+        actions
+    }
+
+    /// So must the step's loss and gradients.
     #[track_caller]
     pub fn assert_matches(&self, mut run: Run, tolerance: f64, what: &str) -> Errors {
+        let actions = self.assert_predicts(&mut run, tolerance, what);
         let what = format!("{}, {}, {what}", self.folder.display(), self.job.changes);
-        let (held_out, actions) = (block_on(run.evaluate()).unwrap().loss, self.action_error(&mut run, &what));
         let before = trained_tensors(&mut run);
         let trained = block_on(run.step()).unwrap().unwrap().loss;
-        let loss = self.expected[self.job.variant]["loss"].as_f64().unwrap();
-        crate::assert_close(&format!("{what}: the held-out loss"), held_out, loss, tolerance);
-        crate::assert_close(&format!("{what}: the step's loss"), trained, loss, tolerance);
-        assert!(actions <= tolerance, "{what}: the actions are off by {actions}");
+        assert_close(&format!("{what}: the step's loss"), trained, self.loss(), tolerance);
 
         let errors = self.gradient_errors(&before, &trained_tensors(&mut run), &what);
         let wrong: Vec<_> = errors.iter().filter(|(_, error)| error.is_nan() || *error > tolerance).collect();
         assert!(wrong.is_empty(), "{what}: these gradients are off by {wrong:#?}");
         let gradients = errors.into_iter().map(|(_, error)| error).fold(0.0, f64::max);
-        Errors { loss: (trained / loss - 1.0).abs(), gradients, actions }
+        Errors { loss: (trained / self.loss() - 1.0).abs(), gradients, actions }
     }
 
     /// pi0-FAST's greedy ids must be equal.
