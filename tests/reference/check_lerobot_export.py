@@ -22,7 +22,13 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "crates/robot/tests/fixtures"
 # A prompt that needs no cleaning, which lerobot does not do for pi0.
 PROMPT, FRAME = "pick up the cube", 8
-CASES = [("pi0", ["--delta-mask", "6,-1,6,-1"]), ("pi0", []), ("pi05", ["--delta-mask", "6"]), ("pi05", ["--no-state"])]
+CASES = [
+    ("pi0", ["--delta-mask", "6,-1,6,-1"]),
+    ("pi0", []),
+    ("pi05", ["--delta-mask", "6"]),
+    ("pi05", ["--no-state"]),
+    ("pi0_fast", ["--action-tokenizer", str(FIXTURES / "fast")]),
+]
 
 
 class Tokenizer:
@@ -56,20 +62,28 @@ def check(willfit: str, kind: str, flags: list[str], folder: Path) -> None:
     (out / "config.json").write_text(json.dumps(written))
     policy = PreTrainedConfig.from_pretrained(out)
     assert list(policy.image_features) == ["observation.images.top", "observation.images.left_wrist"]
-    overrides = {"tokenizer_processor": {"tokenizer": Tokenizer()}}
+    overrides: dict[str, Any] = {"tokenizer_processor": {"tokenizer": Tokenizer()}}
+    if kind == "pi0_fast":
+        # Serving does not use the action tokens of the preprocessor.
+        overrides["action_tokenizer_processor"] = {
+            "action_tokenizer_input_object": lambda _: [0],
+            "paligemma_tokenizer_name": str(ROOT / "tests/fixtures/tokenizer"),
+        }
     before, after = make_pre_post_processors(policy, pretrained_path=str(out), preprocessor_overrides=overrides)
 
     frame = json.loads((FIXTURES / "v3.0.json").read_text())[FRAME]
     state, actions = torch.tensor(frame["state"]), torch.tensor([frame["actions"]])
     batch = before({"observation.state": state, "action": actions, "task": PROMPT})
-    assert batch["observation.language.tokens"][0].tolist() == row["input_ids"]
+    # pi0-FAST's network adds this BOS itself.
+    prompt = batch["observation.language.tokens"][0].tolist() + [2] * (kind == "pi0_fast")
+    assert prompt == [token for token, label in zip(row["input_ids"], row["labels"], strict=True) if label < 0]
     errors = [
         batch["observation.state"] - torch.tensor(row["state"]),
         batch["action"] - torch.tensor(row["actions"]),
         after(torch.tensor([row["actions"]])) - actions,
     ]
     worst = max(float(error.abs().max()) for error in errors)
-    print(f"{kind} {' '.join(flags[: flags.index('--model')])}: the same tokens, and values within {worst:.1e}")
+    print(f"{kind}: the same tokens, and values within {worst:.1e}")
     assert worst < 1e-5
 
 

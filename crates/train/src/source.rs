@@ -1,17 +1,19 @@
 //! Finds the model, its tokenizer and an adapter from their names.
 
+mod adapter;
 mod layouts;
 mod record;
 
 use std::cell::OnceCell;
 
+pub(crate) use adapter::AdapterSource;
 use layouts::{MISTRAL_CONFIG, ORBAX_ADVICE};
 pub(crate) use record::RunRecord;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use record::{BEST, LAST_GOOD};
 use serde_json::Value;
 use willfit_data::{Tokenizer, TokenizerFiles};
-use willfit_formats::{AdapterConfig, Checkpoint, Folder, parse_json, read_whole};
+use willfit_formats::{Checkpoint, Folder, parse_json, read_whole};
 use willfit_graph::Graph;
 use willfit_models::{ConfigError, Layout, Model, PolicyNames, built_ins};
 
@@ -19,7 +21,7 @@ use crate::error::did_you_mean;
 use crate::event::Events;
 use crate::storage::{Located, Storage, is_hub_id};
 use crate::weights::{Naming, Stored};
-use crate::{Error, ErrorKind, Quantize, Result, Settings};
+use crate::{Error, ErrorKind, Result, Settings};
 
 pub(crate) const CONFIG_BYTES: u64 = 16 << 20;
 const TOKENIZER_BYTES: u64 = 256 << 20;
@@ -246,116 +248,6 @@ async fn with_companions(folder: &dyn Folder, file: &str, tokenizer: Vec<u8>) ->
         chat_template: read_whole(folder, "chat_template.jinja", CONFIG_BYTES).await?,
         generation_config: read_whole(folder, "generation_config.json", CONFIG_BYTES).await?,
     })
-}
-
-pub(crate) struct AdapterSource {
-    pub config: AdapterConfig,
-    pub weights: Checkpoint,
-    /// The settings of the willfit run that made it, if one did.
-    pub trained_with: Option<Settings>,
-    pub record: Option<RunRecord>,
-    pub folder: Box<dyn Folder>,
-    /// The paths that it names and that lead nowhere now.
-    gone: Vec<String>,
-}
-
-impl AdapterSource {
-    pub async fn find(name: &str, storage: &dyn Storage) -> Result<Self> {
-        let place = format!("--adapter {name}");
-        let folder = match storage.locate(name) {
-            Some(Located { folder, file: None, .. }) => folder,
-            None if is_hub_id(name) => storage.hub(name),
-            _ => return Err(Error::bad_input(place, "there is no such folder", "Give the --out of a finished run")),
-        };
-        let Some(bytes) = read_whole(&*folder, "adapter_config.json", CONFIG_BYTES).await? else {
-            let next_step = if folder.open("config.json").await?.is_some() {
-                "It holds a whole model: give it as --model"
-            } else {
-                RunRecord::refuse_unsaved(&*folder).await?;
-                "Give the --out of a finished LoRA run, or a folder that PEFT saved"
-            };
-            return Err(Error::bad_input(place, "there is no adapter_config.json", next_step));
-        };
-        let config = AdapterConfig::parse(&format!("{}/adapter_config.json", folder.name()), &bytes)?;
-        let weights = Checkpoint::open_file(&*folder, "adapter_model.safetensors").await?;
-        let record = read_whole(&*folder, "run.json", CONFIG_BYTES).await?;
-        // Another program's run.json says nothing about the base.
-        let record = record.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        let trained_with: Option<Settings> =
-            record.and_then(|record| serde_json::from_value(record.get("settings")?.clone()).ok());
-        let is_gone = |name: &&String| {
-            let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(name));
-            !is_built_in && !is_hub_id(name) && storage.locate(name).is_none()
-        };
-        let named = trained_with.iter().flat_map(|run| [&run.model, &run.tokenizer]).chain([&config.base_model]);
-        let gone = named.flatten().filter(is_gone).cloned().collect();
-        Ok(Self { config, weights, trained_with, record: RunRecord::read(&*folder).await, folder, gone })
-    }
-
-    /// How the base was stored in the willfit run that made it.
-    pub fn trained_on(&self) -> Option<Quantize> {
-        self.trained_with.as_ref()?.quantize.filter(|&quantize| quantize != Quantize::None)
-    }
-
-    /// Takes the adapter's shape into the settings and, if they name no model, the base that it was trained on.
-    pub fn settle(&self, settings: &mut Settings) -> Result<()> {
-        let config = &self.config;
-        let sorted = |mut names: Vec<String>| {
-            names.sort();
-            names
-        };
-        let targets_differ =
-            !settings.targets.is_empty() && sorted(settings.targets()) != sorted(config.targets.clone());
-        let clashes = [
-            ("--rank", settings.rank.is_some_and(|rank| rank as usize != config.rank), config.rank.to_string()),
-            ("--alpha", settings.alpha.is_some_and(|alpha| alpha != config.alpha), config.alpha.to_string()),
-            ("--targets", targets_differ, config.targets.join(",")),
-            ("--rslora", settings.rslora && !config.rslora, "the plain scale".to_owned()),
-            ("--dora", settings.dora && !config.dora, "no magnitudes".to_owned()),
-            ("--train-embeddings", settings.train_embeddings && !config.embeddings, "no embeddings".to_owned()),
-            ("--train-head", settings.train_head && !config.head, "no head".to_owned()),
-            ("--train-vision", settings.train_vision && !config.train_vision, "no vision tower".to_owned()),
-            ("--expert-only", settings.expert_only && !config.expert_only, "the backbone's matrices too".to_owned()),
-        ];
-        if let Some((flag, _, value)) = clashes.iter().find(|(_, differs, _)| *differs) {
-            return Err(Error::bad_input(flag, format!("the adapter has {value}"), "Leave the flag out"));
-        }
-        settings.rank = Some(config.rank.try_into().unwrap_or(u32::MAX));
-        settings.alpha = Some(config.alpha);
-        settings.targets.clone_from(&config.targets);
-        (settings.rslora, settings.dora) = (config.rslora, config.dora);
-        (settings.train_embeddings, settings.train_head) = (config.embeddings, config.head);
-        (settings.train_vision, settings.expert_only) = (config.train_vision, config.expert_only);
-        settings.lora_dropout = settings.lora_dropout.or(Some(config.dropout).filter(|&share| share > 0.0));
-        if settings.model.is_none() {
-            settings.model.clone_from(&config.base_model);
-            if let Some(run) = &self.trained_with {
-                settings.quantize = settings.quantize.or(run.quantize);
-                if run.random_weights {
-                    (settings.model, settings.random_weights) = (run.model.clone(), true);
-                    settings.seed = settings.seed.or(run.seed);
-                }
-            }
-            self.refuse_gone(settings.model.as_ref(), "on", "--model")?;
-            self.settle_tokenizer(settings)?;
-        }
-        Ok(())
-    }
-
-    /// If the settings name no tokenizer, takes the one that its run was given.
-    pub fn settle_tokenizer(&self, settings: &mut Settings) -> Result<()> {
-        if settings.tokenizer.is_some() {
-            return Ok(());
-        }
-        settings.tokenizer = self.trained_with.as_ref().and_then(|run| run.tokenizer.clone());
-        self.refuse_gone(settings.tokenizer.as_ref(), "with the tokenizer in", "--tokenizer")
-    }
-
-    fn refuse_gone(&self, path: Option<&String>, relation: &str, flag: &str) -> Result<()> {
-        let Some(path) = path.filter(|path| self.gone.contains(path)) else { return Ok(()) };
-        let cause = format!("the adapter was trained {relation} {path}, which is gone");
-        Err(Error::bad_input(self.folder.name(), cause, format!("Give its new place with {flag}")))
-    }
 }
 
 /// The names of the sizes that can be planned with no download.

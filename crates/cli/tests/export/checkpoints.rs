@@ -16,6 +16,7 @@ impl Bench {
         let bench = Self::new(&format!("policies/{kind}"));
         bench.copy("examples/reach/held-out", "data");
         bench.copy("examples/reach/policy/tokenizer.json", "model/tokenizer.json");
+        bench.change("model/config.json", json!({"num_inference_steps": 1}));
         bench
     }
 
@@ -41,7 +42,7 @@ impl Bench {
         let head = Tensor { kind: "F32".into(), shape: vec![131, 20], values: vec![1.0; 131 * 20] };
         tensors.insert(format!("{EXPERT}.lm_head.weight"), head);
         let mut config = json!({"paligemma_variant": "dummy", "action_expert_variant": "dummy"});
-        for key in ["vlm_config", "dit_config", "max_state_dim"] {
+        for key in ["vlm_config", "dit_config", "max_state_dim", "num_inference_steps"] {
             config[key] = original[key].clone();
         }
         let more = match layout {

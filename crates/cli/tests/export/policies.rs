@@ -128,8 +128,7 @@ fn pi0_fast_from_random_weights_is_saved_under_lerobots_names() {
     let mut sizes = bench.json("model/config.json");
     sizes["text_config"]["vocab_size"] = json!(512);
     bench.write("base/config.json", &json!({"type": "pi0_fast", "chunk_size": 2, "vlm_config": sizes}));
-    let messages = bench.tune("base", "--random-weights --method full --action-tokenizer fast");
-    assert!(messages.contains("black picture"), "{messages}");
+    bench.tune("base", "--random-weights --method full --action-tokenizer fast");
     assert!(bench.tensors("out").contains_key("model.paligemma_with_expert.paligemma.lm_head.weight"));
     assert!(bench.path("out/tokenizer.model").exists());
     assert_eq!(bench.json("out/config.json")["normalization_mapping"]["ACTION"], "QUANTILES");

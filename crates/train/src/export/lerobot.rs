@@ -12,6 +12,7 @@ use crate::{Error, Result};
 
 const STATE: &str = "observation.state";
 const IMAGES: &str = "observation.images.";
+const FAST: &str = "physical-intelligence/fast";
 const PALIGEMMA: &str = "google/paligemma-3b-pt-224";
 /// openpi adds this to each spread, in both directions, and LeRobot does not. So it goes into the stored spreads.
 const EPSILON: f64 = 1e-6;
@@ -19,7 +20,7 @@ const EPSILON: f64 = 1e-6;
 pub(super) fn files(policy: &Policy, training: &Training, statistics: &Value, config: &mut Value) -> Result<Files> {
     let side = policy.tower.image_size;
     let picture = |key| (key, json!({"type": "VISUAL", "shape": [3, side, side]}));
-    let mut inputs: Map<_, _> = camera_keys(policy, training).into_iter().map(picture).collect();
+    let mut inputs: Map<_, _> = camera_keys(training).into_iter().map(picture).collect();
     inputs.insert(STATE.to_owned(), json!({"type": "STATE", "shape": [training.joints.state]}));
     let outputs = json!({"action": {"type": "ACTION", "shape": [training.joints.action]}});
     let mode = if policy.kind == PolicyKind::Pi0 { "MEAN_STD" } else { "QUANTILES" };
@@ -67,9 +68,9 @@ pub(super) fn files(policy: &Policy, training: &Training, statistics: &Value, co
     Ok(files)
 }
 
-pub(super) fn duties(policy: &Policy, training: &Training) -> Vec<String> {
+pub(super) fn duties(training: &Training) -> Vec<String> {
     let settings = &training.settings;
-    let cameras = camera_keys(policy, training).join(", ");
+    let cameras = camera_keys(training).join(", ");
     let mut duties = vec![format!("The robot must name its cameras {cameras}, or be given a --rename_map.")];
     duties.extend(settings.state_column.iter().map(|columns| format!("Its {STATE} must be made of {columns}.")));
     duties.extend(settings.aloha.then(|| ALOHA.to_owned()));
@@ -84,27 +85,13 @@ pub(super) fn duties(policy: &Policy, training: &Training) -> Vec<String> {
             "Add the state to the actions under --delta-mask: LeRobot cannot, with a state this narrow.".to_owned(),
         );
     }
-    if policy.kind == PolicyKind::Fast {
-        if training.cameras().count() < settings.cameras.len() {
-            duties.push("Each empty_camera must be given a black picture, as in training.".to_owned());
-        }
-        duties.push(
-            "Give the task in lower case. LeRobot also puts a BOS token before `Action: `, which training, like openpi, \
-             did not; check the policy's actions before it moves a robot."
-                .to_owned(),
-        );
-    }
     duties
 }
 
-/// In the slots' order. pi0-FAST sees an empty slot, where the others mask it.
-fn camera_keys(policy: &Policy, training: &Training) -> Vec<String> {
-    let key = |(slot, key): (usize, &String)| match key.as_str() {
-        "none" => (policy.kind == PolicyKind::Fast).then(|| format!("{IMAGES}empty_camera_{slot}")),
-        key if key.starts_with("observation.") => Some(key.to_owned()),
-        key => Some(format!("{IMAGES}{key}")),
-    };
-    training.settings.cameras.iter().enumerate().filter_map(key).collect()
+/// In the slots' order. LeRobot takes an observation only under this prefix.
+fn camera_keys(training: &Training) -> Vec<String> {
+    let prefix = |key: &str| if key.starts_with("observation.") { "" } else { IMAGES };
+    training.cameras().map(|(_, key)| format!("{}{key}", prefix(key))).collect()
 }
 
 /// LeRobot picks the relative joints by name, so each gets one that says what it is. `None` if it is to do nothing.
@@ -129,10 +116,9 @@ fn text_steps(policy: &Policy, training: &Training, config: &mut Value) -> Vec<V
         "padding_side": "right", "padding": "max_length", "truncation": true});
     let mut steps = vec![wording, step("tokenizer_processor", tokenize)];
     if policy.kind == PolicyKind::Fast {
-        if let Some(name) = &training.settings.action_tokenizer {
-            config["action_tokenizer_name"] = json!(name);
-        }
-        let actions = config.get("action_tokenizer_name").cloned().unwrap_or(json!("lerobot/fast-action-tokenizer"));
+        // The base's config may name another than training used.
+        let actions = training.settings.action_tokenizer.as_deref().unwrap_or(FAST);
+        config["action_tokenizer_name"] = json!(actions);
         for key in ["max_action_tokens", "max_decoding_steps"] {
             config[key] = json!(config[key].as_u64().unwrap_or(256).max(training.text_tokens(policy).into()));
         }

@@ -102,7 +102,7 @@ pub(super) async fn files(tuned: &Tuned, policy: &Policy, config: &mut Value, ev
         }
         Library::LeRobot => {
             files.extend(lerobot::files(policy, &training, &statistics, config)?);
-            lerobot::duties(policy, &training)
+            lerobot::duties(&training)
         }
         Library::Transformers => transformers_duties(policy, &training),
     };

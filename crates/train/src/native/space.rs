@@ -23,7 +23,9 @@ pub(super) fn check(folder: &Path, setup: &Setup, steps_done: u32) -> Result<()>
     let checkpoints = saves.min(room.saturating_sub(Shelf::of(folder).steps()?.len() as u64).max(1));
     let checkpoint_bytes = checkpoint::size_bytes(&solution.graph, &solution.choice.plan.program);
     let results = 1 + u64::from(settings.ema().is_some()) + u64::from(setup.inputs.row_count(RowSet::HeldOut) > 0);
-    let other_bytes = results * 4 * plan.trainable_parameters + u64::from(steps) * logs::STEP_BYTES;
+    // A whole model is saved with its frozen parts.
+    let saved_parameters = if settings.is_full() { plan.parameters } else { plan.trainable_parameters };
+    let other_bytes = results * 4 * saved_parameters + u64::from(steps) * logs::STEP_BYTES;
     let needed_bytes = checkpoints.saturating_mul(checkpoint_bytes).saturating_add(other_bytes);
 
     let place = format!("--out {}", folder.display());
