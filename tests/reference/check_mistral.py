@@ -18,9 +18,10 @@ from typing import Any
 from unittest.mock import MagicMock
 
 import torch
-from common import IGNORED, Row, mean_loss
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
+
+from common import IGNORED, Row, mean_loss
 
 FIXTURE = Path(__file__).resolve().parent.parent / "fixtures" / "mistral"
 
@@ -62,7 +63,9 @@ def write_own(model: Any, folder: Path) -> None:
         "sliding_window": config.sliding_window,
     }
     folder.mkdir(exist_ok=True)
-    save_file({f"{name}.weight": weight.half() for name, weight in tensors.items()}, folder / "consolidated.safetensors")
+    save_file(
+        {f"{name}.weight": weight.half() for name, weight in tensors.items()}, folder / "consolidated.safetensors"
+    )
     (folder / "params.json").write_text(json.dumps(params, indent=2) + "\n")
 
 

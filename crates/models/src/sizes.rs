@@ -10,12 +10,14 @@ pub struct BuiltIn {
 }
 
 pub fn built_ins() -> Vec<BuiltIn> {
+    // Data is tokenised before the hub's config is read, so this has LeRobot's default.
+    let fast = json!({"type": "pi0_fast", "action_tokenizer_name": "lerobot/fast-action-tokenizer"});
     let policies = [
-        ("pi0", "lerobot/pi0_base", "pi0"),
-        ("pi0-fast", "lerobot/pi0fast-base", "pi0_fast"),
-        ("pi0.5", "lerobot/pi05_base", "pi05"),
+        ("pi0", "lerobot/pi0_base", json!({"type": "pi0"})),
+        ("pi0-fast", "lerobot/pi0fast-base", fast),
+        ("pi0.5", "lerobot/pi05_base", json!({"type": "pi05"})),
     ]
-    .map(|(name, hub_id, kind)| BuiltIn { name, hub_id, config: json!({"type": kind, "dtype": "float32"}) });
+    .map(|(name, hub_id, config)| BuiltIn { name, hub_id, config });
     language_models().into_iter().chain(policies).collect()
 }
 

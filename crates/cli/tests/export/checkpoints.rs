@@ -124,6 +124,7 @@ fn lerobots_pi0_fast_has_a_paligemmas_tensors() {
 }
 
 /// The released pi0's tensors in openpi, with the rows of its table.
+#[cfg(unix)]
 fn released_pi0(table_rows: usize) -> Vec<(String, Vec<usize>)> {
     let mut tensors = vec![(format!("{PALIGEMMA}.lm_head.weight"), vec![table_rows, 2048])];
     tensors.push((format!("{EXPERT}.lm_head.weight"), vec![257_152, 1024]));

@@ -116,8 +116,8 @@ fn text_steps(policy: &Policy, training: &Training, config: &mut Value) -> Vec<V
         "padding_side": "right", "padding": "max_length", "truncation": true});
     let mut steps = vec![wording, step("tokenizer_processor", tokenize)];
     if policy.kind == PolicyKind::Fast {
-        // The base's config may name another than training used.
-        let actions = training.settings.action_tokenizer.as_deref().unwrap_or(FAST);
+        let named = training.settings.action_tokenizer.as_deref().or(config["action_tokenizer_name"].as_str());
+        let actions = named.unwrap_or(FAST).to_owned();
         config["action_tokenizer_name"] = json!(actions);
         for key in ["max_action_tokens", "max_decoding_steps"] {
             config[key] = json!(config[key].as_u64().unwrap_or(256).max(training.text_tokens(policy).into()));
