@@ -89,6 +89,7 @@ fn the_steps_are_those_of_mistral_finetunes_batches_under_pytorchs_one_cycle() {
         let steps = expected["steps"].as_array().unwrap().iter().map(|step| step[name].as_f64().unwrap());
         assert_close(&desk.metric("run", name), &Vec::from_iter(steps), tolerance);
     }
+    desk.run("eval --model run --data texts.jsonl --device cpu --json").json(0);
 }
 
 #[test]

@@ -68,7 +68,8 @@ fn data(keys: &mut Keys) {
     keys.job.settings.split_answers = keys.switch("data.instruct.dynamic_chunk_fn_call").unwrap_or(true);
     let settings = &mut keys.job.settings;
     let shuffles = [(&texts, shuffles_texts), (&chats, shuffles_chats)].map(|(paths, it)| it && !paths.is_empty());
-    settings.no_shuffle = !(texts.is_empty() && chats.is_empty()) && !shuffles.contains(&true);
+    let names_data = !texts.is_empty() || !chats.is_empty();
+    settings.no_shuffle = names_data && !shuffles.contains(&true);
     (settings.data, settings.data_weights) = texts.into_iter().chain(chats).unzip();
     if settings.data.len() < 2 {
         settings.data_weights.clear();
