@@ -196,7 +196,7 @@ def factor_names(name: str) -> list[str]:
 
 def random_factors(model: Any) -> Tensors:
     """With B at zero, A would get no gradient."""
-    factors = {}
+    factors: Tensors = {}
     for name, weight in model.named_parameters():
         if re.search(r"(language_model|dit)\.layers\..*_proj\.weight", name):
             a, b = factor_names(name)
@@ -212,7 +212,7 @@ def run(base: Any, batch: Batch, factors: Tensors) -> tuple[dict[str, Any], Tens
         model.get_parameter(name).data += ALPHA / RANK * factors[b] @ factors[a]
     value = loss(model, batch)
     value.backward()
-    gradients = {}
+    gradients: Tensors = {}
     for name, weight in model.named_parameters():
         # Nothing depends on most of the backbone's last layer, when an expert makes the actions.
         gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
