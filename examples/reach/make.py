@@ -68,10 +68,15 @@ def write_set(root: Path, episodes: int, seed: int) -> None:
         | {"dataset_from_index": episode * FRAMES, "dataset_to_index": (episode + 1) * FRAMES}
         for episode in range(episodes)
     ]
-    tables = {"data": pa.Table.from_pylist(record(episodes, seed), schema), "meta/episodes": pa.Table.from_pylist(listed)}
+    tables = {
+        "data": pa.Table.from_pylist(record(episodes, seed), schema),
+        "meta/episodes": pa.Table.from_pylist(listed),
+    }
     for name, table in tables.items():
         (root / name / "chunk-000").mkdir(parents=True, exist_ok=True)
-        pq.write_table(table, root / name / "chunk-000/file-000.parquet", row_group_size=50 * FRAMES, compression="zstd")
+        pq.write_table(
+            table, root / name / "chunk-000/file-000.parquet", row_group_size=50 * FRAMES, compression="zstd"
+        )
     pd.DataFrame({"task_index": [0]}, index=pd.Index([TASK], name="task")).to_parquet(root / "meta/tasks.parquet")
     features = {
         CAMERA: {"dtype": "image", "shape": [SIDE, SIDE, 3], "names": ["height", "width", "channels"]},

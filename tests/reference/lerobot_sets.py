@@ -34,7 +34,9 @@ def write(root: Path) -> None:
         key: {"dtype": kind, "shape": (height, width, 3), "names": ["height", "width", "channels"]}
         for key, (kind, height, width) in CAMERAS.items()
     }
-    features |= {key: {"dtype": "float32", "shape": (JOINTS,), "names": None} for key in ["observation.state", "action"]}
+    features |= {
+        key: {"dtype": "float32", "shape": (JOINTS,), "names": None} for key in ["observation.state", "action"]
+    }
     is_joined = CODEBASE_VERSION == "v3.0"
     # So small that two episodes share a file and the third has its own.
     sizes = {"data_files_size_in_mb": 0.006, "video_files_size_in_mb": 0.0035} if is_joined else {}

@@ -64,7 +64,9 @@ def action_tokenizer(chunks: list[np.ndarray]) -> Any:
 
 def lerobot_prompt(task: str, state: np.ndarray) -> str:
     given = {TransitionKey.OBSERVATION: {"observation.state": torch.tensor(state)[None]}}
-    worded = Pi0FastPrepareStateAndLanguageTokenizerProcessorStep()(given | {TransitionKey.COMPLEMENTARY_DATA: {"task": [task]}})
+    worded = Pi0FastPrepareStateAndLanguageTokenizerProcessorStep()(
+        given | {TransitionKey.COMPLEMENTARY_DATA: {"task": [task]}}
+    )
     return str(worded[TransitionKey.COMPLEMENTARY_DATA]["task"][0])
 
 
@@ -82,7 +84,9 @@ def import_openpi(checkout: Path) -> SimpleNamespace:
     from openpi.shared import normalize
     from openpi_client import image_tools
 
-    return SimpleNamespace(transforms=transforms, text=tokenizer, aloha=aloha_policy, stats=normalize, images=image_tools)
+    return SimpleNamespace(
+        transforms=transforms, text=tokenizer, aloha=aloha_policy, stats=normalize, images=image_tools
+    )
 
 
 def record_rows(openpi: SimpleNamespace) -> None:
@@ -91,7 +95,9 @@ def record_rows(openpi: SimpleNamespace) -> None:
     rows = []
     for frame in frames:
         state, actions = (np.float32(frame[key]).astype(np.float64) for key in ["state", "actions"])
-        row = openpi.aloha.AlohaInputs()({"images": {"cam_high": np.zeros((3, 1, 1))}, "state": state, "actions": actions})
+        row = openpi.aloha.AlohaInputs()(
+            {"images": {"cam_high": np.zeros((3, 1, 1))}, "state": state, "actions": actions}
+        )
         rows.append(openpi.transforms.DeltaActions(openpi.transforms.make_bool_mask(6, -1, 6, -1))(row))
     statistics = {}
     for key in ["state", "actions"]:
@@ -100,7 +106,9 @@ def record_rows(openpi: SimpleNamespace) -> None:
         statistics[key] = running.get_statistics()
     normalise = openpi.transforms.Normalize(None)
     by_deviation = [{key: normalise._normalize(row[key], stats) for key, stats in statistics.items()} for row in rows]
-    by_quantile = [{key: normalise._normalize_quantile(row[key], stats) for key, stats in statistics.items()} for row in rows]
+    by_quantile = [
+        {key: normalise._normalize_quantile(row[key], stats) for key, stats in statistics.items()} for row in rows
+    ]
 
     plain, fast = object.__new__(openpi.text.PaligemmaTokenizer), object.__new__(openpi.text.FASTTokenizer)
     plain._tokenizer = fast._paligemma_tokenizer = text_tokenizer([frame["task"] for frame in frames])

@@ -74,7 +74,7 @@ impl Joints {
     }
 
     fn adapted(&self, joint: usize, value: f64, gripper: impl Fn(f64) -> f64) -> f64 {
-        match self.aloha.then(|| joint % ARM) {
+        match self.aloha.then_some(joint % ARM) {
             Some(GRIPPER) => gripper(value),
             Some(joint) if REVERSED.contains(&joint) => -value,
             _ => value,

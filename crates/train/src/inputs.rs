@@ -44,6 +44,9 @@ impl Inputs {
             return Self::of_policy(settings, source, task, storage, events, None).await;
         }
         settings.settle_for(&source.model)?;
+        if task == Task::Evaluate && settings.eval_split.is_some() {
+            events.warn("--eval-split has no effect on a language model's evaluation, which takes all of --data.");
+        }
         let max_length = settings.max_length(source.model.max_positions);
         settings.max_length = Some(max_length);
         let seed = settings.seed.unwrap_or_default();

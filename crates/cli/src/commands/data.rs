@@ -31,6 +31,9 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     if let Some(data) = RobotView::read(settings.clone(), terminal.listener()).await? {
         return robot::show(&data, args.show, args.all, terminal);
     }
+    if settings.eval_split.is_some() {
+        terminal.warn("--eval-split has no effect on `willfit data` for a language model.");
+    }
     let enough_bytes = (!args.all && !terminal.json).then_some(PREVIEW_BYTES);
     let data = DataView::read(settings, enough_bytes, terminal.listener()).await?;
     terminal.clear_bar();

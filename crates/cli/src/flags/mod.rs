@@ -77,7 +77,9 @@ pub fn allow_negative_numbers(command: Command) -> Command {
 pub fn warn_of_unused(parser: &Command, matches: &ArgMatches, terminal: &Terminal) {
     let Some((name, matches)) = matches.subcommand() else { return };
     let Some((_, headings)) = HEADINGS.iter().find(|(command, _)| *command == name) else { return };
-    for arg in parser.find_subcommand(name).into_iter().flat_map(Command::get_arguments) {
+    // A policy's `eval` and `data` obey --eval-split, so that warning waits until the model is known.
+    let arguments = parser.find_subcommand(name).into_iter().flat_map(Command::get_arguments);
+    for arg in arguments.filter(|arg| name == "chat" || arg.get_id() != "eval_split") {
         if is_under(arg, headings) && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
             terminal.warn(&format!("--{} has no effect on `willfit {name}`.", arg.get_long().unwrap_or_default()));
         }

@@ -71,6 +71,7 @@ fn a_limit_that_would_cut_a_row_names_the_one_that_is_needed() {
 fn whole_episodes_are_held_out_and_left_out_of_the_statistics() {
     let report = policy("pi0").run(&format!("{DATA} v3.0 --json --cameras left_wrist --eval-split 0.3"));
     let report = report.says(0, &["1 of 3 episodes"]).json();
+    assert_eq!(report["episodes"], 2);
     let rows = report["rows"].as_array().unwrap();
     assert!([21 - 7, 21 - 5, 21 - 9].contains(&rows.len()));
     assert!(rows.iter().map(|row| row["state"][0].as_f64().unwrap()).sum::<f64>().abs() < 1e-4);
@@ -90,7 +91,7 @@ fn eval_reads_the_data_as_the_run_did() {
     }
 }
 
-/// The hand's position alone cannot take the error below 0.7 of the mean's; examples/README.md has the reason.
+/// Only the picture shows the target, and the hand's position explains at most half of the actions' variance.
 #[test]
 fn the_reaching_example_is_learnt_from_pixels() {
     let out = tempfile::tempdir().unwrap();

@@ -53,7 +53,10 @@ pub(super) async fn statistics_file(inputs: &Inputs, tuned: Option<&dyn Folder>)
         let bytes = read_whole(&*folder, file, STATISTICS_BYTES).await?.ok_or_else(missing)?;
         return Ok(Some((format!("{}/{file}", folder.name()), bytes)));
     }
-    let Some(folder) = tuned else { return Ok(None) };
+    let Some(folder) = tuned else {
+        inputs.events.note("Normalising with the statistics of the training episodes. --norm-stats gives others.");
+        return Ok(None);
+    };
     let Some(bytes) = read_whole(folder, STATISTICS, STATISTICS_BYTES).await? else {
         inputs.events.warn(format!(
             "{} has no {STATISTICS}, so the statistics are computed from this data. If its weights were trained with \
