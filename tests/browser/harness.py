@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Worker, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURE = ROOT / "tests/fixtures/llama"
@@ -143,3 +143,24 @@ class BrowserCase(unittest.TestCase):
         self.page.evaluate("heard.length = 0")
         self.send({"start": {"settings": settings}})
         self.page.wait_for_function("heard.some((it) => it.state)", polling=100)
+
+    def worker(self, script: str) -> Worker:
+        return next(worker for worker in self.page.workers if worker.url.endswith(script))
+
+    def drop(self, *paths: Path) -> None:
+        devtools = self.page.context.new_cdp_session(self.page)
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in "dragEnter", "dragOver", "drop":
+            devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 300, "data": data})
+
+    def watch_jobs(self) -> None:
+        """From now on, `jobs` holds the latest result of each kind of background job."""
+        self.page.evaluate("""() => {
+            const ask = willfitAside;
+            window.jobs = {};
+            window.willfitAside = async (name, job) => {
+                const result = await ask(name, job);
+                jobs[name] = JSON.parse(result);
+                return result;
+            };
+        }""")

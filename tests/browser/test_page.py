@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from harness import FIXTURE, PLAIN_HOST, BrowserCase
+from harness import FIXTURE, PLAIN_HOST, ROOT, BrowserCase
 
 EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
 # The run that expected.json records.
@@ -123,11 +123,7 @@ class Page(BrowserCase):
 
     def test_dropped_folders_train(self) -> None:
         self.open(webgpu=False)
-        devtools = self.page.context.new_cdp_session(self.page)
-        paths = [str(FIXTURE / name) for name in ("model", "adapter", "rows.jsonl")]
-        for kind in "dragEnter", "dragOver", "drop":
-            data = {"items": [], "files": paths, "dragOperationsMask": 1}
-            devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 300, "data": data})
+        self.drop(*(FIXTURE / name for name in ("model", "adapter", "rows.jsonl")))
         self.wait("heard.filter((it) => it.files).length == 3")
         dropped = {files["kind"]: files["paths"][0] for files in self.heard("files")}
         self.assertEqual(dropped, {"model": "model", "adapter": "adapter", "data": "rows.jsonl"})
@@ -137,7 +133,7 @@ class Page(BrowserCase):
 
     def test_a_run_pauses_asks_before_leaving_and_reports_a_lost_device(self) -> None:
         self.open()
-        worker = self.page.workers[0]
+        worker = self.worker("worker.js")
         worker.evaluate("""() => {
             const request = GPUAdapter.prototype.requestDevice;
             GPUAdapter.prototype.requestDevice = async function (...all) {
@@ -169,8 +165,28 @@ class Page(BrowserCase):
         self.open(webgpu=False)
         self.start(**ON_SITE, steps=1_000_000)
         self.wait("willfit.status().losses.length > 0")
-        self.page.workers[0].evaluate("() => { willfitHost.rest = () => { throw new WebAssembly.RuntimeError('trap') } }")
+        trap = "() => { willfitHost.rest = () => { throw new WebAssembly.RuntimeError('trap') } }"
+        self.worker("worker.js").evaluate(trap)
         self.reach("failed")
         self.assertIn("The engine stopped", self.status()["error"])
         self.start(**RECORDED, **ON_SITE)
         self.assert_recorded_losses()
+
+    def test_plans_are_made_in_a_worker(self) -> None:
+        self.open("train", webgpu=False)
+        self.watch_jobs()
+        self.page.evaluate("location.hash = 'plan?model=llama-3.2-1b&gpu=rtx-3070&max_length=65536&recompute=none'")
+        self.wait("jobs.draw && jobs.price")
+        report = self.page.evaluate("jobs.draw.Ok.report")
+        self.assertEqual((report["fits"], report["longest_row"], report["parameters"]), (False, 65536, 1_235_814_400))
+        self.assertEqual(self.worker("planner.js").evaluate("typeof document"), "undefined")
+        self.assertEqual((self.status()["error"], self.errors), (None, []))
+
+    def test_a_dropped_log_is_explained_and_planned(self) -> None:
+        self.open("explain", webgpu=False)
+        self.watch_jobs()
+        self.drop(ROOT / "crates/explain/lessons/long-row.log")
+        self.wait("jobs.explain && jobs.draw")
+        self.assertIn("torchtune was refused 7.83 GiB", self.page.evaluate("jobs.explain.Ok.summary"))
+        self.assertTrue(self.page.evaluate("jobs.draw.Ok.report.fits"))
+        self.assertEqual((self.status()["error"], self.errors), (None, []))

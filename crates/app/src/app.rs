@@ -123,6 +123,14 @@ impl App {
                 workspace.place.question.settings.model = paths.first().cloned();
                 paths.into_iter().take(1).for_each(|model| workspace.fetch_config(model));
             }
+            Update::Plan(plan) => {
+                if let Some(model) =
+                    workspace.unread_model().filter(|it| plan.snapshot.settings.model.as_ref() == Some(it))
+                {
+                    workspace.planner.learn(model, plan.snapshot.config.clone()).ok();
+                }
+                self.train.hear(Update::Plan(plan));
+            }
             Update::Error(cause) if !self.train.is_launched() => self.fault = Some(cause),
             update => self.train.hear(update),
         }

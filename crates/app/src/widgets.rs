@@ -143,3 +143,18 @@ pub fn copy_button(ui: &mut Ui, label: &str, text: impl FnOnce() -> String) {
         ui.data_mut(|data| data.insert_temp(id, now));
     }
 }
+
+/// Named figures, in a row or two.
+pub fn tiles(ui: &mut Ui, figures: &[(&str, Option<String>)]) {
+    let across = if ui.available_width() > 640.0 { 6 } else { 3 };
+    for row in figures.chunks(across) {
+        ui.columns(across, |columns| {
+            for (ui, (name, value)) in columns.iter_mut().zip(row) {
+                ui.spacing_mut().item_spacing.y = 0.0;
+                ui.add(Label::new(RichText::new(*name).small().weak()).truncate());
+                let size = if across == 6 { 20.0 } else { 17.0 };
+                ui.add(Label::new(RichText::new(value.as_deref().unwrap_or("–")).size(size)).truncate());
+            }
+        });
+    }
+}

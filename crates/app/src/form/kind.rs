@@ -10,6 +10,7 @@ use crate::fields;
 
 #[derive(Default)]
 pub struct Kind {
+    pub is_policy: bool,
     pub refused: HashSet<&'static str>,
     pub defaults: HashMap<String, String>,
 }
@@ -26,6 +27,7 @@ impl Kind {
         let followers = followers.into_iter().chain([("epochs", "from the steps")]).filter(|_| model.policy.is_some());
         let defaults = fields::texts(&settled).into_iter().filter(|(_, text)| !text.is_empty());
         Self {
+            is_policy: model.policy.is_some(),
             refused: table::all().filter(is_refused).map(|field| field.key).collect(),
             defaults: defaults.chain(followers.map(|(key, text)| (key.to_owned(), text.to_owned()))).collect(),
         }

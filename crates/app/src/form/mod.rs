@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, Slider, TextEdit, Ui, vec2};
 use kind::Kind;
 pub use table::{BUDGET, CARDS, DATA, Field, LENGTH, MODEL, PARTS, SHAPE};
-use table::{Control, FOLDED};
+use table::{Control, FOLDED, POLICY_TEXT};
 use willfit_models::Model;
 use willfit_train::{Method, Settings, Size, cards};
 
@@ -53,6 +53,7 @@ impl Form {
         let texts: HashMap<_, _> = fields::texts(settings).into_iter().collect();
         self.card_bytes = cards().iter().find(|card| card.name == texts["gpu"]).map_or(0, |card| card.budget_bytes);
         for field in group {
+            let field = if self.kind.is_policy && field.key == POLICY_TEXT.key { &POLICY_TEXT } else { field };
             let text = &texts[field.key];
             if self.hides(field, text, settings) {
                 continue;

@@ -66,6 +66,14 @@ pub const SHAPE: &[Field] = &[
     field("optimizer", "Optimizer", OPTIMIZERS, "AdamW, AdamW with 8-bit moments, or plain gradient descent."),
 ];
 
+/// Stands in for the row length.
+pub const POLICY_TEXT: Field = field(
+    "max_length",
+    "Text tokens",
+    Ladder(&["16", "32", "48", "64", "128", "200", "250", "512"], ""),
+    "Room for a row's text and any action tokens, beside its images. A run measures its data.",
+);
+
 pub const DATA: &[Field] = &[field(
     "data",
     "Data",

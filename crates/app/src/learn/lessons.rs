@@ -49,7 +49,7 @@ const fn case(label: &'static str, flags: &'static str) -> Case {
     Case { label, flags, textbook: OWN }
 }
 
-pub const LESSONS: [Lesson; 6] = [
+pub const LESSONS: [Lesson; 7] = [
     Lesson {
         slug: "bytes",
         title: "Where the bytes go",
@@ -120,6 +120,20 @@ pub const LESSONS: [Lesson; 6] = [
             case("Weights on the host", "--offload weights --pin-offload weights"),
         ],
         quiz: offloading,
+    },
+    Lesson {
+        slug: "cards",
+        title: "More cards",
+        story: "With several cards, each takes some of a step's rows through its own copy of the model, and then they \
+                add up their gradients. What they can share out is the rows, the gradients and the optimizer's state.",
+        flags: "--model llama-3.2-1b --max-length 2048 --batch 32 --micro-batch-tokens 2048 --recompute layers",
+        cases: &[
+            case("LoRA, one card", ""),
+            case("LoRA, eight cards", "--gpus 8"),
+            case("Full, one card", "--method full"),
+            case("Full, eight cards", "--method full --gpus 8"),
+        ],
+        quiz: cards,
     },
 ];
 
@@ -268,4 +282,29 @@ fn offloading(plans: &[&Report]) -> Quiz {
     );
     let options = [(Group::Saved, plans[1]), (Group::Optimizer, plans[2]), (Group::Frozen, weights)];
     Quiz::highest(question, &options.map(|(group, report)| (group.label(), freed(report) as f64)), explanation)
+}
+
+fn cards(plans: &[&Report]) -> Quiz {
+    let (lora, lora_shared, full, full_shared) = (plans[0], plans[1], plans[2], plans[3]);
+    let [lora_ranks, full_ranks] = [lora_shared, full_shared].map(|report| report.ranks.unwrap_or_default());
+    let question = format!(
+        "This LoRA run needs {} on one card. Shared among {}, what does each need?",
+        size(lora),
+        lora_ranks.count
+    );
+    let explanation = format!(
+        "Each needs {}: it still holds the whole model and a whole row's activations. What the cards buy is time: a \
+         step is {:.1} times as fast, and each sends only {}. A full fine-tune has state to share out: each card falls \
+         from {} to {}, with a share of {} on its host. But each then sends {} a step, and the step is {:.1} times as fast.",
+        size(lora_shared),
+        time_ratio(lora, lora_shared),
+        Size(lora_ranks.traffic_bytes),
+        size(full),
+        size(full_shared),
+        Size(full_ranks.shard_bytes),
+        Size(full_ranks.traffic_bytes),
+        time_ratio(full, full_shared),
+    );
+    let guesses = [("An eighth", 0.125), ("A quarter", 0.25), ("Half", 0.5), ("About the same", 1.0)];
+    Quiz::nearest(question, guesses, size_ratio(lora_shared, lora), explanation)
 }

@@ -115,7 +115,7 @@ impl LearnView {
             }
             let title = RichText::new(format!("{}   {title}", index + 1));
             let done = RichText::new(if self.guesses[index].is_some() { "done" } else { "" }).small().weak();
-            let entry = Button::selectable(index == *current, title).right_text(done).wrap();
+            let entry = Button::selectable(index == *current, title).right_text(done).truncate();
             if ui.add(entry.min_size(vec2(ui.available_width(), 26.0))).clicked() {
                 *current = index;
             }

@@ -160,13 +160,14 @@ impl Unrolled {
     }
 }
 
-/// Whose tokens a loop works on. The update's loops have none.
+/// Whose layers a loop goes through. The expert's also touch the text, and the update's have no tokens.
 fn lane_of(body: &[Statement]) -> Option<Lane> {
-    body.iter().find_map(|statement| match statement {
+    let lanes = body.iter().filter_map(|statement| match statement {
         Statement::Loop(Loop::Blocks(lane), _) => Some(*lane),
         Statement::Loop(_, body) => lane_of(body),
         _ => None,
-    })
+    });
+    lanes.max_by_key(|&lane| lane != Lane::Text)
 }
 
 /// Joins the loops of one stack that follow each other within a phase.
@@ -331,6 +332,14 @@ mod tests {
     use super::*;
     use crate::link::Place;
     use crate::planner::Planner;
+
+    #[test]
+    fn a_policys_stacks_run_forward_and_then_back() {
+        let question = Place::default().question.with_flags("--model pi0 --train-vision --batch 1");
+        let planned = Planner::new(&Default::default()).wait_for(&question);
+        let names: Vec<_> = planned.layout.stacks.iter().map(|stack| stack.0.as_str()).collect();
+        assert_eq!(names[..6], ["Tower", "Backbone", "Expert", "Expert", "Backbone", "Tower"]);
+    }
 
     #[test]
     fn live_blocks_never_overlap_and_peak_where_the_planner_says() {

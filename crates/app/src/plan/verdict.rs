@@ -4,9 +4,9 @@ use eframe::egui::{RichText, Ui};
 use willfit_train::{Recompute, Size};
 
 use super::bar::{bar, roles};
-use crate::planner::{Planned, Question, Report};
+use crate::planner::{Planned, Question, Ranks, Report};
 use crate::theme::palette;
-use crate::widgets::{header, note, section};
+use crate::widgets::{header, note, section, tiles};
 use crate::words::{count, duration, parameters};
 
 pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOnce(&mut Ui)) {
@@ -31,13 +31,31 @@ pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOn
     if report.is_policy() {
         note(ui, parts(report));
     }
+    report.ranks.iter().for_each(|ranks| sharing(ui, report, ranks));
+}
+
+fn sharing(ui: &mut Ui, report: &Report, ranks: &Ranks) {
+    section(ui, "Each rank");
+    tiles(
+        ui,
+        &[
+            ("On its card", Some(Size(report.device_bytes).to_string())),
+            ("On its host", Some(Size(report.host_bytes).to_string())),
+            ("Its share of the state", Some(Size(ranks.shard_bytes).to_string())),
+            ("Rows a step", Some(count(ranks.rows))),
+            ("Sends a step", Some(Size(ranks.traffic_bytes).to_string())),
+            ("Waits a step", Some(duration(ranks.waiting_seconds))),
+        ],
+    );
+    let gigabits = ranks.link_bytes_per_second * 8e-9;
+    note(ui, format!("The bar and the map are one rank's. The wait assumes a link of {gigabits:.0} Gbit/s."));
 }
 
 fn parts(report: &Report) -> String {
     let parts = report.parts.iter().map(|part| match part.trainable_parameters {
         0 => format!("{} ({}) frozen", part.name, parameters(part.parameters)),
         all if all == part.parameters => format!("{} ({}) in full", part.name, parameters(all)),
-        some => format!("{} ({}) through {}", part.name, parameters(part.parameters), parameters(some)),
+        some => format!("{} ({}) by an adapter of {}", part.name, parameters(part.parameters), parameters(some)),
     });
     format!("What trains: {}.", parts.collect::<Vec<_>>().join("; "))
 }
@@ -55,7 +73,8 @@ pub fn outdated(ui: &mut Ui, planned: &Planned, full_bytes: u64) {
 }
 
 fn figures(report: &Report) -> String {
-    let used = format!("{} of {} on {}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
+    let each = report.ranks.map(|ranks| format!("each of {} × ", ranks.count)).unwrap_or_default();
+    let used = format!("{} of {} on {each}{}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
     match (report.shortfall_bytes, report.host_shortfall_bytes) {
         (0, 0) => format!("{used}, at roughly {} a step", duration(report.estimated_step_seconds)),
         (0, host) => format!("{used}, but the host is {} short", Size(host)),

@@ -11,7 +11,7 @@ use eframe::egui::Context;
 use jobs::Brief;
 pub use jobs::{Draw, DrawRun, Drawing, Price};
 pub use question::{HABITS, Question};
-pub use report::Report;
+pub use report::{Ranks, Report};
 use serde_json::Value;
 use willfit_models::{Model, built_ins};
 use willfit_worker::Backend;

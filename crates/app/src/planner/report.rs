@@ -20,6 +20,7 @@ pub struct Report {
     pub by_role: BTreeMap<String, u64>,
     pub levers: Levers,
     pub lever_effects: Vec<LeverEffect>,
+    pub ranks: Option<Ranks>,
     pub batch: u32,
     pub longest_row: u32,
     pub estimated_step_seconds: f64,
@@ -31,6 +32,16 @@ pub struct Part {
     pub name: String,
     pub parameters: u64,
     pub trainable_parameters: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Ranks {
+    pub count: u32,
+    pub rows: u32,
+    pub shard_bytes: u64,
+    pub traffic_bytes: u64,
+    pub waiting_seconds: f64,
+    pub link_bytes_per_second: f64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -329,14 +329,12 @@ fn obstacle(workspace: &Workspace) -> Option<String> {
     let settings = &workspace.place.question.settings;
     let cause = match workspace.form.fault() {
         Some(fault) => fault,
+        None if settings.gpus > Some(1) => "The app trains on one card. Clear Cards in Plan, or copy the command.",
         None if settings.model.is_none() => "Choose a model first.",
         None if cfg!(target_arch = "wasm32") && workspace.has_policy() => {
             "Robot policies train in the desktop app, or with `willfit train`. This page plans them."
         }
         None if settings.data.is_empty() && !settings.random_weights => "Choose or drop some data first.",
-        None if settings.gpus > Some(1) => {
-            "The app trains on one card. Clear Cards in Plan, or copy the command and start it with mpirun."
-        }
         None => return None,
     };
     Some(cause.to_owned())

@@ -9,7 +9,7 @@ use super::record::Record;
 use crate::chart::chart;
 use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{card, header, key, note, pair, progress, well};
+use crate::widgets::{card, header, key, note, pair, progress, tiles, well};
 use crate::words::{count, duration};
 
 /// More points than a plot has pixels would only cost time.
@@ -42,17 +42,7 @@ pub fn figures(ui: &mut Ui, record: &Record) {
         ("Memory planned", record.plan.as_ref().map(|plan| Size(plan.info.planned_bytes).to_string())),
         ("Memory measured", measured),
     ];
-    let across = if ui.available_width() > 640.0 { 6 } else { 3 };
-    for row in figures.chunks(across) {
-        ui.columns(across, |columns| {
-            for (ui, (name, value)) in columns.iter_mut().zip(row) {
-                ui.spacing_mut().item_spacing.y = 0.0;
-                ui.add(Label::new(RichText::new(*name).small().weak()).truncate());
-                let size = if across == 6 { 20.0 } else { 17.0 };
-                ui.add(Label::new(RichText::new(value.as_deref().unwrap_or("–")).size(size)).truncate());
-            }
-        });
-    }
+    tiles(ui, &figures);
 }
 
 /// The loss beside the samples or, if there are none, beside the gradient norm.

@@ -118,7 +118,8 @@ fn the_keyboard_reaches_every_control() {
         if link == SMALL {
             user.wait_for_levers();
         }
-        let roles = [Role::Button, Role::CheckBox, Role::ComboBox, Role::Slider, Role::TextInput];
+        let roles =
+            [Role::Button, Role::CheckBox, Role::ComboBox, Role::Slider, Role::TextInput, Role::MultilineTextInput];
         let controls = roles.into_iter().flat_map(|role| user.0.query_all_by_role(role).collect::<Vec<_>>());
         let nodes = controls.map(|control| control.accesskit_node()).filter(|node| !node.is_disabled());
         let mut unreached: Vec<_> = nodes.map(|node| (node.id(), node.label())).collect();
@@ -191,4 +192,19 @@ fn each_policy_is_planned_with_its_stacks_marked() {
     }
     user.press("Train the vision tower");
     assert!(user.sees("vision tower (414.8 million) in full"));
+}
+
+#[test]
+fn several_cards_show_one_ranks_memory_and_traffic() {
+    let mut user = User::open("plan?model=llama-3.2-1b&gpu=rtx-4090&method=full&batch=8&host_memory=64GiB", DESKTOP);
+    assert!(!user.sees("Sends a step"));
+    user.fill("Cards", "4");
+    let settings = Settings::from_toml("copied", &user.copy("As TOML")).unwrap();
+    let setup = pollster::block_on(Setup::new(settings, Task::Plan, drop)).unwrap();
+    let traffic = Size(setup.plan().ranks.as_ref().unwrap().traffic_bytes).to_string();
+    assert!(user.sees("each of 4 × rtx-4090") && user.sees("Sends a step") && user.sees(&traffic));
+    assert!(user.copy("As a command").starts_with("mpirun -n 4 willfit train "));
+    user.press("Train");
+    user.press("Start training");
+    assert!(user.sees("The app trains on one card"));
 }
