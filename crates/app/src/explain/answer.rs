@@ -5,14 +5,14 @@ use willfit_train::Size;
 
 use super::job::{Explained, Ours, Theirs};
 use crate::link::View;
-use crate::map::{MapView, Scene};
+use crate::map::{Layout, MapView, Scene};
 use crate::plan::bar::{bar, bar_of, roles};
 use crate::planner::{Answer, Planned, Question};
 use crate::theme::palette;
 use crate::widgets::{alert, card, copy_button, header, note, pair, primary, section, waiting, well};
 use crate::workspace::Workspace;
 
-const MAP_HEIGHT: f32 = 250.0;
+const MAP_HEIGHT: f32 = 280.0;
 
 #[derive(Default)]
 pub struct AnswerView {
@@ -26,20 +26,25 @@ impl AnswerView {
         let settings = answer.ours.as_ref().and_then(|ours| ours.plan_settings.clone());
         let plan = settings.map(|settings| workspace.planner.plan(&Question::new(settings)));
         let planned = plan.clone().flatten().and_then(Result::ok);
-        let theirs =
-            answer.theirs.iter().flat_map(|theirs| [theirs.layout.staging.end, theirs.card_bytes.unwrap_or(0)]);
-        let ours = planned.iter().flat_map(|planned| [planned.report.device_bytes, planned.report.budget_bytes]);
-        let full_bytes = theirs.chain(ours).max().unwrap_or(0);
-        match (&answer.theirs, &plan) {
-            (Some(theirs), Some(plan)) => pair(ui, |ui, side| {
-                card(ui, |ui| match side {
-                    0 => self.estimate(ui, theirs, full_bytes),
-                    _ => self.plan(ui, workspace, plan.as_ref(), full_bytes),
-                });
-            }),
-            (Some(theirs), None) => card(ui, |ui| self.estimate(ui, theirs, full_bytes)),
-            (None, Some(plan)) => card(ui, |ui| self.plan(ui, workspace, plan.as_ref(), full_bytes)),
-            (None, None) => {}
+        let theirs = answer.theirs.as_ref();
+        let extents = [
+            theirs.map(|theirs| theirs.layout.staging.end.max(theirs.card_bytes.unwrap_or(0))),
+            planned.as_ref().map(|planned| planned.report.device_bytes.max(planned.report.budget_bytes)),
+        ];
+        let full_bytes = extents.into_iter().flatten().max().unwrap_or(0);
+        let mut show = |ui: &mut Ui, side| match (theirs, &plan) {
+            (Some(theirs), _) if side == 0 => {
+                card(ui, |ui| self.estimate(ui, theirs, full_bytes, planned.as_ref().map(|planned| &planned.layout)));
+            }
+            (_, Some(plan)) if side == 1 => {
+                card(ui, |ui| self.plan(ui, workspace, plan.as_ref(), full_bytes, theirs.map(|theirs| &theirs.layout)));
+            }
+            _ => {}
+        };
+        if theirs.is_some() && plan.is_some() {
+            pair(ui, show);
+        } else {
+            (0..2).for_each(|side| show(ui, side));
         }
         pair(ui, |ui, side| match &answer.ours {
             _ if side == 0 && !answer.advice.is_empty() => card(ui, |ui| advice(ui, answer)),
@@ -48,7 +53,7 @@ impl AnswerView {
         });
     }
 
-    fn estimate(&mut self, ui: &mut Ui, theirs: &Theirs, full_bytes: u64) {
+    fn estimate(&mut self, ui: &mut Ui, theirs: &Theirs, full_bytes: u64, beside: Option<&Layout>) {
         let of_card = theirs.card_bytes.map(|bytes| format!(", on a card of {}", Size(bytes))).unwrap_or_default();
         header(ui, format!("In {}", theirs.trainer), |ui| drop(ui.weak("An estimate")));
         ui.label(format!("About {}{of_card}", Size(theirs.peak_bytes)));
@@ -59,6 +64,7 @@ impl AnswerView {
             peak_bytes: theirs.peak_bytes,
             top_bytes: full_bytes,
             height: MAP_HEIGHT,
+            beside,
             running: None,
         };
         self.their_map.show(ui, scene);
@@ -66,7 +72,14 @@ impl AnswerView {
         note(ui, format!("{:.200}. The sizes follow that trainer's habits; the addresses are willfit's.", theirs.job));
     }
 
-    fn plan(&mut self, ui: &mut Ui, workspace: &mut Workspace, plan: Option<&Answer>, full_bytes: u64) {
+    fn plan(
+        &mut self,
+        ui: &mut Ui,
+        workspace: &mut Workspace,
+        plan: Option<&Answer>,
+        full_bytes: u64,
+        beside: Option<&Layout>,
+    ) {
         let Planned { question, report, layout, .. } = match plan {
             None => return waiting(ui, "Planning"),
             Some(Err(cause)) => return alert(ui, cause),
@@ -81,7 +94,8 @@ impl AnswerView {
             if report.fits { ("It fits", palette(ui).good) } else { ("It does not fit", palette(ui).bad) };
         ui.colored_label(colour, format!("{word}: {} of {}", Size(report.device_bytes), Size(report.budget_bytes)));
         bar(ui, report, full_bytes);
-        self.our_map.show(ui, Scene { top_bytes: full_bytes, ..Scene::new(layout, report.budget_bytes, MAP_HEIGHT) });
+        self.our_map
+            .show(ui, Scene { top_bytes: full_bytes, beside, ..Scene::new(layout, report.budget_bytes, MAP_HEIGHT) });
         roles(ui, &report.by_role);
         note(ui, "The same job on the same card, less a reserve. willfit spends spare memory on speed.");
     }

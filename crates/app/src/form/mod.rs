@@ -45,7 +45,8 @@ impl Form {
 
     /// A setting that is given always shows, so that it can be cleared.
     fn hides(&self, field: &Field, text: &str, settings: &Settings) -> bool {
-        let needs_lora = settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize");
+        let needs_lora =
+            settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize" | "train_vision");
         text.is_empty() && (needs_lora || self.kind.refused.contains(field.key))
     }
 
@@ -64,7 +65,7 @@ impl Form {
                     Err(cause) => self.faults.insert(field.key, format!("{}: {cause}.", field.label)),
                 };
                 if field.key == "method" && settings.method == Some(Method::Full) {
-                    (settings.rank, settings.quantize) = (None, None);
+                    (settings.rank, settings.quantize, settings.train_vision) = (None, None, false);
                 }
                 ui.ctx().request_repaint();
             }

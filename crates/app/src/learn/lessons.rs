@@ -295,7 +295,8 @@ fn cards(plans: &[&Report]) -> Quiz {
     let explanation = format!(
         "Each needs {}: it still holds the whole model and a whole row's activations. What the cards buy is time: a \
          step is {:.1} times as fast, and each sends only {}. A full fine-tune has state to share out: each card falls \
-         from {} to {}, with a share of {} on its host. But each then sends {} a step, and the step is {:.1} times as fast.",
+         from {} to {}, and keeps only {} of gradients and moments. But each then sends {} a step, and the \
+         step is {:.1} times as fast.",
         size(lora_shared),
         time_ratio(lora, lora_shared),
         Size(lora_ranks.traffic_bytes),

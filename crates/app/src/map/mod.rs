@@ -34,6 +34,8 @@ pub struct Scene<'a> {
     /// The highest address to leave room for, so that two maps can share a scale.
     pub top_bytes: u64,
     pub height: f32,
+    /// The map beside this one. Both keep room for the other's rulers and host lane, so that their addresses line up.
+    pub beside: Option<&'a Layout>,
     /// The running op, which the cursor then follows.
     pub running: Option<usize>,
 }
@@ -43,7 +45,15 @@ impl<'a> Scene<'a> {
         let used_bytes = layout.staging.end;
         // A budget far above the plan would squash it flat.
         let top_bytes = if budget_bytes / 2 > used_bytes { used_bytes } else { used_bytes.max(budget_bytes) };
-        Self { layout, limit: Some(("Budget", budget_bytes)), peak_bytes: used_bytes, top_bytes, height, running: None }
+        Self {
+            layout,
+            limit: Some(("Budget", budget_bytes)),
+            peak_bytes: used_bytes,
+            top_bytes,
+            height,
+            beside: None,
+            running: None,
+        }
     }
 
     fn ceiling(&self) -> f64 {
@@ -155,9 +165,10 @@ impl MapView {
         if !ui.is_rect_visible(whole) {
             return;
         }
-        let rulers = if layout.stacks.is_empty() { 1.0 } else { 2.0 };
+        let both = [layout, scene.beside.unwrap_or(layout)];
+        let rulers = if both.iter().all(|layout| layout.stacks.is_empty()) { 1.0 } else { 2.0 };
         let body = whole.with_min_x(whole.left() + AXIS_WIDTH).with_min_y(whole.top() + rulers * RULER_HEIGHT);
-        let host_height = if layout.host_bytes > 0 { (size.y * 0.24).round() } else { 18.0 };
+        let host_height = if both.iter().any(|layout| layout.host_bytes > 0) { (size.y * 0.24).round() } else { 18.0 };
         let host = body.with_min_y(body.bottom() - host_height);
         let device = body.with_max_y(host.top() - LAYER_HEIGHT);
         self.camera.steer(ui, &response, device);
@@ -245,8 +256,11 @@ fn paint_ruler(ui: &Ui, device: &Lane, area: Rect) {
         let tab = Rect::from_x_y_ranges(across, top..=top + RULER_HEIGHT - 2.0).intersect(area);
         if tab.is_positive() {
             painter.rect_filled(tab, 3, fill);
-            let name = painter.layout_no_wrap(name.clone(), small_font(), palette.ink);
-            let text = if name.size().x <= tab.width() { name.text() } else { &name.text()[..1] };
+            let fits = |text: &&str| {
+                painter.layout_no_wrap((*text).to_owned(), small_font(), palette.ink).size().x <= tab.width()
+            };
+            let starts = [name.as_str(), &name[..name.len().min(4)], &name[..1]];
+            let text = starts.into_iter().find(fits).unwrap_or_default();
             painter.text(tab.center(), Align2::CENTER_CENTER, text, small_font(), palette.ink);
         }
     }

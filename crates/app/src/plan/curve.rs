@@ -80,7 +80,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
             key(ui, *colour, name);
         }
     });
-    note(ui, format!("The {axis} across, in {unit}. The dot is this plan, and the dashed line the budget."));
+    note(ui, format!("Across: {unit}. The dot is this plan, and the dashed line the budget."));
 }
 
 fn leanest(held: Question, unified: bool) -> Question {

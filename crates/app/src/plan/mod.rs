@@ -131,7 +131,12 @@ impl PlanView {
         let top_bytes = scenes[0].top_bytes.max(own.top_bytes);
         pair(ui, |ui, side| {
             let map = if side == 0 { &mut self.pinned_map } else { &mut self.map };
-            card(ui, |ui| map.show(ui, Scene { top_bytes, height: height - 40.0, ..scenes[side] }));
+            card(ui, |ui| {
+                map.show(
+                    ui,
+                    Scene { top_bytes, height: height - 40.0, beside: Some(scenes[1 - side].layout), ..scenes[side] },
+                )
+            });
         });
     }
 }

@@ -41,7 +41,7 @@ fn sharing(ui: &mut Ui, report: &Report, ranks: &Ranks) {
         &[
             ("On its card", Some(Size(report.device_bytes).to_string())),
             ("On its host", Some(Size(report.host_bytes).to_string())),
-            ("Its share of the state", Some(Size(ranks.shard_bytes).to_string())),
+            ("Share of state", Some(Size(ranks.shard_bytes).to_string())),
             ("Rows a step", Some(count(ranks.rows))),
             ("Sends a step", Some(Size(ranks.traffic_bytes).to_string())),
             ("Waits a step", Some(duration(ranks.waiting_seconds))),

@@ -75,7 +75,7 @@ impl ActionsCard {
             key(ui, palette(ui).accent, &format!("Predicted after {} steps", count(*step)));
         });
         joints(ui, prediction);
-        note(ui, "The steps of one chunk across, in the data's own units. The row is a held-out one, if any are.");
+        note(ui, "The steps of one chunk across, and each joint on its own scale. The row is held out, if any are.");
     }
 }
 
