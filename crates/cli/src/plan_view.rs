@@ -47,8 +47,8 @@ pub fn draw(plan: &PlanReport) -> String {
 fn heading(plan: &PlanReport) -> String {
     let (parameters, trained) = (count(plan.parameters), count(plan.trainable_parameters));
     let rows = format!("{} × up to {} tokens a step", count(plan.batch.into()), count(plan.longest_row.into()));
-    let among = plan.ranks.as_ref().map(|ranks| format!(" (one of {} ranks)", ranks.count)).unwrap_or_default();
-    let title = style(format!("Plan for {}{among}, in {} precision", inert(&plan.device), plan.precision)).bold();
+    let among = plan.ranks.as_ref().map(|ranks| format!("one of {} ranks on ", ranks.count)).unwrap_or_default();
+    let title = style(format!("Plan for {among}{}, in {} precision", inert(&plan.device), plan.precision)).bold();
     let parts = plan.parts.iter().map(|part| {
         let trained = match part.trainable_parameters {
             0 => "frozen".to_owned(),

@@ -19,7 +19,8 @@ fn launch(rig: &Rig, words: &str, own: &[&str]) -> Child {
         mpirun.args(words.split_whitespace().chain(own.split_whitespace()));
     }
     mpirun.current_dir(rig.path("")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    mpirun.spawn().expect("mpirun is on PATH")
+    // Ranks get a terminal, and Open MPI may mix the streams of one that writes a long, coloured plan.
+mpirun.env("NO_COLOR", "1").spawn().expect("mpirun is on PATH")
 }
 
 #[track_caller]
@@ -74,7 +75,7 @@ fn two_and_three_match_one(rig: &Rig, file: &str, two: [&str; 2], three: [&str; 
     rig.train("--out one", 0);
     for (out, own) in [("two", &two[..]), ("three", &three[..])] {
         let ended = train(rig, &format!("--out {out}"), own, 0);
-        assert_eq!(ended.stdout.matches("It fits.").count(), 1, "{}", ended.stdout);
+        assert_eq!(ended.stderr.matches("Loading the weights").count(), 1, "{}", ended.stderr);
         assert_same_losses(rig, "one", out);
         for folder in ["", "best/", "without-ema/"] {
             assert_same_weights(rig, "one", out, &format!("{folder}{file}"));
@@ -178,7 +179,9 @@ fn one_rank_s_trouble_is_told_once_and_stops_all() {
         assert_eq!(ended.says("error: rank 1 on ").says(words).stderr.matches("error: ").count(), 1);
         assert!(!ended.stderr.contains("Loading") && !rig.path("run").exists(), "{}", ended.stderr);
     }
-    train(&rig, "--out run --lr 900000 --clip 0 --optimizer sgd --save-every 1", &["", ""], 1).says("Lower --lr");
+    // Decay of this size multiplies the weights by -99 at each step.
+    let diverging = "--optimizer sgd --weight-decay 10000 --schedule constant --steps 100 --save-every 2";
+    train(&rig, &format!("--out run {diverging}"), &["", ""], 1).says("Lower --lr").says("last-good");
 }
 
 #[test]
