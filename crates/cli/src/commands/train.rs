@@ -160,17 +160,20 @@ fn summary(run: &Run, steps: &[StepMetrics], seconds: f64) -> Vec<String> {
 /// Which weights are where.
 fn whereabouts(run: &Run, settings: &Settings, out: &Path) -> Vec<String> {
     let flag = if settings.method == Some(Method::Full) { "--model" } else { "--adapter" };
-    let chat = |folder: &Path| format!("willfit chat {flag} {}", shell_word(&folder.display().to_string()));
+    // A robot policy does not chat.
+    let data = settings.eval_data.first().or(settings.data.first()).map_or("DATA".to_owned(), |data| shell_word(data));
+    let command = if run.plan().parts.is_empty() { "chat".to_owned() } else { format!("eval --data {data}") };
+    let try_it = |folder: &Path| format!("willfit {command} {flag} {}", shell_word(&folder.display().to_string()));
     let (mut lines, done) = (Vec::new(), run.steps_done());
     if run.stopped_early() {
         lines.push(format!("Stopped early at step {done}, as the held-out loss had stopped falling."));
     }
     match run.best() {
         Some(Best { step, eval_loss, .. }) if step < done => lines.extend([
-            format!("Saved step {done}, the last. Try it: {}", chat(out)),
-            format!("The held-out loss was lowest at step {step} ({eval_loss:.4}): {}", chat(&out.join("best"))),
+            format!("Saved step {done}, the last. Try it: {}", try_it(out)),
+            format!("The held-out loss was lowest at step {step} ({eval_loss:.4}): {}", try_it(&out.join("best"))),
         ]),
-        _ => lines.push(format!("Saved. Try it: {}", chat(out))),
+        _ => lines.push(format!("Saved. Try it: {}", try_it(out))),
     }
     lines
 }

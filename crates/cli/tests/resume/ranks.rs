@@ -20,7 +20,7 @@ fn launch(rig: &Rig, words: &str, own: &[&str]) -> Child {
     }
     mpirun.current_dir(rig.path("")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // Ranks get a terminal, and Open MPI may mix the streams of one that writes a long, coloured plan.
-mpirun.env("NO_COLOR", "1").spawn().expect("mpirun is on PATH")
+    mpirun.env("NO_COLOR", "1").spawn().expect("mpirun is on PATH")
 }
 
 #[track_caller]
