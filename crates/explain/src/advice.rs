@@ -43,8 +43,12 @@ pub(crate) fn give(
     if let (Some(model), Some(room), Some(estimate), true) = (model, room, &answer.estimate, is_full) {
         let needed = needed_bytes(answer, estimate);
         let step_bytes = |peak: u64| peak.saturating_sub(estimate.state_bytes).max(1) as f64;
+        // A remedy must hold for the longest row that may yet come, not only for the one that failed.
+        let job = &mut job.clone();
+        job.habits.tokens =
+            job.settings.max_length.filter(|_| job.length == Length::Limit).unwrap_or(0).max(job.habits.tokens);
         let trial = Trial { job, model, room, correction: step_bytes(needed) / step_bytes(estimate.peak_bytes) };
-        if !trial.run(&[]).is_some_and(|(_, fits)| fits) {
+        if !trial.fits(&[]) {
             advice.extend(trial.remedies());
             advice.extend(trial.futile(answer, estimate).iter().map(|text| plain(false, text)));
         }
@@ -69,8 +73,8 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// The peak with these changes, and whether it fits.
-    fn run(&self, changes: &[&Change]) -> Option<(u64, bool)> {
+    /// The peak with these changes, and the share of the room that it takes.
+    fn run(&self, changes: &[&Change]) -> Option<(u64, f64)> {
         let mut job = self.job.clone();
         changes.iter().for_each(|change| (change.apply)(&mut job));
         let Estimate { peak_bytes, state_bytes, checkpoint_bytes, .. } = estimate(self.model, &job.habits).ok()?;
@@ -78,14 +82,15 @@ impl Trial<'_> {
         let extra = if is_step { (peak_bytes - state_bytes) as f64 * (self.correction - 1.0) } else { 0.0 };
         let room_bytes = match job.trainer {
             Trainer::OpenpiJax => self.room.card_bytes as f64 * job.pool_share,
+            _ if self.room.is_pool => usable_bytes(self.room.card_bytes) as f64,
             _ => usable_bytes(self.room.bytes) as f64,
         };
         let peak_bytes = peak_bytes + extra as u64;
-        Some((peak_bytes, peak_bytes as f64 <= room_bytes * MARGIN))
+        Some((peak_bytes, peak_bytes as f64 / room_bytes))
     }
 
     fn fits(&self, changes: &[&Change]) -> bool {
-        self.run(changes).is_some_and(|(_, fits)| fits)
+        self.run(changes).is_some_and(|(_, share)| share <= MARGIN)
     }
 
     /// The ladder's first value that fits together with `others`.
@@ -138,7 +143,7 @@ impl Trial<'_> {
         let mut futile = Vec::new();
         let mut unless_it_fits = |applies: bool, apply: fn(&mut Job), words: &str| {
             let change = Change { words: String::new(), apply: Box::new(apply) };
-            if let Some((bytes, false)) = applies.then(|| self.run(&[&change])).flatten() {
+            if let Some((bytes, 1.0..)) = applies.then(|| self.run(&[&change])).flatten() {
                 futile.push(format!("{words} still needs about {}.", about(bytes)));
             }
         };
@@ -152,7 +157,7 @@ impl Trial<'_> {
         unless_it_fits(
             widens,
             |job| job.pool_share = WIDEST_POOL,
-            "A larger XLA_PYTHON_CLIENT_MEM_FRACTION alone: the step",
+            "A larger XLA_PYTHON_CLIENT_MEM_FRACTION alone: the job",
         );
         let has_rank = !job.trainer.is_openpi() && matches!(&habits.tuning, Tuning::Lora(lora) if lora.rank > 8);
         unless_it_fits(has_rank, |job| job.habits.tuning = Tuning::Lora(lora(1)), "A lower rank alone: even rank 1");
@@ -161,7 +166,10 @@ impl Trial<'_> {
         } else if habits.rows == 1 && job.knows_rows {
             futile.insert(0, "A smaller batch, or more accumulation: a pass already takes only one row.".to_owned());
         }
-        let meets_long_rows = job.length != Length::Exact && !state_overflows && answer.phase != Some(Stage::Update);
+        let meets_long_rows = job.length != Length::Exact
+            && job.trainer != Trainer::MistralFinetune
+            && !state_overflows
+            && answer.phase != Some(Stage::Update);
         futile.push(match meets_long_rows {
             true => "Fewer steps: any step that meets such a batch fails.".to_owned(),
             false => "Fewer steps or less data: every step needs the same memory.".to_owned(),

@@ -1,14 +1,16 @@
 //! The tensors that are as large as the request, best first.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use willfit_models::Model;
 
-use crate::estimate::{Allocation, Estimate, Shape, estimate};
+use crate::cause::{Room, expected_stage};
+use crate::estimate::{Allocation, Estimate, NoEstimate, Shape, estimate};
 use crate::job::{Job, Length};
 use crate::log::Log;
-use crate::{Candidate, Family, Stage, Trainer, count};
+use crate::{Candidate, Explanation, Family, Stage, Trainer, count};
 
 /// The longest row and the largest batch that are solved for.
 const MOST_TOKENS: u32 = 1 << 21;
@@ -28,28 +30,73 @@ const HINTS: [(&str, &str); 11] = [
     ("cross_entropy", "logits"),
 ];
 
-pub(crate) struct Found {
-    pub candidate: Candidate,
+struct Found {
+    candidate: Candidate,
     /// It is made in the phase that failed.
     in_phase: bool,
 }
 
-impl Found {
-    /// Takes what was solved for as the job's own size. Says whether that changed it.
-    pub fn settle(&self, job: &mut Job) -> bool {
-        let Candidate { solved_rows, solved_tokens, .. } = self.candidate;
-        job.habits.rows = solved_rows.unwrap_or(job.habits.rows);
-        job.habits.tokens = solved_tokens.unwrap_or(job.habits.tokens);
-        solved_rows.or(solved_tokens).is_some()
+/// One way to read the job, and what the request can then be.
+struct Reading {
+    job: Job,
+    estimate: Estimate,
+    stage: Option<Stage>,
+    found: Vec<Found>,
+}
+
+impl Reading {
+    fn new(job: Job, model: &Model, log: &Log, room: Option<Room>) -> Result<Self, NoEstimate> {
+        let estimate = estimate(model, &job.habits)?;
+        let stage = log.stage.or(room.and_then(|room| expected_stage(&estimate, &job, room)));
+        Ok(Self { found: find(&estimate, log, stage, &job, model), job, estimate, stage })
+    }
+
+    fn needs_no_solving(&self) -> bool {
+        self.found
+            .first()
+            .is_some_and(|best| best.in_phase && best.candidate.solved_rows.or(best.candidate.solved_tokens).is_none())
     }
 }
 
-pub(crate) fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: &Model) -> Vec<Found> {
-    let Some(request) = &log.message.request else { return Vec::new() };
+/// Gives the answer its candidates, its phase and its estimate, and the job what the best candidate shows of it.
+pub(crate) fn add(
+    answer: &mut Explanation,
+    job: &mut Job,
+    model: &Model,
+    log: &Log,
+    room: Option<Room>,
+) -> Result<(), NoEstimate> {
+    let mut readings = vec![Reading::new(job.clone(), model, log, room)?];
+    readings.extend(job.alternatives().into_iter().filter_map(|job| Reading::new(job, model, log, room).ok()));
+    let mut best = readings.remove(readings.iter().position(Reading::needs_no_solving).unwrap_or(0));
+    *job = best.job;
+    if let Some(Found { candidate, .. }) =
+        best.found.first().filter(|best| best.candidate.solved_rows.or(best.candidate.solved_tokens).is_some())
+    {
+        job.habits.rows = candidate.solved_rows.unwrap_or(job.habits.rows);
+        job.habits.tokens = candidate.solved_tokens.unwrap_or(job.habits.tokens);
+        best.estimate = estimate(model, &job.habits)?;
+    }
+    best.found.extend(readings.into_iter().flat_map(|reading| reading.found));
+    let mut seen = HashSet::new();
+    best.found.retain(|Found { candidate, .. }| {
+        seen.insert((candidate.tensor.clone(), candidate.shape.clone(), candidate.dtype))
+    });
+
+    // XLA allocates only arrays and the scratch of a compiled step.
+    let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(Stage::Step);
+    answer.phase = best.stage.or(best.found.first().map(|best| best.candidate.phase)).or(otherwise);
+    answer.tensor = describe(&best.found, log, answer.phase);
+    answer.candidates = best.found.into_iter().map(|found| found.candidate).collect();
+    answer.estimate = log.message.family.has_known_trainers().then_some(best.estimate);
+    Ok(())
+}
+
+fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: &Model) -> Vec<Found> {
     let mut ranked = Vec::new();
     for allocation in &estimate.allocations {
         let in_phase = stage.is_none_or(|stage| stage.covers(allocation.stage));
-        for (rows, tokens) in sizes(allocation, request, job) {
+        for (rows, tokens) in log.message.request.iter().flat_map(|request| sizes(allocation, request, job)) {
             let is_fixed = matches!(allocation.shape, Shape::Fixed(_));
             let solved_rows = Some(rows).filter(|&rows| rows != job.habits.rows);
             let solved_tokens = Some(tokens)
@@ -84,13 +131,7 @@ pub(crate) fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &J
         }
     }
     ranked.sort_by_key(|(rank, _)| *rank);
-    let mut seen = std::collections::HashSet::new();
-    let found = ranked.into_iter().map(|(_, found)| found);
-    found
-        .filter(|Found { candidate, .. }| {
-            seen.insert((candidate.tensor.clone(), candidate.shape.clone(), candidate.dtype))
-        })
-        .collect()
+    ranked.into_iter().map(|(_, found)| found).collect()
 }
 
 /// The batches and lengths, within what is known of the job, at which an allocation matches.
@@ -131,8 +172,8 @@ fn solve(most: u32, request: &RangeInclusive<u64>, size_bytes: impl Fn(u32) -> u
     (0..22).rev().map(|zeros| first.next_multiple_of(1 << zeros)).find(|&number| number < end)
 }
 
-pub(crate) fn describe(found: &[Found], log: &Log, stage: Option<Stage>) -> Option<String> {
-    log.message.request.as_ref()?;
+fn describe(found: &[Found], log: &Log, stage: Option<Stage>) -> Option<String> {
+    log.message.requested_bytes?;
     let Some(Found { candidate: best, in_phase }) = found.first() else {
         let is_scratch = log.message.family == Family::Xla && stage.is_none_or(|stage| stage == Stage::Step);
         let why = if is_scratch { ": XLA asks for a whole step's scratch in one block" } else { "" };

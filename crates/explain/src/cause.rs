@@ -93,7 +93,11 @@ pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Opt
         return (Some(Limit::Fragmentation), cause);
     }
     let (needed, cause) = match &answer.estimate {
-        Some(estimate) => of_job(answer, estimate, job, room),
+        Some(estimate) if job.has_config => of_job(answer, estimate, job, room),
+        Some(estimate) => {
+            let (needed, cause) = of_job(answer, estimate, job, room);
+            (needed, format!("{}, if the settings are as assumed.", cause.trim_end_matches('.')))
+        }
         None => (message.allocated_bytes.map(|live| live + request), of_figures(message, room)),
     };
     let limit = match room {
@@ -193,7 +197,7 @@ fn why_trained(job: &Job) -> &'static str {
     let (meant_lora, also) = (job.settings.method != Some(Method::Full), job.habits.also_trained);
     match job.trainer {
         Trainer::OpenpiPytorch if meant_lora => {
-            "openpi's PyTorch trainer ignores LoRA and the freeze filter, so every weight is trained, and "
+            "Unlike its JAX trainer, openpi's PyTorch trainer ignores LoRA and the freeze filter and trains every weight, so "
         }
         Trainer::OpenpiJax if !meant_lora || also.backbone => "With no freeze filter every weight is trained, so ",
         _ if job.habits.tuning == Tuning::Full => "Every weight is trained, so ",

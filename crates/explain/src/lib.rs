@@ -71,24 +71,13 @@ pub fn explain(question: &Question) -> Result<Explanation, Error> {
     let room = card.map(|card| Room::new(card, &log.message, &job));
 
     if let Some(model) = &model {
-        match estimate::estimate(model, &job.habits) {
-            Ok(first) => {
-                let expected = log.stage.or(room.and_then(|room| cause::expected_stage(&first, &job, room)));
-                let found = candidates::find(&first, &log, expected, &job, model);
-                let resized = found.first().is_some_and(|best| best.settle(&mut job));
-                // XLA allocates only arrays and the scratch of a compiled step.
-                let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(Stage::Step);
-                answer.phase = expected.or(found.first().map(|best| best.candidate.phase)).or(otherwise);
-                answer.tensor = candidates::describe(&found, &log, answer.phase);
-                answer.candidates = found.into_iter().map(|found| found.candidate).collect();
-                // Other allocators' trainers have habits of their own, so they get the shapes and no estimate.
-                if !matches!(log.message.family, Family::Mlx | Family::Vulkan | Family::Webgpu) {
-                    answer.estimate = if resized { estimate::estimate(model, &job.habits).ok() } else { Some(first) };
-                }
-            }
-            Err(error) => job.doubts.push(format!("There is no estimate, since {error}.")),
+        if let Err(error) = candidates::add(&mut answer, &mut job, model, &log, room) {
+            job.doubts.push(format!("There is no estimate, since {error}."));
         }
         takeover::add(&mut answer, &job, model, card, question)?;
+    } else if log.message.family == Family::Xla && answer.requested_bytes.is_some() {
+        answer.tensor =
+            Some("That may be no single tensor: XLA asks for a whole step's scratch in one block.".to_owned());
     }
     answer.phase_is_inferred = log.stage.is_none() && answer.phase.is_some();
     answer.trainer = Some(job.trainer).filter(|_| !job.trainer_is_assumed);
@@ -119,12 +108,7 @@ fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String>
     if room.is_none() {
         questions.push("Which card? Give --gpu, or its size as --memory.".to_owned());
     }
-    if job.trainer_is_assumed
-        && matches!(
-            answer.allocator.as_ref().map(|message| message.family),
-            Some(Family::Pytorch | Family::PytorchMps | Family::PytorchCpu | Family::Xla)
-        )
-    {
+    if job.trainer_is_assumed && answer.allocator.as_ref().is_some_and(|message| message.family.has_known_trainers()) {
         let assumed = answer.estimate.as_ref().map(|_| format!(" The estimate assumes {}.", job.trainer));
         questions
             .push(format!("Which trainer? Give --trainer, or its config as --config.{}", assumed.unwrap_or_default()));

@@ -136,7 +136,7 @@ fn openpi(job: &Job) -> Vec<Ladder> {
                 (job.cards, job.habits.shards) = (cards, cards);
             })
         });
-    let ladders: [Ladder; 7] = [
+    let ladders: [Ladder; 8] = [
         switch(is_jax && job.pool_share < WIDEST_POOL, "XLA_PYTHON_CLIENT_MEM_FRACTION=0.95", |job| {
             job.pool_share = WIDEST_POOL
         }),
@@ -146,13 +146,18 @@ fn openpi(job: &Job) -> Vec<Ladder> {
         switch(
             !is_jax,
             &format!(
-                "the JAX trainer (scripts/train.py) at XLA_PYTHON_CLIENT_MEM_FRACTION=0.9, which honours {lora_words}"
+                "the JAX trainer (XLA_PYTHON_CLIENT_MEM_FRACTION=0.9 scripts/train.py), which does honour {lora_words}"
             ),
             low_memory,
         ),
         switch(habits.ema, "ema_decay=None", |job| job.habits.ema = false),
         smaller_batches(job),
         switch(is_jax && (habits.tuning == Tuning::Full || habits.also_trained.backbone), lora_words, low_memory),
+        switch(
+            is_jax && habits.tuning == Tuning::Full && job.size.is_some_and(|size| size != "pi0-fast"),
+            "the PyTorch trainer (scripts/train_pytorch.py), whose state is in bf16 and has no EMA",
+            |job| *job = job.as_openpi_pytorch(),
+        ),
         more_cards.collect(),
     ];
     ladders.into_iter().filter(|ladder| !ladder.is_empty()).collect()

@@ -8,8 +8,10 @@ use crate::job::{Job, Length};
 use crate::log::Card;
 use crate::{Error, Explanation, Question, Takeover};
 
-/// The log does not say what the host has, so the command states what it needs, up to this.
-const HOST_BYTES: u64 = 64 << 30;
+/// The log does not say what the host has, so the plan is for the least of these that will do, in GiB.
+const HOST_SIZES: [u64; 9] = [4, 8, 12, 16, 24, 32, 48, 64, 128];
+/// Stands in for a card that is not known.
+const ROOMY: Size = Size(80 << 30);
 const OUT: &str = "willfit-run";
 
 pub(crate) fn add(
@@ -41,19 +43,20 @@ pub(crate) fn add(
         not_carried.push("the data, which the text does not name: add --data".to_owned());
     }
     card.into_iter().for_each(|card| card.give_to(&mut settings));
-    let report = match plan(model, &settings) {
-        Ok(report) => report,
+    let (report, host_memory) = match plan(model, &settings) {
+        Ok(planned) => planned,
         Err(error) => {
             plan(model, question.flags)?;
             answer.questions.push(format!("There is no willfit command for these settings: {error}"));
             return Ok(());
         }
     };
-    if card.is_some() && settings.host_memory.is_none() && !report.levers.offload.is_empty() {
-        settings.host_memory =
-            Some(Size((report.host_bytes + report.host_bytes / 20).next_multiple_of(1 << 30).min(HOST_BYTES)));
+    let mut plan_settings = sizes_only(&settings, job.size.filter(|_| question.model.is_none()));
+    plan_settings.host_memory = Some(host_memory);
+    if card.is_some() && report.fits && host_memory.0 > HOST_SIZES[0] << 30 {
+        // With room for the data, which this plan has not seen.
+        settings.host_memory = Some(host_memory.min(Size((report.host_bytes + (1 << 30)).next_multiple_of(1 << 30))));
     }
-    let plan_settings = sizes_only(&settings, job.size.filter(|_| question.model.is_none()));
     answer.command = Some(format!("{} --out {OUT}", command("train", &settings)));
     answer.willfit = Some(Takeover {
         plan_command: command("plan", &plan_settings),
@@ -68,23 +71,33 @@ pub(crate) fn add(
     Ok(())
 }
 
-fn plan(model: &Model, settings: &Settings) -> willfit_train::Result<PlanReport> {
-    let mut settings = settings.clone();
-    settings.settle_for(model)?;
-    settings.host_memory = settings.host_memory.or(Some(Size(HOST_BYTES)));
+/// With the host's budget that it is for.
+fn plan(model: &Model, settings: &Settings) -> willfit_train::Result<(PlanReport, Size)> {
+    let (mut model, mut settings) = (model.clone(), settings.clone());
+    settings.settle_for(&model)?;
+    settings.shape_policy(&mut model)?;
     if settings.gpu.is_none() {
-        settings.memory = settings.memory.or(Some(Size(HOST_BYTES)));
+        settings.memory = settings.memory.or(Some(ROOMY));
     }
     let problem = Problem {
         task: Task::Plan,
-        model: model.clone(),
+        model,
         stored: Default::default(),
         lengths: None,
         eval_lengths: None,
         sample_tokens: 0,
         hardware: Hardware::imagined(&settings)?,
     };
-    Ok(problem.solve(&settings)?.report)
+    let host_memory = settings.host_memory.unwrap_or_else(|| {
+        let sizes = HOST_SIZES.map(|gibibytes| Size(gibibytes << 30));
+        let too_small = sizes[..sizes.len() - 1].partition_point(|&size| {
+            settings.host_memory = Some(size);
+            !problem.can_fit(&settings)
+        });
+        sizes[too_small]
+    });
+    settings.host_memory = Some(host_memory);
+    Ok((problem.solve(&settings)?.report, host_memory))
 }
 
 fn sizes_only(settings: &Settings, size: Option<&str>) -> Settings {
@@ -94,7 +107,7 @@ fn sizes_only(settings: &Settings, size: Option<&str>) -> Settings {
     }
     copy!(
         model quantize max_length method rank targets lora_dropout dora train_embeddings train_head optimizer ema batch
-        recompute train_vision expert_only horizon action_dim precision gpu memory host_memory offload
+        recompute train_vision expert_only horizon action_dim cameras precision gpu memory offload
     );
     sizes.model = size.map(str::to_owned).or(sizes.model);
     sizes

@@ -25,6 +25,9 @@ pub struct Args {
 
 pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     let (log, config) = (read(&args.log)?, args.config.as_deref().map(read).transpose()?);
+    if config.as_deref().is_some_and(|config| config.trim().is_empty()) {
+        return Err(Failure::bad_input("--config: it is empty. Give the trainer's settings, or leave it out."));
+    }
     let mut question =
         Question { config: config.as_deref(), trainer: args.trainer, ..Question::new(&log, &args.flags) };
     let is_built_in = |name: &str| willfit_train::built_in_models().iter().any(|size| size.eq_ignore_ascii_case(name));
@@ -81,7 +84,10 @@ fn words(answer: &Explanation) -> String {
             count(estimate.rows.into()),
             count(estimate.tokens.into()),
         );
-        text += &format!("{}\n", style(format!("Sizes are estimates, for {model} at {rows} × {tokens} tokens.")).dim());
+        text += &format!(
+            "{}\n",
+            style(format!("Sizes are estimates, for {model} with {rows} × {tokens} tokens of text at once.")).dim()
+        );
     }
     let mut section = |title: &str, lines: Vec<String>| {
         if !lines.is_empty() {
@@ -96,7 +102,10 @@ fn words(answer: &Explanation) -> String {
     section("What cannot help", advice(false));
     if let Some((command, willfit)) = answer.command.as_ref().zip(answer.willfit.as_ref()) {
         let title = match willfit.fits {
-            Some(true) => format!("The same job in willfit takes {} of this card", Size(willfit.device_bytes)),
+            Some(true) => {
+                let [device, host] = [willfit.device_bytes, willfit.host_bytes].map(Size);
+                format!("The same job fits this card in willfit (planned: {device}, and {host} on the host)")
+            }
             Some(false) => "The same job does not fit this card in willfit either".to_owned(),
             None => "The same job in willfit".to_owned(),
         };

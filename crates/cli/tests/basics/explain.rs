@@ -35,7 +35,7 @@ fn plan_accepts_every_incidents_command() {
     for incident in &INCIDENTS {
         desk.write("log", incident.log);
         desk.write("config", incident.config.unwrap_or_default());
-        let answer = json(&desk, "explain log --config config");
+        let answer = json(&desk, if incident.config.is_some() { "explain log --config config" } else { "explain log" });
         let plan = json(&desk, answer["willfit"]["plan_command"].as_str().unwrap());
         assert_eq!((&plan["fits"], &plan["device"]), (&Value::Bool(true), &answer["card"]), "{}", incident.name);
         assert_eq!(plan["device_bytes"], answer["willfit"]["device_bytes"], "{}", incident.name);
@@ -82,8 +82,10 @@ fn no_error_is_an_answer_and_bad_input_is_not() {
     desk.write("log", "step 1 loss 2.31\n");
     assert!(succeed(&desk, "explain log").starts_with("There is no out-of-memory error"));
     desk.write("log", REFUSAL);
+    desk.write("empty", "");
     let faults = [
         ("missing", "missing"),
+        ("log --config empty", "empty"),
         ("log --gpu rtx-9", "rtx-9"),
         ("log --model lama", "lama"),
         ("log --model gemma-2b --batch 0", "--batch"),

@@ -1,5 +1,7 @@
 //! torchtune and mistral-finetune, whose YAML files `willfit train` reads too.
 
+use std::borrow::Cow;
+
 use regex::regex;
 use serde_json::{Value, json};
 use willfit_graph::DType;
@@ -14,7 +16,7 @@ use crate::estimate::{Habits, Loss, Update};
 /// The config that was given, or else the one in the log, with the overrides on the log's command line.
 pub(super) fn find(config: Option<&str>, log: &str) -> Result<Option<Foreign>, Error> {
     let inside = |text: &str| {
-        let texts = yaml::find(text).into_iter().chain(printed_arguments(text));
+        let texts = yaml::find(text).chain(printed_arguments(text));
         texts.filter_map(|text| foreign::read(&text).ok().flatten()).next()
     };
     let found = match config.map(|config| (foreign::read(config), config)) {
@@ -23,11 +25,16 @@ pub(super) fn find(config: Option<&str>, log: &str) -> Result<Option<Foreign>, E
         Some((Err(error), config)) => Some(inside(config).ok_or(Error::Train(error))?),
         None => inside(log),
     };
-    Ok(found.map(|file| overridden(&file, log).unwrap_or(file)))
+    Ok(found.map(|file| overridden(&file, &without_examples(log)).unwrap_or(file)))
 }
 
 pub(super) fn trainer(file: &Foreign) -> Trainer {
     if file.trainer == foreign::Trainer::Torchtune { Trainer::Torchtune } else { Trainer::MistralFinetune }
+}
+
+/// torchtune's configs start with comments that show how they might be run.
+fn without_examples(text: &str) -> Cow<'_, str> {
+    regex!(r"#\s*tune run[^\n#]*").replace_all(text, "")
 }
 
 /// `tune run` takes `section.key=value` after the config's name.
@@ -72,7 +79,7 @@ fn printed_arguments(text: &str) -> Option<String> {
 pub(super) fn read(trainer: Trainer, file: Option<Foreign>, text: &str) -> Job {
     let values = Values(file.as_ref().map_or(Value::Null, |file| file.values.clone()));
     let mut job = if trainer == Trainer::Torchtune { torchtune(&values, text) } else { mistral(&values, text) };
-    job.cards = launched_cards(text);
+    job.cards = launched_cards(&without_examples(text));
     job.habits.shards = job.cards;
     job.habits.rows = values.count("/batch_size").unwrap_or(1);
     if let Some(file) = file {
@@ -87,12 +94,17 @@ pub(super) fn read(trainer: Trainer, file: Option<Foreign>, text: &str) -> Job {
 struct Values(Value);
 
 impl Values {
+    /// The same whether or not the value was in quotes.
+    fn word(&self, path: &str) -> Option<String> {
+        Some(self.0.pointer(path)?.to_string().trim_matches('"').to_lowercase())
+    }
+
     fn count(&self, path: &str) -> Option<u32> {
-        self.0.pointer(path)?.as_u64()?.try_into().ok().filter(|&count| count > 0)
+        self.word(path)?.parse().ok().filter(|&count| count > 0)
     }
 
     fn is_on(&self, path: &str) -> Option<bool> {
-        self.0.pointer(path).and_then(|value| value.as_bool().or(value.is_object().then_some(true)))
+        self.word(path)?.parse().ok().or(self.0.pointer(path)?.is_object().then_some(true))
     }
 
     fn text(&self, path: &str) -> &str {

@@ -37,10 +37,15 @@ impl<'a> Keys<'a> {
         self.mentions(key).next().map(expression)
     }
 
+    /// The last value that calls something whose name ends in `Config`.
+    pub fn config(self, key: &str) -> Option<&'a str> {
+        self.mentions(key).map(expression).find(|source| regex!(r"^[\w.]*Config\(").is_match(source))
+    }
+
     /// The words from the last value to the end of its list or flag.
     pub fn words(self, key: &str) -> Option<Vec<&'a str>> {
         let rest = self.mentions(key).next()?;
-        let list = regex!(r#"^[A-Za-z_][\w-]*(?:[ ,][A-Za-z_]\w*_proj)*"#)
+        let list = regex!(r"^(?:[A-Za-z_][\w-]*(?:[ ,][A-Za-z_]\w*_proj)*|(?:\s*- \w+)+)")
             .find(rest)
             .map_or(expression(rest), |list| list.as_str());
         Some(regex!(r"[\w-]+").find_iter(list).map(|word| word.as_str()).collect())
@@ -53,15 +58,16 @@ impl<'a> Keys<'a> {
         keys.iter().find_map(|key| self.mentions(key).find_map(number))
     }
 
-    /// A string in quotes, or the word after a flag.
+    /// A string in quotes, a flag's word, or a bare path. Any other bare word is a variable.
     pub fn text(self, keys: &[&str]) -> Option<String> {
-        let text = |rest| {
+        let text = |rest, key: &str| {
             let source = expression(rest);
             let quoted = source.strip_prefix(['\'', '"']).and_then(|inner| inner.strip_suffix(['\'', '"']));
-            let bare = Some(source).filter(|source| source.contains(['/', '-']) && !source.contains(['(', '[']));
+            let is_word = source.contains(['/', '-']) || self.0.contains(&format!("--{key} {source}"));
+            let bare = Some(source).filter(|source| is_word && !source.contains(['(', '[', '$', '\\']));
             quoted.or(bare).filter(|text| !text.is_empty() && !text.starts_with("--")).map(str::to_owned)
         };
-        keys.iter().find_map(|key| self.mentions(key).find_map(text))
+        keys.iter().find_map(|key| self.mentions(key).take(64).find_map(|rest| text(rest, key)))
     }
 
     pub fn switch(self, key: &str) -> Option<bool> {

@@ -4,14 +4,12 @@ mod files;
 mod keys;
 mod openpi;
 mod presets;
+mod trainer;
 mod transformers;
 mod yaml;
 
-use std::fmt;
-use std::str::FromStr;
-
 use regex::regex;
-use serde::{Deserialize, Serialize};
+pub use trainer::Trainer;
 use willfit_graph::{ALL_LINEAR, DType, Lora, Tuning};
 use willfit_models::{Model, built_ins};
 use willfit_train::{Method, Optimizer, Precision, Quantize, Recompute, Settings};
@@ -19,50 +17,6 @@ use willfit_train::{Method, Optimizer, Precision, Quantize, Recompute, Settings}
 use crate::estimate::{Habits, Loss};
 use crate::log::{Log, plain};
 use crate::{Error, Family, Question};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Trainer {
-    /// With PEFT or TRL, or neither.
-    Transformers,
-    Torchtune,
-    MistralFinetune,
-    OpenpiJax,
-    OpenpiPytorch,
-}
-
-impl Trainer {
-    pub const ALL: [Self; 5] =
-        [Self::Transformers, Self::Torchtune, Self::MistralFinetune, Self::OpenpiJax, Self::OpenpiPytorch];
-
-    /// As `--trainer` takes it.
-    pub fn word(self) -> &'static str {
-        ["transformers", "torchtune", "mistral-finetune", "openpi-jax", "openpi-pytorch"][self as usize]
-    }
-
-    pub(crate) fn is_openpi(self) -> bool {
-        matches!(self, Self::OpenpiJax | Self::OpenpiPytorch)
-    }
-}
-
-impl FromStr for Trainer {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let known = || format!("it must be one of: {}", Self::ALL.map(Self::word).join(", "));
-        Self::ALL.into_iter().find(|trainer| trainer.word().eq_ignore_ascii_case(text)).ok_or_else(known)
-    }
-}
-
-impl fmt::Display for Trainer {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::OpenpiJax => "openpi's JAX trainer",
-            Self::OpenpiPytorch => "openpi's PyTorch trainer",
-            _ => self.word(),
-        })
-    }
-}
 
 /// What is known of the rows' length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +37,7 @@ pub(crate) struct Job {
     pub has_config: bool,
     pub habits: Habits,
     pub knows_rows: bool,
+    pub knows_dtype: bool,
     pub length: Length,
     pub cards: u32,
     /// The share of the card that XLA takes.
@@ -104,6 +59,7 @@ impl Job {
             has_config: false,
             habits,
             knows_rows: false,
+            knows_dtype: true,
             length: Length::Unknown,
             cards: 1,
             pool_share: 0.75,
@@ -136,7 +92,11 @@ impl Job {
         if config.is_some() && !job.has_config {
             return Err(Error::Config(format!("it holds no settings of {trainer}")));
         }
-        job.trainer_is_assumed = named.is_none();
+        // LeRobot trains the same policies in a way of its own.
+        job.trainer_is_assumed =
+            named.is_none() || question.trainer.is_none() && regex!(r"lerobot[/_-](?:scripts|train)").is_match(&text);
+        // Only CUDA, its kin and the CPU have kernels that never make the scores.
+        job.habits.whole_scores |= !matches!(log.message.family, Family::Pytorch | Family::PytorchCpu);
         job.habits.on_cpu = log.message.family == Family::PytorchCpu;
         job.size = job.size.or_else(|| size_in(job.settings.model.as_deref().unwrap_or(&text)));
         job.obey(flags);
@@ -152,6 +112,41 @@ impl Job {
             self.length = Length::Exact;
         }
         model
+    }
+
+    /// What else the job may be, where the text is silent on the type or on what is trained.
+    pub fn alternatives(&self) -> Vec<Self> {
+        let wide = |job: &Self| {
+            let mut job = job.clone();
+            (job.habits.frozen, job.habits.trained) = (DType::F32, DType::F32);
+            job.doubts.push(
+                "Was the model loaded in f32? The request's size suggests so; if not, give --precision mixed."
+                    .to_owned(),
+            );
+            job
+        };
+        let mut jobs = Vec::new();
+        if !self.has_config
+            && !self.trainer.is_openpi()
+            && self.settings.method.is_none()
+            && self.habits.quantised.is_none()
+        {
+            let mut full = self.clone();
+            (full.habits.tuning, full.settings.method) = (Tuning::Full, Some(Method::Full));
+            full.doubts.push(
+                "Is every weight trained? The request's size suggests so; if not, give --method lora.".to_owned(),
+            );
+            jobs.push(full);
+        }
+        if !self.knows_dtype {
+            jobs.extend([self].into_iter().chain(&jobs).map(wide).collect::<Vec<_>>());
+        }
+        jobs
+    }
+
+    pub fn as_openpi_pytorch(&self) -> Self {
+        let habits = Habits { rows: self.habits.rows, tokens: self.habits.tokens, ..openpi::pytorch(keys::Keys("")) };
+        Self { trainer: Trainer::OpenpiPytorch, habits, ..self.clone() }
     }
 
     pub fn as_openpi_jax(&self) -> Self {
@@ -197,6 +192,7 @@ impl Job {
             habits.rows = flags.batch.unwrap_or(habits.rows).max(1);
         }
         self.knows_rows |= flags.batch.is_some();
+        self.knows_dtype |= flags.precision.is_some();
         if let Some(tokens) = flags.max_length {
             habits.tokens = tokens;
             self.length = if self.length == Length::Unknown { Length::Limit } else { self.length };

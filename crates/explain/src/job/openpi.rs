@@ -11,7 +11,7 @@ use crate::estimate::{AlsoTrained, Habits, Loss, Update};
 use crate::log::part;
 
 /// The backbone's. The expert's is twice that.
-pub(crate) const RANK: u32 = 16;
+const RANK: u32 = 16;
 
 pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
     let pasted = pasted_config(text);
@@ -21,10 +21,11 @@ pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
     let has_config = config.is_some();
     // The command line overrides the config, and the log shows what came of both.
     let overrides = regex!(r"--[\w.-]+[= ][^\s-]\S*|Training config: batch_size=[0-9]+").find_iter(text);
-    let source = overrides.fold(config.unwrap_or_default(), |source, flag| source + " " + flag.as_str());
+    let overrides: String = overrides.flat_map(|flag| [" ", flag.as_str()]).collect();
+    let source = config.unwrap_or_default() + &overrides;
     let keys = Keys(&source);
 
-    let model = keys.source("model").unwrap_or_default();
+    let model = keys.config("model").unwrap_or_default();
     let adapted = |source: &str| {
         ["paligemma_variant", "action_expert_variant"]
             .map(|key| Keys(source).source(key).is_some_and(|variant| variant.contains("lora")))
@@ -54,6 +55,7 @@ pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
         _ if has_config => Some("pi0"),
         _ => regex!(r"(pi0_fast|pi05|pi0)_base")
             .captures(text)
+            .or(regex!(r"\.py (pi0_fast|pi05|pi0)_").captures(text))
             .and_then(|found| {
                 [("pi0_fast", "pi0-fast"), ("pi05", "pi0.5"), ("pi0", "pi0")]
                     .into_iter()
@@ -74,6 +76,11 @@ pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
     (job.size, job.has_config, job.knows_rows, job.length) =
         (size, has_config, has_config || batch.is_some(), Length::Exact);
     job.settings.batch = batch.or(Some(32));
+    // The freeze filter's own copy of these has no effect.
+    let sizes = Keys(&(model.to_owned() + &overrides));
+    job.settings.max_length = sizes.number(&["max_token_len"]);
+    job.settings.horizon = sizes.number(&["action_horizon"]);
+    job.settings.action_dim = sizes.number(&["action_dim"]);
     carry_training(&mut job, keys, is_lora);
     carry_data(&mut job, keys);
     if is_lora && adapters[1] && size != Some("pi0-fast") {
@@ -91,7 +98,7 @@ fn pasted_config(text: &str) -> Option<String> {
         let collapsed = source.lines().next().is_some_and(|line| line.matches('=').count() > 2);
         expression(&uncommented(source, collapsed)).to_owned()
     });
-    let configs: Vec<_> = configs.filter(|config| Keys(config).source("model").is_some()).collect();
+    let configs: Vec<_> = configs.filter(|config| Keys(config).config("model").is_some()).collect();
     let is_run =
         |config: &&String| Keys(config).text(&["name"]).is_some_and(|name| text.contains(&format!(".py {name} ")));
     configs.iter().find(is_run).or(configs.first()).cloned()
@@ -111,7 +118,7 @@ fn jax() -> Habits {
     }
 }
 
-fn pytorch(keys: Keys) -> Habits {
+pub(super) fn pytorch(keys: Keys) -> Habits {
     let is_wide = keys.source("pytorch_training_precision").is_some_and(|precision| precision.contains("float32"));
     Habits {
         recomputes: true,
@@ -130,11 +137,9 @@ fn carry_training(job: &mut Job, keys: Keys, is_lora: bool) {
         settings.method = Some(Method::Full);
     }
     let no_ema = keys.source("ema_decay").is_some_and(|decay| decay.eq_ignore_ascii_case("none"));
-    settings.ema = keys.number(&["ema_decay"]).or(Some(0.99)).filter(|_| !no_ema);
+    settings.ema = keys.number(&["ema_decay"]).or(Some(0.99)).filter(|_| !no_ema && (job.has_config || !is_lora));
     settings.model = keys.text(&["pytorch_weight_path"]).filter(|_| job.trainer == Trainer::OpenpiPytorch);
-    settings.max_length = keys.number(&["max_token_len"]);
-    settings.horizon = keys.number(&["action_horizon"]);
-    settings.action_dim = keys.number(&["action_dim"]);
+
     settings.no_state = keys.switch("discrete_state_input") == Some(false) && job.size == Some("pi0.5");
     settings.steps = keys.number(&["num_train_steps"]).or(job.has_config.then_some(30_000));
     settings.lr = keys.number(&["peak_lr"]);
@@ -159,7 +164,7 @@ fn carry_training(job: &mut Job, keys: Keys, is_lora: bool) {
 }
 
 fn carry_data(job: &mut Job, keys: Keys) {
-    let (settings, data) = (&mut job.settings, keys.source("data").unwrap_or_default());
+    let (settings, data) = (&mut job.settings, keys.config("data").unwrap_or_default());
     let class = data.split('(').next().unwrap_or_default();
     settings.default_prompt = keys.text(&["default_prompt"]);
     if class.contains("RLDS") {

@@ -1,21 +1,21 @@
 //! What the names of openpi's own configs stand for, in the words that a `TrainConfig` uses.
 
-const LIBERO: &str = "data=Libero(repo_id='physical-intelligence/libero', extra_delta_transform=True)";
-const PEN: &str = "data=Aloha(repo_id='physical-intelligence/aloha_pen_uncap_diverse', default_prompt='uncap the pen', \
+const LIBERO: &str = "data=LiberoConfig(repo_id='physical-intelligence/libero', extra_delta_transform=True)";
+const PEN: &str = "data=AlohaConfig(repo_id='physical-intelligence/aloha_pen_uncap_diverse', default_prompt='uncap the pen', \
     cam_high='observation.images.cam_high', cam_left_wrist='observation.images.cam_left_wrist', \
     cam_right_wrist='observation.images.cam_right_wrist'), num_train_steps=20000";
-const DROID: &str = "data=RLDS(), batch_size=256, num_train_steps=100000, peak_lr=5e-5, decay_lr=5e-5";
+const DROID: &str = "data=RLDSConfig(), batch_size=256, num_train_steps=100000, peak_lr=5e-5, decay_lr=5e-5";
 const FAST_LIBERO: &str = "action_dim=7, action_horizon=10, max_token_len=180";
 const BACKBONE: &str = "paligemma_variant='lora'";
 const BOTH: &str = "paligemma_variant='lora', action_expert_variant='lora'";
 
 pub(super) fn preset(name: &str) -> Option<String> {
     Some(match name {
-        "pi0_aloha" | "pi0_aloha_towel" | "pi0_aloha_tupperware" => "model=Pi0Config(), data=Aloha()".to_owned(),
-        "pi05_aloha" => "model=Pi0Config(pi05=True), data=Aloha()".to_owned(),
+        "pi0_aloha" | "pi0_aloha_towel" | "pi0_aloha_tupperware" => "model=Pi0Config(), data=AlohaConfig()".to_owned(),
+        "pi05_aloha" => "model=Pi0Config(pi05=True), data=AlohaConfig()".to_owned(),
         "pi0_aloha_pen_uncap" => format!("model=Pi0Config(), {PEN}"),
         "pi05_aloha_pen_uncap" => format!("model=Pi0Config(pi05=True), batch_size=64, {PEN}"),
-        "pi0_aloha_sim" => "model=Pi0Config(), num_train_steps=20000, data=Aloha(default_prompt='Transfer cube', \
+        "pi0_aloha_sim" => "model=Pi0Config(), num_train_steps=20000, data=AlohaConfig(default_prompt='Transfer cube', \
             repo_id='lerobot/aloha_sim_transfer_cube_human', use_delta_joint_actions=False)"
             .to_owned(),
         "pi0_droid" => "model=Pi0Config(action_horizon=10)".to_owned(),
@@ -36,7 +36,7 @@ pub(super) fn preset(name: &str) -> Option<String> {
              ema_decay=None, {LIBERO}"
         ),
         "pi05_libero" => "model=Pi0Config(pi05=True, action_horizon=10, discrete_state_input=False), batch_size=256, \
-            data=Libero(repo_id='physical-intelligence/libero'), warmup_steps=10000, peak_lr=5e-5, decay_lr=5e-5, \
+            data=LiberoConfig(repo_id='physical-intelligence/libero'), warmup_steps=10000, peak_lr=5e-5, decay_lr=5e-5, \
             ema_decay=0.999"
             .to_owned(),
         _ => return None,

@@ -14,6 +14,7 @@ pub(super) fn read(text: &str) -> Job {
     let is_on = |key| keys.switch(key) == Some(true);
     let word = |names: &[&str]| names.iter().find_map(|key| keys.source(key)).unwrap_or_default().to_lowercase();
     let dtype = word(&["torch_dtype", "dtype"]);
+    let knows_dtype = dtype.contains("float") || dtype.contains("auto");
     let dtype = if dtype.contains("float32") { DType::F32 } else { DType::Bf16 };
     let accumulation = keys.number(&["gradient_accumulation_steps"]).unwrap_or(1u32).max(1);
     let rows = keys.number(&["per_device_train_batch_size"]).filter(|&rows: &u32| rows > 0);
@@ -39,7 +40,7 @@ pub(super) fn read(text: &str) -> Job {
         ..Habits::eager(dtype)
     };
     let mut job = Job::new(Trainer::Transformers, habits);
-    (job.knows_rows, job.cards) = (rows.is_some(), launched_cards(text));
+    (job.knows_rows, job.knows_dtype, job.cards) = (rows.is_some(), knows_dtype, launched_cards(text));
     job.length = limit.map_or(Length::Unknown, |_| if is_on("packing") { Length::Exact } else { Length::Limit });
     if job.habits.quantised.is_some() && source.contains("prepare_model_for_kbit_training") {
         (job.habits.frozen, job.habits.recomputes) = (DType::F32, true);
@@ -76,12 +77,19 @@ pub(super) fn read(text: &str) -> Job {
         (settings.dora, settings.rslora) = (is_on("use_dora"), is_on("use_rslora"));
         settings.quantize =
             job.habits.quantised.map(|dtype| if dtype == DType::Nf4 { Quantize::Nf4 } else { Quantize::Int8 });
-        let named = ["lora_target_modules", "target_modules"].into_iter().find_map(|key| keys.words(key));
-        let is_target = |word: &&str| word.ends_with("_proj") || *word == willfit_graph::ALL_LINEAR;
-        settings.targets = named.into_iter().flatten().filter(is_target).map(str::to_owned).collect();
-        if settings.targets.is_empty() && settings.rank.is_some() && !source.contains("target_modules=[") {
+        let named =
+            ["lora_target_modules", "target_modules", "lora_target"].into_iter().find_map(|key| keys.words(key));
+        let projections = named.iter().flatten().filter(|word| word.ends_with("_proj"));
+        settings.targets = projections.map(|&word| word.to_owned()).collect();
+        match named {
             // PEFT's own choice for all these families.
-            settings.targets = vec!["q_proj".to_owned(), "v_proj".to_owned()];
+            None if settings.rank.is_some() => settings.targets = vec!["q_proj".to_owned(), "v_proj".to_owned()],
+            Some(words)
+                if settings.targets.is_empty() && !words.iter().any(|word| ["all", "all-linear"].contains(word)) =>
+            {
+                job.doubts.push("Which modules are adapted? Give --targets; all are assumed.".to_owned());
+            }
+            _ => {}
         }
         let tables = keys.words("modules_to_save").unwrap_or_default();
         (settings.train_embeddings, settings.train_head) =
@@ -96,6 +104,9 @@ pub(super) fn read(text: &str) -> Job {
     };
     for key in ["deepspeed", "fsdp"].into_iter().filter(|key| is_set(key)) {
         job.doubts.push(format!("The estimate is for one card that holds everything: {key} is not modelled."));
+    }
+    if regex!("(?i)unsloth").is_match(text) {
+        job.doubts.push("The estimate is for plain transformers: Unsloth's own kernels are not modelled.".to_owned());
     }
     let lost = ["packing", "warmup_ratio", "neftune_noise_alpha", "label_smoothing_factor"]
         .into_iter()

@@ -30,9 +30,13 @@ fn is_one_of(list: &str, key: &str) -> bool {
     list.split(' ').any(|known| known == key)
 }
 
-/// The YAML in `text`, if it has any.
-pub(super) fn find(text: &str) -> Option<String> {
-    let anchor = regex!(r"(?:^|\s)(_component_|model_id_or_path|seq_len):\s").captures(text)?.get(1)?.start();
+/// What may be the YAML in `text`. Prose can quote a key before the config itself comes.
+pub(super) fn find(text: &str) -> impl Iterator<Item = String> {
+    let anchors = regex!(r"(?:^|\s)(_component_|model_id_or_path|seq_len):\s").captures_iter(text);
+    anchors.take(8).filter_map(|found| around(text, found.get(1)?.start()))
+}
+
+fn around(text: &str, anchor: usize) -> Option<String> {
     let start = text.floor_char_boundary(anchor.saturating_sub(REACH_BYTES));
     let (text, anchor) = (part(text, start..anchor + REACH_BYTES), anchor - start);
     let line_start = text[..anchor].rfind('\n').map_or(0, |at| at + 1);

@@ -36,9 +36,11 @@ impl Card {
 /// The first card that the text names beyond doubt, and that is as large as the allocator says.
 fn named(text: &str, total_bytes: Option<u64>) -> Option<&'static willfit_plan::Card> {
     let names = regex!(
-        r"(?i-u)\b(?:(?:rtx|rx|arc)[ _-]?[ab]?[0-9]{3,4}(?:[ -]?(?:ti|xtx|xt|super)\b)?|x?a[56]000\b|a10g|a100(?:[ -](?:sxm4|pcie))?(?:[ -]?[48]0 ?gb)?\b|h[12]00\b|l40s|(?:tesla|nvidia) [tl]4\b)"
+        r"(?i-u)\b(?:(?:rtx|rx|arc)[ _-]?[ab]?[0-9]{3,4}(?:[ -]?(?:ti|xtx|xt|super)\b)?|(?:a|one|single|my|on) [345]0[6-9]0\b|x?a[56]000\b|a10g|a100(?:[ -](?:sxm4|pcie))?(?:[ -]?[48]0 ?gb)?\b|h[12]00\b|l40s|(?:tesla|nvidia) [tl]4\b)"
     );
-    let key = |name: &str| regex!(r"(?i)^x|rtx|tesla|nvidia|sxm4|pcie|[ _-]").replace_all(name, "").to_lowercase();
+    let key = |name: &str| {
+        regex!(r"(?i)^x|^(?:a|one|single|my|on) |rtx|tesla|nvidia|sxm4|pcie|[ _-]").replace_all(name, "").to_lowercase()
+    };
     names.find_iter(text).take(64).find_map(|name| {
         let name = key(name.as_str());
         let as_large =

@@ -24,13 +24,20 @@ pub enum Family {
     Webgpu,
 }
 
+impl Family {
+    /// The others' trainers have habits of their own, so they get a tensor's name and no estimate.
+    pub(crate) fn has_known_trainers(self) -> bool {
+        !matches!(self, Self::Mlx | Self::Vulkan | Self::Webgpu)
+    }
+}
+
 /// The figures that the message gives.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Message {
     pub family: Family,
     /// The sizes that would be printed as the request was.
     #[serde(skip)]
-    pub(crate) request: Option<RangeInclusive<u64>>,
+    pub(crate) request: Vec<RangeInclusive<u64>>,
     #[serde(skip)]
     pub(crate) requested_bytes: Option<u64>,
     pub total_bytes: Option<u64>,
@@ -91,7 +98,7 @@ impl Message {
     fn bare(family: Family) -> Self {
         Self {
             family,
-            request: None,
+            request: Vec::new(),
             requested_bytes: None,
             total_bytes: None,
             free_bytes: None,
@@ -139,15 +146,6 @@ impl Message {
 
     fn read(family: Family, request: &str, limit: Option<&str>, text: &str) -> Option<Self> {
         let (bytes, rounding) = amount(request)?;
-        let (mut least, most) = (bytes.saturating_sub(rounding).max(1), bytes + rounding);
-        match family {
-            // PyTorch prints the segment that it wanted: 2 MiB for up to 1, 20 MiB for up to 10, else the next 2 MiB.
-            Family::Pytorch if bytes == 2 * MIB => least = 1,
-            Family::Pytorch if bytes == 20 * MIB => least = MIB,
-            Family::Pytorch => least = (least.next_multiple_of(2 * MIB) - 2 * MIB + 1).min(least),
-            Family::Xla => least = least.saturating_sub(255).max(1),
-            _ => {}
-        }
         let [total, free, allocated, unused, reserved, process, allowed, other] = FIGURES.each_ref().map(|regex| {
             let found = regex.captures(text).filter(|_| matches!(family, Family::Pytorch | Family::PytorchMps))?;
             Some(amount(found.iter().skip(1).flatten().next()?.as_str())?.0)
@@ -155,7 +153,7 @@ impl Message {
         // Up to version 2.0, what is reserved includes what is allocated.
         let unused = unused.or(reserved.zip(allocated).map(|(reserved, allocated)| reserved.saturating_sub(allocated)));
         Some(Self {
-            request: Some(least..=most),
+            request: sizes_printed_as(family, bytes, rounding),
             requested_bytes: Some(bytes),
             total_bytes: total.filter(|&bytes| bytes > 0),
             free_bytes: free,
@@ -169,6 +167,20 @@ impl Message {
             family,
         })
     }
+}
+
+fn sizes_printed_as(family: Family, bytes: u64, rounding: u64) -> Vec<RangeInclusive<u64>> {
+    let (least, most) = (bytes.saturating_sub(rounding).max(1), bytes + rounding);
+    let first_segment = least.next_multiple_of(2 * MIB);
+    let (least, most) = match family {
+        // PyTorch prints the segment that it wanted: 2 MiB for up to 1, 20 MiB for under 10, else the next 2 MiB.
+        Family::Pytorch if bytes == 2 * MIB => (1, MIB),
+        Family::Pytorch if bytes == 20 * MIB => return vec![18 * MIB + 1..=20 * MIB, MIB + 1..=10 * MIB - 1],
+        Family::Pytorch if first_segment <= most => (first_segment - 2 * MIB + 1, most / (2 * MIB) * (2 * MIB)),
+        Family::Xla => (least.saturating_sub(255).max(1), most),
+        _ => (least, most),
+    };
+    Vec::from([least..=most])
 }
 
 /// A size in bytes, and how far its rounding may be off. Every one of these allocators means GiB by GB.

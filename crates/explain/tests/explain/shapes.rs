@@ -116,3 +116,53 @@ fn a_config_of_nothing_known_is_refused() {
     let result = explain(&Question { config: Some("eggs, milk"), ..Question::new(&log, &flags) });
     assert!(matches!(result, Err(Error::Config(_))));
 }
+
+#[test]
+fn the_request_shows_the_type_and_what_is_trained() {
+    let failed_in = |frame, request| {
+        let log = format!("Traceback\n File \"a.py\", {frame}\n{}", refusal(request, 24));
+        ask(&log, None, json!({"model": "llama-3.1-8b"}))
+    };
+    let answer = failed_in("in from_pretrained", "224.00 MiB");
+    assert_best(&answer, "mlp.gate_proj.weight", &[14_336, 4096], "f32");
+    assert_says(&answer.cause, &["weights alone take 30.1 GiB"]);
+    assert_says(&advice(&answer, true), &["bfloat16"]);
+
+    let answer = failed_in("optimizer.step()", "112.00 MiB");
+    assert_best(&answer, "mlp.gate_proj.weight first moment", &[14_336, 4096], "bf16");
+    assert_says(&answer.questions.concat(), &["--method lora"]);
+}
+
+#[test]
+fn a_per_buffer_limit_gets_its_tensor_and_no_estimate() {
+    let log = "[metal::malloc] Attempting to allocate 17179869184 bytes which is greater than the maximum allowed buffer size of 8589934592 bytes.";
+    let answer = ask(log, None, json!({"model": "llama-3.2-1b", "batch": 1, "max_length": 16_384, "gpu": "m2-16gb"}));
+    assert_best(&answer, "attention scores", &[1, 32, 16_384, 16_384], "bf16");
+    assert!(answer.estimate.is_none() && answer.willfit.unwrap().fits == Some(true));
+}
+
+#[test]
+fn what_only_looks_like_a_setting_is_passed_over() {
+    let expected = |name| gist(&ask(incident(name).log, incident(name).config, json!({})));
+    let example = "#   tune run --nproc_per_node 2 lora --config a checkpointer.checkpoint_dir=<YOURS>\n";
+    assert_eq!(gist(&ask(&format!("{example}{}", incident("long-row").log), None, json!({}))), expected("long-row"));
+
+    let quoted = incident("packing").config.unwrap().replace("32768", "'32768'");
+    let text = format!("Is seq_len: 512 any better?\n{quoted}{}", incident("packing").log);
+    assert_eq!(gist(&ask(&text, None, json!({}))), expected("packing"));
+
+    let config = incident("whole-step").config.unwrap().replace("repo_id", "transforms=lambda model: Group(), repo_id");
+    let config = config.replace("\").get_freeze_filter", "\", max_token_len=90).get_freeze_filter");
+    assert_eq!(gist(&ask(incident("whole-step").log, Some(&config), json!({}))), expected("whole-step"));
+}
+
+#[test]
+fn remedies_hold_for_the_longest_row_that_may_come() {
+    let command = "sft.py --model_name_or_path Qwen/Qwen3-8B --dataset_name chats.jsonl --dtype bfloat16 --lora_r 16 \
+        --gradient_checkpointing --per_device_train_batch_size 4 --max_length 4096\n File \"a.py\", in cross_entropy\n";
+    let [short, full] =
+        ["4.64 GiB", "9.27 GiB"].map(|request| ask(&(command.to_owned() + &refusal(request, 24)), None, json!({})));
+    assert_eq!([&short, &full].map(|answer| answer.candidates[0].solved_tokens), [Some(2048), None]);
+    assert_eq!(advice(&short, true), advice(&full, true));
+    assert_says(&short.command.unwrap(), &["--data chats.jsonl", "--max-length 4096"]);
+}

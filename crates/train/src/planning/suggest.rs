@@ -168,7 +168,7 @@ impl Problem {
         Some(Change::lossy(&effect, |s| s.max_length = Some(fitting)))
     }
 
-    fn can_fit(&self, settings: &Settings) -> bool {
+    pub fn can_fit(&self, settings: &Settings) -> bool {
         let Ok(graph) = self.graph(settings) else { return false };
         self.request(settings, &graph).is_ok_and(|request| request.can_fit().unwrap_or(false))
     }
