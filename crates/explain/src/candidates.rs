@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
+use willfit_graph::DType;
 use willfit_models::Model;
 
 use crate::cause::{Room, expected_stage};
@@ -94,6 +95,7 @@ pub(crate) fn add(
 
 fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: &Model) -> Vec<Found> {
     let mut ranked = Vec::new();
+    let is_wide = log.innermost.contains("cross_entropy") || log.innermost.contains("logits.float()");
     for allocation in &estimate.allocations {
         let in_phase = stage.is_none_or(|stage| stage.covers(allocation.stage));
         for (rows, tokens) in log.message.request.iter().flat_map(|request| sizes(allocation, request, job)) {
@@ -109,7 +111,7 @@ fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: 
             let hints =
                 HINTS.iter().filter(|(frame, word)| log.innermost.contains(frame) && name.contains(word)).count();
             let rank = (
-                !in_phase,
+                (!in_phase, is_wide && allocation.dtype != DType::F32),
                 solved_tokens.is_some(),
                 solved_rows.is_some(),
                 solved_tokens.is_some_and(|tokens| tokens > model.max_positions.unwrap_or(u32::MAX)),

@@ -23,13 +23,12 @@ pub(crate) fn add(
 ) -> Result<(), Error> {
     let (mut settings, mut not_carried) = (job.settings.clone(), job.not_carried.clone());
     let is_hub_id = |name: &str| regex::regex!(r"^\w[\w.-]*/\w[\w.-]*$").is_match(name);
-    if let Some(size) =
-        job.size.filter(|_| question.model.is_none() && !settings.model.as_deref().is_some_and(is_hub_id))
+    let is_found = question.model.is_some() || settings.model.as_deref().is_some_and(is_hub_id);
+    if let Some(size) = job.size.filter(|_| !is_found)
+        && let Some(path) = settings.model.replace(size.to_owned()).filter(|path| !path.eq_ignore_ascii_case(size))
     {
-        if let Some(path) = settings.model.replace(size.to_owned()).filter(|path| !path.eq_ignore_ascii_case(size)) {
-            not_carried.insert(0, format!("the model's folder {path}, which is not here: {size} stands in for it"));
-            settings.tokenizer.take_if(|tokenizer| tokenizer.starts_with(&path));
-        }
+        not_carried.insert(0, format!("the model's folder {path}, which is not here: {size} stands in for it"));
+        settings.tokenizer.take_if(|tokenizer| tokenizer.starts_with(&path));
     }
     let tokens = job.habits.tokens.max(2);
     if job.length == Length::Unknown && settings.max_length.replace(tokens).is_some_and(|limit| limit > tokens) {
