@@ -32,7 +32,7 @@ def train(command: list[str], out: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("willfit", help="a build with the mpi feature")
-    for name, default in [("ranks", 2), ("batch", 4), ("length", 256), ("steps", 4), ("rounds", 2)]:
+    for name, default in [("ranks", 2), ("batch", 4), ("length", 512), ("steps", 3), ("rounds", 2)]:
         parser.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
     args = parser.parse_args()
     if args.steps < 2 or args.ranks < 2:
@@ -45,7 +45,8 @@ def main() -> None:
         (folder / "rows.jsonl").write_text("".join(json.dumps({"input_ids": r, "labels": r}) + "\n" for r in rows))
         alone = [args.willfit, "train", "--model", MODEL, "--data", str(folder / "rows.jsonl"), "--device", "cpu"]
         alone += ["--rank", "16", "--batch", str(args.batch), "--steps", str(args.steps)]
-        launcher = ["mpirun", "--allow-run-as-root", "--use-hwthread-cpus", "-n", str(args.ranks)]
+        launcher = ["mpirun", "--allow-run-as-root", "--use-hwthread-cpus", "--mca", "btl", "self,vader"]
+        launcher += ["-n", str(args.ranks)]
         for turn in range(args.rounds):
             for ranks, found in speeds.items():
                 speed, loss = train(alone if ranks == 1 else launcher + alone, folder / f"{turn}-{ranks}")

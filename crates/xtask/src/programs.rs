@@ -28,12 +28,16 @@ fn with_mpi(programs: Option<PathBuf>) -> Result<Variables> {
     let (mut path, mut variables) = (Vec::from_iter(programs), Variables::new());
     if !cfg!(windows) && env::var_os("MPICC").is_none() {
         let otherwise = "install Open MPI and libclang, and set MPICC=mpicc";
-        let installed = Tools { name: "mpi", conda: &["openmpi=5", "libclang"], pip: &[], otherwise }.install()?;
+        // Loading conda's Open MPI 5 takes 0.4 s, and the tests start willfit very often.
+        let installed = Tools { name: "mpi", conda: &["openmpi=4.1", "libclang"], pip: &[], otherwise }.install()?;
         // conda's packages expect conda's compiler, and its libclang comes without headers such as stddef.h.
         let headers = command("cc", "-print-file-name=include").read()?;
         variables.extend([
             ("MPICC", installed.join("bin/mpicc").into()),
             ("OMPI_CC", "cc".into()),
+            // All ranks are on this machine, which may have no ssh.
+            ("OMPI_MCA_plm_rsh_agent", "false".into()),
+            ("OMPI_MCA_oob_tcp_if_include", "127.0.0.1/8".into()),
             ("LIBCLANG_PATH", installed.join("lib").into()),
             ("BINDGEN_EXTRA_CLANG_ARGS", format!("'-I{}'", headers.trim()).into()),
         ]);
