@@ -5,7 +5,7 @@ use willfit_models::{Model, PolicyKind};
 use willfit_plan::usable_bytes;
 use willfit_train::Size;
 
-use crate::cause::{Room, needed_bytes};
+use crate::cause::{Room, needed_bytes, overflows};
 use crate::estimate::estimate;
 use crate::job::{Job, Length, lora};
 use crate::remedies::{Change, Ladder, WIDEST_POOL, ladders};
@@ -53,7 +53,13 @@ pub(crate) fn give(
             advice.extend(trial.futile(answer, estimate).iter().map(|text| plain(false, text)));
         }
     }
-    if let Some(unused) = message.unused_bytes.filter(|_| answer.limit == Some(Limit::FullCard)) {
+    // Between a little and the mark of fragmentation, the flags may be just enough, so nothing is said of them.
+    let is_too_little = |&unused: &u64| {
+        overflows(answer, job, room)
+            || Some(unused + message.free_bytes.unwrap_or_default()) < answer.requested_bytes
+            || room.is_none_or(|room| unused < room.bytes / 50)
+    };
+    if let Some(unused) = message.unused_bytes.filter(is_too_little).filter(|_| answer.limit == Some(Limit::FullCard)) {
         let text = format!(
             "Allocator flags (expandable_segments, max_split_size_mb) or empty_cache(): only {} was reserved and unused.",
             Size(unused)

@@ -104,7 +104,8 @@ pub struct Takeover {
 impl Explanation {
     pub(crate) fn of_no_error() -> Self {
         let cause = "There is no out-of-memory error in this text. A run that ends with only `Killed` may have run out \
-                     of the host's memory, which the kernel's log (dmesg) would show.";
+                     of the host's memory, which the kernel's log (dmesg) would show. To see whether a torchtune or \
+                     mistral-finetune file fits, give it to `willfit plan`.";
         Self { cause: cause.to_owned(), ..Self::default() }
     }
 

@@ -37,6 +37,13 @@ struct Found {
     in_phase: bool,
 }
 
+impl Found {
+    /// Some length gives nearly any tensor the request's size, so only a round one is evidence.
+    fn may_be_chance(&self) -> bool {
+        self.candidate.solved_tokens.is_some_and(|tokens| !tokens.is_power_of_two())
+    }
+}
+
 /// One way to read the job, and what the request can then be.
 struct Reading {
     job: Job,
@@ -67,12 +74,17 @@ pub(crate) fn add(
     log: &Log,
     room: Option<Room>,
 ) -> Result<(), NoEstimate> {
+    // Without its habits, the size of a job's state says nothing of where it failed.
+    let room = room.filter(|_| job.unmodelled.is_none());
     let mut readings = vec![Reading::new(job.clone(), model, log, room)?];
     readings.extend(job.alternatives().into_iter().filter_map(|job| Reading::new(job, model, log, room).ok()));
     let mut best = readings.remove(readings.iter().position(Reading::needs_no_solving).unwrap_or(0));
     *job = best.job;
-    if let Some(Found { candidate, .. }) =
-        best.found.first().filter(|best| best.candidate.solved_rows.or(best.candidate.solved_tokens).is_some())
+    let is_chance = best.stage.is_none() && best.found.first().is_some_and(Found::may_be_chance);
+    if let Some(Found { candidate, .. }) = best
+        .found
+        .first()
+        .filter(|best| !is_chance && best.candidate.solved_rows.or(best.candidate.solved_tokens).is_some())
     {
         job.habits.rows = candidate.solved_rows.unwrap_or(job.habits.rows);
         job.habits.tokens = candidate.solved_tokens.unwrap_or(job.habits.tokens);
@@ -86,10 +98,16 @@ pub(crate) fn add(
 
     // XLA allocates only arrays and the scratch of a compiled step.
     let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(Stage::Step);
-    answer.phase = best.stage.or(best.found.first().map(|best| best.candidate.phase)).or(otherwise);
-    answer.tensor = describe(&best.found, log, answer.phase);
+    answer.phase =
+        best.stage.or(best.found.first().filter(|_| !is_chance).map(|best| best.candidate.phase)).or(otherwise);
+    answer.tensor = match is_chance {
+        true => Some(
+            "With neither a traceback nor the rows' length, its size does not tell which tensor that was.".to_owned(),
+        ),
+        false => describe(&best.found, log, answer.phase),
+    };
     answer.candidates = best.found.into_iter().map(|found| found.candidate).collect();
-    answer.estimate = log.message.family.has_known_trainers().then_some(best.estimate);
+    answer.estimate = (log.message.family.has_known_trainers() && job.unmodelled.is_none()).then_some(best.estimate);
     Ok(())
 }
 

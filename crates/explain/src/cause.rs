@@ -60,14 +60,18 @@ pub(crate) fn others_bytes(message: &Message) -> Option<u64> {
     Some(total.saturating_sub(message.free_bytes? + own)).filter(|&others| others > total / 20)
 }
 
-pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Option<Room>) -> (Option<Limit>, String) {
-    let request = answer.requested_bytes.unwrap_or_default();
-    // A guessed job says less than the allocator's own figures do.
-    let overflows = answer
+/// A guessed job says less than the allocator's own figures do.
+pub(crate) fn overflows(answer: &Explanation, job: &Job, room: Option<Room>) -> bool {
+    answer
         .estimate
         .as_ref()
         .zip(room)
-        .is_some_and(|(estimate, room)| job.has_config && estimate.peak_bytes > room.card_bytes);
+        .is_some_and(|(estimate, room)| job.has_config && estimate.peak_bytes > room.card_bytes)
+}
+
+pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Option<Room>) -> (Option<Limit>, String) {
+    let request = answer.requested_bytes.unwrap_or_default();
+    let overflows = overflows(answer, job, room);
     let (free, unused) = (message.free_bytes.unwrap_or_default(), message.unused_bytes.unwrap_or_default());
     let is_capped = room.is_some_and(|room| room.is_part() && !room.is_pool);
     if message.exceeds_buffer {
@@ -93,11 +97,7 @@ pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Opt
         return (Some(Limit::Fragmentation), cause);
     }
     let (needed, cause) = match &answer.estimate {
-        Some(estimate) if job.has_config => of_job(answer, estimate, job, room),
-        Some(estimate) => {
-            let (needed, cause) = of_job(answer, estimate, job, room);
-            (needed, format!("{}, if the settings are as assumed.", cause.trim_end_matches('.')))
-        }
+        Some(estimate) => of_job(answer, estimate, job, room),
         None => (message.allocated_bytes.map(|live| live + request), of_figures(message, room)),
     };
     let limit = match room {
@@ -114,7 +114,19 @@ pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Opt
 fn of_figures(message: &Message, room: Option<Room>) -> String {
     match (message.allocated_bytes.zip(message.requested_bytes), room) {
         (Some((live, request)), Some(room)) => {
-            format!("Live tensors held {}, and {} more would not fit {}.", Size(live), Size(request), room.words())
+            let besides =
+                message.process_bytes.map(|all| all.saturating_sub(live)).filter(|&rest| rest > room.bytes / 10);
+            let besides =
+                besides.map(|bytes| format!(" and the rest of the process {}", Size(bytes))).unwrap_or_default();
+            format!(
+                "Live tensors held {}{besides}, and {} more would not fit {}.",
+                Size(live),
+                Size(request),
+                room.words()
+            )
+        }
+        (None, Some(room)) if let Some(free) = message.free_bytes => {
+            format!("Only {} of {} was free, and the text does not say what held the rest.", Size(free), room.words())
         }
         _ if message.family == Family::PytorchCpu => "The host's memory ran out, not a card's.".to_owned(),
         _ => "The device had no room left, and the text does not say what filled it.".to_owned(),
@@ -128,6 +140,7 @@ fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Roo
         room.map_or(answer.phase.is_some_and(|phase| stages.contains(&phase)), |room| bytes > room.bytes)
     };
     let against = room.map(|room| format!(", against {}", room.words())).unwrap_or_default();
+    let against = if job.has_config { against } else { against + ", if the settings are as assumed" };
     let (state, building_bytes) = (about(estimate.state_bytes), estimate.state_bytes + estimate.checkpoint_bytes);
     if exceeds(estimate.weight_bytes, &[Stage::Loading]) && !habits.stacked {
         return (
@@ -177,8 +190,10 @@ fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Roo
     let parts: Vec<_> = parts.iter().take(2).map(|(bytes, name)| format!("{} of {name}", about(*bytes))).collect();
     let parts = if parts.is_empty() { "the step's own tensors".to_owned() } else { parts.join(" and ") };
     let tower = if habits.also_trained.vision { " (its LoRA still trains the vision tower, in f32)" } else { "" };
+    let is_solved = answer.candidates.first().is_some_and(|best| best.solved_rows.or(best.solved_tokens).is_some());
+    let hedge = if is_solved && job.has_config { ", if the batch was that large" } else { "" };
     let cause = format!(
-        "{}, so {parts} join {state} of state{tower}: about {} in all{against}.",
+        "{}, so {parts} join {state} of state{tower}: about {} in all{against}{hedge}.",
         what_is_fed(answer, job),
         about(needed)
     );

@@ -74,7 +74,9 @@ pub fn explain(question: &Question) -> Result<Explanation, Error> {
         if let Err(error) = candidates::add(&mut answer, &mut job, model, &log, room) {
             job.doubts.push(format!("There is no estimate, since {error}."));
         }
-        takeover::add(&mut answer, &job, model, card, question)?;
+        if job.other_task.is_none() {
+            takeover::add(&mut answer, &job, model, card, question)?;
+        }
     } else if log.message.family == Family::Xla && answer.requested_bytes.is_some() {
         answer.tensor =
             Some("That may be no single tensor: XLA asks for a whole step's scratch in one block.".to_owned());
@@ -96,6 +98,11 @@ fn built_in(name: &str) -> Option<Model> {
 
 /// What is missing, where it would change the answer.
 fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String> {
+    if let Some(task) = job.other_task {
+        return vec![format!(
+            "This looks like {task}, which willfit neither estimates nor does. If it is supervised training, give --trainer."
+        )];
+    }
     let mut questions = Vec::new();
     if answer.model.is_none() {
         let named =
@@ -108,7 +115,13 @@ fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String>
     if room.is_none() {
         questions.push("Which card? Give --gpu, or its size as --memory.".to_owned());
     }
-    if job.trainer_is_assumed && answer.allocator.as_ref().is_some_and(|message| message.family.has_known_trainers()) {
+    if let Some(library) = job.unmodelled {
+        questions.push(format!(
+            "There is no estimate, since {library} is not modelled. Give --trainer for that of a plain trainer."
+        ));
+    } else if job.trainer_is_assumed
+        && answer.allocator.as_ref().is_some_and(|message| message.family.has_known_trainers())
+    {
         let assumed = answer.estimate.as_ref().map(|_| format!(" The estimate assumes {}.", job.trainer));
         questions
             .push(format!("Which trainer? Give --trainer, or its config as --config.{}", assumed.unwrap_or_default()));
@@ -120,14 +133,14 @@ fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String>
     }
     let state_overflows =
         answer.estimate.as_ref().zip(room).is_some_and(|(estimate, room)| estimate.state_bytes > room.bytes);
-    if let Some(estimate) = answer.estimate.as_ref().filter(|_| !state_overflows) {
+    if (answer.estimate.is_some() || answer.command.is_some()) && !state_overflows {
         if !job.knows_rows {
-            questions.push(format!("How many rows in a batch? Give --batch; {} is assumed.", estimate.rows));
+            questions.push(format!("How many rows in a batch? Give --batch; {} is assumed.", job.habits.rows));
         }
         if job.length == Length::Unknown {
             questions.push(format!(
                 "How long are the rows? Give --max-length; {} tokens are assumed.",
-                count(estimate.tokens)
+                count(job.habits.tokens)
             ));
         }
     }

@@ -4,7 +4,7 @@ use willfit_models::Model;
 use willfit_train::internal::{Hardware, Problem};
 use willfit_train::{PlanReport, Settings, Size, Task};
 
-use crate::job::{Job, Length};
+use crate::job::{Job, Length, is_quantised_copy};
 use crate::log::Card;
 use crate::{Error, Explanation, Question, Takeover};
 
@@ -12,6 +12,7 @@ use crate::{Error, Explanation, Question, Takeover};
 const HOST_SIZES: [u64; 9] = [4, 8, 12, 16, 24, 32, 48, 64, 128];
 /// Stands in for a card that is not known.
 const ROOMY: Size = Size(80 << 30);
+const SHORTEST_LIMIT_TOKENS: u32 = 2048;
 const OUT: &str = "willfit-run";
 
 pub(crate) fn add(
@@ -22,16 +23,21 @@ pub(crate) fn add(
     question: &Question,
 ) -> Result<(), Error> {
     let (mut settings, mut not_carried) = (job.settings.clone(), job.not_carried.clone());
-    let is_hub_id = |name: &str| regex::regex!(r"^\w[\w.-]*/\w[\w.-]*$").is_match(name);
+    let is_hub_id = |name: &str| regex::regex!(r"^\w[\w.-]*/\w[\w.-]*$").is_match(name) && !is_quantised_copy(name);
     let is_found = question.model.is_some() || settings.model.as_deref().is_some_and(is_hub_id);
     if let Some(size) = job.size.filter(|_| !is_found)
         && let Some(path) = settings.model.replace(size.to_owned()).filter(|path| !path.eq_ignore_ascii_case(size))
     {
-        not_carried.insert(0, format!("the model's folder {path}, which is not here: {size} stands in for it"));
+        let lack = match is_quantised_copy(&path) {
+            true => format!("{path}, which is already quantised"),
+            false => format!("the model's folder {path}, which is not here"),
+        };
+        not_carried.insert(0, format!("{lack}: {size} stands in for it"));
         settings.tokenizer.take_if(|tokenizer| tokenizer.starts_with(&path));
     }
-    let tokens = job.habits.tokens.max(2);
-    if job.length == Length::Unknown && settings.max_length.replace(tokens).is_some_and(|limit| limit > tokens) {
+    if job.length == Length::Unknown {
+        // The row that failed need not be the longest, and its length was only solved for.
+        settings.max_length = Some(job.habits.tokens.next_power_of_two().max(SHORTEST_LIMIT_TOKENS));
         not_carried.push("rows of any length: raise --max-length if some are longer".to_owned());
     }
     settings.batch = settings.batch.or(Some(job.habits.rows));

@@ -112,6 +112,7 @@ fn words(answer: &Explanation) -> String {
         let fixes =
             willfit.suggestions.iter().take(2).map(|fix| format!("It fits with {}, which {}.", fix.flags, fix.effect));
         section(&title, [command.clone()].into_iter().chain(fixes).collect());
+        section("Its plan, which needs none of your files", vec![willfit.plan_command.clone()]);
         section("Not carried over", willfit.not_carried.iter().map(|item| format!("- {item}")).collect());
     }
     section("To be surer", answer.questions.iter().map(|question| format!("- {question}")).collect());

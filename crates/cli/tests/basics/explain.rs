@@ -56,6 +56,7 @@ fn the_command_trains_the_users_own_model_on_their_data() {
     fs::rename(desk.path("rows.jsonl"), desk.path("it's $here.jsonl")).unwrap();
     let script = "model_name='model'\ntrain_file=\"it's $here.jsonl\"\nLoraConfig(r=2)\nper_device_train_batch_size=2, max_steps=1";
     desk.write("log", format!("{script}\n{REFUSAL}"));
+    assert!(succeed(&desk, "explain -").contains("\n  willfit plan --model model "));
     let command = json(&desk, "explain -")["command"].as_str().unwrap().to_owned();
     let record = json(&desk, &format!("{command} --device cpu"));
     assert_eq!((&record["settings"]["rank"], &record["settings"]["data"][0]), (&2.into(), &"it's $here.jsonl".into()));

@@ -2,12 +2,15 @@
 
 mod files;
 mod keys;
+mod names;
 mod openpi;
 mod presets;
+mod scope;
 mod trainer;
 mod transformers;
 mod yaml;
 
+pub(crate) use names::is_quantised_copy;
 use regex::regex;
 pub use trainer::Trainer;
 use willfit_graph::{ALL_LINEAR, DType, Lora, Tuning};
@@ -44,6 +47,10 @@ pub(crate) struct Job {
     pub pool_share: f64,
     /// The built-in size of the model that `settings` name.
     pub size: Option<&'static str>,
+    /// What makes its memory unlike that of any trainer whose habits are known.
+    pub unmodelled: Option<&'static str>,
+    /// What it does, if not supervised training.
+    pub other_task: Option<&'static str>,
     /// willfit's, for the same job.
     pub settings: Settings,
     pub not_carried: Vec<String>,
@@ -64,6 +71,8 @@ impl Job {
             cards: 1,
             pool_share: 0.75,
             size: None,
+            unmodelled: None,
+            other_task: None,
             settings: Settings::default(),
             not_carried: Vec::new(),
             doubts: Vec::new(),
@@ -79,7 +88,7 @@ impl Job {
             (openpi, regex!(r"openpi|TrainConfig\(\s*(?:#|name=)|\bpi05?_[a-z]|Pi0(?:FAST)?Config")),
             (Trainer::Torchtune, regex!(r"torchtune|tune run")),
             (Trainer::MistralFinetune, regex!(r"mistral.finetune|model_id_or_path")),
-            (Trainer::Transformers, regex!(r"transformers|\bpeft\b|\btrl\b|per_device_train|LoraConfig")),
+            (Trainer::Transformers, regex!(r"transformers|[Uu]nsloth|\bpeft\b|\btrl\b|per_device_train|LoraConfig")),
         ];
         let named = marks.iter().find(|(_, mark)| mark.is_match(&text)).map(|(trainer, _)| *trainer);
         let named = question.trainer.or(file.as_ref().map(files::trainer)).or(named);
@@ -92,13 +101,20 @@ impl Job {
         if config.is_some() && !job.has_config {
             return Err(Error::Config(format!("it holds no settings of {trainer}")));
         }
-        // LeRobot trains the same policies in a way of its own.
-        job.trainer_is_assumed =
-            named.is_none() || question.trainer.is_none() && regex!(r"lerobot[/_-](?:scripts|train)").is_match(&text);
+        job.trainer_is_assumed = named.is_none();
+        job.check_scope(&text, question.trainer.is_some());
         // Only CUDA, its kin and the CPU have kernels that never make the scores.
         job.habits.whole_scores |= !matches!(log.message.family, Family::Pytorch | Family::PytorchCpu);
         job.habits.on_cpu = log.message.family == Family::PytorchCpu;
-        job.size = job.size.or_else(|| size_in(job.settings.model.as_deref().unwrap_or(&text)));
+        let named = names::size_in(job.settings.model.as_deref().unwrap_or(&text));
+        if let Some(named) = named.filter(|_| job.size.is_none()) {
+            job.size = Some(named.size);
+            if named.is_twin && job.settings.model.is_none() && flags.model.is_none() {
+                let size = named.size;
+                job.doubts
+                    .push(format!("Which release? Give --model; {size} stands in, since it has the same layers."));
+            }
+        }
         job.obey(flags);
         Ok(job)
     }
@@ -166,8 +182,7 @@ impl Job {
     fn obey(&mut self, flags: &Settings) {
         let (habits, settings) = (&mut self.habits, &mut self.settings);
         if flags.method == Some(Method::Full) {
-            (settings.rank, settings.alpha, settings.lora_dropout, settings.quantize) = (None, None, None, None);
-            (settings.targets, settings.dora, settings.rslora, settings.train_vision) = (vec![], false, false, false);
+            settings.forget_adapter();
             habits.quantised = None;
         } else if flags.rank.is_some() {
             settings.method = Some(Method::Lora);
@@ -177,7 +192,7 @@ impl Job {
                 .iter()
                 .map(|size| size.name)
                 .find(|name| name.eq_ignore_ascii_case(model))
-                .or_else(|| size_in(model));
+                .or_else(|| Some(names::size_in(model)?.size));
         }
         *settings = settings.overridden_by(flags);
         if let Some(cards) = settings.gpus.take() {
@@ -237,16 +252,6 @@ fn tuning(settings: &Settings) -> Tuning {
         dora: settings.dora,
         tables: tables.into_iter().filter(|(trained, _)| *trained).map(|(_, table)| table.to_owned()).collect(),
         ..plain
-    })
-}
-
-/// The first built-in language model whose name the text holds, in any spelling.
-fn size_in(text: &str) -> Option<&'static str> {
-    let key = |name: &str| name.to_lowercase().replace("instruct", "").replace(|c: char| !c.is_alphanumeric(), "");
-    let sizes: Vec<_> = built_ins().iter().map(|size| (size.name, key(size.name))).collect();
-    regex!(r"(?i-u)(?:llama|mistral|qwen|gemma|smollm)[\w./-]{2,80}").find_iter(text).take(1000).find_map(|name| {
-        let name = key(name.as_str());
-        sizes.iter().find(|(_, size)| !size.starts_with("pi") && name.contains(size)).map(|(size, _)| *size)
     })
 }
 

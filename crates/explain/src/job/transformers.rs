@@ -16,16 +16,22 @@ pub(super) fn read(text: &str) -> Job {
     let dtype = word(&["torch_dtype", "dtype"]);
     let knows_dtype = dtype.contains("float") || dtype.contains("auto");
     let dtype = if dtype.contains("float32") { DType::F32 } else { DType::Bf16 };
-    let accumulation = keys.number(&["gradient_accumulation_steps"]).unwrap_or(1u32).max(1);
-    let rows = keys.number(&["per_device_train_batch_size"]).filter(|&rows: &u32| rows > 0);
+    let accumulation = keys
+        .number(&["gradient_accumulation_steps", "Accumulation steps", "accumulation steps"])
+        .unwrap_or(1u32)
+        .max(1);
+    let printed_rows = || regex!(r"[Bb]atch size per device = ([0-9]+)").captures(text)?[1].parse().ok();
+    let rows = keys.number(&["per_device_train_batch_size"]).or_else(printed_rows).filter(|&rows: &u32| rows > 0);
     let limit = keys
         .number(&["max_seq_length", "max_seq_len", "max_length", "cutoff_len", "block_size"])
         .filter(|&tokens| tokens > 1);
     let optimizer = word(&["optim"]);
+    let is_4_bit =
+        keys.switch("load_in_4bit").unwrap_or_else(|| regex!(r"(?i)-4bit\b|quantization_bit:? 4").is_match(&source));
     let habits = Habits {
         rows: rows.unwrap_or(1),
         tokens: limit.unwrap_or(2048),
-        quantised: is_on("load_in_4bit").then_some(DType::Nf4).or(is_on("load_in_8bit").then_some(DType::Int8)),
+        quantised: is_4_bit.then_some(DType::Nf4).or(is_on("load_in_8bit").then_some(DType::Int8)),
         // PEFT widens its adapters.
         adapter: DType::F32,
         autocast: (is_on("bf16") || is_on("fp16")).then_some(DType::Bf16),
@@ -34,6 +40,7 @@ pub(super) fn read(text: &str) -> Job {
         accumulates: accumulation > 1,
         compiled: is_on("torch_compile"),
         recomputes: is_on("gradient_checkpointing")
+            || is_on("use_gradient_checkpointing")
             || regex!(r"_checkpointing_enable\(|utils/checkpoint\.py").is_match(text),
         whole_scores: word(&["attn_implementation"]).contains("eager") || text.contains("eager_attention_forward"),
         loss: if is_on("use_liger_kernel") { Loss::Fused } else { Loss::Widened },
@@ -94,7 +101,7 @@ pub(super) fn read(text: &str) -> Job {
         let tables = keys.words("modules_to_save").unwrap_or_default();
         (settings.train_embeddings, settings.train_head) =
             (tables.contains(&"embed_tokens"), tables.contains(&"lm_head"));
-    } else if rows.is_some() {
+    } else if keys.source("per_device_train_batch_size").is_some() {
         settings.method = Some(Method::Full);
     }
     job.has_config = *settings != Default::default();
@@ -102,12 +109,8 @@ pub(super) fn read(text: &str) -> Job {
     let is_set = |key| {
         keys.source(key).is_some_and(|value| !regex!(r#"(?i)^(?:none|null|false|\[\]|0\.?0*|''|"")?$"#).is_match(value))
     };
-    for key in ["deepspeed", "fsdp"].into_iter().filter(|key| is_set(key)) {
-        job.doubts.push(format!("The estimate is for one card that holds everything: {key} is not modelled."));
-    }
-    if regex!("(?i)unsloth").is_match(text) {
-        job.doubts.push("The estimate is for plain transformers: Unsloth's own kernels are not modelled.".to_owned());
-    }
+    let is_sharded = is_set("fsdp") || regex!(r"distributed[/\\]fsdp").is_match(text);
+    job.unmodelled = is_set("deepspeed").then_some("DeepSpeed").or(is_sharded.then_some("FSDP under transformers"));
     let lost = ["packing", "warmup_ratio", "neftune_noise_alpha", "label_smoothing_factor"]
         .into_iter()
         .filter(|key| is_set(key));

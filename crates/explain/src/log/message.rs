@@ -130,12 +130,12 @@ impl Message {
 
     pub(super) fn without_request(text: &str) -> Option<Self> {
         let pytorch = regex!(
-            r"(?:CUDA|HIP) error: out of memory|(?:Error|error):\s+(?:CUDA|HIP|XPU) out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+            r"(?:CUDA|HIP) error: out of memory|(?:Error|error):\s+(?:CUDA|HIP|XPU) out of memory|CUBLAS_STATUS_ALLOC_FAILED|torch\.(?:cuda\.)?OutOfMemoryError:"
         );
         let families = [
             (Family::Pytorch, pytorch),
             (Family::PytorchCpu, regex!(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory")),
-            (Family::Xla, regex!(r"RESOURCE_EXHAUSTED:[^\n]{0,200}(?i:out.of.memory)")),
+            (Family::Xla, regex!(r"RESOURCE_EXHAUSTED:[^\n]{0,200}(?i:out.of.memory|to allocate)")),
             (Family::Mlx, regex!(r"execution failed: Insufficient Memory")),
             (Family::Vulkan, regex!(r"ErrorOutOfDeviceMemory|VK_ERROR_OUT_OF_DEVICE_MEMORY")),
             (Family::Webgpu, regex!(r"GPUOutOfMemoryError|wgpu error: Out of Memory")),

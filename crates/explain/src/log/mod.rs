@@ -33,7 +33,7 @@ impl Log {
     /// Reads the last error that names a size or, failing that, the last that does not.
     pub fn read(text: &str) -> Option<Self> {
         let mention = regex!(
-            r"(?i-u)to\s+allocate|out\s*of\s*(?:device\s*)?memory|allocation\s+of\s+size|(?:buffer|binding)[\s_]+size|ALLOC_FAILED|Insufficient\s+Memory"
+            r"(?i-u)to\s+allocate|out[\s_]*of[\s_]*(?:device[\s_]*)?memory|allocation\s+of\s+size|(?:buffer|binding)[\s_]+size|ALLOC_FAILED|Insufficient\s+Memory"
         );
         let mut mentions = VecDeque::new();
         for found in mention.find_iter(text) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use regex::regex;
+use regex::{Regex, regex};
 use serde::Serialize;
 
 use super::Family;
@@ -24,27 +24,42 @@ pub enum Stage {
 }
 
 /// The first that a traceback holds decides, so a recomputed layer's frames do not make a backward pass forward.
-const MARKS: [(Stage, &[&str]); 8] = [
+const MARKS: [(Stage, &[&str]); 5] = [
     (Stage::Backward, &["run_backward", ".backward(", "in backward"]),
     (
         Stage::Update,
         &["optim/", "optim\\", "optimizer.step(", "optim.step(", "clip_grad_norm", "upcast_mixed_precision"],
     ),
-    (Stage::Validation, &["in evaluate", "in prediction_step", "in validate"]),
+    (Stage::Validation, &["in evaluate", "Trainer.evaluate(", "in prediction_step", "in validate"]),
     (
         Stage::Loading,
         &["from_pretrained", "load_model", "_setup_model", "load_state_dict", "_load_weights", "restore_params"],
     ),
     (Stage::BuildingState, &["init_train_state", "prepare_mixed_precision", "DistributedDataParallel(", "_ddp_init"]),
-    (Stage::Loss, &["cross_entropy", "loss_function(", "_loss_fn(", "lm_head(", "self.output(", "logits", "unembed"]),
-    (Stage::Forward, &["in forward"]),
-    (Stage::Loading, &["in _apply", ".to(device)"]),
 ];
+
+/// A layer's frames lie inside those that will compute the loss, so here the innermost mark decides.
+fn within_forward(traceback: &str) -> Option<Stage> {
+    let last = |marks: &Regex| marks.find_iter(traceback).last().map(|mark| mark.start());
+    // Not `logits = model(batch)`, nor a notebook's list of arguments.
+    let loss = last(regex!(
+        r"cross_entropy|loss_function\(|_loss_fn\(|lm_head\(|self\.output\(|unembed|_to_fp32|logits(?:\.\w|\[| [*/] )"
+    ));
+    let layer = last(regex!(
+        r"layer\(|self\.(?:mlp|feed_forward|self_attn|attn|attention)\(|(?:Layer|MLP|Attention|Norm)\.forward"
+    ));
+    match loss > layer {
+        true => Some(Stage::Loss),
+        false => (layer.is_some() || regex!(r"in (?:\w+\.)?forward").is_match(traceback)).then_some(Stage::Forward),
+    }
+}
 
 impl Stage {
     pub(super) fn of(traceback: &str, family: Family, steps_done: Option<u32>) -> Option<Self> {
         let marked = MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| traceback.contains(mark)));
-        match marked.map(|(stage, _)| *stage) {
+        let moves_weights = regex!(r"in (?:Module\.)?_apply\b|\.to\(device\)").is_match(traceback);
+        let stage = marked.map(|(stage, _)| *stage).or_else(|| within_forward(traceback));
+        match stage.or(moves_weights.then_some(Self::Loading)) {
             stage @ Some(Self::Loading | Self::BuildingState) => stage,
             _ if family == Family::Xla => {
                 (steps_done.is_some() || traceback.contains("train_step")).then_some(Self::Step)

@@ -4,6 +4,7 @@ mod estimates;
 mod incidents;
 mod invented;
 mod messages;
+mod restraint;
 mod shapes;
 
 use serde_json::Value;

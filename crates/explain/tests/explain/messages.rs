@@ -134,6 +134,11 @@ fn the_traceback_gives_the_phase() {
         ("in compute_loss\n outputs = model(**inputs)\n File \"modeling.py\", in forward", Stage::Forward),
         ("in forward\n loss = self.loss_function(logits=logits)", Stage::Loss),
         ("in training_step\n loss.backward()\n File \"modeling.py\", in forward", Stage::Backward),
+        ("in _loss_step\n logits = self._model(**batch)\n File \"b.py\", in forward\n h = layer(", Stage::Forward),
+        ("in LlamaForCausalLM.forward(self, input_ids, logits_to_keep)\n in LlamaMLP.forward(self, x)", Stage::Forward),
+        ("in forward\n h = layer(h)\n in forward\n shifted = logits[..., :-1, :].contiguous()", Stage::Loss),
+        ("in _convert_to_fp32(tensor)\n--> 781 return tensor.float()", Stage::Loss),
+        ("in Module._apply(self, fn, recurse)", Stage::Loading),
         ("in train\n self.optimizer.step()", Stage::Update),
         ("in evaluate\n File \"modeling.py\", in forward", Stage::Validation),
     ];

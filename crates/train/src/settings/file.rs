@@ -48,6 +48,14 @@ impl Settings {
         format!("version = {VERSION}\n{}", lines.collect::<String>())
     }
 
+    /// For another trainer's LoRA job that a flag turns into a full one.
+    #[doc(hidden)]
+    pub fn forget_adapter(&mut self) {
+        (self.rank, self.alpha, self.lora_dropout, self.quantize) = (None, None, None, None);
+        (self.dora, self.rslora, self.train_embeddings, self.train_head, self.train_vision) = Default::default();
+        self.targets.clear();
+    }
+
     /// These settings with the fields that `other` sets taken from it.
     #[must_use]
     pub fn overridden_by(&self, other: &Self) -> Self {

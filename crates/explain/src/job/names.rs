@@ -1,0 +1,41 @@
+//! The built-in size that a model's name, or a sentence about it, stands for.
+
+use regex::regex;
+use willfit_models::built_ins;
+
+/// Other releases that have a built-in size's layers. Mistral's first two have a vocabulary that is 2% smaller.
+const TWINS: [(&str, &str); 6] = [
+    ("llama38b", "llama-3.1-8b"),
+    ("llama370b", "llama-3.1-70b"),
+    ("llama3370b", "llama-3.1-70b"),
+    ("mistral7b", "mistral-7b-v0.3"),
+    ("qwen205b", "qwen2.5-0.5b"),
+    ("qwen27b", "qwen2.5-7b"),
+];
+
+pub(super) struct Named {
+    pub size: &'static str,
+    /// The text names another release than that size's own.
+    pub is_twin: bool,
+}
+
+/// The first language model of a built-in size that the text names, in any spelling.
+pub(super) fn size_in(text: &str) -> Option<Named> {
+    let key = |name: &str| name.to_lowercase().replace("instruct", "").replace(|c: char| !c.is_alphanumeric(), "");
+    let own =
+        built_ins().into_iter().filter(|size| !size.name.starts_with("pi")).map(|size| (key(size.name), size.name));
+    let twins = TWINS.map(|(twin, size)| (twin.to_owned(), size));
+    let sizes: Vec<_> = own.chain(twins).collect();
+    // Prose has spaces where a name has dashes.
+    let names = regex!(r"(?i-u)(?:llama|mistral|qwen|gemma|smollm)(?:[\w./-]| v?[0-9]){2,80}");
+    names.find_iter(text).take(1000).find_map(|name| {
+        let name = key(name.as_str());
+        let (spelling, size) = sizes.iter().find(|(spelling, _)| name.contains(spelling))?;
+        Some(Named { size, is_twin: *spelling != key(size) })
+    })
+}
+
+/// Such a checkpoint cannot be read: willfit quantises the weights itself.
+pub(crate) fn is_quantised_copy(name: &str) -> bool {
+    regex!(r"(?i)[-_.](?:[48]bit|gptq|awq|gguf|fp8)\b").is_match(name)
+}

@@ -1,0 +1,103 @@
+//! Where the text does not support an answer, none is made up.
+
+use serde_json::json;
+use willfit_explain::{Explanation, Question, Stage, Trainer, explain};
+use willfit_train::Settings;
+
+use crate::{advice, ask, assert_best, assert_says, refusal};
+
+const SCRIPT: &str = "model_name = 'Qwen/Qwen2.5-7B-Instruct'\nLoraConfig(r=8)\nper_device_train_batch_size=8\n";
+
+fn failed(text: &str) -> Explanation {
+    ask(&format!("{text}\n{}", refusal("2.00 GiB", 24)), None, json!({}))
+}
+
+#[test]
+fn only_supervised_training_is_taken_over() {
+    let marks = [
+        "trainer = DPOTrainer(model, args=args)",
+        "File \"trl/trainer/grpo_trainer.py\", line 9, in compute_loss",
+        "File \"transformers/generation/utils.py\", line 9, in generate",
+        "AutoModelForSequenceClassification.from_pretrained(model_name)",
+    ];
+    for mark in marks {
+        let answer = failed(&format!("{SCRIPT}{mark}"));
+        assert!(answer.command.is_none() && answer.estimate.is_none() && advice(&answer, true).is_empty(), "{mark}");
+        assert_says(&answer.questions.concat(), &["neither estimates nor does"]);
+    }
+}
+
+#[test]
+fn a_library_with_other_habits_gets_a_command_and_no_estimate() {
+    for (mark, library) in
+        [("from unsloth import a", "Unsloth"), ("deepspeed='z3.json'", "DeepSpeed"), ("--fsdp full_shard", "FSDP")]
+    {
+        let answer = failed(&format!("{SCRIPT}{mark}"));
+        assert!(answer.command.is_some() && answer.estimate.is_none() && advice(&answer, true).is_empty(), "{mark}");
+        assert_says(&answer.questions.concat(), &[library, "--trainer"]);
+
+        let (log, flags) = (format!("{SCRIPT}{mark}\n{}", refusal("2.00 GiB", 24)), Settings::default());
+        let insisted = Question { trainer: Some(Trainer::Transformers), ..Question::new(&log, &flags) };
+        let answer = explain(&insisted).unwrap();
+        assert!(answer.estimate.is_some() && answer.questions.concat().contains(library));
+    }
+    assert!(failed(&format!("{SCRIPT}deepspeed=None, fsdp=[]")).estimate.is_some());
+
+    let answer = failed("lerobot-train --policy.path=lerobot/pi0_base --batch_size=8");
+    assert!(answer.trainer.is_none() && answer.estimate.is_none() && !answer.command.unwrap().contains("--ema"));
+    assert!(failed("openpi/scripts/train_pytorch.py pi0_libero --data.repo_id me/lerobot_train").estimate.is_some());
+}
+
+#[test]
+fn a_length_that_is_only_solved_for_names_no_phase_and_cuts_no_rows() {
+    let answer = failed(SCRIPT);
+    assert_eq!(answer.phase, None);
+    assert_says(answer.tensor.as_ref().unwrap(), &["does not tell"]);
+
+    let answer = failed(&format!("{SCRIPT}Traceback\n File \"a.py\", in cross_entropy"));
+    assert_eq!(answer.candidates[0].solved_tokens, Some(442));
+    assert_says(&answer.cause, &["if the batch was that large"]);
+    assert_says(&answer.command.unwrap(), &["--max-length 2048"]);
+    assert_says(&answer.willfit.unwrap().not_carried.concat(), &["raise --max-length"]);
+}
+
+#[test]
+fn a_model_is_known_from_prose_and_by_its_twins() {
+    let cases = [
+        ("I am tuning Mistral 7B on one card.", Some("mistral-7b-v0.3"), true),
+        ("Llama 3.2 3B stops here:", Some("llama-3.2-3b"), false),
+        ("loading meta-llama/Meta-Llama-3-8B-Instruct", Some("llama-3.1-8b"), true),
+        ("loading Qwen/Qwen2-7B", Some("qwen2.5-7b"), true),
+        ("loading Qwen/Qwen2.5-VL-7B and Llama 2 7B", None, false),
+    ];
+    for (text, size, is_twin) in cases {
+        let answer = failed(text);
+        assert_eq!((answer.model.as_deref(), answer.questions.concat().contains("Which release")), (size, is_twin));
+    }
+}
+
+#[test]
+fn a_notebook_with_a_quantised_copy_is_read() {
+    let log = "model_name = 'unsloth/llama-3-8b-bnb-4bit'\nUnsloth - finetuning\nBatch size per device = 2\n\
+               Traceback\n in _convert_to_fp32(tensor)\n";
+    let answer = ask(&(log.to_owned() + &refusal("7.83 GiB", 15)), None, json!({}));
+    assert_eq!((answer.phase, answer.candidates[0].solved_tokens), (Some(Stage::Loss), Some(8192)));
+    assert_best(&answer, "logits", &[16_384, 128_256], "f32");
+    assert_says(&answer.command.unwrap(), &["--model llama-3.1-8b --quantize nf4"]);
+    assert_says(&answer.willfit.unwrap().not_carried.concat(), &["already quantised"]);
+}
+
+#[test]
+fn the_allocators_figures_add_up() {
+    let read = |log: &str| ask(log, None, json!({}));
+    let mps = "MPS backend out of memory (MPS allocated: 5.00 GiB, other allocations: 12.00 GiB, max allowed: 17.10 GiB). \
+               Tried to allocate 256.00 MiB on private pool.";
+    assert_says(&read(mps).cause, &["5.00 GiB", "12.00 GiB"]);
+    let cut = refusal("2.00 GiB", 16);
+    assert_says(&read(cut.split("Of the").next().unwrap()).cause, &["3.0 MiB", "16.0 GiB"]);
+    let scattered = refusal("100.00 MiB", 24).replace("23.40", "22.00").replace("60.00 MiB", "1.50 GiB");
+    assert_eq!(advice(&read(&scattered), false), "");
+    for log in ["torch.OutOfMemoryError: Allocation on device", "vkAllocateMemory: VK_ERROR_OUT_OF_DEVICE_MEMORY"] {
+        assert!(read(log).found, "{log}");
+    }
+}
