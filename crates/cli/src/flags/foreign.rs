@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use willfit_train::internal::foreign::{self, Foreign, Trainer};
-use willfit_train::{Settings, Task};
+use willfit_train::{Method, Settings, Task};
 
 use super::Job;
 use crate::terminal::Failure;
@@ -32,6 +32,10 @@ pub(super) fn job(name: &str, text: &str, flags: &Settings, task: Task) -> Resul
     let is_other_model = flags.model.is_some() || !file.settings.model.as_deref().is_some_and(is_here);
     if let Some(path) = file.settings.tokenizer.take_if(|path| is_other_model && !is_here(path)) {
         notes.extend(flags.tokenizer.is_none().then(|| format!("There is no {path}, so the model's own is taken.")));
+    }
+    if flags.method == Some(Method::Full) && file.settings.method != flags.method {
+        file.settings.forget_adapter();
+        notes.push(format!("With --method full, the adapter's keys in {name} have no effect."));
     }
     let mut settings = file.settings.overridden_by(flags);
     if let Some(model) = settings.model.as_deref().filter(|_| file.trainer == Trainer::MistralFinetune) {

@@ -234,3 +234,13 @@ fn flags_replace_a_source_that_cannot_be_read() {
     desk.run("plan job.yaml --memory 1GiB").fails(2, &["dataset.source: ", "--data"]);
     assert_eq!(desk.run("plan job.yaml --memory 1GiB --data texts.jsonl --batch 5 --json").json(0)["steps"], 4);
 }
+
+#[test]
+fn a_flag_turns_a_files_lora_job_into_a_full_one() {
+    let desk = Desk::of_other_trainers();
+    desk.edit(TORCHTUNE, &[("lora_llama3_2_3b", "qlora_llama3_2_3b")]);
+    for file in ["job.yaml", "mistral_lora.yaml"] {
+        let plan = desk.run(&format!("plan {file} --memory 1GiB --max-length 64 --method full --json")).json(0);
+        assert!(plan["parameters"].is_u64() && plan["trainable_parameters"] == plan["parameters"], "{plan}");
+    }
+}
