@@ -5,6 +5,7 @@ mod describe;
 mod lane;
 mod layout;
 mod treemap;
+mod unroll;
 
 use camera::Camera;
 use eframe::egui::{

@@ -53,7 +53,10 @@ impl ActionsCard {
             worker.send(Command::Predict { row: self.row });
         }
         let Some((step, prediction)) = &self.shown else {
-            return self.is_awaited.then(|| waiting(ui, "Sampling the actions")).unwrap_or_default();
+            if self.is_awaited {
+                waiting(ui, "Sampling the actions");
+            }
+            return;
         };
         if self.frames.is_empty() {
             let image = |pixels: &[u8]| ColorImage::from_rgb([prediction.image_size as usize; 2], pixels);

@@ -1,0 +1,130 @@
+//! The cards of a run that has been launched.
+
+use eframe::egui::{RichText, Ui};
+use willfit_worker::{Command, State};
+
+use super::record::Record;
+use super::{Launch, TrainView, progress};
+use crate::map::Scene;
+use crate::plan::bar::roles;
+use crate::planner::Drawing;
+use crate::theme::palette;
+use crate::widgets::{alert, anchored, card, header, note, pair, primary, section, waiting};
+use crate::workspace::Workspace;
+
+impl TrainView {
+    pub(super) fn state_word(&self) -> &'static str {
+        match self.record.state {
+            State::Loading => "Loading",
+            State::Training => "Training",
+            State::Paused => "Paused",
+            State::Done if self.record.steps_done() >= self.record.steps_planned() => "Finished",
+            State::Done | State::Idle => "Stopped",
+            State::Failed => "Failed",
+        }
+    }
+
+    pub(super) fn run(&mut self, ui: &mut Ui, workspace: &Workspace) {
+        card(ui, |ui| self.status(ui, workspace));
+        if self.record.has_model() || !self.record.steps.is_empty() {
+            progress::learning(ui, &self.record, &mut self.shows_norm);
+        }
+        if self.record.has_model() && self.record.is_policy() {
+            card(ui, |ui| self.actions.show(ui, &self.record, &workspace.worker));
+        }
+        // The map is what to watch during a run, and the result what to use after it.
+        let going = self.record.is_going();
+        if going {
+            self.memory(ui);
+        }
+        if self.record.has_model() {
+            anchored(ui, "result", |ui| self.errands(ui, workspace));
+        }
+        if !going {
+            self.memory(ui);
+        }
+        if let Some(earlier @ Record { stage: Some((title, _)), .. }) = &self.earlier {
+            section(ui, "Before this");
+            ui.heading(title);
+            ui.push_id("earlier", |ui| progress::learning(ui, earlier, &mut self.shows_norm));
+        }
+    }
+
+    fn memory(&mut self, ui: &mut Ui) {
+        let Some(plan) = &mut self.record.plan else { return };
+        let at = self.record.at.filter(|_| self.record.state == State::Training);
+        card(ui, |ui| match plan.map(ui.ctx()) {
+            None => waiting(ui, "Laying out the map"),
+            Some(Err(cause)) => alert(ui, cause),
+            Some(Ok(Drawing { report, layout, .. })) => {
+                let running = at.and_then(|(time, layer)| layout.find(time, layer));
+                self.map.show(ui, Scene { running, ..Scene::new(layout, report.budget_bytes, 240.0) });
+                roles(ui, &report.by_role);
+            }
+        });
+    }
+
+    fn errands(&mut self, ui: &mut Ui, Workspace { worker, .. }: &Workspace) {
+        self.record.error.iter().for_each(|error| alert(ui, error));
+        let is_policy = self.record.is_policy();
+        let mut show = |ui: &mut Ui, side| {
+            card(ui, |ui| {
+                if side == 0 {
+                    return self.result.ask(ui, &mut self.record, worker);
+                }
+                self.result.save(ui, &mut self.record, worker);
+                // The demo's base model is in no folder, so there is nothing to merge with.
+                if self.launched != Some(Launch::Demo) {
+                    self.export.show(ui, &self.record, worker);
+                }
+            });
+        };
+        if is_policy { show(ui, 1) } else { pair(ui, show) }
+    }
+
+    fn status(&mut self, ui: &mut Ui, workspace: &Workspace) {
+        let (record, palette, is_demo) = (&self.record, palette(ui), self.launched == Some(Launch::Demo));
+        let mut leaves = false;
+        let colour = match record.state {
+            State::Failed => palette.bad,
+            State::Done => palette.good,
+            _ => palette.ink,
+        };
+        header(ui, RichText::new(self.state_word()).size(26.0).color(colour), |ui| {
+            leaves = is_demo && !record.is_going() && primary(ui, "Train your own").clicked();
+            let offers = [
+                ("Stop", record.is_going(), Command::Stop),
+                ("Pause", record.state == State::Training, Command::Pause),
+                ("Go on", record.state == State::Paused, Command::GoOn),
+            ];
+            for (label, _, command) in offers.into_iter().filter(|offer| offer.1) {
+                if ui.button(label).clicked() {
+                    workspace.worker.send(command);
+                }
+            }
+        });
+        if let Some((title, text)) = &record.stage {
+            ui.label(RichText::new(title).size(16.0));
+            ui.weak(text);
+        }
+        // With a model loaded, an error is that of asking or saving, and is shown there.
+        record.error.iter().filter(|_| !record.has_model()).for_each(|error| alert(ui, error));
+        if record.is_going() || !record.steps.is_empty() {
+            progress::meter(ui, record);
+            progress::figures(ui, record);
+        }
+        if is_demo {
+            workspace.backend.iter().flat_map(|backend| &backend.why).for_each(|why| note(ui, why));
+        }
+        for (warns, text) in &record.remarks {
+            if *warns {
+                ui.colored_label(palette.bad, text);
+            } else if !is_demo {
+                note(ui, text);
+            }
+        }
+        if leaves {
+            self.leave_demo(workspace);
+        }
+    }
+}
