@@ -3,6 +3,9 @@
 #[cfg(feature = "mpi")]
 mod mpi;
 
+use std::process::ExitCode;
+use std::time::Duration;
+
 use willfit_train::internal::Ranks;
 
 use crate::terminal::{Failure, Terminal};
@@ -10,6 +13,10 @@ use crate::terminal::{Failure, Terminal};
 /// Where Open MPI, MPICH and Slurm give the number of processes. Slurm's comes last, since mpirun may use srun to reach
 /// the machines; and it is the step's, which a batch script does not have.
 const COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// Where each of them gives this process's place.
+const INDICES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// Long enough for a launcher to end the job once its first process has failed.
+const HEAD_START: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Launch {
@@ -37,35 +44,63 @@ impl Launch {
     }
 }
 
-pub fn refuse_copies() -> Result<(), Failure> {
-    let refusal =
-        |launch: Launch| launch.refusal("only `willfit train` shares its work", "Run it without the launcher");
-    Launch::of_this_process().map(refusal).map_or(Ok(()), Err)
+/// Comes before an error that no link can carry. Every copy is likely to have the same one, so the first gets time to
+/// give it and end the job. A copy that outlives that has an error of its own.
+pub fn let_the_first_speak() {
+    let index = INDICES.into_iter().find_map(|variable| std::env::var(variable).ok());
+    if Launch::of_this_process().is_some() && index.is_some_and(|index| index != "0") {
+        std::thread::sleep(HEAD_START);
+    }
 }
 
-/// Does `work` as one of the launcher's ranks, or alone.
-pub async fn together(
+pub fn refuse_copies() -> Result<(), Failure> {
+    let Some(launch) = Launch::of_this_process() else { return Ok(()) };
+    let_the_first_speak();
+    Err(launch.refusal("only `willfit train` shares its work", "Run it without the launcher"))
+}
+
+/// Does `work` as one of the launcher's ranks, or alone, once every rank could `read` what it is to do.
+pub async fn together<T>(
     terminal: &Terminal,
-    work: impl AsyncFnOnce(&Ranks) -> Result<(), Failure>,
-) -> Result<(), Failure> {
-    let Some(launch) = Launch::of_this_process() else { return work(&Ranks::default()).await };
-    let (ranks, close) = connect(launch)?;
-    let result = work(&ranks).await;
+    read: impl FnOnce(&Ranks) -> Result<T, Failure>,
+    work: impl AsyncFnOnce(&Ranks, T) -> Result<(), Failure>,
+) -> ExitCode {
+    let (ranks, close) = match Launch::of_this_process().map(connect).transpose() {
+        Ok(connected) => connected.unzip(),
+        Err(failure) => {
+            let_the_first_speak();
+            return terminal.fail(&failure);
+        }
+    };
+    let ranks = ranks.unwrap_or_default();
+    let job = read(&ranks);
+    // Once the work has begun, the others' errors are the leader's too.
+    let (result, speaks) = match (ranks.is_first_to_fail(job.is_err()), job) {
+        (None, Ok(job)) => (work(&ranks, job).await, ranks.leads()),
+        (is_first, job) => (job.map(drop), is_first == Some(true)),
+    };
     let in_order = ranks.part();
-    if let (Err(failure), false) = (&result, in_order) {
-        terminal.remark(format_args!("The job ends, because {} has failed.", ranks.name()));
-        terminal.fail(failure);
+    // Before the link closes, which never returns if the launcher is already ending the job.
+    let status = result.err().filter(|_| speaks || !in_order).map_or(ExitCode::SUCCESS, |failure| {
+        if !in_order || !ranks.leads() {
+            terminal.remark(format_args!("The job ends, because {} has failed.", ranks.name()));
+        }
+        terminal.fail(&failure)
+    });
+    if let Some(close) = close {
+        close(in_order);
     }
-    close(in_order);
-    // The others' errors are the leader's too, and it gives the job its exit status.
-    if ranks.leads() { result } else { Ok(()) }
+    status
 }
 
 #[cfg(feature = "mpi")]
 use mpi::connect;
 
 #[cfg(not(feature = "mpi"))]
-fn connect(launch: Launch) -> Result<(Ranks, fn(bool)), Failure> {
+type Close = fn(bool);
+
+#[cfg(not(feature = "mpi"))]
+fn connect(launch: Launch) -> Result<(Ranks, Close), Failure> {
     let cause = "this willfit was built without MPI, so each would do the whole run";
     Err(launch.refusal(cause, "Build it with `cargo install --locked --path crates/cli --features mpi`"))
 }

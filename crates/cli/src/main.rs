@@ -64,22 +64,24 @@ fn parser() -> clap::Command {
 }
 
 fn main() -> ExitCode {
-    let matches = parser().get_matches();
+    let matches = parser().try_get_matches().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            launcher::let_the_first_speak();
+        }
+        error.exit()
+    });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let terminal = Terminal::new(cli.json);
     flags::warn_of_unused(&Cli::command(), &matches, &terminal);
-    match pollster::block_on(run(cli.command, &terminal)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => terminal.fail(&failure),
-    }
+    pollster::block_on(run(cli.command, &terminal)).unwrap_or_else(|failure| terminal.fail(&failure))
 }
 
-async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
+async fn run(command: Command, terminal: &Terminal) -> Result<ExitCode, Failure> {
     if !matches!(command, Command::Train(_) | Command::Devices) {
         launcher::refuse_copies()?;
     }
-    match command {
-        Command::Train(args) => train::run(args, terminal).await,
+    let done = match command {
+        Command::Train(args) => return Ok(train::run(args, terminal).await),
         Command::Plan(common) => plan::run(common, terminal).await,
         Command::Eval(common) => eval::run(common, terminal).await,
         Command::Chat(args) => chat::run(args, terminal).await,
@@ -95,5 +97,6 @@ async fn run(command: Command, terminal: &Terminal) -> Result<(), Failure> {
         }
         Command::Devices => devices::run(terminal).await,
         Command::Bench(common) => bench::run(common, terminal).await,
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

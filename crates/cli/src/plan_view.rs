@@ -39,7 +39,7 @@ pub fn draw(plan: &PlanReport) -> String {
     lines.push(String::new());
     lines.extend(levers(plan));
     lines.push(String::new());
-    lines.extend(plan.ranks.iter().flat_map(ranks));
+    lines.extend(plan.ranks.iter().flat_map(|report| ranks(report, plan.batch)));
     lines.extend(if plan.fits { verdict(plan) } else { refusal(plan) });
     lines.join("\n") + "\n"
 }
@@ -114,14 +114,18 @@ fn levers(plan: &PlanReport) -> Vec<String> {
     lines
 }
 
-fn ranks(ranks: &RanksReport) -> [String; 4] {
-    let RanksReport { per_machine, rows, .. } = ranks;
+fn ranks(ranks: &RanksReport, batch: u32) -> [String; 4] {
+    let RanksReport { count, per_machine, rows, .. } = *ranks;
     let (shard, traffic, waiting) =
         (Size(ranks.shard_bytes), Size(ranks.traffic_bytes), duration(ranks.waiting_seconds));
     let gigabits = ranks.link_bytes_per_second * 8e-9;
     [
         format!("The sizes are one rank's; a machine's host budget is split among {per_machine}."),
-        format!("Each takes about {rows} of a step's rows, and {shard} of the training state."),
+        if batch < count {
+            format!("Each holds {shard} of the training state, but a step has rows for only {batch}. Raise --batch.")
+        } else {
+            format!("Each takes about {rows} of a step's rows, and {shard} of the training state.")
+        },
         format!("Each sends {traffic} a step, and waits {waiting} for it at an assumed {gigabits:.0} Gbit/s."),
         String::new(),
     ]

@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use console::style;
@@ -28,23 +29,33 @@ pub struct Args {
     common: Common,
 }
 
-pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
+pub async fn run(args: Args, terminal: &Terminal) -> ExitCode {
+    let work = async |ranks: &Ranks, (settings, out): (_, Option<PathBuf>)| {
+        train(ranks, settings, out.as_deref(), terminal).await
+    };
+    launcher::together(terminal, |ranks| read(args, ranks, terminal), work).await
+}
+
+/// Only the leader has a folder, so the other machines need not see it, and only it remarks on the file.
+fn read(args: Args, ranks: &Ranks, terminal: &Terminal) -> Result<(Settings, Option<PathBuf>), Failure> {
+    if !ranks.leads() {
+        return Ok((args.common.settings()?, None));
+    }
     let Job { settings, out, .. } = args.common.job(Task::Train, terminal)?;
     let out =
         args.out.or(out).ok_or_else(|| Failure::bad_input("--out: it is missing. Name a folder for the result."))?;
-    launcher::together(terminal, async |ranks| train(ranks, settings, &out, terminal).await).await
+    Ok((settings, Some(out)))
 }
 
-async fn train(ranks: &Ranks, settings: Settings, out: &Path, terminal: &Terminal) -> Result<(), Failure> {
-    // Only the leader has a folder, so the other machines need not see it.
-    let mut folder = ranks.agree(ranks.leads().then(|| RunFolder::open(out, &settings)).transpose())?;
+async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: &Terminal) -> Result<(), Failure> {
+    let mut folder = ranks.agree(out.map(|out| RunFolder::open(out, &settings)).transpose())?;
     let mut setup = Setup::among(ranks, settings.clone(), terminal.listener()).await?;
     if !setup.plan().fits && ranks.leads() {
         terminal.result(setup.plan(), || plan_view::draw(setup.plan()));
     }
     ranks.agree(setup.ensure_fits())?;
     ranks.agree(if let Some(folder) = &mut folder { folder.prepare(&mut setup).await } else { Ok(()) })?;
-    let Some(mut folder) = folder else {
+    let Some((mut folder, out)) = folder.zip(out) else {
         let mut run = setup.start().await?;
         stop_on_signal(run.stop_handle(), terminal, false);
         return Ok(run.follow().await?);

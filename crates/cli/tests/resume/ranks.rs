@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::rig::{ADAPTER, Ended, Rig, repository, wait_until};
+use crate::rig::{ADAPTER, Ended, Rig, copy_folder, repository, wait_until};
 
 const MODEL: &str = "model.safetensors";
 /// Notes each rank's process id in a file.
@@ -161,9 +161,11 @@ fn the_same_ranks_resume_bit_for_bit() {
     let [from, to] =
         ["unbroken", "resumed"].map(|out| rig.path(&format!("{out}/checkpoints/step-00000002.checkpoint")));
     fs::copy(from, to).unwrap();
-    train(&rig, "--out resumed --resume", &["", ""], 0).says("Going on from step 2");
+    let resumed = train(&rig, "--out resumed --resume", &["", ""], 0);
+    assert!(!resumed.says("Going on from step 2").stderr.contains("within rounding"), "{}", resumed.stderr);
     assert_eq!(rig.metrics("resumed"), rig.metrics("unbroken")[2..]);
     assert!(rig.read(&format!("resumed/{ADAPTER}")) == rig.read(&format!("unbroken/{ADAPTER}")));
+    train(&rig, "--out resumed --resume", &["", "--block-tokens 8"], 0).says("Rank 1 has another device or plan");
 }
 
 #[test]
@@ -182,6 +184,35 @@ fn one_rank_s_trouble_is_told_once_and_stops_all() {
     // Decay of this size multiplies the weights by -99 at each step.
     let diverging = "--optimizer sgd --weight-decay 10000 --schedule constant --steps 100 --save-every 2";
     train(&rig, &format!("--out run {diverging}"), &["", ""], 1).says("Lower --lr").says("last-good");
+}
+
+#[test]
+fn a_bad_command_is_told_once_whichever_ranks_have_it() {
+    let rig = Rig::new("");
+    for (command, own, words) in [
+        ("train missing.toml --out run", ["", ""], "missing.toml: it cannot be read"),
+        ("train --out run", ["settings.toml", "missing.toml"], "because rank 1 on "),
+        ("train --misspelt", ["", ""], "--misspelt"),
+        ("eval settings.toml", ["", ""], "2 copies"),
+    ] {
+        let ended = ends_with(launch(&rig, command, &own), 2);
+        assert_eq!(ended.says(words).stderr.matches("error: ").count(), 1, "{}", ended.stderr);
+    }
+}
+
+#[test]
+fn only_the_first_rank_remarks_on_a_yaml_or_needs_a_folder() {
+    let rig = Rig::new("");
+    copy_folder(&repository("tests/fixtures/other_trainers"), &rig.path(""));
+    let yaml = String::from_utf8(rig.read("torchtune_lora.yaml")).unwrap();
+    let yaml = yaml.replace("output_dir: runs/text", "").replace("${output_dir}", "unused");
+    fs::write(rig.path("job.yaml"), yaml).unwrap();
+    let command = "train job.yaml --device cpu --steps 2 --warmup 1 --pack split --max-length 48";
+    ends_with(rig.command(&format!("{command} --out one")).spawn().unwrap(), 0);
+    let ended = ends_with(launch(&rig, command, &["--out three", "", ""]), 0);
+    assert_eq!(ended.stderr.matches("have no effect").count(), 1, "{}", ended.stderr);
+    assert!(ended.stdout.contains("a step has rows for only 2"), "{}", ended.stdout);
+    assert_same_losses(&rig, "one", "three");
 }
 
 #[test]

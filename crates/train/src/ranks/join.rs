@@ -8,7 +8,7 @@ use crate::event::Events;
 use crate::inputs::Inputs;
 use crate::planning::{Hardware, Sharing};
 use crate::run::Fingerprints;
-use crate::{Device, Error, PlanReport, Result, Size};
+use crate::{Device, Error, PlanReport, Result, Run, Size};
 
 /// The settings that may differ from rank to rank.
 const OWN: [&[&str]; 3] = [
@@ -96,5 +96,28 @@ impl Ranks {
             });
             first += alike.len();
         }
+    }
+}
+
+impl Run {
+    /// Like devices take the first one's kernels, since each has timed its own and only the leader has read the
+    /// checkpoint. What decides the others' rounding is recorded with the leader's kernels, and held against `earlier`.
+    pub(crate) fn match_other_ranks(&mut self, earlier: &Value) {
+        let ranks = self.machine.ranks.clone();
+        if ranks.rank().is_none() {
+            return;
+        }
+        if let Some(first) = ranks.gather(self.kernels.clone()).iter().find(|k| self.machine.reuse_kernel_choices(k)) {
+            self.kernels.clone_from(first);
+        }
+        let all = ranks.gather(json!({"levers": self.plan.levers, "kernels": self.kernels}));
+        let changed = (1..all.len()).find(|&index| earlier["other_ranks"][index - 1] != all[index]);
+        if let Some(index) = changed.filter(|_| !earlier.is_null()) {
+            self.inputs.events.note(format!(
+                "Rank {index} has another device or plan than it had, so results will match an unbroken run only \
+                 within rounding."
+            ));
+        }
+        self.kernels["other_ranks"] = json!(all[1..]);
     }
 }

@@ -68,6 +68,12 @@ impl Ranks {
         Err(result.err().filter(|_| self.leads()).unwrap_or_else(|| Error::new(KINDS[kind], message)))
     }
 
+    /// For a failure that is not an [`Error`]: whether the first rank to have one is this. `None` if none has.
+    pub fn is_first_to_fail(&self, failed: bool) -> Option<bool> {
+        let first = self.gather(failed).into_iter().position(|failed| failed)?;
+        Some(first == self.rank().map_or(0, |rank| rank.index as usize))
+    }
+
     /// Lets the other ranks go. False if this one has failed alone, in the middle of something that they are waiting
     /// for; then the job must be aborted.
     #[must_use]

@@ -22,8 +22,10 @@ impl Setup {
         ranks.agree(self.ensure_fits())?;
         ranks.agree(self.check_weights().await)?;
         ranks.introduce(self.plan(), &self.inputs.events);
-        let run = ranks.agree(self.load(planned_bytes, poisoned).await)?;
+        let earlier = self.kernels.clone();
+        let mut run = ranks.agree(self.load(planned_bytes, poisoned).await)?;
         ranks.check_weights(&run.fingerprints)?;
+        run.match_other_ranks(&earlier);
         ranks.listen();
         Ok(run)
     }
