@@ -98,11 +98,14 @@ pub(crate) fn add(
 
     // XLA allocates only arrays and the scratch of a compiled step.
     let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(Stage::Step);
-    answer.phase =
-        best.stage.or(best.found.first().filter(|_| !is_chance).map(|best| best.candidate.phase)).or(otherwise);
+    answer.phase = best
+        .stage
+        .or(best.found.first().filter(|best| best.in_phase && !is_chance).map(|best| best.candidate.phase))
+        .or(otherwise);
     answer.tensor = match is_chance {
         true => Some(
-            "With neither a traceback nor the rows' length, its size does not tell which tensor that was.".to_owned(),
+            "With neither a traceback nor that batch's length, its size does not tell which tensor that was."
+                .to_owned(),
         ),
         false => describe(&best.found, log, answer.phase),
     };
@@ -114,8 +117,12 @@ pub(crate) fn add(
 fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: &Model) -> Vec<Found> {
     let mut ranked = Vec::new();
     let is_wide = log.innermost.contains("cross_entropy") || log.innermost.contains("logits.float()");
+    let is_loaded = log.steps_done.is_some() || log.message.allocated_bytes > Some(estimate.weight_bytes / 10 * 11);
     for allocation in &estimate.allocations {
-        let in_phase = stage.is_none_or(|stage| stage.covers(allocation.stage));
+        let in_phase = match stage {
+            Some(stage) => stage.covers(allocation.stage),
+            None => !is_loaded || allocation.stage != Stage::Loading,
+        };
         for (rows, tokens) in log.message.request.iter().flat_map(|request| sizes(allocation, request, job)) {
             let is_fixed = matches!(allocation.shape, Shape::Fixed(_));
             let solved_rows = Some(rows).filter(|&rows| rows != job.habits.rows);

@@ -169,7 +169,8 @@ fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Roo
     let needed = needed_bytes(answer, estimate);
     if room.is_some_and(|room| needed < room.bytes / 100 * 90) {
         let cause = format!(
-            "The memory was full, but these settings should need only about {}, so the job differs from them or holds memory that this text does not show.",
+            "The memory was full, but {} settings should need only about {}, so the job differs from them or holds memory that this text does not show.",
+            if job.has_config { "these" } else { "the assumed" },
             about(needed)
         );
         return (Some(needed).filter(|_| room.is_some_and(|room| !room.is_part())), cause);

@@ -38,10 +38,15 @@ fn without_examples(text: &str) -> Cow<'_, str> {
 }
 
 /// `tune run` takes `section.key=value` after the config's name.
+fn overrides(log: &str) -> Option<&str> {
+    let command = regex!(r"tune run [^\n]{0,300}?--config[ =]\S+((?:[ \t]+(?:\\\n\s*)?[\w.]+=\S+)+)");
+    Some(command.captures(log)?.get(1)?.as_str())
+}
+
 fn overridden(file: &Foreign, log: &str) -> Option<Foreign> {
-    let words = regex!(r"tune run [^\n]{0,300}?--config[ =]\S+((?:[ \t]+(?:\\\n\s*)?[\w.]+=\S+)+)").captures(log)?;
+    let words = overrides(log)?;
     let mut values = file.values.clone();
-    for (path, text) in words[1].split_whitespace().filter_map(|word| word.split_once('=')) {
+    for (path, text) in words.split_whitespace().filter_map(|word| word.split_once('=')) {
         let mut slot = &mut values;
         for key in path.split('.') {
             slot = slot.as_object_mut()?.entry(key).or_insert(json!({}));
@@ -87,8 +92,26 @@ pub(super) fn read(trainer: Trainer, file: Option<Foreign>, text: &str) -> Job {
         job.size = file.built_in.or(job.size);
         job.settings.batch = job.settings.batch.map(|batch| batch.saturating_mul(job.cards));
         job.not_carried = file.refused.iter().map(|(key, why)| format!("{key}: {why}")).collect();
+    } else if let Some(words) = overrides(&without_examples(text)) {
+        obey_overrides(&mut job, Keys(words));
     }
     job
+}
+
+/// A config that is only named leaves these as all that is known of the job's size.
+fn obey_overrides(job: &mut Job, keys: Keys) {
+    let count = |key| keys.number(&[key]).filter(|&count: &u32| count > 0);
+    if let Some(rows) = count("batch_size") {
+        let passes = count("gradient_accumulation_steps").unwrap_or(1).saturating_mul(job.cards);
+        (job.habits.rows, job.knows_rows, job.settings.batch) = (rows, true, Some(rows.saturating_mul(passes)));
+    }
+    if let Some(tokens) = count("max_seq_len") {
+        (job.habits.tokens, job.settings.max_length) = (tokens, Some(tokens));
+        job.length = if keys.switch("packed") == Some(true) { Length::Exact } else { Length::Limit };
+    }
+    job.settings.rank = count("lora_rank");
+    job.habits.compiled = keys.switch("compile").unwrap_or(job.habits.compiled);
+    job.habits.recomputes = keys.switch("enable_activation_checkpointing").unwrap_or(job.habits.recomputes);
 }
 
 struct Values(Value);

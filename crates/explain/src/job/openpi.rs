@@ -15,7 +15,12 @@ const RANK: u32 = 16;
 
 pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
     let pasted = pasted_config(text);
-    let named = || regex!(r"\bpi05?_\w+").find_iter(text).find_map(|name| preset(name.as_str()));
+    // The config that was run counts, even if it is the user's own and the text mentions one of openpi's.
+    let run = regex!(r"train\w*\.py (pi05?_\w+)").captures_iter(text).last().and_then(|found| found.get(1));
+    let named = || match run {
+        Some(name) => preset(name.as_str()),
+        None => regex!(r"\bpi05?_\w+").find_iter(text).find_map(|name| preset(name.as_str())),
+    };
     let loose = || regex!(r"Pi0(?:FAST)?Config\(").is_match(text).then(|| uncommented(text, false));
     let config = pasted.or_else(loose).or_else(named);
     let has_config = config.is_some();
@@ -37,6 +42,8 @@ pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
         (adapted(model), adapted(if filter.contains("get_freeze_filter") { frozen } else { "" }));
     if flags.method.is_some() || flags.rank.is_some() {
         [adapters, frozen] = [[flags.method != Some(Method::Full); 2]; 2];
+    } else if !has_config && run.is_some_and(|name| regex!("lora|low_mem").is_match(name.as_str())) {
+        [adapters, frozen] = [[true; 2]; 2];
     }
     let is_lora = adapters.contains(&true);
 

@@ -15,6 +15,7 @@ fn other_task(text: &str) -> Option<&'static str> {
         ),
         ("distillation", regex!(r"knowledge_distillation|teacher_model:|GKD(?:Trainer|Config)\(")),
         ("generating text", regex!(r"generation[/\\]utils\.py.{0,40}\bin (?:\w+\.)?generate\b")),
+        ("serving a policy", regex!(r#"in create_trained_policy|serve_policy\.py", line"#)),
         ("classification", regex!(r"ForSequenceClassification\.")),
     ];
     tasks.into_iter().find(|(_, mark)| mark.is_match(text)).map(|(task, _)| task)

@@ -145,7 +145,9 @@ impl Message {
     }
 
     fn read(family: Family, request: &str, limit: Option<&str>, text: &str) -> Option<Self> {
-        let (bytes, rounding) = amount(request)?;
+        // XLA words a request that it can do without like one that it cannot.
+        let is_harmless = regex!(r"^trying[^.]*(?:\.[0-9][^.]*)?freed_by_count").is_match(text);
+        let (bytes, rounding) = amount(request).filter(|_| !is_harmless)?;
         let [total, free, allocated, unused, reserved, process, allowed, other] = FIGURES.each_ref().map(|regex| {
             let found = regex.captures(text).filter(|_| matches!(family, Family::Pytorch | Family::PytorchMps))?;
             Some(amount(found.iter().skip(1).flatten().next()?.as_str())?.0)

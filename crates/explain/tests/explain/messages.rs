@@ -161,6 +161,7 @@ fn text_with_no_memory_error_gets_no_guess() {
         "Lower the batch if you run out of memory.",
         "KV buffer size = 512.00 MiB",
         "Tried to allocate lunch",
+        "Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.50GiB with freed_by_count=0. This is not a failure.",
     ];
     for text in texts {
         let answer = ask(text, None, json!({"model": "llama-3.2-1b", "gpu": "t4"}));

@@ -18,6 +18,7 @@ fn only_supervised_training_is_taken_over() {
         "trainer = DPOTrainer(model, args=args)",
         "File \"trl/trainer/grpo_trainer.py\", line 9, in compute_loss",
         "File \"transformers/generation/utils.py\", line 9, in generate",
+        "File \"policies/policy_config.py\", line 9, in create_trained_policy",
         "AutoModelForSequenceClassification.from_pretrained(model_name)",
     ];
     for mark in marks {
@@ -100,4 +101,31 @@ fn the_allocators_figures_add_up() {
     for log in ["torch.OutOfMemoryError: Allocation on device", "vkAllocateMemory: VK_ERROR_OUT_OF_DEVICE_MEMORY"] {
         assert!(read(log).found, "{log}");
     }
+}
+
+#[test]
+fn the_command_that_was_run_counts_over_what_is_only_mentioned() {
+    let openpi = |name: &str| {
+        let log = format!(
+            "pi0_libero works. scripts/train.py {name} on my 4090 does not:\n\
+             RESOURCE_EXHAUSTED: Out of memory while trying to allocate 13000000256 bytes."
+        );
+        ask(&log, None, json!({}))
+    };
+    let own = openpi("pi0_gripper_lora");
+    assert_eq!(own.phase, Some(Stage::Step));
+    assert!(own.questions.concat().contains("--config") && !own.command.unwrap().contains("libero"));
+    assert_says(&openpi("pi0_fast_libero").command.unwrap(), &["--model pi0-fast", "libero"]);
+
+    let answer =
+        failed("tune run lora --config llama3_2/3B_lora batch_size=32 tokenizer.max_seq_len=4096 dataset.packed=True");
+    assert_best(&answer, "mlp.", &[131_072, 8192], "bf16");
+    assert_says(&answer.command.unwrap(), &["--max-length 4096", "--batch 32"]);
+}
+
+#[test]
+fn a_card_that_holds_more_than_the_weights_was_not_loading_them() {
+    let config = "model_id_or_path: /models/7B\nseq_len: 32768";
+    let phase = |card_gibibytes| ask(&refusal("112.00 MiB", card_gibibytes), Some(config), json!({})).phase;
+    assert_eq!([phase(12), phase(24)], [Some(Stage::Loading), None]);
 }
