@@ -35,6 +35,8 @@ pub struct Recordings {
     pub(crate) slots: Vec<Option<String>>,
     /// The first set's cameras that have no slot.
     pub unused_cameras: Vec<String>,
+    /// Each set's frames a second.
+    pub frame_rates: Vec<f64>,
     pub(crate) episodes: Vec<Episode>,
     /// `[frames, state_width]` and `[frames, action_width]`.
     states: Vec<f32>,
@@ -84,6 +86,7 @@ impl Recordings {
     pub async fn add(&mut self, folder: &dyn Folder) -> Result<Vec<Range<usize>>> {
         let layout = Layout::read(folder).await?;
         let keys = self.find_cameras(&layout)?;
+        self.frame_rates.push(layout.info.fps);
         let video_keys: Vec<_> = keys.iter().map(String::as_str).filter(|key| layout.is_video(key)).collect();
         let mut prompts = HashMap::new();
         if self.selection.prompt.is_none() {

@@ -95,6 +95,7 @@ fn failure(video: &Video, seconds: f64, output: &Output) -> Error {
             format!("this ffmpeg has no decoder for it ({first_line})"),
             format!("LeRobot writes AV1, which needs a build with libdav1d: install one {INSTALL}"),
         ),
+        _ if said.contains("matches no streams") => ("it holds no video, and may be cut short".into(), RESTORE.into()),
         Some(size) if output.status.success() => {
             let ([width, height], size) = (video.size, size.replace(' ', " by "));
             (format!("its frames are {size}, and meta/info.json says {width} by {height}"), "Correct the shape".into())

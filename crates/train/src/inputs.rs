@@ -102,7 +102,8 @@ impl Inputs {
         let (tokenizer, tokenizer_files, robot, data, eval_data) = Default::default();
         let mut inputs = Self { settings, storage, events, source, tokenizer, tokenizer_files, robot, data, eval_data };
         inputs.read_robot(task, given).await?;
-        if task == Task::Train && inputs.settings.is_full() && inputs.source.origin != Origin::BuiltIn {
+        let saves_it = task == Task::Train && inputs.settings.is_full() && inputs.source.origin != Origin::BuiltIn;
+        if saves_it && inputs.tokenizer_files.is_none() {
             inputs.tokenizer_files = inputs.source.tokenizer_files(&inputs.settings, &*inputs.storage).await?;
         }
         Ok(inputs)

@@ -8,6 +8,7 @@ use super::*;
 
 const FIXTURES: &str = "../robot/tests/fixtures";
 const DATA: &str = "data --tokenizer tokenizer.model --data";
+const TRAIN: &str = "train --tokenizer tokenizer.model --data v2.1 --device cpu --steps 2 --batch 3";
 const ALOHA: &str = "--aloha --delta-mask 6,-1,6,-1";
 
 fn in_crate(path: &str) -> PathBuf {
@@ -89,6 +90,111 @@ fn eval_reads_the_data_as_the_run_did() {
         let evaluated = place.run(&format!("eval {common}")).says(0, &["norm_stats.json"]).json();
         assert!((evaluated["loss"].as_f64().unwrap() / trained - 1.0).abs() < 1e-5, "{evaluated} against {trained}");
     }
+}
+
+impl Place {
+    /// Two steps of a full fine-tune on the v2.1 set, which then takes the model's place.
+    fn become_trained(&self, flags: &str) {
+        self.run(&format!("{TRAIN} --method full --random-weights --out run {flags}")).says(0, &[]);
+        self.take_as_model("run");
+    }
+
+    fn take_as_model(&self, folder: &str) {
+        fs::remove_dir_all(self.0.path().join("model")).unwrap();
+        fs::rename(self.0.path().join(folder), self.0.path().join("model")).unwrap();
+    }
+
+    fn export(&self, words: &str) -> Outcome {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_willfit"));
+        let output = command.args(words.split(' ')).current_dir(&self.0).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Outcome { status: output.status.code().unwrap(), stdout, stderr }
+    }
+}
+
+#[test]
+fn a_run_and_its_export_are_measured_on_what_was_held_out_or_say_that_they_are_not() {
+    const EVAL: &str = "eval --device cpu --json --data v2.1";
+    let place = policy("pi0");
+    place.become_trained("--cameras left_wrist --eval-split 0.3 --seed 3");
+    let trained = read_json(place.0.path().join("model/run.json"))["best"]["eval_loss"].as_f64().unwrap();
+    // The folder has its own copy.
+    fs::remove_file(place.0.path().join("tokenizer.model")).unwrap();
+    for is_export in [false, true] {
+        if is_export {
+            place.export("export model --format merged --out out").says(0, &[]);
+            place.take_as_model("out");
+        }
+        let evaluated = place.run(&format!("{EVAL} --eval-split 0.3")).says(0, &[]);
+        assert!(!evaluated.stderr.contains("warning"), "{}", evaluated.stderr);
+        assert!((evaluated.json()["loss"].as_f64().unwrap() / trained - 1.0).abs() < 1e-5);
+        for flags in ["", " --eval-split 0.6", " --eval-split 0.3 --seed 0"] {
+            place.run(&format!("{EVAL}{flags}")).says(0, &["may have been trained on", "--eval-split 0.3 --seed 3"]);
+        }
+    }
+    place.run("data --data v2.1 --data ./v2.1 --eval-split 0.3").says(2, &["v2.1 twice"]);
+}
+
+#[test]
+fn data_that_is_read_otherwise_than_in_the_run_is_named_and_gets_its_own_statistics() {
+    let place = policy("pi0");
+    place.become_trained("--cameras left_wrist --delta-mask 6");
+    let base = ["--delta-mask was 6 and is now not given", "keeps those that the model was trained with"];
+    place.run("train --data v3.0 --cameras left_wrist --device cpu --steps 1 --batch 1 --out lora").says(0, &base);
+
+    let mean_state = |flags: &str, words: &[&str]| {
+        let report = place.run(&format!("data --json --adapter lora {flags}")).says(0, words).json();
+        let rows = report["rows"].as_array().unwrap();
+        rows.iter().map(|row| row["state"][1].as_f64().unwrap()).sum::<f64>() / rows.len() as f64
+    };
+    let changed = ["--aloha was not given and is now given", "new ones are computed"];
+    assert!(mean_state("--data v3.0 --aloha", &changed).abs() < 1e-4);
+    copy(&in_crate("../../examples/reach/held-out"), &place.0.path().join("reach"));
+    assert!(mean_state("--data reach --cameras top", &["another number of joints"]).abs() < 1e-4);
+
+    place.write("lora/run.json", "{\"willfit\": ");
+    place.run("data --adapter lora --data v3.0").says(2, &["lora/run.json", "cannot be read"]);
+    fs::remove_file(place.0.path().join("lora/run.json")).unwrap();
+    place.run("data --adapter lora --data v3.0").says(0, &["no run.json", "delta mask"]);
+}
+
+#[test]
+fn a_run_with_its_own_action_tokenizer_resumes() {
+    let (place, flags) =
+        (policy("pi0_fast"), "--random-weights --cameras left_wrist --action-tokenizer fast --out run");
+    place.run(&format!("{TRAIN} {flags}")).says(0, &[]);
+    place.run(&format!("{TRAIN} {flags} --resume")).says(0, &["already finished"]);
+}
+
+/// The built-in size has a horizon of 32, and names another action tokenizer.
+#[test]
+fn a_built_in_size_takes_its_rows_from_the_released_config() {
+    let place = policy("pi0_fast");
+    let mut config = read_json(place.0.path().join("model/config.json"));
+    config["action_tokenizer_name"] = json!("fast");
+    place.write("cache/models--lerobot--pi0fast-base/refs/main", "c0");
+    place.write("cache/models--lerobot--pi0fast-base/snapshots/c0/config.json", &config.to_string());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_willfit"));
+    command.args(format!("{DATA} v3.0 --cameras left_wrist --json --model pi0-fast").split(' ')).current_dir(&place.0);
+    let output = command.env("HF_HUB_CACHE", "cache").env("HF_HUB_OFFLINE", "1").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(json!(report["rows"][0]["actions"].as_array().unwrap().len()), config["chunk_size"]);
+}
+
+#[test]
+fn what_could_not_be_trained_or_served_as_asked_is_named() {
+    let place = policy("pi0");
+    place.run("plan --memory 1GiB --train-embeddings").says(2, &["--train-embeddings", "--method full"]);
+    place.run(&format!("{DATA} v3.0 --cameras top,top")).says(2, &["twice", "only one slot"]);
+    let mut info = read_json(place.0.path().join("v2.1/meta/info.json"));
+    info["fps"] = json!(10);
+    place.write("v2.1/meta/info.json", &info.to_string());
+    place.run(&format!("{DATA} v3.0 --data v2.1 --cameras left_wrist")).says(0, &["30 and 10 frames a second"]);
+
+    let language = Place::new();
+    language.write("set/meta/info.json", "{}");
+    language.run("data --data set").says(2, &["LeRobot data set", "robot policy"]);
 }
 
 /// Only the picture shows the target, and the hand's position explains at most half of the actions' variance.

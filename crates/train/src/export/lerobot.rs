@@ -12,7 +12,6 @@ use crate::{Error, Result};
 
 const STATE: &str = "observation.state";
 const IMAGES: &str = "observation.images.";
-const FAST: &str = "physical-intelligence/fast";
 const PALIGEMMA: &str = "google/paligemma-3b-pt-224";
 /// openpi adds this to each spread, in both directions, and LeRobot does not. So it goes into the stored spreads.
 const EPSILON: f64 = 1e-6;
@@ -74,6 +73,10 @@ pub(super) fn duties(training: &Training) -> Vec<String> {
     let mut duties = vec![format!("The robot must name its cameras {cameras}, or be given a --rename_map.")];
     duties.extend(settings.state_column.iter().map(|columns| format!("Its {STATE} must be made of {columns}.")));
     duties.extend(settings.aloha.then(|| ALOHA.to_owned()));
+    let on_disk = settings.action_tokenizer.iter().filter(|name| !is_hub_id(name));
+    duties.extend(on_disk.map(|path| {
+        format!("config.json and the preprocessor name the action tokenizer by its path, {path}: copy it there too.")
+    }));
     if joint_names(training).is_some() {
         duties.push(
             "The actions are relative to the state at a chunk's start, so restore whole chunks: use \
@@ -115,9 +118,7 @@ fn text_steps(policy: &Policy, training: &Training, config: &mut Value) -> Vec<V
     let tokenize = json!({"tokenizer_name": tokenizer, "max_length": training.text_tokens(policy), "task_key": "task",
         "padding_side": "right", "padding": "max_length", "truncation": true});
     let mut steps = vec![wording, step("tokenizer_processor", tokenize)];
-    if policy.kind == PolicyKind::Fast {
-        let named = training.settings.action_tokenizer.as_deref().or(config["action_tokenizer_name"].as_str());
-        let actions = named.unwrap_or(FAST).to_owned();
+    if let Some(actions) = &training.settings.action_tokenizer {
         config["action_tokenizer_name"] = json!(actions);
         for key in ["max_action_tokens", "max_decoding_steps"] {
             config[key] = json!(config[key].as_u64().unwrap_or(256).max(training.text_tokens(policy).into()));

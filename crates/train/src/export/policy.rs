@@ -8,24 +8,13 @@ use willfit_models::{Layout as Library, Policy, PolicyKind};
 use super::{Tuned, lerobot};
 use crate::event::Events;
 use crate::output::{Joints, STATISTICS, pretty};
+use crate::robot::RECIPE;
 use crate::source::CONFIG_BYTES;
 use crate::storage::is_hub_id;
 use crate::{Result, Settings};
 
-/// The settings that decide what a policy is given, and what its actions mean.
-const RECIPE: [&str; 11] = [
-    "cameras",
-    "default_prompt",
-    "horizon",
-    "action_dim",
-    "delta_mask",
-    "aloha",
-    "state_column",
-    "action_column",
-    "no_state",
-    "action_tokenizer",
-    "max_length",
-];
+/// With the recipe, what `eval` needs: the sizes, and which episodes were held out.
+const ALSO_KEPT: [&str; 5] = ["action_dim", "max_length", "data", "eval_split", "seed"];
 
 pub(super) type Files = Vec<(String, Vec<u8>)>;
 
@@ -35,12 +24,15 @@ pub(super) struct Training {
     pub joints: Joints,
     /// `norm_stats.json`, and its place.
     pub statistics: (Vec<u8>, String),
+    fingerprints: Value,
 }
 
 #[derive(Deserialize)]
 struct Record {
     settings: Settings,
     joints: Joints,
+    #[serde(default)]
+    fingerprints: Value,
 }
 
 impl Training {
@@ -48,9 +40,14 @@ impl Training {
         let folder = tuned.result_folder();
         let record = read_whole(folder, "run.json", CONFIG_BYTES).await?;
         let record = record.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let Some(Record { settings, joints }) = record else { return Ok(None) };
+        let Some(Record { settings, joints, fingerprints }) = record else { return Ok(None) };
         let Some(bytes) = read_whole(folder, STATISTICS, CONFIG_BYTES).await? else { return Ok(None) };
-        Ok(Some(Self { settings, joints, statistics: (bytes, format!("{}/{STATISTICS}", folder.name())) }))
+        Ok(Some(Self {
+            settings,
+            joints,
+            fingerprints,
+            statistics: (bytes, format!("{}/{STATISTICS}", folder.name())),
+        }))
     }
 
     /// Each filled slot's key in the data, with the slot.
@@ -77,8 +74,9 @@ impl Training {
     /// A `run.json` that lets `eval` read data as training did, and tells people how that was.
     fn recipe(&self) -> Value {
         let mut settings = self.settings.given();
-        settings.retain(|key, _| RECIPE.contains(&key.as_str()) || key == "data");
-        json!({"version": 1, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings, "joints": self.joints})
+        settings.retain(|key, _| RECIPE.contains(&key.as_str()) || ALSO_KEPT.contains(&key.as_str()));
+        json!({"version": 1, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings, "joints": self.joints,
+            "fingerprints": {"held_out": self.fingerprints["held_out"]}})
     }
 }
 
@@ -106,6 +104,7 @@ pub(super) async fn files(tuned: &Tuned, policy: &Policy, config: &mut Value, ev
         }
         Library::Transformers => transformers_duties(policy, &training),
     };
+    duties.extend(training.settings.action_column.iter().map(|columns| format!("Its actions stand for {columns}.")));
     if let Some(prompt) = &training.settings.default_prompt {
         duties.push(format!("Give the prompt {prompt:?}, the only one that was trained."));
     }
@@ -153,8 +152,10 @@ fn transformers_duties(policy: &Policy, training: &Training) -> Vec<String> {
     ];
     if policy.kind == PolicyKind::Fast {
         let slots = settings.cameras.join(", ");
-        duties
-            .push(format!("Write the prompt and read the action tokens as openpi does; of {slots}, `none` is black."));
+        let tokenizer = settings.action_tokenizer.as_deref().unwrap_or_default();
+        duties.push(format!(
+            "Write the prompt as openpi does, and read the action tokens with {tokenizer}; of {slots}, `none` is black."
+        ));
     }
     if !settings.delta_mask.is_empty() {
         duties.push(format!(

@@ -63,6 +63,10 @@ impl Disk {
         if !Path::new(path).is_dir() {
             return Ok(vec![open_path(Path::new(path))?]);
         }
+        if Path::new(path).join("meta/info.json").is_file() {
+            let cause = "it is a LeRobot data set, and the model is a language model";
+            return Err(Error::bad_input(path, cause, "Give a robot policy as --model, such as pi0"));
+        }
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let paths = self.data_among(path, entries.map_err(|error| unreadable(path, &error))?, Path::is_file)?;
         let closed = |path: PathBuf| Ok(Box::new(Closed { size_bytes: open_path(&path)?.size_bytes(), path }) as _);

@@ -1,6 +1,9 @@
 //! A policy's rows: recorded on a robot, random, or given by a test.
 
 #[cfg(not(target_arch = "wasm32"))]
+mod departures;
+mod earlier;
+#[cfg(not(target_arch = "wasm32"))]
 mod recorded;
 #[cfg(not(target_arch = "wasm32"))]
 mod sources;
@@ -10,12 +13,12 @@ mod view;
 
 use std::f32::consts::TAU;
 
-use serde::Deserialize;
-use serde_json::Value;
-use willfit_formats::{Folder, read_whole};
 use willfit_graph::{PolicyRow, Random};
 use willfit_models::{Layout, Model, Policy, PolicyKind};
 
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use self::departures::RECIPE;
+use self::earlier::Earlier;
 #[cfg(not(target_arch = "wasm32"))]
 use self::recorded::Recorded;
 use self::synthetic::Synthetic;
@@ -23,11 +26,8 @@ use self::synthetic::Synthetic;
 pub use self::view::{FrameRow, RobotView};
 use crate::inputs::{Inputs, RowSet};
 use crate::planning::Lengths;
-use crate::source::Origin;
-use crate::storage::is_hub_id;
+use crate::source::{ModelSource, Origin};
 use crate::{Error, Result, Settings, Task};
-
-const RECORD_BYTES: u64 = 16 << 20;
 
 pub(crate) enum RobotData {
     Synthetic(Synthetic),
@@ -120,13 +120,24 @@ impl Inputs {
             let cause = "it is a robot policy, which does not chat";
             return Err(Error::bad_input(&self.source.lasting_name, cause, "Measure it with `willfit eval`"));
         }
-        let tuned = self.tuned_folder(task);
-        if let Some(folder) = &tuned {
-            inherit(&mut self.settings, &**folder).await?;
+        if self.settings.train_embeddings {
+            let next_step = "Leave it out: --method full trains the table, as does --train-head for pi0-FAST";
+            return Err(Error::bad_input("--train-embeddings", "a policy's adapter has no such part", next_step));
         }
+        // The released config decides the horizon and the action tokenizer, so the rows must be made for that one.
+        let Settings { data, random_weights, .. } = &self.settings;
+        if self.source.origin == Origin::BuiltIn && !random_weights && !data.is_empty() && task != Task::Plan {
+            self.source = ModelSource::on_hub(&self.source.lasting_name, &*self.storage).await?;
+            if self.source.model.policy.is_none() {
+                let cause = "its config is not a robot policy's";
+                return Err(Error::bad_input(&self.source.lasting_name, cause, "Give a policy's folder or hub id"));
+            }
+        }
+        let earlier = Earlier::find(self, task).await?;
+        earlier.iter().for_each(|earlier| earlier.hand_down(&mut self.settings));
         if !self.settings.data.is_empty() {
             #[cfg(not(target_arch = "wasm32"))]
-            return Recorded::read(self, task, tuned.as_deref()).await;
+            return Recorded::read(self, task, earlier.as_ref()).await;
             #[cfg(target_arch = "wasm32")]
             return Err(Error::bad_input(
                 "--data",
@@ -153,49 +164,6 @@ impl Inputs {
         self.robot = Synthetic::random(&self.source.model, &self.settings, tokens).map(RobotData::Synthetic);
         Ok(())
     }
-
-    /// The folder of an earlier run whose way of reading the data this one must follow: the adapter's, or that of the
-    /// model under evaluation. A base model's was for another robot.
-    fn tuned_folder(&self, task: Task) -> Option<Box<dyn Folder>> {
-        let name = match &self.settings.adapter {
-            Some(adapter) => adapter,
-            None if task == Task::Evaluate && self.source.origin != Origin::BuiltIn => &self.source.lasting_name,
-            None => return None,
-        };
-        let located = self.storage.locate(name).map(|located| located.folder);
-        located.or_else(|| is_hub_id(name).then(|| self.storage.hub(name)))
-    }
-}
-
-/// Fills the unset settings that decide a row from the willfit run in `folder`, if there is one.
-async fn inherit(settings: &mut Settings, folder: &dyn Folder) -> Result<()> {
-    let record = read_whole(folder, "run.json", RECORD_BYTES).await?;
-    let record = record.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-    let Some(run) = record.and_then(|record| Settings::deserialize(record.get("settings")?).ok()) else {
-        return Ok(());
-    };
-    let texts = [
-        (&mut settings.tokenizer, run.tokenizer),
-        (&mut settings.default_prompt, run.default_prompt),
-        (&mut settings.state_column, run.state_column),
-        (&mut settings.action_column, run.action_column),
-        (&mut settings.action_tokenizer, run.action_tokenizer),
-    ];
-    texts.into_iter().for_each(|(own, earlier)| *own = own.take().or(earlier));
-    (settings.horizon, settings.action_dim) =
-        (settings.horizon.or(run.horizon), settings.action_dim.or(run.action_dim));
-    (settings.aloha, settings.no_state) = (settings.aloha || run.aloha, settings.no_state || run.no_state);
-    // The seed picks the episodes that are held out.
-    if settings.eval_split.is_some() {
-        settings.seed = settings.seed.or(run.seed);
-    }
-    if settings.cameras.is_empty() {
-        settings.cameras = run.cameras;
-    }
-    if settings.delta_mask.is_empty() {
-        settings.delta_mask = run.delta_mask;
-    }
-    Ok(())
 }
 
 impl Settings {

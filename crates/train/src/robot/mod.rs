@@ -5,6 +5,8 @@ mod data;
 mod feed;
 
 pub use act::{ActionError, Prediction};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use data::RECIPE;
 pub(crate) use data::RobotData;
 #[cfg(not(target_arch = "wasm32"))]
 pub use data::{FrameRow, RobotView};

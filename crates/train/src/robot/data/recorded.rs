@@ -1,13 +1,13 @@
 //! LeRobot sets, read as the settings say.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use willfit_formats::Folder;
 use willfit_graph::{PolicyRow, Random};
-use willfit_models::{Policy, PolicyKind};
+use willfit_models::{Layout, Policy, PolicyKind};
 use willfit_robot::{Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
 
-use super::{RobotData, add_noise, row_bytes, sources};
+use super::{Earlier, RobotData, add_noise, row_bytes, sources};
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};
 use crate::native::Disk;
@@ -35,13 +35,15 @@ struct Part {
 
 impl Recorded {
     /// Fills in `inputs`: the data, the policy's shape, and the settings that the data decides.
-    pub async fn read(inputs: &mut Inputs, task: Task, tuned: Option<&dyn Folder>) -> Result<()> {
+    pub(super) async fn read(inputs: &mut Inputs, task: Task, earlier: Option<&Earlier>) -> Result<()> {
         let slots = policy(inputs).cameras as usize;
         let (recordings, episodes) = read_sets(&inputs.settings, slots, task, &inputs.events).await?;
         inputs.settings.cameras = recordings.camera_names();
         inputs.settings.shape_policy(&mut inputs.source.model)?;
         let policy = policy(inputs).clone();
+        inputs.settings.horizon = Some(policy.horizon);
         check_widths(&recordings, &policy)?;
+        check_cameras(&inputs.settings.cameras, &policy)?;
         let text = sources::text(inputs, &policy, task).await?;
         let (settings, events) = (&inputs.settings, &inputs.events);
         let frames = episodes.each_ref().map(|episodes| episodes.iter().cloned().flatten().collect::<Vec<_>>());
@@ -52,7 +54,7 @@ impl Recorded {
         let scaling = if policy.kind == PolicyKind::Pi0 { Scaling::Deviation } else { Scaling::Quantiles };
         let [horizon, state_dim, action_dim, image_size] =
             [policy.horizon, policy.state_dim, policy.action_dim, policy.tower.image_size].map(|size| size as usize);
-        let statistics = match sources::statistics_file(inputs, tuned).await? {
+        let statistics = match sources::statistics_file(inputs, earlier, &recordings).await? {
             Some((place, bytes)) => willfit_robot::Statistics::parse(&place, &bytes, &recordings, scaling)?,
             None => willfit_robot::Statistics::of(&recordings, &frames[0], &joints, horizon),
         };
@@ -83,6 +85,7 @@ impl Recorded {
         let recorded = Self { samples, parts, batch, augments, row_bytes: row_bytes(&policy, tokens) };
         inputs.settings.max_length = Some(tokens);
         inputs.robot = Some(RobotData::Recorded(Box::new(recorded)));
+        earlier.iter().for_each(|earlier| earlier.warn(inputs, task));
         Ok(())
     }
 
@@ -177,6 +180,13 @@ async fn read_sets(
             episodes.extend(recordings.add(&*disk.robot_set(name)?).await?);
         }
     }
+    if let Some(other) = recordings.frame_rates.iter().find(|&&rate| rate != recordings.frame_rates[0]) {
+        events.warn(format!(
+            "The data sets have {} and {other} frames a second, and the policy is not told which: a step of its \
+             actions will have no one length.",
+            recordings.frame_rates[0]
+        ));
+    }
     let is_trained_on =
         |name: &&String| settings.data.iter().any(|data| Disk::real_name(data) == Disk::real_name(name));
     if let Some(name) = held_out.iter().find(is_trained_on) {
@@ -189,6 +199,10 @@ async fn read_sets(
         events.note(format!("Cameras, in the model's order: {slots}.{unused} --cameras chooses others."));
     }
     if let Some(share) = settings.eval_split {
+        if let Some(name) = repeated(settings.data.iter().map(|name| Disk::real_name(name))) {
+            let cause = format!("--data names {name} twice, so the episodes held out would be trained on too");
+            return Err(Error::bad_input("--eval-split", cause, "Name it once, or hold out a set with --eval-data"));
+        }
         let total = episodes[0].len();
         episodes[1] = hold_out(&mut episodes[0], share, settings.seed.unwrap_or_default())?;
         let held = episodes[1].len();
@@ -211,6 +225,19 @@ fn hold_out(episodes: &mut Vec<Range<usize>>, share: f64, seed: u64) -> Result<V
     let mut held_out = episodes.split_off(episodes.len() - count);
     [&mut *episodes, &mut held_out].into_iter().for_each(|episodes| episodes.sort_by_key(|frames| frames.start));
     Ok(held_out)
+}
+
+/// LeRobot knows a policy's pictures by their keys, so its server would show the camera once.
+fn check_cameras(keys: &[String], policy: &Policy) -> Result<()> {
+    let twice = repeated(keys.iter().filter(|key| *key != "none").cloned());
+    let Some(key) = twice.filter(|_| policy.layout == Layout::LeRobot) else { return Ok(()) };
+    let cause = format!("it names {key} twice, and LeRobot can serve a camera in only one slot");
+    Err(Error::bad_input("--cameras", cause, "Give `none` for the other"))
+}
+
+fn repeated(mut names: impl Iterator<Item = String>) -> Option<String> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(name.clone()))
 }
 
 fn check_widths(recordings: &Recordings, policy: &Policy) -> Result<()> {

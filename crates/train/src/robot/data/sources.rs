@@ -3,8 +3,9 @@
 use willfit_data::Tokenizer;
 use willfit_formats::{Folder, read_whole};
 use willfit_models::{Layout, Policy, PolicyKind};
-use willfit_robot::{Fast, Text, Wording};
+use willfit_robot::{Fast, Recordings, Text, Wording};
 
+use super::Earlier;
 use crate::inputs::Inputs;
 use crate::output::STATISTICS;
 use crate::storage::{Located, is_hub_id};
@@ -17,13 +18,19 @@ const FAST: &str = "physical-intelligence/fast";
 const STATISTICS_BYTES: u64 = 16 << 20;
 
 pub(super) async fn text(inputs: &mut Inputs, policy: &Policy, task: Task) -> Result<Text> {
+    if policy.kind == PolicyKind::Fast {
+        // Recorded by a name that lasts, so that a resume, `eval` and the export all take this one.
+        let Inputs { settings, source, storage, .. } = inputs;
+        let name = settings.action_tokenizer.as_deref().or(source.config["action_tokenizer_name"].as_str());
+        let name = name.unwrap_or(FAST);
+        settings.action_tokenizer = Some(storage.locate(name).map_or(name.to_owned(), |found| found.lasting_path));
+    }
     let Inputs { settings, source, storage, .. } = &*inputs;
-    let wording = match policy.kind {
-        PolicyKind::Pi05 if !settings.no_state => Wording::PromptAndState,
-        PolicyKind::Pi0 | PolicyKind::Pi05 => Wording::Prompt,
-        PolicyKind::Fast => {
-            let name = settings.action_tokenizer.as_deref().or(source.config["action_tokenizer_name"].as_str());
-            let (folder, _) = find(inputs, "--action-tokenizer", name.unwrap_or(FAST))?;
+    let wording = match (policy.kind, &settings.action_tokenizer) {
+        (PolicyKind::Pi05, _) if !settings.no_state => Wording::PromptAndState,
+        (_, None) => Wording::Prompt,
+        (_, Some(name)) => {
+            let (folder, _) = find(inputs, "--action-tokenizer", name)?;
             let fast = Box::new(Fast::read(&*folder, policy.horizon as usize).await?);
             if policy.layout == Layout::LeRobot { Wording::LeRobotFast(fast) } else { Wording::Fast(fast) }
         }
@@ -43,8 +50,12 @@ pub(super) async fn text(inputs: &mut Inputs, policy: &Policy, task: Task) -> Re
     Ok(text)
 }
 
-/// The name and the bytes of `--norm-stats`, or else of those that the `tuned` weights were trained with.
-pub(super) async fn statistics_file(inputs: &Inputs, tuned: Option<&dyn Folder>) -> Result<Option<(String, Vec<u8>)>> {
+/// The name and the bytes of `--norm-stats`, or else of those of the run that is followed, if they are for this data.
+pub(super) async fn statistics_file(
+    inputs: &Inputs,
+    earlier: Option<&Earlier>,
+    recordings: &Recordings,
+) -> Result<Option<(String, Vec<u8>)>> {
     if let Some(name) = &inputs.settings.norm_stats {
         let (folder, file) = find(inputs, "--norm-stats", name)?;
         let file = file.as_deref().unwrap_or(STATISTICS);
@@ -53,10 +64,22 @@ pub(super) async fn statistics_file(inputs: &Inputs, tuned: Option<&dyn Folder>)
         let bytes = read_whole(&*folder, file, STATISTICS_BYTES).await?.ok_or_else(missing)?;
         return Ok(Some((format!("{}/{file}", folder.name()), bytes)));
     }
-    let Some(folder) = tuned else {
-        inputs.events.note("Normalising with the statistics of the training episodes. --norm-stats gives others.");
+    let Some(earlier) = earlier.filter(|earlier| earlier.is_followed) else {
+        let others = match earlier.filter(|base| base.record.is_some()) {
+            Some(base) => format!("--norm-stats {} keeps those that the model was trained with", base.folder.name()),
+            None => "--norm-stats gives others".to_owned(),
+        };
+        inputs.events.note(format!("Normalising with the statistics of the training episodes. {others}."));
         return Ok(None);
     };
+    let folder = &*earlier.folder;
+    if let Some(what) = earlier.other_numbers(&inputs.settings, recordings) {
+        inputs.events.warn(format!(
+            "The statistics in {} are for {what}, so new ones are computed from this data. --norm-stats gives others.",
+            folder.name()
+        ));
+        return Ok(None);
+    }
     let Some(bytes) = read_whole(folder, STATISTICS, STATISTICS_BYTES).await? else {
         inputs.events.warn(format!(
             "{} has no {STATISTICS}, so the statistics are computed from this data. If its weights were trained with \

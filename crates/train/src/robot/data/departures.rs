@@ -1,0 +1,95 @@
+//! Warnings that a policy is not given its data as in the run that made it, or is measured on what it learnt.
+
+use serde_json::{Value, json};
+use willfit_robot::Recordings;
+
+use super::earlier::Earlier;
+use crate::inputs::Inputs;
+use crate::native::Disk;
+use crate::output::Joints;
+use crate::run::Fingerprints;
+use crate::{Settings, Task};
+
+/// The settings that decide what a policy is given, and what its actions mean.
+pub(crate) const RECIPE: [&str; 9] = [
+    "cameras",
+    "default_prompt",
+    "horizon",
+    "delta_mask",
+    "aloha",
+    "state_column",
+    "action_column",
+    "no_state",
+    "action_tokenizer",
+];
+
+impl Earlier {
+    /// Why its statistics are not of these numbers, if they are not.
+    pub(super) fn other_numbers(&self, settings: &Settings, recordings: &Recordings) -> Option<&'static str> {
+        let record = self.record.as_ref()?;
+        let joints = json!(Joints { state: recordings.state_width, action: recordings.action_width });
+        let conversions = [
+            (!record.joints.is_null() && record.joints != joints, "a robot with another number of joints"),
+            (record.settings.delta_mask != settings.delta_mask, "another --delta-mask"),
+            (record.settings.aloha != settings.aloha, "joints without --aloha"),
+        ];
+        conversions.into_iter().find_map(|(differs, what)| differs.then_some(what))
+    }
+
+    /// Once the data is read, and has settled the settings.
+    pub(super) fn warn(&self, inputs: &Inputs, task: Task) {
+        let (Inputs { settings, events, .. }, name) = (inputs, self.folder.name());
+        let Some(record) = &self.record else {
+            if self.is_followed {
+                events.warn(format!(
+                    "{name} has no run.json of willfit's, so give the cameras, delta mask and prompt that it was \
+                     trained with."
+                ));
+            }
+            return;
+        };
+        let run = &record.settings;
+        let changes = changes(run, settings);
+        if !changes.is_empty() {
+            events.warn(format!("{name} was trained on data read another way: {}.", changes.join("; ")));
+        }
+        let is_same_set =
+            settings.data.iter().any(|set| run.data.iter().any(|data| Disk::real_name(data) == Disk::real_name(set)));
+        let advice = match run.eval_split {
+            Some(share) => format!(
+                "It held out those of --eval-split {share} --seed {} on its own --data.",
+                run.seed.unwrap_or_default()
+            ),
+            None => "It had no --eval-split, so measure it on another data set.".to_owned(),
+        };
+        let now = Fingerprints::of(inputs);
+        // A set that has moved has another name, but whoever evaluates a split means the run's.
+        let (measured, is_at_risk) = match task {
+            Task::Evaluate => (now.data, is_same_set || settings.eval_split.is_some()),
+            _ => (now.held_out, is_same_set && settings.eval_split.is_some() && task == Task::Train),
+        };
+        // Other settings give other rows of the same episodes, so then only the split can be compared.
+        let split = |settings: &Settings| settings.eval_split.map(|share| (share, settings.seed.unwrap_or_default()));
+        let is_held_out = record.fingerprints["held_out"] == measured
+            || !changes.is_empty() && split(run).is_some() && split(run) == split(settings);
+        if is_at_risk && !is_held_out {
+            events.warn(format!("{name} may have been trained on the episodes that are measured here. {advice}"));
+        }
+    }
+}
+
+fn changes(was: &Settings, now: &Settings) -> Vec<String> {
+    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let shown = |value: Option<&Value>| match value {
+        None => "not given".to_owned(),
+        Some(Value::Bool(_)) => "given".to_owned(),
+        Some(Value::Array(items)) => Vec::from_iter(items.iter().map(word)).join(","),
+        Some(value) => value.to_string(),
+    };
+    let (was, now) = (was.given(), now.given());
+    let changed = RECIPE.into_iter().filter(|&key| was.get(key) != now.get(key));
+    let change = |key: &str| {
+        format!("--{} was {} and is now {}", key.replace('_', "-"), shown(was.get(key)), shown(now.get(key)))
+    };
+    changed.map(change).collect()
+}
