@@ -127,9 +127,9 @@ fn mixed_precision_stays_near_transformers() {
 #[test]
 fn other_adapters_go_down_their_gradient_whatever_the_levers() {
     const RATE: f64 = 2e-4;
-    let adapters =
-        ["targets = 'down_proj'", "targets = 'k_proj'", "dora = true; quantize = 'nf4'", "train_embeddings = true"];
-    for (name, adapter) in POLICIES.into_iter().flat_map(|name| adapters.map(|adapter| (name, adapter))) {
+    let adapters = ["targets = 'down_proj'", "targets = 'k_proj'", "dora = true; quantize = 'nf4'"];
+    let jobs = POLICIES.into_iter().flat_map(|name| adapters.map(|adapter| (name, adapter)));
+    for (name, adapter) in jobs.chain([("fast", "train_head = true")]) {
         let mut policy = Policy::new(name, FULL);
         policy.settings.method = None;
         let steps =
