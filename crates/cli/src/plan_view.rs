@@ -46,7 +46,7 @@ pub fn draw(plan: &PlanReport) -> String {
 
 fn heading(plan: &PlanReport) -> String {
     let (parameters, trained) = (count(plan.parameters), count(plan.trainable_parameters));
-    let rows = format!("{} × up to {} tokens a step", count(plan.batch.into()), count(plan.longest_row.into()));
+    let rows = format!("{} × up to {} tokens a step", count(plan.batch), count(plan.longest_row));
     let among = plan.ranks.as_ref().map(|ranks| format!("one of {} ranks on ", ranks.count)).unwrap_or_default();
     let title = style(format!("Plan for {among}{}, in {} precision", inert(&plan.device), plan.precision)).bold();
     let parts = plan.parts.iter().map(|part| {
@@ -99,7 +99,7 @@ fn levers(plan: &PlanReport) -> Vec<String> {
     };
     let offload: Vec<_> = levers.offload.iter().map(ToString::to_string).collect();
     let offload = if offload.is_empty() { "nothing".to_owned() } else { offload.join(", ") };
-    let [micro_batch, block] = [levers.micro_batch_tokens, levers.block_tokens].map(|tokens| count(tokens.into()));
+    let [micro_batch, block] = [levers.micro_batch_tokens, levers.block_tokens].map(count);
     let mut lines = vec![
         format!("The peak is in the {} phase.", plan.peak_phase),
         format!("Takes micro-batches of {micro_batch} tokens, in blocks of {block}."),
@@ -136,7 +136,7 @@ fn verdict(plan: &PlanReport) -> Vec<String> {
     let time = match plan.steps {
         Some(steps) => {
             let whole = duration(plan.estimated_step_seconds * f64::from(steps));
-            format!("{step} a step, {whole} for {}", count(steps.into()))
+            format!("{step} a step, {whole} for {}", count(steps))
         }
         None => format!("{step} a step"),
     };

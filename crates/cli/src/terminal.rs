@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+pub use willfit_train::internal::{count, duration};
 use willfit_train::{Error, ErrorKind, Event};
 
 /// The bars count in millionths.
@@ -154,21 +155,6 @@ impl Terminal {
 }
 
 /// With commas between the thousands.
-pub fn count(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
-}
-
-pub fn duration(seconds: f64) -> String {
-    match seconds {
-        ..1.0 => format!("{seconds:.2} s"),
-        ..10.0 => format!("{seconds:.1} s"),
-        ..100.0 => format!("{seconds:.0} s"),
-        ..6000.0 => format!("{:.0} min", seconds / 60.0),
-        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
-        _ => format!("{:.1} days", seconds / 86_400.0),
-    }
-}
-
 /// Quoted, if need be, so that it can be pasted into a shell.
 pub fn shell_word(word: &str) -> String {
     let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=,+@".contains(c));

@@ -37,6 +37,7 @@ pub mod snapshot;
 mod source;
 mod storage;
 mod weights;
+mod words;
 
 pub use device::{DeviceInfo, devices, unreachable_gpu};
 pub use error::{Error, ErrorKind, Result};
@@ -66,6 +67,7 @@ pub mod internal {
     pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
     pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
     pub use crate::storage::{Located, Storage};
+    pub use crate::words::{count, duration};
 
     pub mod foreign {
         pub use crate::foreign::{Foreign, MAX_BYTES, Trainer, read};

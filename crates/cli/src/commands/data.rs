@@ -83,7 +83,7 @@ fn summary(data: &DataView) -> String {
     let DataReport { cut, dropped, skipped, .. } = data.counts();
     let tokens = lengths.iter().copied().map(u64::from).sum();
     let [rows, tokens, trained] = [lengths.len() as u64, tokens, data.trained_tokens()].map(count);
-    let [least, median, most] = [0, lengths.len() / 2, lengths.len() - 1].map(|index| count(lengths[index].into()));
+    let [least, median, most] = [0, lengths.len() / 2, lengths.len() - 1].map(|index| count(lengths[index]));
     let partial =
         if data.is_partial { "This is only the start of the data; --all reads and checks the rest.\n" } else { "" };
     let skipped = if skipped > 0 { format!(" Bad rows skipped: {skipped}.") } else { String::new() };

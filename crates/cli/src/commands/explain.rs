@@ -79,11 +79,8 @@ fn words(answer: &Explanation) -> String {
     );
     text += &format!("\n\n{} {}\n", style("Cause:").bold(), line(&answer.cause));
     if let Some(estimate) = &answer.estimate {
-        let (model, rows, tokens) = (
-            line(answer.model.as_deref().unwrap_or_default()),
-            count(estimate.rows.into()),
-            count(estimate.tokens.into()),
-        );
+        let (model, rows, tokens) =
+            (line(answer.model.as_deref().unwrap_or_default()), count(estimate.rows), count(estimate.tokens));
         text += &format!(
             "{}\n",
             style(format!("Sizes are estimates, for {model} with {rows} × {tokens} tokens of text at once.")).dim()
