@@ -175,7 +175,8 @@ class Page(BrowserCase):
     def test_plans_are_made_in_a_worker(self) -> None:
         self.open("train", webgpu=False)
         self.watch_jobs()
-        self.page.evaluate("location.hash = 'plan?model=llama-3.2-1b&gpu=rtx-3070&max_length=65536&recompute=none'")
+        link = "plan?model=llama-3.2-1b&gpu=rtx-3070&max_length=65536&recompute=none&offload=none"
+        self.page.evaluate(f"location.hash = '{link}'")
         self.wait("jobs.draw && jobs.price")
         report = self.page.evaluate("jobs.draw.Ok.report")
         self.assertEqual((report["fits"], report["longest_row"], report["parameters"]), (False, 65536, 1_235_814_400))

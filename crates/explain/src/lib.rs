@@ -20,6 +20,7 @@ pub use job::Trainer;
 pub use lessons::{INCIDENTS, Incident};
 pub use log::{Family, Message, Stage};
 use willfit_models::{Model, built_ins};
+use willfit_train::internal::count;
 use willfit_train::{Settings, Size};
 
 use cause::Room;
@@ -146,13 +147,6 @@ fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String>
     }
     questions.extend(job.doubts.iter().cloned());
     questions
-}
-
-/// With commas between the thousands.
-fn count(number: impl Into<u64>) -> String {
-    let digits = number.into().to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
 }
 
 /// An estimate deserves no more digits than these.

@@ -173,7 +173,8 @@ fn whereabouts(run: &Run, settings: &Settings, out: &Path) -> Vec<String> {
     let flag = if settings.method == Some(Method::Full) { "--model" } else { "--adapter" };
     // A robot policy does not chat.
     let data = settings.eval_data.first().or(settings.data.first()).map_or("DATA".to_owned(), |data| shell_word(data));
-    let command = if run.plan().parts.is_empty() { "chat".to_owned() } else { format!("eval --data {data}") };
+    let split = settings.eval_split.map_or(String::new(), |share| format!(" --eval-split {share}"));
+    let command = if run.plan().parts.is_empty() { "chat".to_owned() } else { format!("eval --data {data}{split}") };
     let try_it = |folder: &Path| format!("willfit {command} {flag} {}", shell_word(&folder.display().to_string()));
     let (mut lines, done) = (Vec::new(), run.steps_done());
     if run.stopped_early() {

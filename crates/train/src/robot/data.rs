@@ -120,10 +120,6 @@ impl Inputs {
             let cause = "it is a robot policy, which does not chat";
             return Err(Error::bad_input(&self.source.lasting_name, cause, "Measure it with `willfit eval`"));
         }
-        if self.settings.train_embeddings {
-            let next_step = "Leave it out: --method full trains the table, as does --train-head for pi0-FAST";
-            return Err(Error::bad_input("--train-embeddings", "a policy's adapter has no such part", next_step));
-        }
         // The released config decides the horizon and the action tokenizer, so the rows must be made for that one.
         let Settings { data, random_weights, .. } = &self.settings;
         if self.source.origin == Origin::BuiltIn && !random_weights && !data.is_empty() && task != Task::Plan {

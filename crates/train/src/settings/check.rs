@@ -50,7 +50,7 @@ impl Settings {
                 ("--pin-offload weights", self.pin_offload.contains(&Offload::Weights)),
             ];
             if let Some((flag, _)) = lora_only.iter().find(|(_, given)| *given) {
-                let cause = "--method full has no adapter and no frozen weights";
+                let cause = "--method full has no adapter, and keeps every weight on the device, unquantised";
                 return clash(flag, cause, "Leave it out, or use --method lora");
             }
         }

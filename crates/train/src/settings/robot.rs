@@ -58,6 +58,10 @@ impl Settings {
             return refuse(&ROBOT_ONLY, "it is for robot policies, and this is a language model");
         };
         refuse(&TEXT_ONLY, "it is for language models, and this is a robot policy")?;
+        if self.train_embeddings {
+            let next_step = "Leave it out: --method full trains the table, as does --train-head for pi0-FAST";
+            return Err(Error::bad_input("--train-embeddings", "a policy's adapter has no such part", next_step));
+        }
         if !matches!(policy.kind, PolicyKind::Pi05) {
             refuse(&["no_state"], "only pi0.5 can do without the state")?;
         }
