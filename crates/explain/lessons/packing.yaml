@@ -1,6 +1,6 @@
 data:
-  instruct_data: "/home/eli/data/four recipes.jsonl"  # cut down to four lines, to no avail
-model_id_or_path: "/home/eli/models/7B"
+  instruct_data: "/home/user/data/four recipes.jsonl"  # cut down to four lines, to no avail
+model_id_or_path: "/home/user/models/7B"
 lora:
   rank: 64
 seq_len: 32768
@@ -11,4 +11,4 @@ optim:
   lr: 6.e-5
   weight_decay: 0.1
   pct_start: 0.05
-run_dir: "/home/eli/runs/recipes"
+run_dir: "/home/user/runs/recipes"

@@ -33,7 +33,7 @@ fn openpis_pytorch_trainer_ignores_lora() {
     assert_says(&advice(&answer, false), &["smaller batch", "Allocator flags"]);
     assert_says(
         &answer.command.unwrap(),
-        &["--model pi0 ", "--data ada/stack_cups", "--rank 16", "--batch 1 ", "--gpu rtx-4090"],
+        &["--model pi0 ", "--data lab/stack_cups", "--rank 16", "--batch 1 ", "--gpu rtx-4090"],
     );
 }
 
@@ -94,7 +94,7 @@ fn packing_fills_seq_len() {
     assert_says(&advice(&answer, false), &["Fewer steps or less data", "Allocator flags", "lower rank"]);
     assert_says(
         &answer.command.unwrap(),
-        &["--max-length 32768", "--rank 64", "'/home/eli/data/four recipes.jsonl'", "--gpu a10g"],
+        &["--max-length 32768", "--rank 64", "'/home/user/data/four recipes.jsonl'", "--gpu a10g"],
     );
 
     let frames = "Traceback (most recent call last):\n  File \"model/transformer.py\", line 223, in forward\n    return self.output(self.norm(h)).float()\n";
