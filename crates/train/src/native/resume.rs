@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::device::Chosen;
 use crate::run::Fingerprints;
+use crate::settings::{flag_of, word};
 use crate::{Error, Offload, Recompute, Result, Run, Schedule, Settings, Setup};
 
 /// Settings that change the rounding, though not through the levers.
@@ -92,7 +93,7 @@ impl Record {
         let strict = keys.into_iter().filter(|key| !ARITHMETIC.contains(key) && !FREE.concat().contains(key));
         let changes = strict.filter_map(|key| {
             let [was, now] = [&self.settings, &now].map(|settings| shown(settings, key));
-            (was != now).then(|| format!("--{} was {was} and is now {now}", key.replace('_', "-")))
+            (was != now).then(|| format!("{} was {was} and is now {now}", flag_of(key)))
         });
         changes.collect()
     }
@@ -130,7 +131,7 @@ impl Record {
         let difference = if device.is_none_or(|now| now.name != self.device || now.backend != self.backend) {
             format!("The checkpoint is from another device ({})", self.device)
         } else if let Some(key) = ARITHMETIC.iter().find(|key| shown(&now, key) != self.shown(key)) {
-            format!("--{} has changed", key.replace('_', "-"))
+            format!("{} has changed", flag_of(key))
         } else if self.willfit != env!("CARGO_PKG_VERSION") {
             format!("The checkpoint is from willfit {}", self.willfit)
         } else if self.repeat_levers(setup).is_none() {
@@ -166,7 +167,6 @@ impl Record {
 
 /// Equal for two values that mean the same.
 fn shown(settings: &Map<String, Value>, key: &str) -> String {
-    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     match (key, settings.get(key)) {
         ("ema" | "lora_dropout", None) => "0.0".to_owned(),
         ("precision", None) => "auto".to_owned(),

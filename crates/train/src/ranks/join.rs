@@ -8,6 +8,7 @@ use crate::event::Events;
 use crate::inputs::Inputs;
 use crate::planning::{Hardware, Sharing};
 use crate::run::Fingerprints;
+use crate::settings::flag_of;
 use crate::{Device, Error, PlanReport, Result, Run, Size};
 
 /// The settings that may differ from rank to rank.
@@ -44,7 +45,7 @@ impl Ranks {
             return Ok(());
         }
         let shared = inputs.settings.given().into_iter().filter(|(key, _)| !OWN.concat().contains(&key.as_str()));
-        self.compare(shared.map(|(key, value)| (format!("--{}", key.replace('_', "-")), value)).collect())?;
+        self.compare(shared.map(|(key, value)| (flag_of(&key), value)).collect())?;
         let Fingerprints { config, data, held_out, .. } = Fingerprints::of(inputs);
         let contents = [
             ("the version of willfit", env!("CARGO_PKG_VERSION").to_owned()),

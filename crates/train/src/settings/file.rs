@@ -11,6 +11,16 @@ use crate::{Error, Result};
 /// A file may state it as `version`. One that does not is of version 1.
 const VERSION: i64 = 1;
 
+/// The flag that sets a key.
+pub(crate) fn flag_of(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}
+
+/// A value as it is typed after its flag.
+pub(crate) fn word(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 impl Settings {
     /// Reads a settings file. `name` is what errors call it.
     pub fn from_toml(name: &str, text: &str) -> Result<Self> {
@@ -103,10 +113,9 @@ impl Settings {
 
     /// The command-line words for the fields that are set, not quoted for any shell.
     pub fn to_flags(&self) -> Vec<String> {
-        let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let mut words = Vec::new();
         for (key, value) in self.given() {
-            let flag = format!("--{}", key.replace('_', "-"));
+            let flag = flag_of(&key);
             match &value {
                 Value::Bool(_) => words.push(flag),
                 Value::Array(items) if !matches!(key.as_str(), "data" | "eval_data" | "sample") => {

@@ -10,6 +10,9 @@ mod size;
 mod slice;
 
 pub use choices::*;
+pub(crate) use file::flag_of;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use file::word;
 use file::{names, numbers, paths};
 use serde::{Deserialize, Serialize};
 pub use size::Size;

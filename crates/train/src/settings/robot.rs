@@ -3,6 +3,7 @@
 use willfit_models::{Model, PolicyKind};
 
 use super::{Optimizer, Schedule, Settings};
+use crate::settings::flag_of;
 use crate::{Error, Result};
 
 const ROBOT_ONLY: [&str; 14] = [
@@ -51,7 +52,7 @@ impl Settings {
     pub fn settle_for(&mut self, model: &Model) -> Result<()> {
         let given = self.given();
         let refuse = |keys: &[&str], cause: &str| match keys.iter().find(|&&key| given.contains_key(key)) {
-            Some(key) => Err(Error::bad_input(format!("--{}", key.replace('_', "-")), cause, "Leave it out")),
+            Some(key) => Err(Error::bad_input(flag_of(key), cause, "Leave it out")),
             None => Ok(()),
         };
         let Some(policy) = &model.policy else {

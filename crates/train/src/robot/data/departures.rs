@@ -8,6 +8,7 @@ use crate::inputs::Inputs;
 use crate::native::Disk;
 use crate::output::Joints;
 use crate::run::Fingerprints;
+use crate::settings::{flag_of, word};
 use crate::{Settings, Task};
 
 /// The settings that decide what a policy is given, and what its actions mean.
@@ -79,7 +80,6 @@ impl Earlier {
 }
 
 fn changes(was: &Settings, now: &Settings) -> Vec<String> {
-    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let shown = |value: Option<&Value>| match value {
         None => "not given".to_owned(),
         Some(Value::Bool(_)) => "given".to_owned(),
@@ -88,8 +88,6 @@ fn changes(was: &Settings, now: &Settings) -> Vec<String> {
     };
     let (was, now) = (was.given(), now.given());
     let changed = RECIPE.into_iter().filter(|&key| was.get(key) != now.get(key));
-    let change = |key: &str| {
-        format!("--{} was {} and is now {}", key.replace('_', "-"), shown(was.get(key)), shown(now.get(key)))
-    };
+    let change = |key: &str| format!("{} was {} and is now {}", flag_of(key), shown(was.get(key)), shown(now.get(key)));
     changed.map(change).collect()
 }
