@@ -1,30 +1,20 @@
 //! Other trainers' YAML files. The folders and the expected steps come from `tests/reference/other_trainers.py`.
 
 use std::f64::consts::PI;
-use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::Desk;
+use crate::folders::copy_folder;
 
 const MISTRAL: &str = "mistral_lora.yaml";
 const TORCHTUNE: &str = "torchtune_lora.yaml";
 
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path().is_dir() {
-            true => copy(&entry.path(), &to.join(entry.file_name())),
-            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
-        }
-    }
-}
-
 impl Desk {
     fn of_other_trainers() -> Self {
         let desk = Self::new();
-        copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/other_trainers"), &desk.path(""));
+        copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/other_trainers"), &desk.path(""));
         desk.write("held_out.jsonl", desk.read("chats.jsonl"));
         desk
     }

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod explain;
+#[path = "../../../../tests/support/folders.rs"]
+mod folders;
 mod foreign;
 mod hub;
 mod output;

@@ -8,16 +8,17 @@ use super::*;
 const FILES: [(&str, &str); 3] =
     [("data/b.jsonl", r#"{"input_ids": [3, 4]}"#), ("data/a.jsonl", r#"{"input_ids": [1, 2]}"#), ("README.md", "a")];
 
-fn answer(path: &str) -> (u16, usize, String) {
+fn answer(path: &str) -> (u16, usize, Vec<u8>) {
     if path == "/api/datasets/owner/name/revision/c0" {
-        return (200, 0, json!({"siblings": FILES.map(|(name, _)| json!({"rfilename": name}))}).to_string());
+        return (200, 0, json!({"siblings": FILES.map(|(name, _)| json!({"rfilename": name}))}).to_string().into());
     }
     let file = path.strip_prefix("/datasets/owner/name/resolve/").and_then(|rest| Some(rest.split_once('/')?.1));
     let index = FILES.iter().position(|(name, _)| Some(*name) == file);
-    index.map_or((404, 0, String::new()), |index| (200, index, FILES[index].1.into()))
+    index.map_or((404, 0, Vec::new()), |index| (200, index, FILES[index].1.into()))
 }
 
-fn serve() -> String {
+/// `answer` gives the status, the tag and the body for a path. Returns the address.
+pub fn serve(answer: fn(&str) -> (u16, usize, Vec<u8>)) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -26,8 +27,8 @@ fn serve() -> String {
             let request = Vec::from_iter(lines).remove(0);
             let (status, etag, body) = answer(request.split(' ').nth(1).unwrap());
             let headers = format!("x-repo-commit: c0\r\netag: e{etag}\r\ncontent-length: {}", body.len());
-            let body = if request.starts_with("HEAD") { "" } else { &body };
-            write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n\r\n{body}").ok();
+            write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n\r\n").ok();
+            stream.write_all(if request.starts_with("HEAD") { &[] } else { &body }).ok();
         }
     });
     address
@@ -35,7 +36,7 @@ fn serve() -> String {
 
 #[test]
 fn a_data_sets_file_or_folder_is_downloaded_and_then_works_offline() {
-    let (place, endpoint) = (Place::new(), serve());
+    let (place, endpoint) = (Place::new(), serve(answer));
     let variables = [("HF_ENDPOINT", endpoint.as_str()), ("HF_HUB_OFFLINE", "0"), ("NO_PROXY", "127.0.0.1")];
     let online = |path: &str| place.run_with(&format!("data --json --data hf://datasets/owner/name{path}"), &variables);
     let ids = |outcome: Outcome| {

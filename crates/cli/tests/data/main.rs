@@ -1,5 +1,7 @@
 //! Data through the `willfit` command: what it shows, what it warns of, and where it finds files.
 
+#[path = "../../../../tests/support/folders.rs"]
+mod folders;
 mod hub;
 mod robot;
 

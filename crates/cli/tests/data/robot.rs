@@ -1,10 +1,9 @@
 //! A policy's data through the command.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use super::*;
+use crate::folders::copy_folder;
 
 const FIXTURES: &str = "../robot/tests/fixtures";
 const DATA: &str = "data --tokenizer tokenizer.model --data";
@@ -15,16 +14,6 @@ fn in_crate(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path().is_dir() {
-            true => copy(&entry.path(), &to.join(entry.file_name())),
-            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
-        }
-    }
-}
-
 fn read_json(path: PathBuf) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
@@ -32,7 +21,7 @@ fn read_json(path: PathBuf) -> Value {
 /// With the robot fixtures, and a tiny policy of this type as the model.
 fn policy(kind: &str) -> Place {
     let place = Place(tempfile::tempdir().unwrap());
-    copy(&in_crate(FIXTURES), place.0.path());
+    copy_folder(&in_crate(FIXTURES), place.0.path());
     let mut config = read_json(in_crate("../../examples/reach/policy/config.json"));
     (config["type"], config["max_state_dim"], config["max_action_dim"]) = (json!(kind), json!(16), json!(16));
     config["vlm_config"]["text_config"]["vocab_size"] = json!(1024);
@@ -86,7 +75,7 @@ fn eval_reads_the_data_as_the_run_did() {
         place.run(&format!("train {common} {own} --method full --steps 2 --batch 3 --out run")).says(0, &[]);
         let trained = read_json(place.0.path().join("run/run.json"))["best"]["eval_loss"].as_f64().unwrap();
         fs::remove_dir_all(place.0.path().join("model")).unwrap();
-        copy(&place.0.path().join("run"), &place.0.path().join("model"));
+        copy_folder(&place.0.path().join("run"), &place.0.path().join("model"));
         let evaluated = place.run(&format!("eval {common}")).says(0, &["norm_stats.json"]).json();
         assert!((evaluated["loss"].as_f64().unwrap() / trained - 1.0).abs() < 1e-5, "{evaluated} against {trained}");
     }
@@ -149,7 +138,7 @@ fn data_that_is_read_otherwise_than_in_the_run_is_named_and_gets_its_own_statist
     };
     let changed = ["--aloha was not given and is now given", "new ones are computed"];
     assert!(mean_state("--data v3.0 --aloha", &changed).abs() < 1e-4);
-    copy(&in_crate("../../examples/reach/held-out"), &place.0.path().join("reach"));
+    copy_folder(&in_crate("../../examples/reach/held-out"), &place.0.path().join("reach"));
     assert!(mean_state("--data reach --cameras top", &["another number of joints"]).abs() < 1e-4);
 
     place.write("lora/run.json", "{\"willfit\": ");
@@ -236,33 +225,20 @@ fn an_ffmpeg_without_av1_is_named() {
     place.run_with(&format!("{DATA} v3.0"), &[("HF_HUB_OFFLINE", "1"), ("PATH", "bin")]).says(2, &["libdav1d"]);
 }
 
-/// A hub on a loopback port, whose one data set is the v3.0 fixture.
-fn serve() -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(|line| line.ok().filter(|line| !line.is_empty()));
-            let request = Vec::from_iter(lines).remove(0);
-            let path = request.split(' ').nth(1).unwrap().strip_prefix("/datasets/owner/name/resolve/");
-            let body =
-                path.and_then(|path| fs::read(in_crate(FIXTURES).join("v3.0").join(path.split_once('/')?.1)).ok());
-            let (status, body) = body.map_or((404, Vec::new()), |body| (200, body));
-            let headers = format!("x-repo-commit: c0\r\netag: e{0}\r\ncontent-length: {0}", body.len());
-            write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n\r\n").ok();
-            stream.write_all(if request.starts_with("HEAD") { &[] } else { &body }).ok();
-        }
-    });
-    address
+/// A hub whose one data set is the v3.0 fixture.
+fn answer(path: &str) -> (u16, usize, Vec<u8>) {
+    let path = path.strip_prefix("/datasets/owner/name/resolve/");
+    let body = path.and_then(|path| fs::read(in_crate(FIXTURES).join("v3.0").join(path.split_once('/')?.1)).ok());
+    body.map_or((404, 0, Vec::new()), |body| (200, body.len(), body))
 }
 
 #[test]
 fn a_set_comes_from_the_hub_or_from_where_lerobot_records() {
-    let (place, endpoint) = (policy("pi05"), serve());
+    let (place, endpoint) = (policy("pi05"), hub::serve(answer));
     let variables = [("HF_ENDPOINT", endpoint.as_str()), ("HF_HUB_OFFLINE", "0"), ("NO_PROXY", "127.0.0.1")];
     place.run_with(&format!("{DATA} hf://datasets/owner/name"), &variables).says(0, &["Rows: 21"]);
     place.run(&format!("{DATA} owner/name")).says(0, &["Rows: 21", "datasets--owner--name"]);
-    copy(&place.0.path().join("v2.1"), &place.0.path().join("recorded/owner/name"));
+    copy_folder(&place.0.path().join("v2.1"), &place.0.path().join("recorded/owner/name"));
     let variables = [("HF_HUB_OFFLINE", "1"), ("HF_LEROBOT_HOME", "recorded")];
     place.run_with(&format!("{DATA} owner/name"), &variables).says(0, &["episode_000000.parquet"]);
 }

@@ -1,6 +1,8 @@
 //! Runs that are killed, stopped, starved of disk and resumed, against runs that were left alone.
 
 mod failures;
+#[path = "../../../../tests/support/folders.rs"]
+mod folders;
 mod format;
 mod interrupted;
 #[cfg(feature = "mpi")]

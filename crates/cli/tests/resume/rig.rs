@@ -10,6 +10,8 @@ use pollster::block_on;
 use serde_json::{Value, json};
 use willfit_train::{Event, Run, RunFolder, Settings, Setup, StopHandle, Task};
 
+pub use crate::folders::copy_folder;
+
 pub const ADAPTER: &str = "adapter_model.safetensors";
 pub const ROWS: u32 = 24;
 
@@ -45,16 +47,6 @@ pub fn rows(numbers: std::ops::Range<u32>) -> String {
         format!("{}\n", json!({"input_ids": ids, "labels": ids}))
     };
     numbers.map(row).collect()
-}
-
-pub fn copy_folder(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path().is_dir() {
-            true => copy_folder(&entry.path(), &to.join(entry.file_name())),
-            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
-        }
-    }
 }
 
 impl Rig {

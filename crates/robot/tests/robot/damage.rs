@@ -4,24 +4,15 @@ use tempfile::TempDir;
 use willfit_robot::{Joints, Scaling, Statistics};
 
 use super::*;
+use crate::folders::copy_folder;
 
 const DATA: &str = "data/chunk-000/episode_000001.parquet";
 const VIDEO: &str = "videos/chunk-000/observation.images.top/episode_000002.mp4";
 
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path().is_dir() {
-            true => copy(&entry.path(), &to.join(entry.file_name())),
-            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
-        }
-    }
-}
-
 /// A copy of a set, under a name that a shell or ffmpeg could misread, with one file changed.
 fn changed(version: &str, file: &str, change: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) -> TempDir {
     let folder = tempfile::Builder::new().prefix("-it's a [set]; $x %d ").tempdir().unwrap();
-    copy(&fixture(version), folder.path());
+    copy_folder(&fixture(version), folder.path());
     let path = folder.path().join(file);
     let bytes = change(fs::read(&path).unwrap());
     bytes.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();

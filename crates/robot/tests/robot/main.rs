@@ -1,6 +1,8 @@
 //! Against fixtures that lerobot and openpi made: see tests/reference/lerobot_sets.py and robot_rows.py.
 
 mod damage;
+#[path = "../../../../tests/support/folders.rs"]
+mod folders;
 mod rows;
 mod sets;
 
