@@ -82,8 +82,7 @@ pub fn with_flags(settings: &Settings, line: &str) -> Settings {
 
 /// For a POSIX shell.
 pub fn command(settings: &Settings) -> String {
-    let quote = |word: &String| shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned();
     let launcher =
         settings.gpus.filter(|&count| count > 1).map(|count| format!("mpirun -n {count} ")).unwrap_or_default();
-    format!("{launcher}willfit train {} --out run", settings.to_flags().iter().map(quote).collect::<Vec<_>>().join(" "))
+    format!("{launcher}{} --out run", willfit_train::internal::command("train", settings))
 }

@@ -154,9 +154,7 @@ impl Terminal {
     }
 }
 
-/// With commas between the thousands.
 /// Quoted, if need be, so that it can be pasted into a shell.
 pub fn shell_word(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=,+@".contains(c));
-    inert(&if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) })
+    inert(&willfit_train::internal::shell_word(word))
 }

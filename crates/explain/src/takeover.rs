@@ -1,8 +1,8 @@
 //! The same job as a willfit command, planned for the same card.
 
 use willfit_models::Model;
-use willfit_train::internal::{Hardware, Problem};
-use willfit_train::{PlanReport, Settings, Size, Task};
+use willfit_train::internal::{Hardware, Problem, command, is_hub_id};
+use willfit_train::{PlanReport, Settings, Size};
 
 use crate::job::{Job, Length, is_quantised_copy};
 use crate::log::Card;
@@ -23,8 +23,8 @@ pub(crate) fn add(
     question: &Question,
 ) -> Result<(), Error> {
     let (mut settings, mut not_carried) = (job.settings.clone(), job.not_carried.clone());
-    let is_hub_id = |name: &str| regex::regex!(r"^\w[\w.-]*/\w[\w.-]*$").is_match(name) && !is_quantised_copy(name);
-    let is_found = question.model.is_some() || settings.model.as_deref().is_some_and(is_hub_id);
+    let is_on_hub = |name: &str| is_hub_id(name) && !is_quantised_copy(name);
+    let is_found = question.model.is_some() || settings.model.as_deref().is_some_and(is_on_hub);
     if let Some(size) = job.size.filter(|_| !is_found)
         && let Some(path) = settings.model.replace(size.to_owned()).filter(|path| !path.eq_ignore_ascii_case(size))
     {
@@ -78,21 +78,12 @@ pub(crate) fn add(
 
 /// With the host's budget that it is for.
 fn plan(model: &Model, settings: &Settings) -> willfit_train::Result<(PlanReport, Size)> {
-    let (mut model, mut settings) = (model.clone(), settings.clone());
-    settings.settle_for(&model)?;
-    settings.shape_policy(&mut model)?;
+    let mut settings = settings.clone();
+    settings.settle_for(model)?;
     if settings.gpu.is_none() {
         settings.memory = settings.memory.or(Some(ROOMY));
     }
-    let problem = Problem {
-        task: Task::Plan,
-        model,
-        stored: Default::default(),
-        lengths: None,
-        eval_lengths: None,
-        sample_tokens: 0,
-        hardware: Hardware::imagined(&settings)?,
-    };
+    let problem = Problem::of_sizes(model.clone(), &settings, Hardware::imagined(&settings)?)?;
     let host_memory = settings.host_memory.unwrap_or_else(|| {
         let sizes = HOST_SIZES.map(|gibibytes| Size(gibibytes << 30));
         let too_small = sizes[..sizes.len() - 1].partition_point(|&size| {
@@ -116,13 +107,4 @@ fn sizes_only(settings: &Settings, size: Option<&str>) -> Settings {
     );
     sizes.model = size.map(str::to_owned).or(sizes.model);
     sizes
-}
-
-fn command(name: &str, settings: &Settings) -> String {
-    let quoter = shlex::Quoter::new().allow_nul(true);
-    settings.to_flags().iter().fold(format!("willfit {name}"), |line, word| {
-        // A value with a dash in front would be taken for a flag.
-        let joint = if word.starts_with('-') && !word.starts_with("--") { '=' } else { ' ' };
-        format!("{line}{joint}{}", quoter.quote(word).expect("every character is allowed"))
-    })
 }

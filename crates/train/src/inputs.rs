@@ -1,5 +1,7 @@
 //! The model's config, its tokenizer and the data, read and ready.
 
+use std::sync::Arc;
+
 use willfit_data::{Dataset, Message, Row, RowSize, Tokenizer, TokenizerFiles};
 use willfit_graph::PolicyRow;
 
@@ -28,7 +30,8 @@ pub(crate) struct Inputs {
     pub storage: Box<dyn Storage>,
     pub events: Events,
     pub source: ModelSource,
-    pub tokenizer: Option<Tokenizer>,
+    /// Shared so that an answer can be decoded while the run is busy with its next token.
+    pub tokenizer: Option<Arc<Tokenizer>>,
     /// Kept only by a full fine-tune, which saves them with its model.
     pub tokenizer_files: Option<TokenizerFiles>,
     /// A policy's rows, in place of the two below.
@@ -80,7 +83,8 @@ impl Inputs {
         if samples || saves_it || settings.tokenizer.is_some() {
             reader.fetch_tokenizer().await?;
         }
-        let (tokenizer, tokenizer_files) = (reader.tokenizer, reader.tokenizer_files.filter(|_| saves_it));
+        let (tokenizer, tokenizer_files) =
+            (reader.tokenizer.map(Arc::new), reader.tokenizer_files.filter(|_| saves_it));
         let inputs =
             Self { settings, storage, events, source, tokenizer, tokenizer_files, robot: None, data, eval_data };
         if task == Task::Chat {
@@ -109,7 +113,7 @@ impl Inputs {
         Ok(inputs)
     }
 
-    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+    pub fn tokenizer(&self) -> Result<&Arc<Tokenizer>> {
         let missing =
             || Error::bad_input(self.source.folder.name(), "there is no tokenizer.json", "Give one with --tokenizer");
         self.tokenizer.as_ref().ok_or_else(missing)

@@ -66,8 +66,8 @@ pub mod internal {
     pub use crate::bench::{Bench, bench};
     pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
     pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
-    pub use crate::storage::{Located, Storage};
-    pub use crate::words::{count, duration};
+    pub use crate::storage::{Located, Storage, is_hub_id};
+    pub use crate::words::{command, count, duration, shell_word};
 
     pub mod foreign {
         pub use crate::foreign::{Foreign, MAX_BYTES, Trainer, read};

@@ -5,24 +5,14 @@ use willfit_data::TokenizerFiles;
 use willfit_formats::AdapterConfig;
 
 use crate::robot::RobotData;
-use crate::source::{Origin, TOKENIZERS};
+use crate::source::{Origin, RECORD_VERSION, TOKENIZERS};
 use crate::weights::{Version, write_safetensors};
 use crate::{Error, Result, Run, Task};
 
-/// Of `run.json`.
-const RECORD_VERSION: u32 = 1;
 /// With `--ema` the result is the average, and the last step's weights go in this folder beside it.
 pub(crate) const LATEST: &str = "without-ema/";
 
 pub(crate) const STATISTICS: &str = "norm_stats.json";
-
-/// The values in the data's own state and action, before any padding.
-#[cfg(not(target_arch = "wasm32"))]
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Joints {
-    pub state: usize,
-    pub action: usize,
-}
 
 impl Run {
     /// Hands over the trained result: a PEFT adapter or, after a full fine-tune, a transformers model. A policy keeps
@@ -91,7 +81,8 @@ impl Run {
         #[cfg(not(target_arch = "wasm32"))]
         if let Some(RobotData::Recorded(data)) = &self.inputs.robot {
             let recordings = &data.samples.recordings;
-            record["joints"] = json!(Joints { state: recordings.state_width, action: recordings.action_width });
+            record["joints"] =
+                json!(crate::source::Joints { state: recordings.state_width, action: recordings.action_width });
         }
         record
     }

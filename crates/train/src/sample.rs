@@ -68,26 +68,21 @@ impl Run {
             return Err(Error::bad_input("--temperature", "it is out of range", "Give a number from 0 to 100"));
         }
         let messages: Vec<_> = messages.iter().map(|message| message.0.clone()).collect();
-        let mut row = self.inputs.tokenizer()?.prompt(&messages)?;
-        let (prompt_tokens, mut shown) = (row.len(), 0);
+        let tokenizer = self.inputs.tokenizer()?.clone();
+        let (mut row, mut decoder) = (tokenizer.prompt(&messages)?, tokenizer.stream_decoder());
         let mut answer = Answer { text: String::new(), tokens: Vec::new(), finished: false };
         self.check_prompt(&row)?;
         while answer.tokens.len() < how.max_tokens as usize && row.len() < self.sample_capacity() {
             let token = self.next_token(&row, how.temperature).await?;
-            let tokenizer = self.inputs.tokenizer()?;
             answer.finished = tokenizer.stop_tokens().contains(&token);
             if answer.finished {
                 break;
             }
             row.push(token);
             answer.tokens.push(token);
-            answer.text = tokenizer.decode(&row[prompt_tokens..])?;
-            // A character may span tokens, and shows as U+FFFD until it is whole.
-            let whole = answer.text.trim_end_matches('\u{fffd}');
-            on_text(whole.get(shown..).unwrap_or_default());
-            shown = shown.max(whole.len());
+            on_text(&decoder.push(token)?);
         }
-        on_text(answer.text.get(shown..).unwrap_or_default());
+        answer.text = tokenizer.decode(&answer.tokens)?;
         Ok(answer)
     }
 

@@ -10,7 +10,7 @@ use crate::event::Events;
 use crate::inputs::{Inputs, RowSet, model_name};
 use crate::planning::{Hardware, Problem, Solution};
 use crate::ranks::Ranks;
-use crate::source::{AdapterSource, ModelSource, Origin};
+use crate::source::{AdapterSource, ModelSource, Origin, TrainedBase};
 use crate::storage::Storage;
 use crate::weights::Stored;
 use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, StopHandle, Task};
@@ -24,6 +24,7 @@ pub struct Setup {
     pub(crate) device: Option<Chosen>,
     pub(crate) base: Option<Stored>,
     pub(crate) adapter: Option<Stored>,
+    pub(crate) trained_base: Option<TrainedBase>,
     pub(crate) stop: StopHandle,
     /// The choice of kernels in the checkpoint being resumed, if this device wrote it. Otherwise null.
     pub(crate) kernels: serde_json::Value,
@@ -96,7 +97,7 @@ impl Setup {
                 Inputs::of_policy(settings, source, task, storage, events, rows).await?
             }
         };
-        inputs.source.warn_of_runs(adapter.as_ref(), inputs.tokenizer.as_ref(), &inputs.events).await;
+        inputs.source.warn_of_runs(adapter.as_ref(), inputs.tokenizer.as_deref(), &inputs.events).await;
         let settings = &inputs.settings;
         let device = match imagined {
             true => None,
@@ -133,10 +134,11 @@ impl Setup {
         };
         let solution = problem.solve(settings)?;
         let place = settings.adapter.as_deref().unwrap_or_default();
+        let trained_base = adapter.as_ref().and_then(|adapter| TrainedBase::of(adapter, false, &inputs.events));
         let adapter = adapter.map(|adapter| Stored::adapter(adapter.weights, &solution.graph, place)).transpose()?;
-        let (stop, kernels) = Default::default();
+        let ((stop, kernels), ranks) = (Default::default(), ranks.clone());
         let mut setup =
-            Self { inputs, problem, solution, device, base: None, adapter, stop, kernels, ranks: ranks.clone() };
+            Self { inputs, problem, solution, device, base: None, adapter, trained_base, stop, kernels, ranks };
         // Headers on a disk cost nothing to read, and know the weights' types better than the config does. A folder
         // with only a config can still be planned; its fault comes up again if the run starts.
         if setup.inputs.source.origin == Origin::Local

@@ -3,15 +3,17 @@
 mod adapter;
 mod layouts;
 mod record;
+mod trained;
 
 use std::cell::OnceCell;
 
 pub(crate) use adapter::AdapterSource;
 use layouts::{MISTRAL_CONFIG, ORBAX_ADVICE};
-pub(crate) use record::RunRecord;
 #[cfg(not(target_arch = "wasm32"))]
-pub(crate) use record::{BEST, LAST_GOOD};
+pub(crate) use record::{BEST, Joints, LAST_GOOD};
+pub(crate) use record::{RECORD_VERSION, RunRecord};
 use serde_json::Value;
+pub(crate) use trained::TrainedBase;
 use willfit_data::{Tokenizer, TokenizerFiles};
 use willfit_formats::{Checkpoint, Folder, parse_json, read_whole};
 use willfit_graph::Graph;
@@ -192,7 +194,8 @@ impl ModelSource {
                 policy.horizon
             ));
         }
-        let own = if self.origin == Origin::Local { RunRecord::read(&*self.folder).await } else { None };
+        let own =
+            if self.origin == Origin::Local { RunRecord::read_or_warn(&*self.folder, events).await } else { None };
         if let Some(record) = &own {
             record.warn_if_unfinished(&*self.folder, events).await;
         }

@@ -23,7 +23,7 @@ pub struct Located {
 }
 
 /// Whether a name that is no local path could be a repository on the hub.
-pub(crate) fn is_hub_id(name: &str) -> bool {
+pub fn is_hub_id(name: &str) -> bool {
     let is_word = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_alphanumeric())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -1,4 +1,6 @@
-//! Numbers as people say them, for every front end.
+//! Numbers as people say them, and commands as they type them, for every front end.
+
+use crate::Settings;
 
 /// With commas between the thousands.
 pub fn count(number: impl Into<u64>) -> String {
@@ -16,4 +18,14 @@ pub fn duration(seconds: f64) -> String {
         ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
         _ => format!("{:.1} days", seconds / 86_400.0),
     }
+}
+
+/// Quoted, if need be, for a POSIX shell.
+pub fn shell_word(word: &str) -> String {
+    shlex::Quoter::new().allow_nul(true).quote(word).expect("every character is allowed").into_owned()
+}
+
+/// `willfit NAME` with these settings, for a POSIX shell.
+pub fn command(name: &str, settings: &Settings) -> String {
+    settings.to_flags().iter().fold(format!("willfit {name}"), |line, word| format!("{line} {}", shell_word(word)))
 }

@@ -1,14 +1,12 @@
 //! The calls into the real planner. They take from milliseconds to seconds, so they run in the background.
 
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use willfit_graph::{Limits, Tuning};
 use willfit_models::Model;
+use willfit_train::Settings;
 use willfit_train::internal::{Hardware, Problem, Solution};
 use willfit_train::snapshot::Snapshot;
-use willfit_train::{Settings, Task};
 use willfit_worker::Backend;
 
 use super::{Question, Report};
@@ -87,10 +85,8 @@ impl Drawing {
 impl Brief {
     fn solve(self) -> Result<(Problem, Solution), String> {
         let Question { settings, textbook } = self.question;
-        let mut model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
-        settings.shape_policy(&mut model).map_err(|error| error.to_string())?;
+        let model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
         let mut hardware = Hardware::imagined(&settings).map_err(|error| error.to_string())?;
-        ensure_drawable(&settings, &model, hardware.limits)?;
         if !hardware.unified && hardware.limits != Limits::WEBGPU {
             hardware.host_free_bytes = Some(HOST_BYTES);
         }
@@ -98,15 +94,8 @@ impl Brief {
             (hardware.name, hardware.free_bytes) = (own.name, own.free_bytes);
             hardware.unified = matches!(own.backend.as_str(), "cpu" | "metal");
         }
-        let problem = Problem {
-            task: Task::Plan,
-            model,
-            stored: HashMap::new(),
-            lengths: None,
-            eval_lengths: None,
-            sample_tokens: 0,
-            hardware,
-        };
+        let problem = Problem::of_sizes(model, &settings, hardware).map_err(|error| error.to_string())?;
+        ensure_drawable(&settings, &problem.model, problem.hardware.limits)?;
         let solution = problem.solve_as(&settings, textbook).map_err(|error| error.to_string())?;
         Ok((problem, solution))
     }

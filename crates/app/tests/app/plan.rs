@@ -69,6 +69,16 @@ fn a_link_restores_everything_and_the_command_is_quoted() {
 }
 
 #[test]
+fn a_value_that_starts_with_a_dash_stays_a_value_in_the_command() {
+    let mut user = User::open("train?model=smollm2-135m&data=-rows.jsonl&sample=--help+me", DESKTOP);
+    let words = shlex::split(&user.copy("As a command")).unwrap();
+    assert!(
+        ["--data=-rows.jsonl", "--sample=--help me"].iter().all(|word| words.contains(&(*word).into())),
+        "{words:?}"
+    );
+}
+
+#[test]
 fn a_bad_link_changes_nothing_and_says_why() {
     let mut user = User::open(SMALL, DESKTOP);
     let before = user.link();

@@ -10,7 +10,8 @@ pub async fn run(common: Common, terminal: &Terminal) -> Result<(), Failure> {
     defaults.model = Some("smollm2-135m".to_owned());
     defaults.random_weights = true;
     (defaults.batch, defaults.max_length, defaults.steps) = (Some(1), Some(512), Some(4));
-    let setup = super::fitting_setup(defaults.overridden_by(&common.settings()?), Task::Train, terminal).await?;
+    let settings = defaults.overridden_by(&common.job(Task::Train, terminal)?.settings);
+    let setup = super::fitting_setup(settings, Task::Train, terminal).await?;
     let found = bench(setup).await?;
     terminal.result(&found, || table(&found));
     Ok(())

@@ -34,7 +34,8 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     }
     let mut how = Sampling::default();
     (how.max_tokens, how.temperature) = (args.max_tokens, args.temperature);
-    let mut run = super::fitting_setup(args.common.settings()?, Task::Chat, terminal).await?.start().await?;
+    let settings = args.common.job(Task::Chat, terminal)?.settings;
+    let mut run = super::fitting_setup(settings, Task::Chat, terminal).await?.start().await?;
     terminal.clear_bar();
     let opening: Vec<_> = args.system.iter().map(|text| Message::system(text)).collect();
     let mut messages = opening.clone();

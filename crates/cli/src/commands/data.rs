@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use console::style;
 use serde::Serialize;
-use willfit_train::{DataReport, DataView, Error, RobotView, TokenRow};
+use willfit_train::{DataReport, DataView, Error, RobotView, Task, TokenRow};
 
 use crate::flags::Common;
 use crate::terminal::{Failure, Terminal, count, inert};
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
-    let settings = args.common.settings()?;
+    let settings = args.common.job(Task::Evaluate, terminal)?.settings;
     if let Some(data) = RobotView::read(settings.clone(), terminal.listener()).await? {
         return robot::show(&data, args.show, args.all, terminal);
     }

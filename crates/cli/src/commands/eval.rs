@@ -4,7 +4,8 @@ use crate::flags::Common;
 use crate::terminal::{Failure, Terminal, count};
 
 pub async fn run(common: Common, terminal: &Terminal) -> Result<(), Failure> {
-    let mut run = super::fitting_setup(common.settings()?, Task::Evaluate, terminal).await?.start().await?;
+    let settings = common.job(Task::Evaluate, terminal)?.settings;
+    let mut run = super::fitting_setup(settings, Task::Evaluate, terminal).await?.start().await?;
     terminal.show("Evaluating", [0.0, 1.0], String::new());
     let found = run.evaluate().await?;
     terminal.result(&found, || describe(&found));

@@ -39,7 +39,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> ExitCode {
 /// Only the leader has a folder, so the other machines need not see it, and only it remarks on the file.
 fn read(args: Args, ranks: &Ranks, terminal: &Terminal) -> Result<(Settings, Option<PathBuf>), Failure> {
     if !ranks.leads() {
-        return Ok((args.common.settings()?, None));
+        return Ok((args.common.read(Task::Train)?.settings, None));
     }
     let Job { settings, out, .. } = args.common.job(Task::Train, terminal)?;
     let out =

@@ -11,8 +11,9 @@ use crate::terminal::Failure;
 /// Where mistral-finetune would take its tokenizer from a library, the model's folder has a copy.
 const MISTRAL_TOKENIZERS: [&str; 2] = ["tekken.json", "tokenizer.model.v3"];
 
-pub(super) fn job(name: &str, text: &str, flags: &Settings, task: Task) -> Result<Job, Failure> {
-    let read = foreign::read(text).map_err(|error| Failure::bad_input(format!("{name}: {error}")))?;
+pub(super) fn job(name: &str, text: &str, overrides: &[String], flags: &Settings, task: Task) -> Result<Job, Failure> {
+    let overrides = Vec::from_iter(overrides.iter().map(String::as_str));
+    let read = foreign::read(text, &overrides).map_err(|error| Failure::bad_input(format!("{name}: {error}")))?;
     let mut file = read.ok_or_else(|| {
         Failure::bad_input(format!(
             "{name}: this is neither torchtune's YAML nor mistral-finetune's. Write willfit's own settings as TOML."

@@ -23,6 +23,9 @@ const VALIDATION: &str = "Validation and checkpoints";
 pub struct Common {
     /// A TOML file of settings (the flags, with underscores), or a torchtune or mistral-finetune YAML; flags override it
     file: Option<PathBuf>,
+    /// Changes to the YAML file, as `tune run` takes them: `optimizer.lr=1e-4`, or `~key` to remove one
+    #[arg(value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
     #[command(flatten)]
     flags: Settings,
 }
@@ -36,26 +39,33 @@ pub struct Job {
 }
 
 impl Common {
-    pub fn settings(self) -> Result<Settings, Failure> {
-        Ok(self.read(Task::Evaluate)?.settings)
-    }
-
-    /// For training or planning it. Says what becomes of the keys of another trainer's file.
+    /// Says what becomes of the keys of another trainer's file.
     pub fn job(self, task: Task, terminal: &Terminal) -> Result<Job, Failure> {
         let job = self.read(task)?;
         job.notes.iter().for_each(|note| terminal.remark(inert(note)));
         Ok(job)
     }
 
-    fn read(self, task: Task) -> Result<Job, Failure> {
+    /// Without a word, for a rank that does not lead.
+    pub fn read(self, task: Task) -> Result<Job, Failure> {
         let own = |settings| Job { settings, out: None, notes: Vec::new() };
         let Some(path) = self.file else { return Ok(own(self.flags)) };
         let name = path.display().to_string();
+        if name.contains('=') && !path.exists() {
+            return Err(Failure::bad_input(format!(
+                "{name}: KEY=VALUE must follow a YAML file. Without one, use flags, such as --batch 2."
+            )));
+        }
         let text = std::fs::read_to_string(&path).map_err(|error| {
             Failure::bad_input(format!("{name}: it cannot be read: {error}. Give a settings file saved as UTF-8."))
         })?;
         if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml")) {
-            return foreign::job(&name, &text, &self.flags, task);
+            return foreign::job(&name, &text, &self.overrides, &self.flags, task);
+        }
+        if let Some(word) = self.overrides.first() {
+            return Err(Failure::bad_input(format!(
+                "{word}: only a YAML file can be followed by KEY=VALUE. Change {name} with flags, such as --batch 2."
+            )));
         }
         Ok(own(Settings::from_toml(&name, &text)?.overridden_by(&self.flags)))
     }

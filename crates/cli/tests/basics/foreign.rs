@@ -234,3 +234,41 @@ fn a_flag_turns_a_files_lora_job_into_a_full_one() {
         assert!(plan["parameters"].is_u64() && plan["trainable_parameters"] == plan["parameters"], "{plan}");
     }
 }
+
+#[test]
+fn overrides_change_the_file_as_tune_run_would() {
+    let desk = Desk::of_other_trainers();
+    let words = "batch_size=3 output_dir=moved optimizer=bitsandbytes.optim.AdamW8bit --device cpu clip_grad_norm=2 \
+        ~optimizer.fused model.lora_attn_modules=[k_proj] model.apply_lora_to_mlp=False lr_scheduler=None";
+    let finished = desk.run(&format!("train {TORCHTUNE} {words} --steps 1 --json"));
+    let wanted = json!({"batch": 3, "optimizer": "adamw8bit", "lr": 3e-4, "clip": 2.0,
+        "targets": ["k_proj"], "schedule": "constant"});
+    assert_has(&finished.json(0)["settings"], wanted);
+    assert!(!finished.stderr.contains("optimizer.fused"), "{}", finished.stderr);
+    // The checkpointer's folder refers to `output_dir`.
+    assert_eq!(desk.metric("moved", "loss").len(), 1);
+
+    let refused = [
+        ("batch_sise=2", "The nearest is `batch_size`"),
+        ("batch_size", "an override is KEY=VALUE"),
+        ("batch_size.rows=2", "holds a single value"),
+        ("optimizer..lr=1", "not a path"),
+        ("optimizer.betas=[0.9,", "not YAML"),
+        ("~optimizer.decay", "no such key to remove"),
+    ];
+    for (word, message) in refused {
+        desk.run(&format!("plan {TORCHTUNE} {word} --memory 1GiB")).fails(2, &[message]);
+    }
+    desk.write("job.toml", "model = 'llama'");
+    desk.run("plan job.toml batch=2").fails(2, &["batch=2: only a YAML file"]);
+    desk.run("plan --model llama batch=2").fails(2, &["batch=2: KEY=VALUE must follow a YAML file"]);
+}
+
+#[test]
+fn every_command_says_what_it_takes_in_place_of_the_files_tokenizer() {
+    let desk = Desk::of_other_trainers();
+    for command in ["data", "eval --device cpu", "chat --device cpu --prompt hi --max-tokens 1"] {
+        let finished = desk.run(&format!("{command} {TORCHTUNE} tokenizer.path=gone.model --model llama"));
+        assert!(finished.status == Some(0) && finished.stderr.contains("There is no gone.model"), "{finished:#?}");
+    }
+}

@@ -16,6 +16,11 @@ impl Bench {
         fs::remove_dir_all(self.path("out")).unwrap();
         messages
     }
+
+    #[track_caller]
+    fn evaluate(&self, flags: &str) -> String {
+        self.run(&format!("eval --data rows.jsonl --device cpu --adapter {flags}")).1
+    }
 }
 
 #[test]
@@ -24,8 +29,10 @@ fn the_base_that_was_trained_on_passes_in_silence() {
         let bench = Bench::with_tokenizer("llama3");
         bench.train(&format!("--tokenizer model {flags}"));
         assert!(!bench.export("run").contains("warning"), "{flags}");
-        bench.run("train --adapter run --data rows.jsonl --device cpu --steps 1 --out second");
-        assert!(!bench.export("second").contains("warning"), "{flags}");
+        let (_, training) = bench.run("train --adapter run --data rows.jsonl --device cpu --steps 1 --out second");
+        for messages in [training, bench.export("second"), bench.evaluate("run"), bench.evaluate("second")] {
+            assert!(!messages.contains("warning"), "{flags}: {messages}");
+        }
     }
 }
 
@@ -44,6 +51,44 @@ fn a_changed_base_is_refused_unless_it_was_named() {
     bench.refuses(EXPORT, "its config.json is not the one");
     bench.refuses("export run --format gguf-adapter --out out.gguf", "its config.json is not the one");
     assert!(bench.export("run --model model").contains("its config.json is not the one"));
+}
+
+#[test]
+fn evaluating_on_a_changed_base_is_warned_of() {
+    for flags in ["--rank 4", "--train-head"] {
+        let bench = Bench::with_tokenizer("llama3");
+        bench.train(flags);
+        bench.run("export run --format merged --out merged");
+        assert!(bench.evaluate("run --model merged").contains("merged: its weights are not those"), "{flags}");
+        bench.change("model/config.json", json!({"rms_norm_eps": 0.01}));
+        let messages = bench.evaluate("run");
+        assert!(messages.contains("its config.json is not the one") && !messages.contains("weights are"), "{messages}");
+    }
+}
+
+/// Without its record, this adapter would meet a base that is not quantised.
+#[test]
+fn a_record_that_cannot_be_read_is_not_passed_over() {
+    let bench = Bench::with_tokenizer("llama3");
+    bench.train("--quantize nf4");
+    let eval = "eval --adapter run --data rows.jsonl --device cpu --json";
+    let (record, (loss, _)) = (bench.text("run/run.json"), bench.run(eval));
+    let rewrite = |text: &str| fs::write(bench.path("run/run.json"), text).unwrap();
+    rewrite(&format!("\u{feff}{}", record.replace('\n', "\r\n")));
+    assert_eq!(bench.run(eval).0, loss);
+
+    let cases = [
+        (record[..record.len() / 2].to_owned(), "run.json: it says how these weights were trained"),
+        (record.replace("\"nf4\"", "\"nf5\""), "nf5"),
+        (record.replacen("\"version\": 1", "\"version\": 2", 1), "Install a later willfit"),
+    ];
+    for (text, message) in cases {
+        rewrite(&text);
+        bench.refuses(eval, message);
+        bench.refuses(EXPORT, message);
+    }
+    rewrite(r#"{"version": 7, "settings": "of another program"}"#);
+    assert_ne!(bench.run(eval).0, loss);
 }
 
 #[test]

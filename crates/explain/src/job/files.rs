@@ -15,17 +15,20 @@ use crate::estimate::{Habits, Loss, Update};
 
 /// The config that was given, or else the one in the log, with the overrides on the log's command line.
 pub(super) fn find(config: Option<&str>, log: &str) -> Result<Option<Foreign>, Error> {
+    let log_proper = without_examples(log);
+    let words =
+        Vec::from_iter(overrides(&log_proper).unwrap_or_default().split_whitespace().filter(|&word| word != "\\"));
     let inside = |text: &str| {
-        let texts = yaml::find(text).chain(printed_arguments(text));
-        texts.filter_map(|text| foreign::read(&text).ok().flatten()).next()
+        // A config that was logged has already lost the keys that were removed.
+        let words = Vec::from_iter(words.iter().copied().filter(|word| !word.starts_with('~')));
+        yaml::find(text).chain(printed_arguments(text)).find_map(|text| foreign::read(&text, &words).ok()?)
     };
-    let found = match config.map(|config| (foreign::read(config), config)) {
+    Ok(match config.map(|config| (foreign::read(config, &words), config)) {
         Some((Ok(Some(file)), _)) => Some(file),
         Some((Ok(None), config)) => inside(config),
         Some((Err(error), config)) => Some(inside(config).ok_or(Error::Train(error))?),
         None => inside(log),
-    };
-    Ok(found.map(|file| overridden(&file, &without_examples(log)).unwrap_or(file)))
+    })
 }
 
 pub(super) fn trainer(file: &Foreign) -> Trainer {
@@ -37,26 +40,10 @@ fn without_examples(text: &str) -> Cow<'_, str> {
     regex!(r"#\s*tune run[^\n#]*").replace_all(text, "")
 }
 
-/// `tune run` takes `section.key=value` after the config's name.
+/// `tune run` takes `section.key=value` and `~section.key` after the config's name.
 fn overrides(log: &str) -> Option<&str> {
-    let command = regex!(r"tune run [^\n]{0,300}?--config[ =]\S+((?:[ \t]+(?:\\\n\s*)?[\w.]+=\S+)+)");
+    let command = regex!(r"tune run [^\n]{0,300}?--config[ =]\S+((?:[ \t]+(?:\\\n\s*)?(?:[\w.]+=\S+|~[\w.]+))+)");
     Some(command.captures(log)?.get(1)?.as_str())
-}
-
-fn overridden(file: &Foreign, log: &str) -> Option<Foreign> {
-    let words = overrides(log)?;
-    let mut values = file.values.clone();
-    for (path, text) in words.split_whitespace().filter_map(|word| word.split_once('=')) {
-        let mut slot = &mut values;
-        for key in path.split('.') {
-            slot = slot.as_object_mut()?.entry(key).or_insert(json!({}));
-        }
-        if slot.get("_component_").is_some() {
-            slot = &mut slot["_component_"];
-        }
-        *slot = serde_json::from_str(&text.to_lowercase()).unwrap_or(json!(text));
-    }
-    foreign::read(&values.to_string()).ok()?
 }
 
 /// mistral-finetune prints its settings as Python objects when it starts. JSON is YAML too.

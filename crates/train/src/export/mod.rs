@@ -13,7 +13,6 @@ mod policy;
 mod request;
 mod special;
 mod stream;
-mod trained;
 mod tuned;
 
 use std::sync::Arc;

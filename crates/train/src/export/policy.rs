@@ -1,15 +1,14 @@
 //! A merged policy, with its statistics, in the layout that it was loaded from.
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 use willfit_formats::{parse_json, read_whole};
 use willfit_models::{Layout as Library, Policy, PolicyKind};
 
 use super::{Tuned, lerobot};
 use crate::event::Events;
-use crate::output::{Joints, STATISTICS, pretty};
+use crate::output::{STATISTICS, pretty};
 use crate::robot::RECIPE;
-use crate::source::CONFIG_BYTES;
+use crate::source::{CONFIG_BYTES, Joints, RECORD_VERSION, RunRecord};
 use crate::storage::is_hub_id;
 use crate::{Result, Settings};
 
@@ -24,30 +23,20 @@ pub(super) struct Training {
     pub joints: Joints,
     /// `norm_stats.json`, and its place.
     pub statistics: (Vec<u8>, String),
-    fingerprints: Value,
-}
-
-#[derive(Deserialize)]
-struct Record {
-    settings: Settings,
-    joints: Joints,
-    #[serde(default)]
-    fingerprints: Value,
+    /// The fingerprint of the episodes that were held out.
+    held_out: String,
 }
 
 impl Training {
     async fn read(tuned: &Tuned) -> Result<Option<Self>> {
         let folder = tuned.result_folder();
-        let record = read_whole(folder, "run.json", CONFIG_BYTES).await?;
-        let record = record.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let Some(Record { settings, joints, fingerprints }) = record else { return Ok(None) };
+        let Some(RunRecord { settings, joints: Some(joints), fingerprints, .. }) = RunRecord::read(folder).await?
+        else {
+            return Ok(None);
+        };
         let Some(bytes) = read_whole(folder, STATISTICS, CONFIG_BYTES).await? else { return Ok(None) };
-        Ok(Some(Self {
-            settings,
-            joints,
-            fingerprints,
-            statistics: (bytes, format!("{}/{STATISTICS}", folder.name())),
-        }))
+        let statistics = (bytes, format!("{}/{STATISTICS}", folder.name()));
+        Ok(Some(Self { settings, joints, statistics, held_out: fingerprints.held_out }))
     }
 
     /// Each filled slot's key in the data, with the slot.
@@ -75,8 +64,8 @@ impl Training {
     fn recipe(&self) -> Value {
         let mut settings = self.settings.given();
         settings.retain(|key, _| RECIPE.contains(&key.as_str()) || ALSO_KEPT.contains(&key.as_str()));
-        json!({"version": 1, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings, "joints": self.joints,
-            "fingerprints": {"held_out": self.fingerprints["held_out"]}})
+        json!({"version": RECORD_VERSION, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings,
+            "joints": self.joints, "fingerprints": {"held_out": self.held_out}})
     }
 }
 

@@ -5,10 +5,9 @@ use willfit_formats::Folder;
 use willfit_graph::{Graph, Lora, Tuning};
 use willfit_models::built_ins;
 
-use super::trained::TrainedBase;
 use super::{Export, ExportFormat};
 use crate::event::Events;
-use crate::source::{AdapterSource, ModelSource, Origin, RunRecord};
+use crate::source::{AdapterSource, ModelSource, Origin, RunRecord, TrainedBase};
 use crate::storage::{Located, Storage, is_hub_id};
 use crate::weights::Stored;
 use crate::{Error, Quantize, Result, Settings};
@@ -23,7 +22,6 @@ pub(super) struct Tuned {
     /// The `--tokenizer` of the export or of the run.
     pub tokenizer_name: Option<String>,
     adapter_folder: Option<Box<dyn Folder>>,
-    /// Known for an adapter that willfit trained.
     trained_base: Option<TrainedBase>,
 }
 
@@ -36,8 +34,8 @@ impl Tuned {
         let adapter = if holds_adapter(name, storage).await? {
             let mut adapter = AdapterSource::find(name, storage).await?;
             // This format holds no tokenizer, so the run's need not be there any more.
-            if let (ExportFormat::GgufAdapter, Some(run)) = (request.format, &mut adapter.trained_with) {
-                run.tokenizer = None;
+            if let (ExportFormat::GgufAdapter, Some(run)) = (request.format, &mut adapter.record) {
+                run.settings.tokenizer = None;
             }
             take_over(&adapter, name, &mut settings, events)?;
             Some(adapter)
@@ -58,17 +56,12 @@ impl Tuned {
         if source.origin == Origin::BuiltIn && request.format.is_whole() {
             source = ModelSource::on_hub(&source.lasting_name, storage).await?;
         }
-        if let Some(run) = adapter.as_ref().and_then(|adapter| adapter.trained_with.as_ref()) {
+        if let Some(run) = adapter.as_ref().and_then(AdapterSource::trained_with) {
             run.shape_policy(&mut source.model)?;
         }
-        let trained_base = adapter.as_ref().and_then(|adapter| {
-            Some(TrainedBase {
-                fingerprints: adapter.record.as_ref()?.fingerprints.clone(),
-                began_from_adapter: adapter.trained_with.as_ref()?.adapter.is_some(),
-                is_overridden: request.model.is_some() || request.tokenizer.is_some(),
-                events: events.clone(),
-            })
-        });
+        // Whoever chose the export's files is only warned.
+        let refuses = request.model.is_none() && request.tokenizer.is_none();
+        let trained_base = adapter.as_ref().and_then(|adapter| TrainedBase::of(adapter, refuses, events));
         if let Some(trained) = &trained_base {
             trained.check_config(&source)?;
         }
@@ -109,7 +102,7 @@ impl Tuned {
         let base = self.source.open_weights(&self.graph).await?;
         base.check_tie().await?;
         if let Some(trained) = &self.trained_base {
-            trained.check_weights(&self.source, &base, &self.graph).await?;
+            trained.check_weights(&self.source, &base, &self.graph, None).await?;
         }
         Ok(base)
     }
@@ -141,7 +134,7 @@ async fn holds_adapter(name: &str, storage: &dyn Storage) -> Result<bool> {
 /// Takes the adapter's shape and base into `settings`, with the tokenizer of its run even if `--model` moves the base.
 fn take_over(adapter: &AdapterSource, name: &str, settings: &mut Settings, events: &Events) -> Result<()> {
     adapter.settle(settings)?;
-    let Some(run) = &adapter.trained_with else { return Ok(()) };
+    let Some(run) = adapter.trained_with() else { return Ok(()) };
     if run.random_weights {
         let cause = "this adapter was trained with --random-weights, so no file holds its base";
         return Err(Error::bad_input(name, cause, "Train with --method full to get a model that can be exported"));

@@ -4,6 +4,7 @@
 
 mod keys;
 mod mistral;
+mod overrides;
 mod torchtune;
 mod torchtune_data;
 mod yaml;
@@ -60,7 +61,8 @@ pub struct Foreign {
 }
 
 /// `None` if the text is neither trainer's YAML. A file that lacks keys is read as far as it goes.
-pub fn read(text: &str) -> Result<Option<Foreign>> {
+/// `overrides` are as `tune run` takes them, and references follow them.
+pub fn read(text: &str, overrides: &[&str]) -> Result<Option<Foreign>> {
     if !["_component_", "model_id_or_path", "seq_len"].iter().any(|key| text.contains(key)) {
         return Ok(None);
     }
@@ -70,7 +72,10 @@ pub fn read(text: &str) -> Result<Option<Foreign>> {
     }
     let mut values = yaml::parse(text)?;
     let Some(trainer) = Trainer::of(&values) else { return Ok(None) };
-    let unresolved = if trainer == Trainer::Torchtune { yaml::resolve(&mut values) } else { Vec::new() };
+    let mut refused = overrides::apply(&mut values, overrides);
+    if trainer == Trainer::Torchtune {
+        refused.extend(yaml::resolve(&mut values));
+    }
     let foreign = Foreign {
         trainer,
         values,
@@ -79,7 +84,7 @@ pub fn read(text: &str) -> Result<Option<Foreign>> {
         out: None,
         no_effect: Vec::new(),
         differs: Vec::new(),
-        refused: unresolved,
+        refused,
     };
     let mut keys = Keys::new(foreign);
     match trainer {

@@ -76,6 +76,13 @@ pub struct Solution {
 }
 
 impl Problem {
+    /// With no weights and no data in sight. `model` is fresh from its config.
+    pub fn of_sizes(mut model: Model, settings: &Settings, hardware: Hardware) -> Result<Self> {
+        settings.shape_policy(&mut model)?;
+        let (stored, lengths, eval_lengths) = Default::default();
+        Ok(Self { task: Task::Plan, model, stored, lengths, eval_lengths, sample_tokens: 0, hardware })
+    }
+
     pub fn solve(&self, settings: &Settings) -> Result<Solution> {
         let settings = &self.settled(settings)?;
         let graph = self.graph(settings)?;

@@ -164,8 +164,7 @@ impl Inputs {
 
 impl Settings {
     /// Writes `--horizon`, `--action-dim` and the pictures in a row into a policy that is fresh from its config.
-    #[doc(hidden)]
-    pub fn shape_policy(&self, model: &mut Model) -> Result<()> {
+    pub(crate) fn shape_policy(&self, model: &mut Model) -> Result<()> {
         let Some(policy) = &mut model.policy else { return Ok(()) };
         policy.horizon = self.horizon.unwrap_or(policy.horizon);
         if let Some(action_dim) = self.action_dim {

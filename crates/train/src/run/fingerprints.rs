@@ -13,6 +13,7 @@ const INCIDENTAL: [&str; 3] = ["_name_or_path", "transformers_version", "use_cac
 
 /// In hexadecimal, since many readers of JSON round large numbers.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Fingerprints {
     pub config: String,
     pub data: String,
@@ -27,7 +28,7 @@ impl Fingerprints {
     /// All but the weights', which are known only once they are loaded.
     pub fn of(inputs: &Inputs) -> Self {
         let [data, held_out] = [RowSet::Data, RowSet::HeldOut].map(|set| hex(inputs.fingerprint(set)));
-        let template = inputs.tokenizer.as_ref().map(Self::of_template);
+        let template = inputs.tokenizer.as_deref().map(Self::of_template);
         Self { config: Self::of_config(&inputs.source), data, held_out, template, ..Self::default() }
     }
 

@@ -47,6 +47,7 @@ impl Setup {
             device,
             base,
             adapter,
+            trained_base,
             stop,
             kernels,
             ranks,
@@ -80,6 +81,10 @@ impl Setup {
             standard_deviation: inputs.source.model.initializer_range,
         };
         let hashes = loader.load_hashed(&graph, &mut machine, &inputs.events, &stop).await?;
+        if let Some((trained, base)) = trained_base.zip(base.as_ref()) {
+            trained.check_config(&inputs.source)?;
+            trained.check_weights(&inputs.source, base, &graph, Some(hashes)).await?;
+        }
         machine.run(Phase::Loading, &Feed::default(), &Scalars::default()).await?;
         Ok(Run {
             fingerprints: Fingerprints::of(&inputs).with_weights(hashes),

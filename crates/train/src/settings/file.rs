@@ -116,13 +116,18 @@ impl Settings {
         let mut words = Vec::new();
         for (key, value) in self.given() {
             let flag = flag_of(&key);
+            // On its own, a value with a dash in front would be taken for a flag.
+            let mut give = |value: String| match value.starts_with('-') {
+                true => words.push(format!("{flag}={value}")),
+                false => words.extend([flag.clone(), value]),
+            };
             match &value {
                 Value::Bool(_) => words.push(flag),
                 Value::Array(items) if !matches!(key.as_str(), "data" | "eval_data" | "sample") => {
-                    words.extend([flag, items.iter().map(word).collect::<Vec<_>>().join(",")]);
+                    give(items.iter().map(word).collect::<Vec<_>>().join(","));
                 }
-                Value::Array(items) => words.extend(items.iter().flat_map(|item| [flag.clone(), word(item)])),
-                _ => words.extend([flag, word(&value)]),
+                Value::Array(items) => items.iter().map(word).for_each(give),
+                _ => give(word(&value)),
             }
         }
         words

@@ -1,6 +1,5 @@
 //! Finds an adapter, and takes its shape and its base into the settings.
 
-use serde_json::Value;
 use willfit_formats::{AdapterConfig, Checkpoint, Folder, read_whole};
 use willfit_models::built_ins;
 
@@ -11,8 +10,7 @@ use crate::{Error, Quantize, Result, Settings};
 pub(crate) struct AdapterSource {
     pub config: AdapterConfig,
     pub weights: Checkpoint,
-    /// The settings of the willfit run that made it, if one did.
-    pub trained_with: Option<Settings>,
+    /// Of the willfit run that made it, if one did.
     pub record: Option<RunRecord>,
     pub folder: Box<dyn Folder>,
     /// The paths that it names and that lead nowhere now.
@@ -38,23 +36,23 @@ impl AdapterSource {
         };
         let config = AdapterConfig::parse(&format!("{}/adapter_config.json", folder.name()), &bytes)?;
         let weights = Checkpoint::open_file(&*folder, "adapter_model.safetensors").await?;
-        let record = read_whole(&*folder, "run.json", CONFIG_BYTES).await?;
-        // Another program's run.json says nothing about the base.
-        let record = record.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        let trained_with: Option<Settings> =
-            record.and_then(|record| serde_json::from_value(record.get("settings")?.clone()).ok());
+        let record = RunRecord::read(&*folder).await?;
         let is_gone = |name: &&String| {
             let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(name));
             !is_built_in && !is_hub_id(name) && storage.locate(name).is_none()
         };
-        let named = trained_with.iter().flat_map(|run| [&run.model, &run.tokenizer]).chain([&config.base_model]);
-        let gone = named.flatten().filter(is_gone).cloned().collect();
-        Ok(Self { config, weights, trained_with, record: RunRecord::read(&*folder).await, folder, gone })
+        let named = record.iter().flat_map(|run| [&run.settings.model, &run.settings.tokenizer]);
+        let gone = named.chain([&config.base_model]).flatten().filter(is_gone).cloned().collect();
+        Ok(Self { config, weights, record, folder, gone })
+    }
+
+    pub fn trained_with(&self) -> Option<&Settings> {
+        Some(&self.record.as_ref()?.settings)
     }
 
     /// How the base was stored in the willfit run that made it.
     pub fn trained_on(&self) -> Option<Quantize> {
-        self.trained_with.as_ref()?.quantize.filter(|&quantize| quantize != Quantize::None)
+        self.trained_with()?.quantize.filter(|&quantize| quantize != Quantize::None)
     }
 
     /// Takes the adapter's shape into the settings and, if they name no model, the base that it was trained on.
@@ -89,7 +87,7 @@ impl AdapterSource {
         settings.lora_dropout = settings.lora_dropout.or(Some(config.dropout).filter(|&share| share > 0.0));
         if settings.model.is_none() {
             settings.model.clone_from(&config.base_model);
-            if let Some(run) = &self.trained_with {
+            if let Some(run) = self.trained_with() {
                 settings.quantize = settings.quantize.or(run.quantize);
                 if run.random_weights {
                     (settings.model, settings.random_weights) = (run.model.clone(), true);
@@ -107,7 +105,7 @@ impl AdapterSource {
         if settings.tokenizer.is_some() {
             return Ok(());
         }
-        settings.tokenizer = self.trained_with.as_ref().and_then(|run| run.tokenizer.clone());
+        settings.tokenizer = self.trained_with().and_then(|run| run.tokenizer.clone());
         self.refuse_gone(settings.tokenizer.as_ref(), "with the tokenizer in", "--tokenizer")
     }
 

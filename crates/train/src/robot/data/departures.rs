@@ -1,14 +1,14 @@
 //! Warnings that a policy is not given its data as in the run that made it, or is measured on what it learnt.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use willfit_robot::Recordings;
 
 use super::earlier::Earlier;
 use crate::inputs::Inputs;
 use crate::native::Disk;
-use crate::output::Joints;
 use crate::run::Fingerprints;
 use crate::settings::{flag_of, word};
+use crate::source::Joints;
 use crate::{Settings, Task};
 
 /// The settings that decide what a policy is given, and what its actions mean.
@@ -28,9 +28,9 @@ impl Earlier {
     /// Why its statistics are not of these numbers, if they are not.
     pub(super) fn other_numbers(&self, settings: &Settings, recordings: &Recordings) -> Option<&'static str> {
         let record = self.record.as_ref()?;
-        let joints = json!(Joints { state: recordings.state_width, action: recordings.action_width });
+        let joints = Joints { state: recordings.state_width, action: recordings.action_width };
         let conversions = [
-            (!record.joints.is_null() && record.joints != joints, "a robot with another number of joints"),
+            (record.joints.is_some_and(|was| was != joints), "a robot with another number of joints"),
             (record.settings.delta_mask != settings.delta_mask, "another --delta-mask"),
             (record.settings.aloha != settings.aloha, "joints without --aloha"),
         ];
@@ -71,7 +71,7 @@ impl Earlier {
         };
         // Other settings give other rows of the same episodes, so then only the split can be compared.
         let split = |settings: &Settings| settings.eval_split.map(|share| (share, settings.seed.unwrap_or_default()));
-        let is_held_out = record.fingerprints["held_out"] == measured
+        let is_held_out = record.fingerprints.held_out == measured
             || !changes.is_empty() && split(run).is_some() && split(run) == split(settings);
         if is_at_risk && !is_held_out {
             events.warn(format!("{name} may have been trained on the episodes that are measured here. {advice}"));

@@ -1,31 +1,18 @@
 //! The willfit run that made a policy's weights, and whether this one reads the data as it did.
 
-use serde::Deserialize;
-use serde_json::Value;
-use willfit_formats::{Folder, read_whole};
+use willfit_formats::Folder;
 
 use crate::inputs::Inputs;
-use crate::source::{CONFIG_BYTES, Origin};
+use crate::source::{Origin, RunRecord};
 use crate::storage::is_hub_id;
-use crate::{Error, Result, Settings, Task};
+use crate::{Result, Settings, Task};
 
 #[cfg_attr(target_arch = "wasm32", expect(dead_code))]
 pub(super) struct Earlier {
     pub folder: Box<dyn Folder>,
     /// True for an adapter, and for a model under evaluation. A base model may have been for another robot.
     pub is_followed: bool,
-    pub record: Option<Record>,
-}
-
-/// What both a run's `run.json` and an export's hold.
-#[derive(Deserialize)]
-#[cfg_attr(target_arch = "wasm32", expect(dead_code))]
-pub(super) struct Record {
-    pub settings: Settings,
-    #[serde(default)]
-    pub joints: Value,
-    #[serde(default)]
-    pub fingerprints: Value,
+    pub record: Option<RunRecord>,
 }
 
 impl Earlier {
@@ -40,13 +27,10 @@ impl Earlier {
         };
         let located = storage.locate(name).map(|located| located.folder);
         let Some(folder) = located.or_else(|| is_hub_id(name).then(|| storage.hub(name))) else { return Ok(None) };
-        let record = match read_whole(&*folder, "run.json", CONFIG_BYTES).await?.map(|bytes| parse(&bytes)) {
-            Some(Err(error)) if is_followed => {
-                let cause = format!("it says how these weights take their data, and cannot be read: {error}");
-                let next_step = "Put back the file that the run wrote, or remove it and give the run's settings";
-                return Err(Error::bad_input(format!("{}/run.json", folder.name()), cause, next_step));
-            }
-            parsed => parsed.and_then(serde_json::Result::ok).flatten(),
+        let record = match RunRecord::read(&*folder).await {
+            // A base's has a warning of its own.
+            Err(_) if !is_followed => None,
+            record => record?,
         };
         Ok(Some(Self { folder, is_followed, record }))
     }
@@ -78,10 +62,4 @@ impl Earlier {
             settings.delta_mask = run.delta_mask;
         }
     }
-}
-
-/// `None` for another program's.
-fn parse(bytes: &[u8]) -> serde_json::Result<Option<Record>> {
-    let record: Value = serde_json::from_slice(bytes)?;
-    record.get("willfit").map(|_| Record::deserialize(&record)).transpose()
 }
