@@ -53,6 +53,14 @@ pub fn let_the_first_speak() {
     }
 }
 
+/// mpirun gives each process a terminal of its own, even when the job's output goes to a file.
+pub fn keep_logs_plain() {
+    if Launch::of_this_process().is_some() {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+}
+
 pub fn refuse_copies() -> Result<(), Failure> {
     let Some(launch) = Launch::of_this_process() else { return Ok(()) };
     let_the_first_speak();

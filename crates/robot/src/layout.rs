@@ -103,6 +103,22 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// Writers give a list, or a table with one.
+    pub fn joint_names(&self, column: &str) -> Vec<String> {
+        let names = self.info.features.get(column).map_or(&Value::Null, |feature| &feature["names"]);
+        Vec::deserialize(names.get("motors").unwrap_or(names)).unwrap_or_default()
+    }
+
+    /// A video's frame is sought within half a frame's time, so too low a rate would take an earlier one.
+    pub fn check_rate(&self, seconds: &[f64], file: &str) -> Result<()> {
+        let mut gaps: Vec<_> = seconds.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        gaps.sort_by(f64::total_cmp);
+        let is_wrong = |gap: &&f64| **gap > 0.0 && !(0.75..1.33).contains(&(**gap * self.info.fps));
+        let Some(gap) = gaps.get(gaps.len() / 2).filter(is_wrong) else { return Ok(()) };
+        let cause = format!("`fps` is {}, and the timestamps in {file} make it {:.1}", self.info.fps, 1.0 / gap);
+        Err(invalid(self.info_place(), cause, "Correct whichever is wrong"))
+    }
+
     pub async fn open(&self, file: &str) -> Result<Box<dyn File>> {
         let missing = || invalid(format!("{}/{file}", self.folder.name()), "the file is missing", RESTORE);
         let file = self.folder.open(file).await?.ok_or_else(missing)?;
@@ -130,13 +146,14 @@ impl<'a> Layout<'a> {
         }
         if !self.shares_files() {
             let tasks = self.lines::<Task>("meta/tasks.jsonl").await?;
-            return Ok(tasks.into_iter().map(|task| (task.task_index, task.task)).collect());
+            let place = format!("{}/meta/tasks.jsonl", self.folder.name());
+            return by_index(&place, tasks.into_iter().map(|task| (task.task_index, task.task)));
         }
         let table = self.table("meta/tasks.parquet").await?;
         // The text is pandas's index, which older writers leave unnamed.
         let texts = table.texts("task")?.or(table.texts("__index_level_0__")?);
         let texts = texts.ok_or_else(|| invalid(table.path(), "it has no column `task`", "Give --default-prompt"))?;
-        Ok(counts(&table, "task_index")?.into_iter().zip(texts).collect())
+        by_index(table.path(), counts(&table, "task_index")?.into_iter().zip(texts))
     }
 
     pub async fn episodes(&self, video_keys: &[&str]) -> Result<Vec<Episode>> {
@@ -237,6 +254,16 @@ impl<'a> Layout<'a> {
         let cause = || format!("`{name}` is not a template that {} has", self.info.codebase_version);
         fill().ok_or_else(|| invalid(self.info_place(), cause(), "Correct it, or `codebase_version`"))
     }
+}
+
+fn by_index(place: &str, tasks: impl Iterator<Item = (u64, String)>) -> Result<HashMap<u64, String>> {
+    let mut known = HashMap::new();
+    for (index, task) in tasks {
+        if *known.entry(index).or_insert_with(|| task.clone()) != task {
+            return Err(invalid(place, format!("two tasks have the task_index {index}"), "Give each its own"));
+        }
+    }
+    Ok(known)
 }
 
 /// A column with one number in a row.

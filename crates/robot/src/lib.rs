@@ -24,7 +24,7 @@ pub use error::{Error, Result};
 pub use fast::Fast;
 pub use joints::Joints;
 pub use picture::Picture;
-pub use recordings::{Recordings, Selection};
+pub use recordings::{Recordings, Selection, Set};
 pub use samples::{Recipe, Samples, Survey};
 pub use statistics::{Scaling, Statistics};
 pub use text::{Text, Wording};

@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use willfit_data::{ColumnPart, Numbers, ParquetTable};
 use willfit_formats::Folder;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::cameras;
 use crate::error::{Result, invalid, listed};
 use crate::layout::{self, Layout, RESTORE, counts, scalars};
 use crate::video::Video;
+
+/// The usual names of the two columns.
+const STATE: [&str; 2] = ["observation.state", "state"];
+const ACTION: [&str; 2] = ["action", "actions"];
 
 /// What to take from a set.
 #[derive(Clone, Default)]
@@ -33,10 +37,7 @@ pub struct Recordings {
     selection: Selection,
     /// The key in each camera slot, as the first set decides.
     pub(crate) slots: Vec<Option<String>>,
-    /// The first set's cameras that have no slot.
-    pub unused_cameras: Vec<String>,
-    /// Each set's frames a second.
-    pub frame_rates: Vec<f64>,
+    pub sets: Vec<Set>,
     pub(crate) episodes: Vec<Episode>,
     /// `[frames, state_width]` and `[frames, action_width]`.
     states: Vec<f32>,
@@ -49,6 +50,19 @@ pub struct Recordings {
     prompts: Vec<String>,
     /// Of the sizes of the pictures' files, since reading them all would take as long as an epoch.
     pictures_hash: Xxh3,
+}
+
+/// What one set says of itself.
+pub struct Set {
+    pub name: String,
+    /// Frames a second.
+    pub frame_rate: f64,
+    /// Those that have no slot.
+    pub unused_cameras: Vec<String>,
+    /// Of the state and of the action. Empty where the set gives none.
+    pub joint_names: [Vec<String>; 2],
+    /// Of its actions as they were recorded, so that it is known again in any place and with any settings.
+    pub hash: u64,
 }
 
 pub(crate) struct Episode {
@@ -86,7 +100,6 @@ impl Recordings {
     pub async fn add(&mut self, folder: &dyn Folder) -> Result<Vec<Range<usize>>> {
         let layout = Layout::read(folder).await?;
         let keys = self.find_cameras(&layout)?;
-        self.frame_rates.push(layout.info.fps);
         let video_keys: Vec<_> = keys.iter().map(String::as_str).filter(|key| layout.is_video(key)).collect();
         let mut prompts = HashMap::new();
         if self.selection.prompt.is_none() {
@@ -95,15 +108,18 @@ impl Recordings {
                 self.prompts.push(task);
             }
         }
-        let (first, mut open) = (self.episodes.len(), None::<DataFile>);
+        let (first, first_action, mut open) = (self.episodes.len(), self.actions.len(), None::<DataFile>);
         for episode in layout.episodes(&video_keys).await? {
             let file = match open.take().filter(|file| file.name == episode.data_file) {
                 Some(file) => open.insert(file),
                 None => open.insert(self.read_file(&layout, &episode.data_file, &keys).await?),
             };
             let rows = file.rows_of(&episode)?;
+            if !video_keys.is_empty() {
+                layout.check_rate(&file.seconds[rows.clone()], &file.path)?;
+            }
             let (mut cameras, mut videos) = (Vec::new(), episode.videos.iter());
-            for key in keys.iter().filter(|_| !self.selection.numbers_only) {
+            for key in &keys {
                 let size = layout.picture_size(key)?;
                 cameras.push(match file.images.get(key) {
                     Some(parts) => {
@@ -113,9 +129,12 @@ impl Recordings {
                     }
                     None => {
                         let (name, start_seconds) = videos.next().expect("a camera with no column is a video");
-                        let opened = layout.open(name).await?;
-                        self.pictures_hash.update(&opened.size_bytes().to_le_bytes());
-                        let video = Video { path: opened.name(), size, fps: layout.info.fps };
+                        let mut video = Video { path: name.clone(), size, fps: layout.info.fps };
+                        if !self.selection.numbers_only {
+                            let opened = layout.open(name).await?;
+                            self.pictures_hash.update(&opened.size_bytes().to_le_bytes());
+                            video.path = opened.name();
+                        }
                         Source::Video { video, start_seconds: *start_seconds }
                     }
                 });
@@ -128,6 +147,18 @@ impl Recordings {
         if self.episodes.len() == first {
             return Err(invalid(folder.name(), "the data set has no frames", "Record an episode, or give another set"));
         }
+        let Selection { state_column, action_column, .. } = &self.selection;
+        let unused = layout.cameras().into_iter().map(str::to_owned).filter(|key| !keys.contains(key));
+        self.sets.push(Set {
+            name: folder.name().to_owned(),
+            frame_rate: layout.info.fps,
+            unused_cameras: unused.collect(),
+            joint_names: [(state_column, STATE), (action_column, ACTION)].map(|(named, usual)| {
+                let columns = named.as_deref().map_or(usual.to_vec(), |names| names.split(',').collect());
+                columns.into_iter().flat_map(|column| layout.joint_names(column.trim())).collect()
+            }),
+            hash: xxh3_64(bytemuck::cast_slice(&self.actions[first_action..])),
+        });
         Ok(self.episodes[first..].iter().map(|episode| episode.frames.clone()).collect())
     }
 
@@ -139,15 +170,14 @@ impl Recordings {
         let used: Vec<_> = slots.iter().flatten().cloned().collect();
         if is_first {
             self.slots = slots;
-            self.unused_cameras = keys.into_iter().map(str::to_owned).filter(|key| !used.contains(key)).collect();
         }
         Ok(used)
     }
 
     async fn read_file(&self, layout: &Layout<'_>, name: &str, cameras: &[String]) -> Result<DataFile> {
         let (table, selection) = (layout.table(name).await?, &self.selection);
-        let states = joined(&table, "--state-column", &selection.state_column, ["observation.state", "state"])?;
-        let actions = joined(&table, "--action-column", &selection.action_column, ["action", "actions"])?;
+        let states = joined(&table, "--state-column", &selection.state_column, STATE)?;
+        let actions = joined(&table, "--action-column", &selection.action_column, ACTION)?;
         let seconds = scalars(&table, "timestamp")?;
         let tasks = if selection.prompt.is_none() { counts(&table, "task_index")? } else { Vec::new() };
         let mut images = HashMap::new();
@@ -226,7 +256,7 @@ impl Recordings {
         &self.episodes[self.episodes.partition_point(|episode| episode.frames.end <= frame)]
     }
 
-    pub(crate) fn pictures_hash(&self) -> u64 {
+    pub fn pictures_hash(&self) -> u64 {
         self.pictures_hash.digest()
     }
 

@@ -98,7 +98,7 @@ impl Samples {
 
     /// Tokenises every frame, since the state and FAST's actions make each row's length its own.
     pub fn survey(&self, frames: &[usize]) -> Result<Survey> {
-        let (mut all, mut hash) = (Survey::default(), Xxh3::with_seed(self.recordings.pictures_hash()));
+        let (mut all, mut hash) = (Survey::default(), Xxh3::new());
         for piece in frames.par_chunks(PIECE_FRAMES).map(|frames| self.survey_piece(frames)).collect::<Vec<_>>() {
             let piece = piece?;
             all.tokens.extend(piece.tokens);

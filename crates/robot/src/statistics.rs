@@ -1,13 +1,16 @@
-//! openpi's `norm_stats.json`: read, computed and applied.
+//! What normalises states and actions: read, computed and applied. It is kept as openpi's `norm_stats.json`.
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use willfit_formats::parse_json;
+use serde_json::json;
+use willfit_formats::{Checkpoint, Dtype, parse_json};
 
 use crate::error::{Result, invalid};
 use crate::joints::Joints;
 use crate::recordings::Recordings;
 
+/// Far more than a robot has.
+const MOST_JOINTS: u64 = 1 << 16;
 const BINS: usize = 5000;
 const EPSILON: f64 = 1e-6;
 /// Frames are summed in pieces of this many, in order, so that the result does not depend on the threads.
@@ -30,7 +33,9 @@ pub struct Statistics {
 /// One entry a joint. A file may have more, since openpi once padded before it measured.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Spread {
+    #[serde(default)]
     mean: Vec<f64>,
+    #[serde(default)]
     std: Vec<f64>,
     q01: Option<Vec<f64>>,
     q99: Option<Vec<f64>>,
@@ -43,7 +48,8 @@ struct Stored {
 
 impl Statistics {
     pub fn parse(place: &str, bytes: &[u8], recordings: &Recordings, scaling: Scaling) -> Result<Self> {
-        let next_step = "Give openpi's norm_stats.json for this robot, or leave --norm-stats out to have it computed";
+        let next_step =
+            "Give this robot's norm_stats.json or LeRobot normaliser, or leave --norm-stats out to have it computed";
         let value: serde_json::Value = parse_json(place, bytes)?;
         let Stored { norm_stats } = serde_json::from_value(value)
             .map_err(|error| invalid(place, format!("it is not openpi's statistics: {error}"), next_step))?;
@@ -69,6 +75,40 @@ impl Statistics {
             }
         }
         Ok(norm_stats)
+    }
+
+    /// The tensors of LeRobot's normaliser, as the text that [`Self::parse`] takes.
+    pub async fn from_lerobot(place: &str, tensors: &Checkpoint) -> Result<Vec<u8>> {
+        let next_step = "Give the file of a LeRobot policy whose name ends in _normalizer_processor.safetensors";
+        let mut parts = json!({});
+        for (part, feature) in [("state", "observation.state"), ("actions", "action")] {
+            for key in ["mean", "std", "q01", "q99"] {
+                let name = format!("{feature}.{key}");
+                let Some(info) = tensors.tensors().get(&name) else { continue };
+                if info.dtype != Dtype::F32 || info.size_bytes > 4 * MOST_JOINTS {
+                    return Err(invalid(
+                        place,
+                        format!("`{name}` is not a list of F32, one for each joint"),
+                        next_step,
+                    ));
+                }
+                let mut values = vec![0_f32; info.size_bytes as usize / 4];
+                tensors.read(&name, 0, bytemuck::cast_slice_mut(&mut values)).await?;
+                parts[part][key] = json!(values);
+            }
+            if parts[part].is_null() {
+                return Err(invalid(place, format!("it has no statistics of `{feature}`"), next_step));
+            }
+        }
+        Ok(json!({"norm_stats": parts}).to_string().into())
+    }
+
+    /// How many the state and the action have, without the padding at their ends.
+    pub fn joints(&self) -> [usize; 2] {
+        [&self.state, &self.actions].map(|Spread { mean, q01, q99, .. }| {
+            let lists = [Some(mean), q01.as_ref(), q99.as_ref()].into_iter().flatten();
+            lists.filter_map(|list| list.iter().rposition(|&value| value != 0.0)).max().map_or(0, |last| last + 1)
+        })
     }
 
     /// Over the states and the whole action chunks of `frames`, as the policy gets them.

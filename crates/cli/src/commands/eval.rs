@@ -27,6 +27,6 @@ fn describe(found: &Evaluation) -> String {
     };
     format!(
         "loss {:.4}\naction error {:.4}, against {:.4} for the mean action (RMS in the data's units, {} rows)\n{undecodable}",
-        found.loss, actions.action_error, actions.mean_action_error, actions.sampled_rows
+        found.loss, actions.action_error, actions.baseline_action_error, actions.sampled_rows
     )
 }

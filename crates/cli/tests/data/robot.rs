@@ -121,6 +121,8 @@ fn a_run_and_its_export_are_measured_on_what_was_held_out_or_say_that_they_are_n
             place.run(&format!("{EVAL}{flags}")).says(0, &["may have been trained on", "--eval-split 0.3 --seed 3"]);
         }
     }
+    copy_folder(&place.0.path().join("v2.1"), &place.0.path().join("moved"));
+    place.run("eval --device cpu --data moved").says(0, &["may have been trained on"]);
     place.run("data --data v2.1 --data ./v2.1 --eval-split 0.3").says(2, &["v2.1 twice"]);
 }
 
@@ -153,6 +155,48 @@ fn a_run_with_its_own_action_tokenizer_resumes() {
         (policy("pi0_fast"), "--random-weights --cameras left_wrist --action-tokenizer fast --out run");
     place.run(&format!("{TRAIN} {flags}")).says(0, &[]);
     place.run(&format!("{TRAIN} {flags} --resume")).says(0, &["already finished"]);
+}
+
+#[test]
+fn a_run_resumes_with_its_statistics_moved_and_its_video_encoded_again() {
+    let place = policy("pi0");
+    let train = |flags: &str| place.run(&format!("{TRAIN} --random-weights --out run {flags}"));
+    train("--norm-stats norm_stats.json").says(0, &[]);
+    fs::rename(place.0.path().join("norm_stats.json"), place.0.path().join("moved.json")).unwrap();
+    // An empty `free` box, which players pass over.
+    let video = place.0.path().join("v2.1/videos/chunk-000/observation.images.top/episode_000001.mp4");
+    fs::write(&video, [fs::read(&video).unwrap(), b"\0\0\0\x08free".to_vec()].concat()).unwrap();
+    train("--norm-stats moved.json --resume").says(0, &["have other sizes", "already finished"]);
+    train("--resume").says(2, &["the statistics", "other rows"]);
+}
+
+#[test]
+fn a_plan_counts_the_decoding_of_videos_that_it_does_not_open() {
+    let place = policy("pi0");
+    let flags = "--tokenizer tokenizer.model --data v2.1 --device cpu --batch 3 --steps 1 --random-weights";
+    place.run(&format!("train {flags} --out run")).says(0, &[]);
+    fs::remove_dir_all(place.0.path().join("v2.1/videos")).unwrap();
+    let plan = place.run(&format!("plan {flags} --json")).says(0, &[]).json();
+    let host_bytes = read_json(place.0.path().join("run/run.json"))["plan"]["host_bytes"].as_u64().unwrap();
+    assert_eq!(plan["host_bytes"], host_bytes);
+}
+
+#[test]
+fn sets_and_statistics_of_other_joints_are_doubted() {
+    let place = policy("pi0");
+    for (set, names) in [("v2.1", json!({"motors": ["pan", "lift"]})), ("v3.0", json!(["pan", "elbow"]))] {
+        let mut info = read_json(place.0.path().join(set).join("meta/info.json"));
+        info["features"]["action"]["names"] = names;
+        place.write(&format!("{set}/meta/info.json"), &info.to_string());
+    }
+    place.run(&format!("{DATA} v2.1 v3.0")).says(0, &["Value 1 of the action is \"lift\"", "\"elbow\" in"]);
+    for (spare, is_doubted) in [(0.0, false), (0.5, true)] {
+        let mean = [vec![0.5; 14], vec![spare; 2]].concat();
+        let spread = json!({"mean": mean, "std": vec![1; 16]});
+        place.write("wide.json", &json!({"norm_stats": {"state": spread, "actions": spread}}).to_string());
+        let outcome = place.run(&format!("{DATA} v2.1 --norm-stats wide.json")).says(0, &[]);
+        assert_eq!(outcome.stderr.contains("16 values of the state, and the data has 14"), is_doubted);
+    }
 }
 
 /// The built-in size has a horizon of 32, and names another action tokenizer.
@@ -199,7 +243,7 @@ fn the_reaching_example_is_learnt_from_pixels() {
     run("train examples/reach/train.toml --steps 400 --out");
     let report: Value =
         serde_json::from_slice(&run("eval --json --device cpu --data examples/reach/held-out --model")).unwrap();
-    let [error, baseline] = ["action_error", "mean_action_error"].map(|key| report[key].as_f64().unwrap());
+    let [error, baseline] = ["action_error", "baseline_action_error"].map(|key| report[key].as_f64().unwrap());
     assert!(error < 0.4 * baseline, "{report}");
 }
 

@@ -118,6 +118,27 @@ fn lerobot_gets_its_features_and_processors() {
         assert_eq!(stored["action.mean"].values, [-1.0, 0.25]);
         assert_eq!(stored["action.std"].values, [0.500_001_f32, 2.000_001].map(f64::from));
     }
+
+    let normaliser = before[3]["state_file"].as_str().unwrap();
+    bench.run(&format!(
+        "train --model out --data data --device cpu --steps 1 --batch 1 --out again --norm-stats out/{normaliser}"
+    ));
+    assert_eq!(bench.json("again/norm_stats.json")["norm_stats"]["actions"]["mean"], json!([-1.0, 0.25]));
+    bench.refuses("data --model out --data data --norm-stats out/model.safetensors", "no statistics of");
+}
+
+#[test]
+fn an_expert_trains_in_full_beside_a_narrow_backbone_on_the_host() {
+    let bench = Bench::policy("pi0");
+    bench.tune("model", "--method full --expert-only --quantize bf16 --pin-offload weights");
+    let [before, after] = ["model", "run"].map(|folder| bench.tensors(folder));
+    for (name, tensor) in before.iter().filter(|(name, _)| name.contains("language_model")) {
+        // bf16 keeps eight bits.
+        let is_rounded = |(was, now): (&f64, &f64)| (was - now).abs() <= was.abs() / 256.0;
+        assert!(tensor.values.iter().zip(&after[name].values).all(is_rounded), "{name}");
+    }
+    assert!(bench.differs(["model", "run"], "gemma_expert.model"));
+    bench.refuses("plan --model model --memory 1GiB --method full --expert-only --quantize nf4", "Give bf16");
 }
 
 #[test]

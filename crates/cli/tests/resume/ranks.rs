@@ -19,14 +19,14 @@ fn launch(rig: &Rig, words: &str, own: &[&str]) -> Child {
         mpirun.args(words.split_whitespace().chain(own.split_whitespace()));
     }
     mpirun.current_dir(rig.path("")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    // Ranks get a terminal, and Open MPI may mix the streams of one that writes a long, coloured plan.
-    mpirun.env("NO_COLOR", "1").spawn().expect("mpirun is on PATH")
+    mpirun.env("TERM", "xterm").env_remove("NO_COLOR").spawn().expect("mpirun is on PATH")
 }
 
 #[track_caller]
 fn ends_with(child: Child, status: i32) -> Ended {
     let ended = Ended::of(child);
     assert_eq!(ended.status, Some(status), "{}", ended.stderr);
+    assert!(!ended.stdout.contains('\x1b'), "a job's log is plain: {:?}", ended.stdout);
     ended
 }
 

@@ -52,6 +52,8 @@ fn wrong_metadata_is_named() {
         ("v2.1", "meta/info.json", r#""image""#, r#""Image""#, ["left_wrist", "`dtype`"]),
         ("v2.1", "meta/info.json", "{episode_chunk", "{chunk", ["info.json", "not a template"]),
         ("v2.1", "meta/info.json", "\"fps\": 30", "\"fps\": 0", ["info.json", "`fps`"]),
+        ("v2.1", "meta/info.json", "\"fps\": 30", "\"fps\": 10", ["`fps` is 10", "make it 30.0"]),
+        ("v2.1", "meta/tasks.jsonl", "index\": 1", "index\": 0", ["tasks.jsonl", "two tasks have the task_index 0"]),
         (
             "v2.1",
             "meta/info.json",

@@ -8,6 +8,7 @@ use super::{Tuned, lerobot};
 use crate::event::Events;
 use crate::output::{STATISTICS, pretty};
 use crate::robot::RECIPE;
+use crate::run::Fingerprints;
 use crate::source::{CONFIG_BYTES, Joints, RECORD_VERSION, RunRecord};
 use crate::storage::is_hub_id;
 use crate::{Result, Settings};
@@ -23,8 +24,7 @@ pub(super) struct Training {
     pub joints: Joints,
     /// `norm_stats.json`, and its place.
     pub statistics: (Vec<u8>, String),
-    /// The fingerprint of the episodes that were held out.
-    held_out: String,
+    fingerprints: Fingerprints,
 }
 
 impl Training {
@@ -36,7 +36,7 @@ impl Training {
         };
         let Some(bytes) = read_whole(folder, STATISTICS, CONFIG_BYTES).await? else { return Ok(None) };
         let statistics = (bytes, format!("{}/{STATISTICS}", folder.name()));
-        Ok(Some(Self { settings, joints, statistics, held_out: fingerprints.held_out }))
+        Ok(Some(Self { settings, joints, statistics, fingerprints }))
     }
 
     /// Each filled slot's key in the data, with the slot.
@@ -64,8 +64,9 @@ impl Training {
     fn recipe(&self) -> Value {
         let mut settings = self.settings.given();
         settings.retain(|key, _| RECIPE.contains(&key.as_str()) || ALSO_KEPT.contains(&key.as_str()));
+        let Fingerprints { held_out, sets, .. } = &self.fingerprints;
         json!({"version": RECORD_VERSION, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings,
-            "joints": self.joints, "fingerprints": {"held_out": self.held_out}})
+            "joints": self.joints, "fingerprints": {"held_out": held_out, "sets": sets}})
     }
 }
 

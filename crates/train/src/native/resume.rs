@@ -16,7 +16,7 @@ const ARITHMETIC: [&str; 4] = ["precision", "no_tune", "gpu", "buffer_limit"];
 /// With those, the settings that may change. Any other is refused, so a new setting is strict until it is put here.
 const FREE: [&[&str]; 5] = [
     // Files are compared by their contents instead.
-    &["model", "tokenizer", "adapter", "data", "eval_data"],
+    &["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"],
     &["device", "memory", "host_memory", "gpus"],
     &["offload", "pin_offload", "recompute", "micro_batch_tokens", "block_tokens"],
     &["resume", "save_every", "save_minutes", "keep_checkpoints"],
@@ -67,13 +67,21 @@ impl Record {
         }
         // Other settings can change the rows, and are then the better thing to name.
         if changes.is_empty() && now.data != was.data {
-            changes.push(format!("--data, or the tokenizer, gives other rows than {} gave", self.shown("data")));
+            let others = if now.sets.is_empty() { "the tokenizer" } else { "a tokenizer or the statistics" };
+            changes.push(format!("--data, or {others}, gives other rows than {} gave", self.shown("data")));
         }
         if changes.is_empty() && now.held_out != was.held_out {
             let flag = if setup.inputs.settings.eval_split.is_some() { "--data" } else { "--eval-data" };
             changes.push(format!("{flag} gives other held-out rows"));
         }
-        refuse(&changes, folder)
+        refuse(&changes, folder)?;
+        if now.pictures != was.pictures {
+            setup.inputs.events.warn(
+                "The pictures' files have other sizes than when the run began. If they were only encoded again, the \
+                 results will differ a little from an unbroken run's.",
+            );
+        }
+        Ok(())
     }
 
     /// Refuses changed weights, which are known once they are loaded.

@@ -118,6 +118,7 @@ impl Problem {
         let quantised = degrees[current.map_or(usize::from(!wide), |index| index + 1)..].iter();
         let quantised = quantised.map(|&(degree, effect)| Change::lossy(effect, |s| s.quantize = Some(degree)));
         offer(full, [lora.clone()].into_iter().chain(quantised.clone().map(|change| lora.and(&change))).collect());
+        offer(full && settings.expert_only && wide && current.is_none(), quantised.clone().take(1).collect());
         offer(!full, quantised.collect());
 
         let adamw = settings.optimizer.unwrap_or_default() == Optimizer::AdamW;

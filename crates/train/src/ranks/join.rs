@@ -14,7 +14,7 @@ use crate::{Device, Error, PlanReport, Result, Run, Size};
 /// The settings that may differ from rank to rank.
 const OWN: [&[&str]; 3] = [
     // Files are compared by their contents instead.
-    &["model", "tokenizer", "adapter", "data", "eval_data"],
+    &["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"],
     &["device", "gpu", "gpus", "memory", "host_memory", "buffer_limit", "precision", "no_tune"],
     &["offload", "pin_offload", "recompute", "micro_batch_tokens", "block_tokens"],
 ];
@@ -46,12 +46,13 @@ impl Ranks {
         }
         let shared = inputs.settings.given().into_iter().filter(|(key, _)| !OWN.concat().contains(&key.as_str()));
         self.compare(shared.map(|(key, value)| (flag_of(&key), value)).collect())?;
-        let Fingerprints { config, data, held_out, .. } = Fingerprints::of(inputs);
+        let Fingerprints { config, data, held_out, pictures, .. } = Fingerprints::of(inputs);
         let contents = [
             ("the version of willfit", env!("CARGO_PKG_VERSION").to_owned()),
             ("the model's config", config),
             ("the rows", data),
             ("the held-out rows", held_out),
+            ("the sizes of the pictures' files", pictures.unwrap_or_default()),
         ];
         self.compare(contents.into_iter().map(|(what, hash)| (what.to_owned(), json!(hash))).collect())
     }

@@ -16,7 +16,7 @@ pub struct ActionError {
     /// The policy's.
     pub action_error: f64,
     /// That of always giving the mean action, which a policy that has learnt anything beats.
-    pub mean_action_error: f64,
+    pub baseline_action_error: f64,
     /// How many rows were sampled.
     pub sampled_rows: usize,
     /// Those for which pi0-FAST wrote tokens that are no chunk of actions. They count as the mean action.
@@ -121,8 +121,8 @@ impl Run {
             }
             self.inputs.events.send(Event::Working((turn + 1) as f64 / sampled_rows as f64));
         }
-        let [action_error, mean_action_error] = squares.map(|sum| (sum / values as f64).sqrt());
-        Ok(ActionError { action_error, mean_action_error, sampled_rows, undecodable_rows })
+        let [action_error, baseline_action_error] = squares.map(|sum| (sum / values as f64).sqrt());
+        Ok(ActionError { action_error, baseline_action_error, sampled_rows, undecodable_rows })
     }
 
     async fn velocity(&mut self, feed: &Feed, padded_cols: usize) -> Result<Vec<f32>> {

@@ -2,6 +2,8 @@
 
 #[cfg(not(target_arch = "wasm32"))]
 mod departures;
+#[cfg(not(target_arch = "wasm32"))]
+mod doubts;
 mod earlier;
 #[cfg(not(target_arch = "wasm32"))]
 mod recorded;
@@ -74,6 +76,11 @@ impl RobotData {
 
     pub fn fingerprint(&self, set: RowSet) -> u64 {
         either!(self, data => data.fingerprint(set))
+    }
+
+    /// Of recorded pictures' files, and of each set: those of `--data`, and then any of `--eval-data`.
+    pub fn source_hashes(&self) -> Option<(u64, Vec<u64>)> {
+        either!(self, data => data.source_hashes())
     }
 
     /// `[horizon][the data's joints]`, from normalised actions `[horizon, action_dim]` for this row.

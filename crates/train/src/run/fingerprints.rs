@@ -5,6 +5,7 @@ use willfit_data::Tokenizer;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::inputs::{Inputs, RowSet};
+use crate::robot::RobotData;
 use crate::source::ModelSource;
 use crate::weights::Hashes;
 
@@ -22,6 +23,12 @@ pub(crate) struct Fingerprints {
     pub adapter: String,
     /// `None` if the run needed no tokenizer, and in the earliest records.
     pub template: Option<String>,
+    /// Of the sizes of a robot's pictures. It is apart from the rows', since encoding them again changes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pictures: Option<String>,
+    /// Of each robot set in `--data`, whatever the settings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<String>,
 }
 
 impl Fingerprints {
@@ -29,7 +36,10 @@ impl Fingerprints {
     pub fn of(inputs: &Inputs) -> Self {
         let [data, held_out] = [RowSet::Data, RowSet::HeldOut].map(|set| hex(inputs.fingerprint(set)));
         let template = inputs.tokenizer.as_deref().map(Self::of_template);
-        Self { config: Self::of_config(&inputs.source), data, held_out, template, ..Self::default() }
+        let (pictures, sets) = inputs.robot.as_ref().and_then(RobotData::source_hashes).unzip();
+        let sets = sets.into_iter().flatten().take(inputs.settings.data.len()).map(hex).collect();
+        let (config, pictures) = (Self::of_config(&inputs.source), pictures.map(hex));
+        Self { config, data, held_out, template, pictures, sets, ..Self::default() }
     }
 
     pub fn of_config(source: &ModelSource) -> String {

@@ -46,12 +46,19 @@ impl Settings {
                 ("--train-embeddings", self.train_embeddings),
                 ("--train-head", self.train_head),
                 ("--adapter", self.adapter.is_some()),
-                ("--quantize", self.quantize.unwrap_or_default() != Quantize::None),
-                ("--pin-offload weights", self.pin_offload.contains(&Offload::Weights)),
+                ("--quantize", !self.expert_only && self.quantize.unwrap_or_default() != Quantize::None),
+                ("--pin-offload weights", !self.expert_only && self.pin_offload.contains(&Offload::Weights)),
             ];
             if let Some((flag, _)) = lora_only.iter().find(|(_, given)| *given) {
-                let cause = "--method full has no adapter, and keeps every weight on the device, unquantised";
+                let cause = match self.expert_only {
+                    true => "--method full has no adapter",
+                    false => "--method full has no adapter, and keeps every weight on the device, unquantised",
+                };
                 return clash(flag, cause, "Leave it out, or use --method lora");
+            }
+            if matches!(self.quantize, Some(Quantize::Int8 | Quantize::Nf4)) {
+                let cause = "--method full saves the frozen weights too, and a server cannot read them in that type";
+                return clash("--quantize", cause, "Give bf16, or use --method lora");
             }
         }
         let is_list = |list: &[Offload]| !list.contains(&Offload::Auto) && !list.contains(&Offload::None);

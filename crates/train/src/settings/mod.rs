@@ -39,7 +39,7 @@ pub struct Settings {
     /// Store the frozen weights as none, bf16, int8 or nf4 (default: none)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Model", value_name = "TYPE"))]
     pub quantize: Option<Quantize>,
-    /// The longest row (default: 2048, or the model's limit if that is less)
+    /// The longest row (default: 2048, or the model's limit if that is less; for a policy, the data's longest)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Model", value_name = "TOKENS"))]
     pub max_length: Option<u32>,
     /// For random weights, adapters, the order of rows and sampling (default: 0)
@@ -116,7 +116,7 @@ pub struct Settings {
     /// Convert Aloha's joints and grippers to the space that the base models know
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
     pub aloha: bool,
-    /// A norm_stats.json to normalise by (default: computed from the data)
+    /// openpi's norm_stats.json, or the .safetensors of LeRobot's normaliser (default: computed from the data)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "FILE"))]
     pub norm_stats: Option<String>,
     /// The column that holds the robot's state, if it has an unusual name
@@ -141,7 +141,7 @@ pub struct Settings {
     /// The adapter's rank (default: 16)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "N"))]
     pub rank: Option<u32>,
-    /// The adapter is scaled by alpha / rank (default: twice the rank)
+    /// The adapter is scaled by alpha / rank (default: twice the rank; for a policy, the rank)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub alpha: Option<f64>,
     /// all-linear, or a list such as q_proj,v_proj (default: all-linear)
@@ -169,7 +169,7 @@ pub struct Settings {
     /// The decay of AdamW's first moment (default: 0.9)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub beta1: Option<f64>,
-    /// The decay of AdamW's second moment (default: 0.999)
+    /// The decay of AdamW's second moment (default: 0.999; for a policy, 0.95)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub beta2: Option<f64>,
     /// Added to AdamW's denominator (default: 1e-8)
@@ -178,31 +178,31 @@ pub struct Settings {
     /// Save a moving average of the trained weights, such as 0.99; 0 is none (default: 0)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "DECAY"))]
     pub ema: Option<f64>,
-    /// The peak learning rate (default: 3e-4 for lora, 2e-5 for full)
+    /// The peak learning rate (default: 3e-4 for lora, 2e-5 for full; for a policy, 2.5e-5)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub lr: Option<f64>,
     /// The rate at the warm-up's first step (default: one step's rise above 0)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub start_lr: Option<f64>,
-    /// The rate that the schedule falls to (default: 0)
+    /// The rate that the schedule falls to (default: 0; for a policy, a tenth of --lr)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub final_lr: Option<f64>,
     /// cosine, linear, constant or one-cycle (default: cosine)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "NAME"))]
     pub schedule: Option<Schedule>,
-    /// Steps over which the rate rises (default: 5% of them, at most 100)
+    /// Steps over which the rate rises (default: 5% of them, at most 100; for a policy, 1 in 30, at most 1000)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "STEPS"))]
     pub warmup: Option<u32>,
     /// The warm-up as a share of the steps instead, such as 0.05
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "SHARE"))]
     pub warmup_share: Option<f64>,
-    /// On every trained weight (default: 0)
+    /// On every trained weight (default: 0; for a policy, 1e-10)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub weight_decay: Option<f64>,
     /// The largest global gradient norm; 0 is no limit (default: 1)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "X"))]
     pub clip: Option<f64>,
-    /// Rows in one optimizer step (default: 4)
+    /// Rows in one optimizer step (default: 4; for a policy, 32)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "ROWS"))]
     pub batch: Option<u32>,
     /// Fill each row of --batch to --max-length with samples: none, whole, split or stream (default: none)
@@ -212,7 +212,7 @@ pub struct Settings {
     #[serde(deserialize_with = "numbers")]
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "LIST", value_delimiter = ','), arg(action = clap::ArgAction::Set))]
     pub data_weights: Vec<f64>,
-    /// Train for this many steps, instead of a number of epochs
+    /// Train for this many steps, instead of a number of epochs (default for a policy: 30000)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Training", value_name = "N"))]
     pub steps: Option<u32>,
     /// Passes over the data (default: 3)

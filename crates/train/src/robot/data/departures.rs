@@ -54,8 +54,11 @@ impl Earlier {
         if !changes.is_empty() {
             events.warn(format!("{name} was trained on data read another way: {}.", changes.join("; ")));
         }
+        let now = Fingerprints::of(inputs);
+        // By name too, since a set may have grown.
+        let is_named = |set: &String| run.data.iter().any(|data| Disk::real_name(data) == Disk::real_name(set));
         let is_same_set =
-            settings.data.iter().any(|set| run.data.iter().any(|data| Disk::real_name(data) == Disk::real_name(set)));
+            settings.data.iter().any(is_named) || now.sets.iter().any(|set| record.fingerprints.sets.contains(set));
         let advice = match run.eval_split {
             Some(share) => format!(
                 "It held out those of --eval-split {share} --seed {} on its own --data.",
@@ -63,8 +66,7 @@ impl Earlier {
             ),
             None => "It had no --eval-split, so measure it on another data set.".to_owned(),
         };
-        let now = Fingerprints::of(inputs);
-        // A set that has moved has another name, but whoever evaluates a split means the run's.
+        // Whoever evaluates a split means the run's.
         let (measured, is_at_risk) = match task {
             Task::Evaluate => (now.data, is_same_set || settings.eval_split.is_some()),
             _ => (now.held_out, is_same_set && settings.eval_split.is_some() && task == Task::Train),

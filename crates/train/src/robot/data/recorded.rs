@@ -1,13 +1,13 @@
 //! LeRobot sets, read as the settings say.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use willfit_graph::{PolicyRow, Random};
 use willfit_models::{Layout, Policy, PolicyKind};
 use willfit_robot::{Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
 
-use super::{Earlier, RobotData, add_noise, row_bytes, sources};
+use super::{Earlier, RobotData, add_noise, doubts, row_bytes, sources};
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};
 use crate::native::Disk;
@@ -15,8 +15,6 @@ use crate::{Error, ErrorKind, Result, Settings, Task};
 
 /// This many frames keep the user waiting.
 const SLOW_FRAMES: usize = 50_000;
-/// A normalised value this far out comes from a joint that hardly moves, or from another robot's statistics.
-const FAR_OUT: f64 = 50.0;
 
 pub(crate) struct Recorded {
     pub samples: Samples,
@@ -55,7 +53,11 @@ impl Recorded {
         let [horizon, state_dim, action_dim, image_size] =
             [policy.horizon, policy.state_dim, policy.action_dim, policy.tower.image_size].map(|size| size as usize);
         let statistics = match sources::statistics_file(inputs, earlier, &recordings).await? {
-            Some((place, bytes)) => willfit_robot::Statistics::parse(&place, &bytes, &recordings, scaling)?,
+            Some((place, bytes)) => {
+                let statistics = willfit_robot::Statistics::parse(&place, &bytes, &recordings, scaling)?;
+                doubts::of_statistics(&place, &statistics, &recordings, events);
+                statistics
+            }
             None => willfit_robot::Statistics::of(&recordings, &frames[0], &joints, horizon),
         };
         let recipe = Recipe { text, joints, statistics, scaling, horizon, state_dim, action_dim, image_size };
@@ -69,7 +71,7 @@ impl Recorded {
                     "{count} rows have an empty task, first in {place}. --default-prompt gives all rows one."
                 ));
             }
-            warn_of_values(&samples.recordings, &survey, events);
+            doubts::of_values(&samples.recordings, &survey, events);
             Ok(Part { episodes: episodes.len(), frames, survey })
         };
         let [data, held_out] = frames;
@@ -79,8 +81,10 @@ impl Recorded {
         };
         let tokens = token_limit(&samples.recordings, &parts, settings, &policy, events)?;
         // A missing ffmpeg, or a file cut short, should not wait until the weights are loaded.
-        let ends = parts.iter().flat_map(|part| [part.frames.first(), part.frames.last()]).flatten();
-        samples.recordings.pictures(&ends.copied().collect::<Vec<_>>(), image_size)?;
+        if task != Task::Plan {
+            let ends = parts.iter().flat_map(|part| [part.frames.first(), part.frames.last()]).flatten();
+            samples.recordings.pictures(&ends.copied().collect::<Vec<_>>(), image_size)?;
+        }
         let (batch, augments) = (settings.batch() as usize, !settings.no_augment);
         let recorded = Self { samples, parts, batch, augments, row_bytes: row_bytes(&policy, tokens) };
         inputs.settings.max_length = Some(tokens);
@@ -125,6 +129,11 @@ impl Recorded {
 
     pub fn fingerprint(&self, set: RowSet) -> u64 {
         self.part(set).survey.fingerprint
+    }
+
+    pub fn source_hashes(&self) -> Option<(u64, Vec<u64>)> {
+        let recordings = &self.samples.recordings;
+        Some((recordings.pictures_hash(), recordings.sets.iter().map(|set| set.hash).collect()))
     }
 
     pub fn in_robot_units(&self, row: &PolicyRow, actions: &[f32]) -> Vec<Vec<f32>> {
@@ -180,21 +189,16 @@ async fn read_sets(
             episodes.extend(recordings.add(&*disk.robot_set(name)?).await?);
         }
     }
-    if let Some(other) = recordings.frame_rates.iter().find(|&&rate| rate != recordings.frame_rates[0]) {
-        events.warn(format!(
-            "The data sets have {} and {other} frames a second, and the policy is not told which: a step of its \
-             actions will have no one length.",
-            recordings.frame_rates[0]
-        ));
-    }
+    doubts::of_sets(&recordings, events);
     let is_trained_on =
         |name: &&String| settings.data.iter().any(|data| Disk::real_name(data) == Disk::real_name(name));
     if let Some(name) = held_out.iter().find(is_trained_on) {
         events.warn(format!("{name} is both --data and --eval-data, so its loss is not a held-out loss."));
     }
     if settings.cameras.is_empty() {
-        let unused = recordings.unused_cameras.join(", ");
-        let unused = if unused.is_empty() { unused } else { format!(" There is no slot for {unused}.") };
+        let unused = BTreeSet::from_iter(recordings.sets.iter().flat_map(|set| set.unused_cameras.clone()));
+        let unused = Vec::from_iter(unused).join(", ");
+        let unused = if unused.is_empty() { unused } else { format!(" Not used: {unused}.") };
         let slots = recordings.camera_names().join(", ");
         events.note(format!("Cameras, in the model's order: {slots}.{unused} --cameras chooses others."));
     }
@@ -274,19 +278,6 @@ fn token_limit(
         ));
     }
     Ok(settings.max_length.unwrap_or(needed))
-}
-
-fn warn_of_values(recordings: &Recordings, survey: &Survey, events: &Events) {
-    let advice = "Look for a joint that hardly moves, or for statistics of another robot or other settings";
-    let (distance, frame, (what, joint)) = survey.farthest;
-    if distance > FAR_OUT {
-        let place = recordings.place(frame);
-        events.warn(format!("Normalised, value {joint} of the {what} reaches {distance:.0} in {place}. {advice}."));
-    }
-    if let Some(&frame) = survey.clamped.first() {
-        let (count, place) = (survey.clamped.len(), recordings.place(frame));
-        events.warn(format!("FAST clamps the actions of {count} rows into its range, first in {place}. {advice}."));
-    }
 }
 
 #[doc(hidden)]

@@ -1,9 +1,9 @@
 //! The files beside a policy's data: its two tokenizers and its statistics.
 
 use willfit_data::Tokenizer;
-use willfit_formats::{Folder, read_whole};
+use willfit_formats::{Checkpoint, Folder, read_whole};
 use willfit_models::{Layout, Policy, PolicyKind};
-use willfit_robot::{Fast, Recordings, Text, Wording};
+use willfit_robot::{Fast, Recordings, Statistics, Text, Wording};
 
 use super::Earlier;
 use crate::inputs::Inputs;
@@ -59,10 +59,15 @@ pub(super) async fn statistics_file(
     if let Some(name) = &inputs.settings.norm_stats {
         let (folder, file) = find(inputs, "--norm-stats", name)?;
         let file = file.as_deref().unwrap_or(STATISTICS);
+        let place = format!("{}/{file}", folder.name());
+        if file.ends_with(".safetensors") {
+            let bytes = Statistics::from_lerobot(&place, &Checkpoint::open_file(&*folder, file).await?).await?;
+            return Ok(Some((place, bytes)));
+        }
         let missing =
             || Error::bad_input(format!("--norm-stats {name}"), format!("there is no {file}"), "Name the file");
         let bytes = read_whole(&*folder, file, STATISTICS_BYTES).await?.ok_or_else(missing)?;
-        return Ok(Some((format!("{}/{file}", folder.name()), bytes)));
+        return Ok(Some((place, bytes)));
     }
     let Some(earlier) = earlier.filter(|earlier| earlier.is_followed) else {
         let others = match earlier.filter(|base| base.record.is_some()) {
@@ -83,7 +88,8 @@ pub(super) async fn statistics_file(
     let Some(bytes) = read_whole(folder, STATISTICS, STATISTICS_BYTES).await? else {
         inputs.events.warn(format!(
             "{} has no {STATISTICS}, so the statistics are computed from this data. If its weights were trained with \
-             others, give those with --norm-stats; openpi keeps them under assets/.",
+             others, give those with --norm-stats: openpi keeps them under assets/, and LeRobot in a file whose name \
+             ends in _normalizer_processor.safetensors.",
             folder.name()
         ));
         return Ok(None);
@@ -96,7 +102,9 @@ pub(super) async fn statistics_file(
 fn find(inputs: &Inputs, flag: &str, name: &str) -> Result<(Box<dyn Folder>, Option<String>)> {
     match inputs.storage.locate(name) {
         Some(Located { folder, file, .. }) => Ok((folder, file)),
-        None if is_hub_id(name) && !name.ends_with(".json") => Ok((inputs.storage.hub(name), None)),
+        None if is_hub_id(name) && !name.ends_with(".json") && !name.ends_with(".safetensors") => {
+            Ok((inputs.storage.hub(name), None))
+        }
         None => Err(Error::bad_input(format!("{flag} {name}"), "there is no such file or folder", "Check the path")),
     }
 }

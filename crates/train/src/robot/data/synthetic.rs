@@ -91,6 +91,10 @@ impl Synthetic {
         }
     }
 
+    pub fn source_hashes(&self) -> Option<(u64, Vec<u64>)> {
+        None
+    }
+
     pub fn in_robot_units(&self, _: &PolicyRow, actions: &[f32]) -> Vec<Vec<f32>> {
         actions.chunks(self.action_dim).map(<[f32]>::to_vec).collect()
     }
