@@ -5,7 +5,7 @@ use willfit_models::{Model, PolicyKind};
 use willfit_plan::usable_bytes;
 use willfit_train::Size;
 
-use crate::cause::{Room, needed_bytes, overflows};
+use crate::cause::{Room, needed_bytes, others_bytes, overflows};
 use crate::estimate::estimate;
 use crate::job::{Job, Length, lora};
 use crate::remedies::{Change, Ladder, WIDEST_POOL, ladders};
@@ -25,10 +25,6 @@ pub(crate) fn give(
 ) -> Vec<Advice> {
     let plain = |helps, text: &str| Advice { helps, text: text.to_owned(), estimated_bytes: None };
     let mut advice = match answer.limit {
-        Some(Limit::OtherProcess) => vec![plain(
-            true,
-            "Stop the other processes (nvidia-smi lists them), or choose another card with CUDA_VISIBLE_DEVICES.",
-        )],
         Some(Limit::Fragmentation) => vec![plain(true, "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.")],
         Some(Limit::BufferLimit) => vec![
             plain(true, "Shorten the rows or the batch, so that the one tensor shrinks."),
@@ -39,7 +35,14 @@ pub(crate) fn give(
         }
         _ => Vec::new(),
     };
-    let is_full = matches!(answer.limit, Some(Limit::FullCard | Limit::PoolFraction));
+    let is_full = matches!(answer.limit, Some(Limit::FullCard | Limit::PoolFraction))
+        || answer.limit == Some(Limit::OtherProcess) && overflows(answer, job, room);
+    if others_bytes(message).is_some() {
+        let stop =
+            "Stop the other processes (nvidia-smi lists them), or choose another card with CUDA_VISIBLE_DEVICES.";
+        let more = if is_full { " Anything else here counts on the whole card." } else { "" };
+        advice.push(plain(true, &format!("{stop}{more}")));
+    }
     if let (Some(model), Some(room), Some(estimate), true) = (model, room, &answer.estimate, is_full) {
         let needed = needed_bytes(answer, estimate);
         let step_bytes = |peak: u64| peak.saturating_sub(estimate.state_bytes).max(1) as f64;
@@ -115,9 +118,10 @@ impl Trial<'_> {
         let advise = |changes: &Vec<&Change>| {
             let words: Vec<_> = changes.iter().map(|change| change.words.as_str()).collect();
             let bytes = self.run(changes)?.0;
+            let rows = if self.job.length == Length::Limit { " with full-length rows" } else { "" };
             Some(Advice {
                 helps: true,
-                text: format!("{}: about {}.", words.join(", and "), about(bytes)),
+                text: format!("{}: about {}{rows}.", words.join(", and "), about(bytes)),
                 estimated_bytes: Some(bytes),
             })
         };

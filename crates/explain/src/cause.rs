@@ -80,7 +80,10 @@ pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Opt
             format!("One tensor is over the device's limit{limit} for a single buffer, however much memory is free.");
         return (Some(Limit::BufferLimit), cause);
     }
-    if let Some(others) = others_bytes(message).filter(|others| others + free >= request && !overflows && !is_capped) {
+    // A job that would fail later anyway can still be stopped sooner by others.
+    let weights_fit = answer.estimate.as_ref().zip(room).is_some_and(|(job, room)| job.weight_bytes < room.bytes);
+    let is_crowded_out = !is_capped && (!overflows || weights_fit && answer.phase == Some(Stage::Loading));
+    if let Some(others) = others_bytes(message).filter(|others| others + free >= request && is_crowded_out) {
         let total = about(message.total_bytes.unwrap_or_default());
         let cause = format!(
             "Other processes hold about {} of the card's {total}, which left only {} free.",

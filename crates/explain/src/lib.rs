@@ -89,6 +89,7 @@ pub fn explain(question: &Question) -> Result<Explanation, Error> {
     (answer.limit, answer.cause) = cause::find(&answer, &log.message, &job, room);
     answer.advice = advice::give(&answer, &log.message, &job, model.as_ref(), room);
     answer.questions.extend(questions(&answer, &job, room));
+    answer.questions.extend(card.filter(|_| log.message.total_bytes.is_some()).and_then(Card::disagreement));
     Ok(answer)
 }
 

@@ -1,6 +1,6 @@
 //! The same job as a willfit command, planned for the same card.
 
-use willfit_models::Model;
+use willfit_models::{Model, built_ins};
 use willfit_train::internal::{Hardware, Problem, command, is_hub_id};
 use willfit_train::{PlanReport, Settings, Size};
 
@@ -30,22 +30,30 @@ pub(crate) fn add(
     {
         let lack = match is_quantised_copy(&path) {
             true => format!("{path}, which is already quantised"),
-            false => format!("the model's folder {path}, which is not here"),
+            false => format!("the model's folder {path}, which could not be read"),
         };
         not_carried.insert(0, format!("{lack}: {size} stands in for it"));
         settings.tokenizer.take_if(|tokenizer| tokenizer.starts_with(&path));
+    }
+    let stand_in = built_ins().into_iter().find(|size| !is_found && Some(size.name) == job.size);
+    if let Some(size) = stand_in.filter(|size| size.hub_id.contains("Instruct") && question.flags.model.is_none()) {
+        let (name, id) = (size.name, size.hub_id);
+        not_carried.push(format!("the choice of weights: {name} loads {id}, so give --model for a base model"));
     }
     if job.length == Length::Unknown {
         // The row that failed need not be the longest, and its length was only solved for.
         settings.max_length = Some(job.habits.tokens.next_power_of_two().max(SHORTEST_LIMIT_TOKENS));
         not_carried.push("rows of any length: raise --max-length if some are longer".to_owned());
     }
-    settings.batch = settings.batch.or(Some(job.habits.rows));
+    settings.batch = settings.batch.or(Some(job.step_rows()));
     if job.cards > 1 {
         not_carried.push(format!("the {} cards: this plan is for one, and `plan --gpus` is for more", job.cards));
     }
     if settings.data.is_empty() {
-        not_carried.push("the data, which the text does not name: add --data".to_owned());
+        not_carried.push(match &job.hub_data {
+            Some(name) => format!("the hub's data set {name}: download it, and give its files with --data"),
+            None => "the data, which the text does not name: add --data".to_owned(),
+        });
     }
     card.into_iter().for_each(|card| card.give_to(&mut settings));
     let (report, host_memory) = match plan(model, &settings) {

@@ -15,9 +15,8 @@ use crate::estimate::{Habits, Loss, Update};
 
 /// The config that was given, or else the one in the log, with the overrides on the log's command line.
 pub(super) fn find(config: Option<&str>, log: &str) -> Result<Option<Foreign>, Error> {
-    let log_proper = without_examples(log);
-    let words =
-        Vec::from_iter(overrides(&log_proper).unwrap_or_default().split_whitespace().filter(|&word| word != "\\"));
+    let words = overrides(log);
+    let words = Vec::from_iter(words.iter().map(String::as_str));
     let inside = |text: &str| {
         // A config that was logged has already lost the keys that were removed.
         let words = Vec::from_iter(words.iter().copied().filter(|word| !word.starts_with('~')));
@@ -40,10 +39,20 @@ fn without_examples(text: &str) -> Cow<'_, str> {
     regex!(r"#\s*tune run[^\n#]*").replace_all(text, "")
 }
 
-/// `tune run` takes `section.key=value` and `~section.key` after the config's name.
-fn overrides(log: &str) -> Option<&str> {
-    let command = regex!(r"tune run [^\n]{0,300}?--config[ =]\S+((?:[ \t]+(?:\\\n\s*)?(?:[\w.]+=\S+|~[\w.]+))+)");
-    Some(command.captures(log)?.get(1)?.as_str())
+/// `tune run` takes `section.key=value` and `~section.key` after the config's name. Of several commands, the one that
+/// failed is the last before the error.
+fn overrides(log: &str) -> Vec<String> {
+    let log = without_examples(log);
+    let error_at = regex!(r"(?i)out of memory|to allocate").find_iter(&log).last().map_or(0, |found| found.start());
+    let commands = Vec::from_iter(regex!(r"tune run [^\n]{0,300}?--config[ =]\S+").find_iter(&log));
+    let command = commands.iter().rfind(|command| command.start() < error_at).or(commands.first());
+    let (mut rest, mut words) = (command.map_or("", |command| &log[command.end()..]), Vec::new());
+    let word = regex!(r#"^[ \t]+(?:\\\n\s*)?(?:([\w.]+=)?(?:"([^"\n]*)"|'([^'\n]*)')|([\w.]+=\S+|~[\w.]+))"#);
+    while let Some(found) = word.captures(rest) {
+        words.push(found.iter().skip(1).flatten().map(|part| part.as_str()).collect());
+        rest = &rest[found[0].len()..];
+    }
+    words
 }
 
 /// mistral-finetune prints its settings as Python objects when it starts. JSON is YAML too.
@@ -77,10 +86,11 @@ pub(super) fn read(trainer: Trainer, file: Option<Foreign>, text: &str) -> Job {
     if let Some(file) = file {
         (job.has_config, job.knows_rows, job.settings) = (true, true, file.settings);
         job.size = file.built_in.or(job.size);
+        job.passes = job.settings.batch.map_or(1, |batch| batch.div_ceil(job.habits.rows));
         job.settings.batch = job.settings.batch.map(|batch| batch.saturating_mul(job.cards));
         job.not_carried = file.refused.iter().map(|(key, why)| format!("{key}: {why}")).collect();
-    } else if let Some(words) = overrides(&without_examples(text)) {
-        obey_overrides(&mut job, Keys(words));
+    } else {
+        obey_overrides(&mut job, Keys(&overrides(text).join(" ")));
     }
     job
 }
@@ -88,9 +98,10 @@ pub(super) fn read(trainer: Trainer, file: Option<Foreign>, text: &str) -> Job {
 /// A config that is only named leaves these as all that is known of the job's size.
 fn obey_overrides(job: &mut Job, keys: Keys) {
     let count = |key| keys.number(&[key]).filter(|&count: &u32| count > 0);
+    job.passes = count("gradient_accumulation_steps").unwrap_or(1);
     if let Some(rows) = count("batch_size") {
-        let passes = count("gradient_accumulation_steps").unwrap_or(1).saturating_mul(job.cards);
-        (job.habits.rows, job.knows_rows, job.settings.batch) = (rows, true, Some(rows.saturating_mul(passes)));
+        (job.habits.rows, job.knows_rows) = (rows, true);
+        job.settings.batch = Some(job.step_rows());
     }
     if let Some(tokens) = count("max_seq_len") {
         (job.habits.tokens, job.settings.max_length) = (tokens, Some(tokens));

@@ -43,6 +43,8 @@ pub(crate) struct Job {
     pub knows_dtype: bool,
     pub length: Length,
     pub cards: u32,
+    /// Whose gradients add up to one step.
+    pub passes: u32,
     /// The share of the card that XLA takes.
     pub pool_share: f64,
     /// The built-in size of the model that `settings` name.
@@ -53,6 +55,8 @@ pub(crate) struct Job {
     pub other_task: Option<&'static str>,
     /// willfit's, for the same job.
     pub settings: Settings,
+    /// A data set on the hub, which willfit reads only once it is downloaded.
+    pub hub_data: Option<String>,
     pub not_carried: Vec<String>,
     /// What was taken for granted, as questions.
     pub doubts: Vec<String>,
@@ -69,6 +73,8 @@ impl Job {
             knows_dtype: true,
             length: Length::Unknown,
             cards: 1,
+            passes: 1,
+            hub_data: None,
             pool_share: 0.75,
             size: None,
             unmodelled: None,
@@ -94,7 +100,7 @@ impl Job {
         let named = question.trainer.or(file.as_ref().map(files::trainer)).or(named);
         let trainer = named.unwrap_or(if is_policy { openpi } else { Trainer::Transformers });
         let mut job = match trainer {
-            Trainer::Transformers => transformers::read(&text),
+            Trainer::Transformers => transformers::read(config.as_deref().unwrap_or_default(), &log.excerpt),
             Trainer::OpenpiJax | Trainer::OpenpiPytorch => openpi::read(trainer, &text, flags),
             _ => files::read(trainer, file.filter(|file| files::trainer(file) == trainer), &text),
         };
@@ -117,6 +123,11 @@ impl Job {
         }
         job.obey(flags);
         Ok(job)
+    }
+
+    /// Over all passes and cards.
+    pub fn step_rows(&self) -> u32 {
+        self.habits.rows.saturating_mul(self.passes).saturating_mul(self.cards)
     }
 
     /// Takes a policy's sizes from the settings, and the text's length from the policy.
@@ -231,6 +242,9 @@ impl Job {
         };
         if let Loss::Chunks(chunks) | Loss::LinearChunks(chunks) = &mut habits.loss {
             *chunks = (*chunks).clamp(1, 256);
+        }
+        if !self.trainer.is_openpi() && self.knows_rows && flags.batch.or(flags.gpus).is_some() {
+            self.settings.batch = Some(self.step_rows());
         }
     }
 }

@@ -23,6 +23,18 @@ impl Card {
         Ok(total.map(|total_bytes| Self { name: card.map(|card| card.name), total_bytes }))
     }
 
+    /// Where `--gpu` names a card of another size than the log's.
+    pub fn disagreement(self) -> Option<String> {
+        let named = CARDS.iter().find(|card| Some(card.name) == self.name)?;
+        let (name, named_size, logged) = (named.name, Size(named.size_bytes), Size(self.total_bytes));
+        (!is_as_large(named.size_bytes, self.total_bytes)).then(|| {
+            format!(
+                "Is --gpu {name} right? It has {named_size}, and the log's card has {logged}. The cause and the \
+                 remedies are for the log's, and the willfit command for {name}."
+            )
+        })
+    }
+
     /// Makes these the settings for this card, unless they name a budget already.
     pub fn give_to(self, settings: &mut Settings) {
         settings.gpu = self.name.map(str::to_owned);
@@ -31,6 +43,11 @@ impl Card {
             settings.memory = Some(Size((usable_bytes(self.total_bytes) / STEP_BYTES).max(1) * STEP_BYTES));
         }
     }
+}
+
+/// An allocator's total leaves out what the driver keeps.
+fn is_as_large(size_bytes: u64, total_bytes: u64) -> bool {
+    (size_bytes / 100 * 93..=size_bytes / 100 * 101).contains(&total_bytes)
 }
 
 /// The first card that the text names beyond doubt, and that is as large as the allocator says.
@@ -43,8 +60,7 @@ fn named(text: &str, total_bytes: Option<u64>) -> Option<&'static willfit_plan::
     };
     names.find_iter(text).take(64).find_map(|name| {
         let name = key(name.as_str());
-        let as_large =
-            |size: u64| total_bytes.is_none_or(|total| (size / 100 * 93..=size / 100 * 101).contains(&total));
+        let as_large = |size: u64| total_bytes.is_none_or(|total| is_as_large(size, total));
         let cards: Vec<_> =
             CARDS.iter().filter(|card| key(card.name).starts_with(&name) && as_large(card.size_bytes)).collect();
         cards.iter().find(|card| cards.len() == 1 || key(card.name) == name).copied()

@@ -5,6 +5,7 @@ mod incidents;
 mod invented;
 mod messages;
 mod restraint;
+mod scripts;
 mod shapes;
 
 use serde_json::Value;

@@ -106,8 +106,11 @@ fn a_transformers_script_is_read() {
     let answer = ask(&refusal("296.00 MiB", 24), Some(script), json!({}));
     assert_best(&answer, "mlp.", &[8192, 18_944], "bf16");
     assert_says(&advice(&answer, true), &["gradient_checkpointing=True"]);
-    assert_says(&answer.willfit.unwrap().not_carried.concat(), &["warmup_ratio", "--data"]);
-    assert_says(&answer.command.unwrap(), &["Qwen/Qwen2.5-7B-Instruct", "--rank 32", "q_proj,o_proj", "--batch 8"]);
+    assert_says(&answer.willfit.unwrap().not_carried.concat(), &["--data"]);
+    assert_says(
+        &answer.command.unwrap(),
+        &["Qwen/Qwen2.5-7B-Instruct", "--rank 32", "q_proj,o_proj", "--batch 8", "--warmup-share 0.1"],
+    );
 }
 
 #[test]
