@@ -3,6 +3,8 @@
 use serde_json::{Map, Value, json};
 use willfit_train::Settings;
 
+const PATHS: [&str; 7] = ["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"];
+
 fn fields(settings: &Settings) -> Map<String, Value> {
     serde_json::from_value(json!(settings)).expect("a struct is a JSON object")
 }
@@ -21,9 +23,19 @@ fn text(value: &Value) -> String {
     }
 }
 
+/// As a shell would read it, since nothing else here expands a leading `~`.
+pub fn path(text: &str) -> String {
+    let text = text.trim();
+    match text.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest).display().to_string(),
+        None => text.to_owned(),
+    }
+}
+
 /// The inverse of [`texts`], for one key.
 pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String> {
-    let (mut all, text) = (fields(settings), text.trim());
+    let expanded = PATHS.contains(&key).then(|| Vec::from_iter(text.lines().map(path)).join("\n"));
+    let (mut all, text) = (fields(settings), expanded.as_deref().unwrap_or(text).trim());
     let unset = fields(&Settings::default()).remove(key).ok_or("there is no such setting")?;
     // Paths and prompts may hold commas.
     let separators: &[char] = if matches!(key, "data" | "eval_data" | "sample") { &['\n'] } else { &['\n', ','] };
@@ -85,4 +97,19 @@ pub fn command(settings: &Settings) -> String {
     let launcher =
         settings.gpus.filter(|&count| count > 1).map(|count| format!("mpirun -n {count} ")).unwrap_or_default();
     format!("{launcher}{} --out run", willfit_train::internal::command("train", settings))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tilde_is_the_home_folder_in_paths_alone() {
+        let mut settings = Settings::default();
+        set(&mut settings, "data", "~/a.json\nb~/c.json").unwrap();
+        set(&mut settings, "system_prompt", "~/ is home").unwrap();
+        let in_home = std::env::home_dir().unwrap().join("a.json");
+        assert_eq!(settings.data, [in_home.to_str().unwrap(), "b~/c.json"]);
+        assert_eq!(settings.system_prompt.unwrap(), "~/ is home");
+    }
 }

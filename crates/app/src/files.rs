@@ -5,10 +5,16 @@ pub use host::Picker;
 #[cfg(not(target_arch = "wasm32"))]
 mod host {
     use std::sync::mpsc::{Receiver, Sender, channel};
+    use std::time::{Duration, Instant};
 
     use eframe::egui::Context;
     use rfd::{AsyncFileDialog, FileHandle};
     use willfit_worker::{Command, FileKind, Update, Worker};
+
+    /// A dialog that cannot open answers as if it were cancelled, only sooner than anyone could.
+    const FASTEST_CANCEL: Duration = Duration::from_millis(400);
+    const NO_DIALOG: &str = "No file dialog opened; on Linux it needs xdg-desktop-portal or zenity. Type the path, or \
+                             drop the file on this window.";
 
     pub struct Picker {
         ctx: Context,
@@ -37,11 +43,17 @@ mod host {
         fn wait_for(&self, kind: FileKind, dialog: impl Future<Output = Option<Vec<FileHandle>>> + Send + 'static) {
             let (ctx, picked) = (self.ctx.clone(), self.picked.0.clone());
             std::thread::spawn(move || {
-                if let Some(files) = pollster::block_on(dialog) {
-                    let paths = files.iter().map(|file| file.path().display().to_string()).collect();
-                    picked.send(Update::Files { kind, paths }).ok();
-                    ctx.request_repaint();
-                }
+                let start = Instant::now();
+                let update = match pollster::block_on(dialog) {
+                    Some(files) => Update::Files {
+                        kind,
+                        paths: files.iter().map(|file| file.path().display().to_string()).collect(),
+                    },
+                    None if start.elapsed() < FASTEST_CANCEL => Update::Error(NO_DIALOG.to_owned()),
+                    None => return,
+                };
+                picked.send(update).ok();
+                ctx.request_repaint();
             });
         }
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::thread;
@@ -92,6 +93,11 @@ pub async fn setup(settings: Settings, on_event: impl Fn(Event) + Send + Sync + 
 
 /// Returns where it went.
 pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
+    // The library's own refusal speaks of flags.
+    if Path::new(folder).join("run.json").exists() {
+        let cause = "it already holds a result, which is never overwritten";
+        return Err(willfit_formats::Error::bad_input(folder, cause, "Give another folder").into());
+    }
     RunFolder::new(folder)?.save(run).await.map(|()| folder.to_owned())
 }
 

@@ -1,10 +1,11 @@
 //! The call to `willfit_explain`, and its answer in a form that can leave a web worker.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use willfit_explain::{Explanation, Question, explain};
+use willfit_explain::{Explanation, Question, explain, named_model};
 use willfit_models::Model;
 use willfit_train::Settings;
 
@@ -21,6 +22,8 @@ pub struct Explain {
     pub trainer: Option<String>,
     /// The config of the flags' model, if that is no built-in size.
     pub model: Option<Value>,
+    /// A model's folder that an earlier text named, and its config.
+    pub folder: Option<(String, Value)>,
 }
 
 /// As [`Explanation`], which documents the fields.
@@ -35,6 +38,8 @@ pub struct Explained {
     pub questions: Vec<String>,
     pub theirs: Option<Theirs>,
     pub ours: Option<Ours>,
+    /// The text names this model's folder, and its config was not given.
+    pub unread_folder: Option<String>,
 }
 
 /// The estimate of the other trainer's memory.
@@ -64,15 +69,19 @@ impl Job for Explain {
     type Output = Explained;
 
     fn run(self) -> Result<Explained, String> {
-        let model = self.model.as_ref().map(Model::from_config).transpose().map_err(|error| error.to_string())?;
         let trainer = self.trainer.map(|name| name.parse()).transpose();
         let question = Question {
             config: Some(self.config.as_str()).filter(|config| !config.trim().is_empty()),
             trainer: trainer.map_err(|cause| format!("--trainer: {cause}."))?,
-            model: model.as_ref(),
             ..Question::new(&self.log, &self.flags)
         };
-        explain(&question).map(Explained::from).map_err(|error| error.to_string())
+        // A name in pasted text is looked for on the disk, and never sent to the hub.
+        let mut named = named_model(&question).filter(|name| self.flags.model.is_none() && Path::new(name).is_dir());
+        let known = self.folder.filter(|(folder, _)| named.take_if(|name| name == folder).is_some());
+        let config = self.model.or(known.map(|(_, config)| config));
+        let model = config.as_ref().map(Model::from_config).transpose().map_err(|error| error.to_string())?;
+        let answer = explain(&Question { model: model.as_ref(), ..question }).map_err(|error| error.to_string())?;
+        Ok(Explained { unread_folder: named, ..answer.into() })
     }
 }
 
@@ -99,6 +108,6 @@ impl From<Explanation> for Explained {
             not_carried: takeover.not_carried,
         });
         let advice = answer.advice.into_iter().map(|advice| (advice.helps, advice.text)).collect();
-        Self { found, summary, tensor, cause, advice, questions, theirs, ours }
+        Self { found, summary, tensor, cause, advice, questions, theirs, ours, unread_folder: None }
     }
 }

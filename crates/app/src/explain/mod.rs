@@ -30,6 +30,8 @@ pub struct ExplainView {
     answer: Option<Result<Explained, String>>,
     /// The flags name this model, and its config has not been read.
     unread_model: Option<String>,
+    /// The last model's folder that a text named.
+    folder: Option<String>,
     view: AnswerView,
     examples_shown: usize,
 }
@@ -101,9 +103,16 @@ impl ExplainView {
     }
 
     /// One job at a time, so that typing does not pile them up.
-    fn ask(&mut self, ctx: &Context, workspace: &Workspace) {
+    fn ask(&mut self, ctx: &Context, workspace: &mut Workspace) {
         if let Some(answer) = self.pending.as_mut().and_then(Pending::take) {
             (self.answer, self.pending) = (Some(answer), None);
+        }
+        if let Some(Ok(Explained { unread_folder: unread @ Some(_), .. })) = &mut self.answer {
+            if self.folder != *unread {
+                self.folder.clone_from(unread);
+                unread.iter().for_each(|folder| workspace.fetch_config(folder.clone()));
+            }
+            self.is_outdated |= unread.take_if(|folder| workspace.planner.model(folder).is_some()).is_some();
         }
         self.is_outdated |= self.unread_model.as_ref().is_some_and(|name| workspace.planner.model(name).is_some());
         if self.pending.is_some() || !std::mem::take(&mut self.is_outdated) {
@@ -122,7 +131,9 @@ impl ExplainView {
         self.unread_model = other.filter(|_| model.is_none()).cloned();
         if self.unread_model.is_none() {
             let (log, config) = (self.log.text.clone(), self.config.text.clone());
-            self.pending = Some(Pending::start(ctx, Explain { log, config, flags, trainer, model }));
+            let folder =
+                self.folder.as_ref().and_then(|name| Some((name.clone(), workspace.planner.config(name)?.clone())));
+            self.pending = Some(Pending::start(ctx, Explain { log, config, flags, trainer, model, folder }));
         }
     }
 }

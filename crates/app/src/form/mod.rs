@@ -45,8 +45,8 @@ impl Form {
 
     /// A setting that is given always shows, so that it can be cleared.
     fn hides(&self, field: &Field, text: &str, settings: &Settings) -> bool {
-        let needs_lora =
-            settings.method == Some(Method::Full) && matches!(field.key, "rank" | "quantize" | "train_vision");
+        let needs_lora = settings.method == Some(Method::Full)
+            && (matches!(field.key, "rank" | "train_vision") || field.key == "quantize" && !settings.expert_only);
         text.is_empty() && (needs_lora || self.kind.refused.contains(field.key))
     }
 

@@ -15,14 +15,14 @@ use crate::roles::Group;
 use crate::theme::small_font;
 use crate::widgets::{key, note};
 
-/// The live blocks of one name: the first of them, and their bytes.
-type Named<'a> = BTreeMap<&'a str, (&'a Block, u64)>;
+/// The live blocks of one name: the first of them, their bytes and their number.
+type Named<'a> = BTreeMap<&'a str, (&'a Block, u64, usize)>;
 
 pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
     let mut groups: BTreeMap<Group, Named> = BTreeMap::new();
     for block in layout.live_at(moment, Space::Device) {
-        groups.entry(block.group).or_default().entry(short_name(layout, block)).or_insert((block, 0)).1 +=
-            block.size_bytes();
+        let named = groups.entry(block.group).or_default().entry(short_name(layout, block)).or_insert((block, 0, 0));
+        (named.1, named.2) = (named.1 + block.size_bytes(), named.2 + 1);
     }
     let groups: Vec<_> = groups.values().map(|named| (named, named.values().map(|it| it.1).sum::<u64>())).collect();
     let (rect, response) = ui.allocate_exact_size(size, Sense::hover());
@@ -30,13 +30,14 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
     let (painter, (top, rest)) = (ui.painter_at(rect), rect.split_top_bottom_at_y(rect.top() + super::RULER_HEIGHT));
     painter.text(top.left_center(), Align2::LEFT_CENTER, heading, small_font(), ui.visuals().text_color());
     for (named, _, area) in squarify(groups, rest) {
-        let tensors = named.iter().map(|(name, &(block, bytes))| ((name, block), bytes)).collect();
-        for ((name, block), bytes, cell) in squarify(tensors, area) {
+        let tensors = named.iter().map(|(name, &(block, bytes, number))| ((name, block, number), bytes)).collect();
+        for ((name, block, number), bytes, cell) in squarify(tensors, area) {
+            let times = if number > 1 { format!("{number} × ") } else { String::new() };
             let seam = (cell.size().min_elem() / 8.0).min(0.5);
             painter.rect_filled(cell.shrink(seam), 0, shade(block));
             if cell.width() > 54.0 && cell.height() > 32.0 {
                 let ink = block.group.ink();
-                let last_word = name.rsplit('.').next().unwrap_or(name).to_owned();
+                let last_word = times.clone() + name.rsplit('.').next().unwrap_or(name);
                 let mut job = LayoutJob::simple_singleline(last_word, small_font(), ink);
                 job.wrap = TextWrapping::truncate_at_width(cell.width() - 6.0);
                 let inside = painter.with_clip_rect(cell);
@@ -45,7 +46,7 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
             }
             if response.hover_pos().is_some_and(|pointer| cell.contains(pointer)) {
                 response.clone().on_hover_ui_at_pointer(|ui| {
-                    ui.label(*name);
+                    ui.label(format!("{times}{name}"));
                     key(ui, block.group.colour(), block.group.label());
                     note(ui, format!("{} in all", Size(bytes)));
                 });

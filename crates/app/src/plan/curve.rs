@@ -32,7 +32,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         true => (0..=8, "batch", "rows", report.batch),
         false => (7..=17, "row length", "tokens", report.longest_row),
     };
-    let mut lines = Vec::new();
+    let (mut lines, mut labels) = (Vec::new(), Vec::new());
     for (name, colour, question, rows) in &curves {
         let mut points = Vec::new();
         for power in powers.clone() {
@@ -51,6 +51,8 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
                 break;
             }
         }
+        let is_above = points.first().is_some_and(|point| point[1] > top);
+        labels.push((*colour, format!("{name}{}", if is_above { " (above the chart)" } else { "" })));
         lines.push(Line::new(*name, points).color(*colour).width(2.2));
     }
     ui.heading(format!("Peak against {axis}"));
@@ -76,8 +78,8 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
     });
     shown.response.accessible_name(format!("Peak memory by {axis}"));
     legend(ui, |ui| {
-        for (name, colour, ..) in &curves {
-            key(ui, *colour, name);
+        for (colour, label) in &labels {
+            key(ui, *colour, label);
         }
     });
     note(ui, format!("Across: {unit}. The dot is this plan, and the dashed line the budget."));
@@ -87,7 +89,7 @@ fn leanest(held: Question, unified: bool) -> Question {
     let mut settings = held.settings;
     (settings.recompute, settings.block_tokens) = (Some(Recompute::Nested), Some(128));
     if !unified {
-        let frozen = (settings.method != Some(Method::Full)).then_some(Offload::Weights);
+        let frozen = (settings.method != Some(Method::Full) || settings.expert_only).then_some(Offload::Weights);
         settings.offload = [Offload::Activations, Offload::Optimizer].into_iter().chain(frozen).collect();
         settings.pin_offload.clone_from(&settings.offload);
     }

@@ -95,7 +95,11 @@ fn lossy(planned: &Planned) -> Vec<(String, String)> {
     [
         (settings.train_vision, "Frozen vision tower".to_owned(), "--train-vision false".to_owned()),
         (has_expert && !settings.expert_only, "Only the action expert".into(), "--expert-only".into()),
-        (is_policy && !full && base == Quantize::None, "16-bit base".into(), "--quantize bf16".into()),
+        (
+            is_policy && (!full || settings.expert_only) && base == Quantize::None,
+            "16-bit base".into(),
+            "--quantize bf16".into(),
+        ),
         (settings.ema > Some(0.0), "No moving average".into(), "--ema 0".into()),
         (full, "LoRA, not every weight".to_owned(), "--method lora".to_owned()),
         (!full && !matches!(base, Quantize::Int8 | Quantize::Nf4), "8-bit base".into(), "--quantize int8".into()),

@@ -77,7 +77,7 @@ fn figures(report: &Report) -> String {
     let used = format!("{} of {} on {each}{}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
     match (report.shortfall_bytes, report.host_shortfall_bytes) {
         (0, 0) => format!("{used}, at roughly {} a step", duration(report.estimated_step_seconds)),
-        (0, host) => format!("{used}, but the host is {} short", Size(host)),
+        (0, host) => format!("{used}, but {} over the host's {}", Size(host), Size(report.host_budget_bytes)),
         (device, 0) => format!("{used}: {} over", Size(device)),
         (device, host) => format!("{used}: {} over, and {} on the host", Size(device), Size(host)),
     }

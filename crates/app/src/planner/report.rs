@@ -12,6 +12,7 @@ pub struct Report {
     pub device_bytes: u64,
     pub host_bytes: u64,
     pub budget_bytes: u64,
+    pub host_budget_bytes: u64,
     pub shortfall_bytes: u64,
     pub host_shortfall_bytes: u64,
     pub parameters: u64,

@@ -100,7 +100,7 @@ impl TrainView {
     pub fn launch(&mut self, workspace: &Workspace, launch: Launch) {
         let mut settings = Box::new(workspace.place.question.settings.clone());
         settings.resume |= launch == Launch::Resume;
-        let out = Some(self.run_folder.trim().to_owned()).filter(|folder| !folder.is_empty());
+        let out = Some(crate::fields::path(&self.run_folder)).filter(|folder| !folder.is_empty());
         workspace.worker.send(if launch == Launch::Demo {
             Command::StartDemo
         } else {

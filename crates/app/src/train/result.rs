@@ -61,7 +61,7 @@ impl ResultCards {
             if IN_BROWSER { ("Name of the download", "Download") } else { ("Folder to save in", "Save") };
         if entry(ui, name, &mut self.folder, name.to_owned(), verb, true) {
             record.error = None;
-            worker.send(Command::Save { folder: self.folder.trim().to_owned() });
+            worker.send(Command::Save { folder: crate::fields::path(&self.folder) });
         }
         match &record.saved {
             Some((place, step)) => drop(ui.colored_label(palette(ui).good, format!("Saved step {step} in {place}"))),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use eframe::egui::{DroppedFile, Event};
 use willfit_explain::INCIDENTS;
 
-use crate::{DESKTOP, PHONE, User};
+use crate::{DESKTOP, PHONE, User, fixture};
 
 const BARE_ERROR: &str = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 896.00 MiB.";
 
@@ -59,4 +59,15 @@ fn flags_supply_what_a_paste_lacks() {
     assert!(user.sees("In transformers") && user.sees("Open this plan") && !user.sees("Which model?"));
     user.press("Clear the log");
     assert!(!user.sees("Memory map"));
+}
+
+#[test]
+fn a_model_folder_that_the_text_names_is_read() {
+    let mut user = User::open("explain", DESKTOP);
+    user.paste(format!(
+        "sft.py --model_name_or_path {} --lora_r 4 --max_length 64\n{BARE_ERROR}",
+        fixture("llama/model")
+    ));
+    user.wait_for("Copy the command");
+    assert!(user.copy("Copy the command").contains("llama/model") && !user.sees("Which model?"));
 }

@@ -50,6 +50,8 @@ fn from_choosing_a_model_to_a_saved_adapter() {
     user.fill("Folder to save in", &adapter);
     user.press("Save");
     user.wait_for("Saved step 12");
+    user.press("Save");
+    user.wait_for("never overwritten");
     let settings = Settings::from_toml("copied", &user.copy("As TOML")).unwrap();
     assert!(loss(settings.clone(), Some(adapter)) < loss(settings, None) - 0.1);
     assert!(!objects_to_closing(&mut user));
