@@ -128,7 +128,8 @@ impl Device {
     async fn drive(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), DeviceError> {
         use std::panic::{AssertUnwindSafe, catch_unwind};
 
-        yield_once().await;
+        // Gives whoever polls the future a turn, to show progress or to stop.
+        futures_lite::future::yield_now().await;
         self.check()?;
         // wgpu panics when the driver fails during the wait, as it does after a reset.
         let poll = || self.raw.poll(wgpu::PollType::Wait { submission_index, timeout: None });
@@ -144,22 +145,6 @@ impl Device {
     async fn drive(&self, _: Option<wgpu::SubmissionIndex>) -> Result<(), DeviceError> {
         Ok(())
     }
-}
-
-/// Gives whoever polls the future a turn, to show progress or to stop.
-#[cfg(not(target_arch = "wasm32"))]
-async fn yield_once() {
-    use std::task::Poll;
-
-    let mut yielded = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 impl Drop for Device {

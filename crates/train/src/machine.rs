@@ -114,7 +114,8 @@ impl Machine {
             self.memory.perform(&action, scalars).await?;
             if told.elapsed() >= POSITION_INTERVAL {
                 self.events.send(Event::At { time: walk.time(), layer: walk.layer() });
-                give_a_turn().await;
+                // Lets whoever polls the run pause it or drop it here. The CPU executor would never wait otherwise.
+                futures_lite::future::yield_now().await;
                 if stopped() {
                     return Ok(false);
                 }
@@ -200,17 +201,4 @@ impl Machine {
         let tensor = self.plan.program.tensor(id);
         (tensor.space, self.plan.rows(id, layer, first_row, (size_bytes as u64 / tensor.row_bytes()) as u32))
     }
-}
-
-/// Lets whoever polls the run pause it or drop it between two ops. The CPU executor would never wait otherwise.
-async fn give_a_turn() {
-    let mut given = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut given, true) {
-            return std::task::Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        std::task::Poll::Pending
-    })
-    .await;
 }
