@@ -20,7 +20,7 @@ pub use job::Trainer;
 pub use lessons::{INCIDENTS, Incident};
 pub use log::{Family, Message, Stage};
 use willfit_models::{Model, built_ins};
-use willfit_train::internal::count;
+use willfit_train::internal::{check_ranges, count};
 use willfit_train::{Settings, Size};
 
 use cause::Room;
@@ -60,6 +60,7 @@ pub fn named_model(question: &Question) -> Option<String> {
 }
 
 pub fn explain(question: &Question) -> Result<Explanation, Error> {
+    check_ranges(question.flags)?;
     let Some(log) = Log::read(question.log) else { return Ok(Explanation::of_no_error()) };
     let flagged = question.model.cloned().or_else(|| built_in(question.flags.model.as_deref()?));
     let mut job = Job::read(&log, question, flagged.is_some_and(|model| model.policy.is_some()))?;

@@ -69,6 +69,11 @@ pub mod internal {
     pub use crate::storage::{Located, Storage, is_hub_id};
     pub use crate::words::{command, count, duration, shell_word};
 
+    /// Refuses a number that is wrong whatever the other settings are.
+    pub fn check_ranges(settings: &crate::Settings) -> crate::Result<()> {
+        settings.check_ranges()
+    }
+
     pub mod foreign {
         pub use crate::foreign::{Foreign, MAX_BYTES, Trainer, read};
     }

@@ -90,6 +90,9 @@ fn no_error_is_an_answer_and_bad_input_is_not() {
         ("log --gpu rtx-9", "rtx-9"),
         ("log --model lama", "lama"),
         ("log --model gemma-2b --batch 0", "--batch"),
+        ("log --model gemma-2b --gpus 0", "--gpus"),
+        ("log --model pi0 --horizon 0", "--horizon"),
+        ("log --max-length 1", "--max-length"),
     ];
     for (words, named) in faults {
         let (status, stdout, stderr) = run(&desk, &shlex::split(&format!("explain {words}")).unwrap());

@@ -124,7 +124,7 @@ impl Settings {
         Ok(())
     }
 
-    fn check_ranges(&self) -> Result<()> {
+    pub(crate) fn check_ranges(&self) -> Result<()> {
         let counts = [
             ("--max-length", self.max_length, 2, MAX_TOKENS),
             ("--rank", self.rank, 1, MAX_RANK),

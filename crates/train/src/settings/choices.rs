@@ -64,7 +64,7 @@ macro_rules! choice {
                     serde_json::Value::String(text) => text,
                     other => other.to_string(),
                 };
-                text.parse().map_err(serde::de::Error::custom)
+                text.parse().map_err(|wanted| serde::de::Error::custom(format!("{text:?} is unknown, and {wanted}")))
             }
         }
     };
