@@ -76,6 +76,9 @@ fn advice(root: &Path, vendor: Vendor, env: impl Fn(&str) -> Option<String>) -> 
     const LIBRARIES: &[&str] =
         &["usr/lib", "usr/lib64", "usr/local/lib", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu"];
     const DRIVER_FILES: &[&str] = &["usr/share/vulkan/icd.d", "usr/local/share/vulkan/icd.d", "etc/vulkan/icd.d"];
+    /// Where some clusters mount it.
+    const MOUNTED_DRIVER_FILE: &str = "usr/local/nvidia/share/vulkan/icd.d/nvidia_icd.json";
+    const VARIABLES: [&str; 2] = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"];
     const MESA: &str = "There is no Vulkan driver file for it in /usr/share/vulkan/icd.d: install Mesa's \
         (`apt install mesa-vulkan-drivers`).";
     let (driver_file, no_driver_file) = match vendor {
@@ -108,9 +111,23 @@ fn advice(root: &Path, vendor: Vendor, env: impl Fn(&str) -> Option<String>) -> 
                 .into(),
         );
     } else if !has_file(root, DRIVER_FILES, driver_file) {
-        causes.push(no_driver_file.into());
+        let named = VARIABLES.iter().any(|name| env(name).is_some_and(|files| files.contains(driver_file)));
+        if vendor == Vendor::Nvidia && root.join(MOUNTED_DRIVER_FILE).exists() {
+            let advice =
+                format!("Vulkan does not look where its driver file is: set VK_DRIVER_FILES=/{MOUNTED_DRIVER_FILE}.");
+            causes.extend((!named).then_some(advice));
+        } else {
+            causes.push(no_driver_file.into());
+        }
     }
-    for variable in ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"] {
+    if vendor == Vendor::Nvidia && !["libEGL.so.1", "libXext.so.6"].iter().all(|name| has_file(root, LIBRARIES, name)) {
+        causes.push(
+            "NVIDIA's Vulkan driver needs libEGL and libXext even without a display, and CUDA images leave them out: \
+            install them (`apt install libegl1 libxext6`, `dnf install libglvnd-egl libXext`)."
+                .into(),
+        );
+    }
+    for variable in VARIABLES {
         if env(variable).is_some_and(|files| !files.is_empty() && !files.contains(driver_file)) {
             causes.push(format!("{variable} limits Vulkan to other drivers: unset it."));
         }
@@ -130,6 +147,8 @@ mod tests {
 
     const LOADER: &str = "usr/lib/x86_64-linux-gnu/libvulkan.so.1";
     const NVIDIA_DRIVER: &str = "etc/vulkan/icd.d/nvidia_icd.json";
+    const EGL: &str = "usr/lib/x86_64-linux-gnu/libEGL.so.1";
+    const XEXT: &str = "usr/lib/x86_64-linux-gnu/libXext.so.6";
     const H100: (&str, &str) = ("0x10de", "0x030200");
 
     /// A machine with these PCI devices (vendor and class), files and variables.
@@ -178,14 +197,36 @@ mod tests {
     }
 
     #[test]
+    fn a_cuda_image_is_told_of_the_two_libraries_and_not_of_permissions() {
+        let with = |more: &[&str]| {
+            let files = [&["dev/nvidia0", LOADER, NVIDIA_DRIVER, "usr/lib/x86_64-linux-gnu/libEGL_nvidia.so.0"], more];
+            machine(&[], &files.concat(), &[("NVIDIA_DRIVER_CAPABILITIES", "all")])
+        };
+        for present in [&[][..], &[EGL], &[XEXT]] {
+            assert_says(with(present), &["apt install libegl1 libxext6"], &["groups"]);
+        }
+        assert_says(with(&[EGL, XEXT]), &["groups"], &["libegl1"]);
+    }
+
+    #[test]
+    fn a_driver_file_off_the_loaders_path_is_named() {
+        let files = ["dev/nvidia0", LOADER, EGL, XEXT, "usr/local/nvidia/share/vulkan/icd.d/nvidia_icd.json"];
+        assert_says(machine(&[], &files, &[]), &["VK_DRIVER_FILES=/usr/local/nvidia/"], &["install"]);
+    }
+
+    #[test]
     fn other_vendors_get_their_own_fix() {
-        assert_says(machine(&[], &["dev/kfd", LOADER, NVIDIA_DRIVER], &[]), &["AMD", "mesa-vulkan-drivers"], &[]);
+        assert_says(
+            machine(&[], &["dev/kfd", LOADER, NVIDIA_DRIVER], &[]),
+            &["AMD", "mesa-vulkan-drivers"],
+            &["libegl1"],
+        );
         assert_says(machine(&[], &["dev/dxg"], &[]), &["Windows itself"], &["libvulkan1"]);
     }
 
     #[test]
     fn a_complete_installation_points_to_the_environment_or_the_driver() {
-        let with = |variables| machine(&[H100], &[LOADER, NVIDIA_DRIVER], variables);
+        let with = |variables| machine(&[H100], &[LOADER, NVIDIA_DRIVER, EGL, XEXT], variables);
         assert_says(with(&[("VK_ICD_FILENAMES", "lvp_icd.json")]), &["VK_ICD_FILENAMES"], &["install"]);
         assert_says(with(&[]), &["vulkaninfo"], &["install"]);
     }
