@@ -1,13 +1,15 @@
-// Runs a long loop whose result the host can check, since some drivers end loops early and say nothing.
-// Each step needs the last, so that no compiler can shorten it.
+// Runs a loop whose result the host can check, since some drivers end long loops early and say nothing. Each step needs
+// the last, so that no compiler can shorten it. Each workgroup starts from its own number, which checks the numbering.
 
-struct Params { result: Layout, steps: u32 }
+struct Params { results: Layout, steps: u32 }
 
-@group(0) @binding(0) var<storage, read_write> result: array<u32>;
+@group(0) @binding(0) var<storage, read_write> results: array<u32>;
 
 @compute @workgroup_size(1)
-fn probe() {
-    var state = 0u;
+fn probe(grid: Grid) {
+    let group = group_index(grid);
+    if group >= p.results.cols { return; }
+    var state = group;
     for (var step = 0u; step < p.steps; step++) { state = (31u * state) ^ step; }
-    result[word_at(p.result, 0u, 0u)] = state;
+    results[word_at(p.results, 0u, group)] = state;
 }

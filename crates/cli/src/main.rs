@@ -10,7 +10,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use commands::{bench, chat, data, devices, eval, explain, export, plan, train};
+use commands::{bench, chat, data, devices, doctor, eval, explain, export, plan, train};
 use flags::{Common, HEADINGS};
 use terminal::{Failure, Terminal};
 
@@ -47,8 +47,10 @@ enum Command {
     Explain(explain::Args),
     /// List this machine's devices, and the cards and models that willfit knows
     Devices,
+    /// Try this machine's device, and print a report to paste
+    Doctor(doctor::Args),
     /// Measure the kernels and a training step (default: smollm2-135m, random weights, 1 × 512 tokens)
-    Bench(Common),
+    Bench(bench::Args),
     /// Print the script that completes willfit's commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -81,6 +83,10 @@ async fn run(command: Command, terminal: &Terminal) -> Result<ExitCode, Failure>
     if !matches!(command, Command::Train(_) | Command::Devices) {
         launcher::refuse_copies()?;
     }
+    if matches!(command, Command::Eval(_) | Command::Chat(_) | Command::Bench(_) | Command::Doctor(_)) {
+        // If this fails, a signal still ends the process.
+        signals::catch(|| signals::leave()).ok();
+    }
     let done = match command {
         Command::Train(args) => return Ok(train::run(args, terminal).await),
         Command::Plan(common) => plan::run(common, terminal).await,
@@ -97,7 +103,8 @@ async fn run(command: Command, terminal: &Terminal) -> Result<ExitCode, Failure>
             Ok(())
         }
         Command::Devices => devices::run(terminal).await,
-        Command::Bench(common) => bench::run(common, terminal).await,
+        Command::Doctor(args) => return doctor::run(args, terminal).await,
+        Command::Bench(args) => bench::run(args, terminal).await,
     };
     done.map(|()| ExitCode::SUCCESS)
 }

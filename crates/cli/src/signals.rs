@@ -14,6 +14,12 @@ pub fn catch(handler: impl FnMut() + Send + 'static) -> Result<(), ctrlc::Error>
     installed
 }
 
+/// Ends the process at once. A kernel that is being tried then must not be taken for one that crashed the driver.
+pub fn leave() -> ! {
+    willfit_train::internal::forget_trials();
+    std::process::exit(crate::terminal::STOPPED.into())
+}
+
 /// Returns what SIGHUP did before.
 #[cfg(unix)]
 #[expect(unsafe_code)]

@@ -31,12 +31,26 @@ pub struct AdapterInfo {
     pub backend: &'static str,
     pub kind: Kind,
     pub driver: String,
+    /// The PCI ids of its maker and its model.
+    pub vendor: u32,
+    pub model: u32,
+    /// These two tell equal cards apart. Only Vulkan gives them.
+    pub pci_address: Option<String>,
+    /// As CUDA and ROCm write it.
+    pub uuid: Option<String>,
     /// The adapter's own, capped at [`Limits::NATIVE`].
     pub limits: Limits,
     pub features: Features,
     /// A browser tells neither figure.
     pub total_bytes: Option<u64>,
     pub free_bytes: Option<u64>,
+    /// What the driver says that this process holds.
+    pub used_bytes: Option<u64>,
+}
+
+impl AdapterInfo {
+    pub const AMD: u32 = 0x1002;
+    pub const NVIDIA: u32 = 0x10de;
 }
 
 /// One device, seen through one graphics API.
@@ -63,12 +77,18 @@ impl Adapter {
     pub fn info(&self) -> AdapterInfo {
         let (info, limits, features) = (self.0.get_info(), self.0.limits(), self.0.features());
         let memory = crate::memory::query(&self.0);
+        // On DX12, wgpu gives every card the address of the first of its model.
+        let has_address = info.backend == wgpu::Backend::Vulkan && !info.device_pci_bus_id.is_empty();
         AdapterInfo {
             // A browser may keep it to itself.
             name: if info.name.is_empty() { "WebGPU".to_owned() } else { info.name },
             backend: info.backend.to_str(),
             kind: self.kind(),
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
+            vendor: info.vendor,
+            model: info.device,
+            pci_address: has_address.then_some(info.device_pci_bus_id),
+            uuid: crate::uuid::query(&self.0),
             limits: Limits {
                 binding_bytes: limits.max_storage_buffer_binding_size.min(Limits::NATIVE.binding_bytes),
                 buffer_bytes: limits.max_buffer_size.min(Limits::NATIVE.buffer_bytes),
@@ -80,10 +100,11 @@ impl Adapter {
             },
             total_bytes: memory.map(|memory| memory.total_bytes),
             free_bytes: memory.and_then(|memory| memory.free_bytes),
+            used_bytes: memory.and_then(|memory| memory.used_bytes),
         }
     }
 
-    fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> Kind {
         match self.0.get_info().device_type {
             wgpu::DeviceType::DiscreteGpu => Kind::Discrete,
             wgpu::DeviceType::IntegratedGpu => Kind::Integrated,

@@ -1,6 +1,6 @@
 //! Tries a driver on sums whose answers are known, before a run trusts it.
 
-use willfit_graph::{DType, DeviceError, Executor, Matrix, Op, Region, Scalars, Staging, Transpose};
+use willfit_graph::{DType, DeviceError, Executor, Matrix, Metrics, Op, PARTIALS, Region, Scalars, Staging, Transpose};
 use willfit_shaders::Kernel;
 
 use crate::lower::Dispatch;
@@ -10,14 +10,20 @@ use crate::{Adapter, GpuExecutor, Kind};
 const LOOP_STEPS: u32 = 100_000;
 /// Of the test product. It is no multiple of a tile.
 const SIDE: u32 = 72;
-const BUFFER_BYTES: u64 = 32 << 10;
+/// More than one dimension of a dispatch holds, so they are folded into two.
+const MANY_WORKGROUPS: u32 = 66_001;
+const BUFFER_BYTES: u64 = 260 << 10;
 
-/// Checks, on a device that it then closes, that `adapter` runs long loops to their end and multiplies correctly.
+/// Checks, on a device that it then closes, for the faults that drivers are known or feared to have.
 pub async fn self_check(adapter: &Adapter) -> Result<(), DeviceError> {
     let staging = Staging { slot_bytes: BUFFER_BYTES, upload_slots: 1, download_slots: 1 };
     let mut gpu = GpuExecutor::new(adapter, &[BUFFER_BYTES; 3], staging).await?;
-    let fault = if !finishes_loops(&mut gpu).await? {
+    let fault = if !probes(&mut gpu, 1, LOOP_STEPS).await? {
         "ends long loops early"
+    } else if !probes(&mut gpu, MANY_WORKGROUPS, 1).await? {
+        "misnumbers the workgroups of a large dispatch"
+    } else if !notices_nan(&mut gpu).await? {
+        "overlooks a gradient that is not finite"
     } else if !multiplies(&mut gpu).await? {
         "gets a matrix product wrong"
     } else {
@@ -54,11 +60,36 @@ async fn holds(gpu: &mut GpuExecutor, matrix: &Matrix, expected: &[u8]) -> Resul
     Ok(equal)
 }
 
-async fn finishes_loops(gpu: &mut GpuExecutor) -> Result<bool, DeviceError> {
-    let result = square(0, DType::U32);
-    gpu.dispatch(&Dispatch::new(Kernel::Probe, 1, &[Some(&result)]).words([LOOP_STEPS])).await?;
-    let expected = (0..LOOP_STEPS).fold(0u32, |state, step| state.wrapping_mul(31) ^ step);
-    holds(gpu, &result, &expected.to_le_bytes()).await
+fn row(buffer: u32, cols: u32, dtype: DType) -> Matrix {
+    Matrix { stride_bytes: dtype.row_bytes(cols), rows: 1, cols, ..square(buffer, dtype) }
+}
+
+async fn probes(gpu: &mut GpuExecutor, workgroups: u32, steps: u32) -> Result<bool, DeviceError> {
+    let results = row(0, workgroups, DType::U32);
+    gpu.dispatch(&Dispatch::new(Kernel::Probe, workgroups, &[Some(&results)]).words([steps])).await?;
+    let result = |group| (0..steps).fold(group, |state: u32, step| state.wrapping_mul(31) ^ step);
+    let expected: Vec<u32> = (0..workgroups).map(result).collect();
+    holds(gpu, &results, bytemuck::cast_slice(&expected)).await
+}
+
+/// Metal compiles with fast maths, which may assume that there is no NaN and no infinity.
+async fn notices_nan(gpu: &mut GpuExecutor) -> Result<bool, DeviceError> {
+    let (partials, metrics) = (row(0, PARTIALS, DType::F32), row(1, 4, DType::F32));
+    let cases = [(1.0, 1.0, 0.0), (f32::NAN, 1.0, 1.0), (f32::INFINITY, 1.0, 1.0), (1.0, f32::NAN, 1.0)];
+    for (partial, loss_sum, skip) in cases {
+        let mut sums = [1f32; PARTIALS as usize];
+        sums[77] = partial;
+        gpu.write(partials.binding, bytemuck::cast_slice(&sums)).await?;
+        let mut found = Metrics { loss_sum, ..Default::default() };
+        gpu.write(metrics.binding, bytemuck::bytes_of(&found)).await?;
+        gpu.run(&Op::Clip { partials, metrics }, &Scalars { clip: 1.0, ..Default::default() }).await?;
+        gpu.request(metrics.region()).await?;
+        gpu.receive(|bytes| found = bytemuck::pod_read_unaligned(bytes)).await?;
+        if found.skip != skip {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Small whole numbers, so that the product is exact in any order of summing.

@@ -1,30 +1,35 @@
 //! Gathers dispatches and copies into submissions of bounded work, and keeps a few of those in flight.
 
-use std::collections::VecDeque;
+#[cfg(test)]
+mod tests;
 
 use futures_channel::oneshot;
+use web_time::Instant;
 use wgpu::{Buffer, BufferUsages};
 use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
 
 use crate::arena::Arena;
 use crate::choices::Offers;
 use crate::device::Device;
+use crate::downloads::Downloads;
 use crate::kernels::Kernels;
 use crate::lower::{Dispatch, MAX_WORKGROUPS, PARAMS_BYTES, lower};
-use crate::ring::{Mapping, UploadRing};
-use crate::{Adapter, Choices, Kind};
+use crate::pace::Pace;
+use crate::ring::UploadRing;
+use crate::tally::Tally;
+use crate::{Adapter, Choices};
 
 /// The submissions that can be in flight. Each holds one slot of the ring that fills the uniform buffer.
 const PARAMS_SLOTS: u32 = 7;
-/// The size of the uniform buffer and of each slot. It holds 512 dispatches.
-const PARAMS_SLOT_BYTES: u64 = Staging::PARAMETER_BYTES / (PARAMS_SLOTS as u64 + 1);
-/// In submissions' worth of work. That is under half a second on a slow device, and still fills a fast one.
-const LONGEST_DISPATCH: u64 = 4;
+/// The size of the uniform buffer and of each slot. It holds 511 dispatches, which leaves room for the tally.
+const PARAMS_SLOT_BYTES: u64 = Staging::PARAMETER_BYTES / (PARAMS_SLOTS as u64 + 1) - PARAMS_BYTES;
+/// In submissions' worth of work.
+const LONGEST_DISPATCH: u64 = 2;
 
 /// What an executor has done so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Stats {
-    /// The most that wgpu's allocator had reserved at any submission. Metal and browsers do not tell.
+    /// The most that wgpu's allocator had reserved when it was asked. Metal and browsers do not tell.
     pub peak_reserved_bytes: Option<u64>,
     pub buffers_created: u64,
     pub pipelines_created: u64,
@@ -52,12 +57,11 @@ pub struct GpuExecutor {
     offers: Offers,
     pub(crate) choices: Choices,
     batch: Batch,
-    flops_per_submission: u64,
+    pace: Pace,
+    tally: Tally,
     params: UploadRing,
     uploads: UploadRing,
-    idle_downloads: Vec<Buffer>,
-    /// With the size of each, oldest first.
-    requests: VecDeque<(Mapping, u64)>,
+    downloads: Downloads,
     submissions: u64,
     peak_reserved_bytes: Option<u64>,
     device: Device,
@@ -98,33 +102,24 @@ impl GpuExecutor {
         let kernels = Kernels::new(device.raw.clone(), device.create_buffer("params", PARAMS_SLOT_BYTES, usage).await?);
         let params = UploadRing::new(&mut device, "params ring", PARAMS_SLOTS, PARAMS_SLOT_BYTES).await?;
         let uploads = UploadRing::new(&mut device, "upload", staging.upload_slots, staging.slot_bytes).await?;
-        let mut idle_downloads = Vec::new();
-        for _ in 0..staging.download_slots {
-            let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-            idle_downloads.push(device.create_buffer("download", staging.slot_bytes, usage).await?);
-        }
-        // About a tenth of a second on a slow device of each kind: far from a watchdog's limit, and quick to stop.
-        let flops_per_submission = match adapter.info().kind {
-            Kind::Discrete => 50_000_000_000,
-            Kind::Integrated | Kind::Virtual | Kind::Other => 10_000_000_000,
-            Kind::Software => 1_000_000_000,
-        };
+        let downloads = Downloads::new(&mut device, staging).await?;
+        let tally = Tally::new(&mut device).await?;
         let mut executor = Self {
             arena,
             kernels,
             offers,
             choices: Choices::PORTABLE,
             batch: Batch::default(),
-            flops_per_submission,
+            pace: Pace::new(adapter.kind()),
+            tally,
             params,
             uploads,
-            idle_downloads,
-            requests: VecDeque::new(),
+            downloads,
             submissions: 0,
             peak_reserved_bytes: None,
             device,
         };
-        executor.sample_memory();
+        executor.peak_reserved_bytes = executor.stats().peak_reserved_bytes;
         Ok(executor)
     }
 
@@ -143,8 +138,9 @@ impl GpuExecutor {
     }
 
     pub fn stats(&self) -> Stats {
+        let reserved_bytes = self.device.raw.generate_allocator_report().map(|report| report.total_reserved_bytes);
         Stats {
-            peak_reserved_bytes: self.peak_reserved_bytes,
+            peak_reserved_bytes: self.peak_reserved_bytes.max(reserved_bytes),
             buffers_created: self.device.buffers_created,
             pipelines_created: self.kernels.pipelines.len() as u64,
             bind_groups_created: self.kernels.bind_groups.len() as u64,
@@ -152,15 +148,10 @@ impl GpuExecutor {
         }
     }
 
-    fn sample_memory(&mut self) {
-        let reserved_bytes = self.device.raw.generate_allocator_report().map(|report| report.total_reserved_bytes);
-        self.peak_reserved_bytes = self.peak_reserved_bytes.max(reserved_bytes);
-    }
-
     pub(crate) async fn dispatch(&mut self, dispatch: &Dispatch) -> Result<(), DeviceError> {
         let full = self.batch.params.len() as u64 + PARAMS_BYTES > PARAMS_SLOT_BYTES;
-        if full || self.batch.flops + dispatch.flops > self.flops_per_submission {
-            self.submit().await?;
+        if full || self.batch.flops + dispatch.flops > self.pace.flops_per_submission {
+            self.flush().await?;
         }
         let (pipeline, bind_group) = self.kernels.prepare(dispatch, &self.arena);
         let Batch { commands, params, flops } = &mut self.batch;
@@ -171,16 +162,17 @@ impl GpuExecutor {
         self.device.check()
     }
 
-    /// Starts what has been asked for so far, without waiting for it.
+    /// Starts what has been asked for so far, and waits only if the ring is full.
     pub async fn flush(&mut self) -> Result<(), DeviceError> {
-        self.submit().await.map(drop)
+        if !self.batch.commands.is_empty() {
+            let (encoder, flops) = self.encode_batch().await?;
+            self.submit(encoder, flops);
+        }
+        self.device.check()
     }
 
-    /// Sends the batch off, and waits only if the ring is full. Returns `None` if the batch was empty.
-    async fn submit(&mut self) -> Result<Option<wgpu::SubmissionIndex>, DeviceError> {
-        if self.batch.commands.is_empty() {
-            return Ok(None);
-        }
+    /// Empties the batch. Returns its commands, which must be submitted next, and their cost.
+    async fn encode_batch(&mut self) -> Result<(wgpu::CommandEncoder, u64), DeviceError> {
         let params = match self.batch.params.as_slice() {
             [] => None,
             bytes => Some(Command::Copy {
@@ -190,15 +182,23 @@ impl GpuExecutor {
             }),
         };
         let batch = std::mem::take(&mut self.batch);
-        let commands = encode(&self.device.raw, params.into_iter().chain(batch.commands));
+        Ok((encode(&self.device.raw, &mut self.tally, params.into_iter().chain(batch.commands)), batch.flops))
+    }
+
+    fn submit(&mut self, encoder: wgpu::CommandEncoder, flops: u64) -> wgpu::SubmissionIndex {
         self.params.close();
         self.uploads.close();
-        let submission = self.device.queue.submit([commands]);
+        let submission = self.device.queue.submit([encoder.finish()]);
+        self.device.queue.on_submitted_work_done(self.pace.send(flops));
+        self.pace.observe(Instant::now());
         self.params.advance(&submission);
         self.uploads.advance(&submission);
         self.submissions += 1;
-        self.sample_memory();
-        self.device.check().map(|()| Some(submission))
+        // A report lists every allocation. Nothing is allocated after the start, so ever rarer ones are check enough.
+        if self.submissions.is_power_of_two() {
+            self.peak_reserved_bytes = self.stats().peak_reserved_bytes;
+        }
+        submission
     }
 
     fn locate(&self, region: Region) -> (Buffer, u64) {
@@ -208,33 +208,37 @@ impl GpuExecutor {
 }
 
 /// Dispatches that follow each other share a pass. wgpu puts the barriers between them.
-fn encode(device: &wgpu::Device, commands: impl Iterator<Item = Command>) -> wgpu::CommandBuffer {
+fn encode(device: &wgpu::Device, tally: &mut Tally, commands: impl Iterator<Item = Command>) -> wgpu::CommandEncoder {
     let mut encoder = device.create_command_encoder(&Default::default());
+    tally.begin_submission(&mut encoder);
     let mut pass = None;
     for command in commands {
         match command {
             Command::Dispatch { pipeline, bind_group, params_offset, workgroups } => {
-                let pass =
-                    pass.get_or_insert_with(|| encoder.begin_compute_pass(&Default::default()).forget_lifetime());
+                let pass = pass.get_or_insert_with(|| tally.begin_pass(&mut encoder));
                 pass.set_pipeline(&pipeline);
                 pass.set_bind_group(0, &bind_group, &[params_offset]);
                 let folds = workgroups.div_ceil(MAX_WORKGROUPS).max(1);
                 pass.dispatch_workgroups(workgroups.div_ceil(folds), folds, 1);
             }
             Command::Copy { from, to, size_bytes } => {
-                pass = None;
+                if let Some(pass) = pass.take() {
+                    tally.end_pass(pass);
+                }
                 encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, size_bytes);
             }
         }
     }
-    drop(pass);
-    encoder.finish()
+    // Copies are counted by the pass that follows them.
+    let last_pass = pass.unwrap_or_else(|| tally.begin_pass(&mut encoder));
+    tally.end_pass(last_pass);
+    encoder
 }
 
 impl Executor for GpuExecutor {
     async fn run(&mut self, op: &Op<Matrix>, scalars: &Scalars) -> Result<(), DeviceError> {
         for whole in lower(op, scalars, &self.choices) {
-            for dispatch in whole.pieces(LONGEST_DISPATCH * self.flops_per_submission) {
+            for dispatch in whole.pieces(LONGEST_DISPATCH * self.pace.flops_per_submission) {
                 self.dispatch(&dispatch).await?;
             }
         }
@@ -250,60 +254,35 @@ impl Executor for GpuExecutor {
             self.batch.commands.push(Command::Copy { from, to, size_bytes });
             done += size_bytes as usize;
             if self.uploads.free_bytes() == 0 {
-                self.submit().await?;
+                self.flush().await?;
             }
         }
         Ok(())
     }
 
     async fn request(&mut self, from: Region) -> Result<(), DeviceError> {
-        let Some(slot) = self.idle_downloads.last().cloned() else {
-            return Err(DeviceError::Failed("more reads are open than there are download slots".into()));
-        };
-        let size_bytes = from.size_bytes;
-        self.batch.commands.push(Command::Copy { from: self.locate(from), to: (slot.clone(), 0), size_bytes });
-        let submission = self.submit().await?;
-        self.idle_downloads.pop();
-        self.requests.push_back((Mapping::start(slot, wgpu::MapMode::Read, size_bytes, submission), size_bytes));
+        let slot = self.downloads.next_slot()?;
+        let (mut encoder, flops) = self.encode_batch().await?;
+        let (buffer, offset_bytes) = self.arena.locate(from);
+        encoder.copy_buffer_to_buffer(buffer, offset_bytes, &slot.bytes, 0, from.size_bytes);
+        let expected_count = self.tally.stamp(&mut encoder, &slot.stamp);
+        let submission = self.submit(encoder, flops);
+        self.downloads.start(from.size_bytes, expected_count, submission);
         self.device.check()
     }
 
     async fn receive(&mut self, take: impl FnOnce(&[u8])) -> Result<(), DeviceError> {
-        let Some((mapping, size_bytes)) = self.requests.front_mut() else {
-            return Err(DeviceError::Failed("no read is open".into()));
-        };
-        mapping.wait(&self.device).await?;
-        take(&mapping.buffer.get_mapped_range(..*size_bytes).map_err(|error| self.device.mapping_error(error))?);
-        mapping.buffer.unmap();
-        self.idle_downloads.extend(self.requests.pop_front().map(|(mapping, _)| mapping.buffer));
+        self.downloads.receive(&self.device, take).await?;
+        self.pace.observe(Instant::now());
         Ok(())
     }
 
     async fn finish(&mut self) -> Result<(), DeviceError> {
-        self.submit().await?;
+        self.flush().await?;
         let (sender, mut done) = oneshot::channel();
         self.device.queue.on_submitted_work_done(|| _ = sender.send(()));
-        self.device.wait(None, &mut done).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lost_device_is_an_error_in_every_call_that_follows() {
-        pollster::block_on(async {
-            let adapter = crate::adapters().await.into_iter().next().expect("wgpu found no adapter");
-            let staging = Staging { slot_bytes: 256, upload_slots: 2, download_slots: 2 };
-            let mut gpu = GpuExecutor::new(&adapter, &[1024], staging).await.unwrap();
-            let region = Region { buffer: 0, offset_bytes: 0, size_bytes: 1024 };
-            gpu.write(region, &[1; 16]).await.unwrap();
-            gpu.device.raw.destroy();
-
-            assert!(matches!(gpu.finish().await, Err(DeviceError::Lost(_))));
-            assert!(matches!(gpu.write(region, &[1; 1024]).await, Err(DeviceError::Lost(_))));
-            assert!(matches!(gpu.request(region.slice(0, 16)).await, Err(DeviceError::Lost(_))));
-        });
+        self.device.wait(None, &mut done).await?;
+        self.pace.observe(Instant::now());
+        Ok(())
     }
 }

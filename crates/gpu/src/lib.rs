@@ -4,22 +4,35 @@ mod adapter;
 mod arena;
 mod check;
 mod choices;
+mod compile;
+mod contest;
 mod device;
+mod downloads;
 mod executor;
 mod kernels;
 mod lower;
 mod memory;
+mod pace;
 mod ring;
+mod survey;
+mod tally;
+mod tester;
 mod trial;
 mod tune;
 #[cfg(target_os = "linux")]
 mod unreachable;
+mod uuid;
 
 pub use adapter::{Adapter, AdapterInfo, Features, Kind, adapters};
 pub use check::self_check;
 pub use choices::Choices;
+pub use compile::{Compiled, compile};
+pub use contest::untimed_choices;
 pub use executor::{GpuExecutor, Stats};
-pub use tune::{Tuned, tune};
+pub use survey::{Checked, survey};
+pub use tester::{Journal, Tester, Verdict};
+pub use trial::Trial;
+pub use tune::{Budget, Findings, Tuned, tune};
 
 /// For when [`adapters`] found no hardware: names a GPU that is there all the same, the likely cause and the fix.
 pub fn unreachable_gpu() -> Option<String> {

@@ -6,6 +6,8 @@
 pub struct Memory {
     pub total_bytes: u64,
     pub free_bytes: Option<u64>,
+    /// By this process.
+    pub used_bytes: Option<u64>,
 }
 
 pub fn query(adapter: &wgpu::Adapter) -> Option<Memory> {
@@ -38,14 +40,16 @@ fn vulkan(adapter: &wgpu::Adapter) -> Option<Memory> {
     let capabilities = hal.physical_device_capabilities();
     let version = instance.instance_api_version().min(capabilities.properties().api_version);
     let has_budget = version >= vk::API_VERSION_1_1 && capabilities.supports_extension(ash::ext::memory_budget::NAME);
-    let free_bytes = has_budget.then(|| {
+    let figures = has_budget.then(|| {
         let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
         let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
         // SAFETY: as above; the call is part of Vulkan 1.1, and the device knows the chained structure.
         unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
-        budget.heap_budget[index].saturating_sub(budget.heap_usage[index]).min(heap.size)
+        let used_bytes = budget.heap_usage[index];
+        (budget.heap_budget[index].saturating_sub(used_bytes).min(heap.size), used_bytes)
     });
-    Some(Memory { total_bytes: heap.size, free_bytes })
+    let (free_bytes, used_bytes) = figures.unzip();
+    Some(Memory { total_bytes: heap.size, free_bytes, used_bytes })
 }
 
 #[cfg(windows)]
@@ -59,7 +63,8 @@ fn dx12(adapter: &wgpu::Adapter) -> Option<Memory> {
     let description = unsafe { hal.as_raw().GetDesc1() }.ok()?;
     // An integrated GPU has next to no memory of its own, and its budget counts what it may borrow.
     let total_bytes = (description.DedicatedVideoMemory as u64).max(local.Budget);
-    Some(Memory { total_bytes, free_bytes: Some(local.Budget.saturating_sub(local.CurrentUsage)) })
+    let free_bytes = Some(local.Budget.saturating_sub(local.CurrentUsage));
+    Some(Memory { total_bytes, free_bytes, used_bytes: Some(local.CurrentUsage) })
 }
 
 #[cfg(target_vendor = "apple")]
@@ -70,5 +75,5 @@ fn metal(adapter: &wgpu::Adapter) -> Option<Memory> {
     let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Metal>() }?;
     let total_bytes = hal.raw_device().recommendedMaxWorkingSetSize();
     let used_bytes = hal.raw_device().currentAllocatedSize() as u64;
-    Some(Memory { total_bytes, free_bytes: Some(total_bytes.saturating_sub(used_bytes)) })
+    Some(Memory { total_bytes, free_bytes: Some(total_bytes.saturating_sub(used_bytes)), used_bytes: Some(used_bytes) })
 }

@@ -1,126 +1,193 @@
-//! Small jobs on random numbers, by which the tuner checks and times a kernel.
+//! An op cut to a bounded size and given random operands, by which a kernel is checked and timed on any executor.
 
+use web_time::Instant;
 use willfit_graph::{
-    ALIGN_BYTES, DType, DeviceError, Executor, Heads, LOG_ZERO, Matrix, Norm, Op, Random, Region, Scalars, Staging,
-    Token, Transpose,
+    ALIGN_BYTES, DType, DeviceError, Executor, Matrix, Metrics, Op, Random, Region, Scalars, Staging, Target, Token,
 };
 
-use crate::GpuExecutor;
+/// Large, so that an update that is slightly wrong shows.
+const SCALARS: Scalars = Scalars {
+    loss_scale: 0.5,
+    learning_rate: 0.25,
+    weight_decay: 0.125,
+    clip: 1.0,
+    step: 3,
+    betas: [0.9, 0.999],
+    epsilon: 1e-3,
+};
 
-/// Holds the operands of any one trial.
-pub const BUFFER_BYTES: u64 = 40 << 20;
-pub const STAGING: Staging = Staging { slot_bytes: 1 << 20, upload_slots: 2, download_slots: 1 };
-
-#[derive(Default)]
 pub struct Trial {
-    used_bytes: u64,
-    inputs: Vec<Matrix>,
-    /// Each with what it holds beforehand.
-    outputs: Vec<(Matrix, f32)>,
-    ops: Vec<Op<Matrix>>,
+    /// Its operands lie end to end in buffer 0.
+    pub op: Op<Matrix>,
+}
+
+/// What an operand holds beforehand. Outputs are filled too, so that one which is added to needs no special case.
+#[derive(Clone, Copy, PartialEq)]
+enum Contents {
+    /// Uniform over the two units around this.
+    Around(f32),
+    Zeros,
+    /// One causal row.
+    Tokens,
+    Targets,
+    Metrics,
 }
 
 impl Trial {
-    pub fn product(transpose: Transpose, dtype: DType, [m, n, k]: [u32; 3]) -> Self {
-        let mut trial = Self::default();
-        let a = if transpose == Transpose::Tn { trial.input(k, m, DType::F32) } else { trial.input(m, k, DType::F32) };
-        let b = if transpose == Transpose::Nt { trial.input(n, k, dtype) } else { trial.input(k, n, dtype) };
-        let c = trial.output(m, n, 0.0);
-        // Adding shows a tile that is done twice.
-        Self { ops: vec![Op::Matmul { a, b, c, transpose, scale: 1.0, accumulate: true }], ..trial }
+    pub const STAGING: Staging = Staging { slot_bytes: 1 << 20, upload_slots: 2, download_slots: 1 };
+
+    /// `op` with no side longer than `side`, which is at least 256. Types and head sizes stay, and so do the pipelines.
+    pub fn new(op: &Op<Matrix>, side: u32) -> Self {
+        let mut op = op.clone();
+        let (mut most_rows, mut most_cols, mut kept_share) = (side, side, [1, 1]);
+        match &mut op {
+            Op::Attention { heads, .. } | Op::AttentionBackward { heads, .. } => {
+                let group = heads.heads / heads.kv_heads;
+                let kv_heads = (side / (group * heads.head_dim)).clamp(heads.kv_heads.min(2), heads.kv_heads);
+                (most_rows, most_cols, kept_share) = (side / 2, u32::MAX, [kv_heads, heads.kv_heads]);
+                (heads.heads, heads.kv_heads) = (group * kv_heads, kv_heads);
+            }
+            // Their widths say how large a head is.
+            Op::Rope { .. } | Op::AttentionStats { .. } => most_cols = u32::MAX,
+            _ => {}
+        }
+        let mut used_bytes = 0;
+        let op = op.map(|&Matrix { rows, cols, dtype, .. }| {
+            let rows = rows.min(most_rows);
+            let cols = if dtype == DType::U32 { cols } else { (cols * kept_share[0] / kept_share[1]).min(most_cols) };
+            let stride_bytes = dtype.row_bytes(cols);
+            let binding = Region { buffer: 0, offset_bytes: used_bytes, size_bytes: u64::from(rows) * stride_bytes };
+            used_bytes += binding.size_bytes.next_multiple_of(ALIGN_BYTES);
+            Matrix { binding, offset_bytes: 0, stride_bytes, rows, cols, dtype, first_token: 0 }
+        });
+        Self { op }
     }
 
-    /// Forward and backward over one causal row. `heads` is a multiple of 4.
-    pub fn attention(rows: u32, heads: u32) -> Self {
-        let (mut trial, [wide, shared]) = (Self::default(), [64 * heads, 32 * heads]);
-        let tokens = trial.input(rows, 4, DType::U32);
-        let [q, d_o, k, v] = [wide, wide, shared, shared].map(|cols| trial.input(rows, cols, DType::F32));
-        let [o, dq, dk, dv, stats] = [wide, wide, shared, shared, 2 * heads].map(|cols| trial.output(rows, cols, 0.0));
-        let lse = trial.output(rows, heads, LOG_ZERO);
-        let heads = Heads { heads, kv_heads: heads / 2, head_dim: 64, scale: 0.5, softcap: None, window: None };
-        let ops = vec![
-            Op::Attention { tokens, q, k, v, o, lse, heads },
-            Op::AttentionStats { o, d_o, lse, stats },
-            Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads },
-        ];
-        Self { ops, ..trial }
+    /// Of the buffer that it needs.
+    pub fn size_bytes(&self) -> u64 {
+        self.op.operands().iter().map(|matrix| matrix.binding.size_bytes.next_multiple_of(ALIGN_BYTES)).sum()
     }
 
-    /// Each op that reduces a row.
-    pub fn reductions(rows: u32, cols: u32) -> Self {
-        let mut trial = Self::default();
-        let [x, dy, weight] = [rows, rows, 1].map(|rows| trial.input(rows, cols, DType::F32));
-        let targets = trial.input(rows, 4, DType::U32);
-        let [y, dx, inverse_rms, stats] = [cols, cols, 4, 4].map(|cols| trial.output(rows, cols, 0.0));
-        let norm = Norm { epsilon: 1e-5, weight_offset: 0.0 };
-        let ops = vec![
-            Op::RmsNorm { x, weight, y, norm },
-            Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate: false },
-            Op::LossStats { targets, logits: x, stats, first_id: 0, softcap: None },
-        ];
-        Self { ops, ..trial }
+    fn contents(&self, operand: &Matrix) -> Contents {
+        // Sums, norms and bounds must be positive. As attention's `lse`, this also keeps its weights below 1.
+        const POSITIVE: Contents = Contents::Around(4.0);
+        match &self.op {
+            Op::Matmul { .. } | Op::AdaptedMatmul { .. } if (operand.rows, operand.cols) == (1, 1) => POSITIVE,
+            Op::AttentionBackward { stats, .. }
+            | Op::LossStats { stats, .. }
+            | Op::LossSum { stats, .. }
+            | Op::LossBackward { stats, .. }
+                if operand == stats =>
+            {
+                POSITIVE
+            }
+            Op::Rescale { norms, .. } | Op::MagnitudeBackward { norms, .. } if operand == norms => POSITIVE,
+            Op::Clip { partials, .. } if operand == partials => POSITIVE,
+            Op::AdamW { v, .. } if operand == v => POSITIVE,
+            Op::AdamW8 { m, v, .. } if [m, v].contains(&operand) => Contents::Zeros,
+            // What is added to them is small, and would be lost in the tolerance.
+            Op::AttentionBackward { dq, dk, dv, .. } if [dq, dk, dv].contains(&operand) => Contents::Zeros,
+            Op::AdamW { metrics, .. }
+            | Op::AdamW8 { metrics, .. }
+            | Op::Sgd { metrics, .. }
+            | Op::Ema { metrics, .. }
+                if operand == metrics =>
+            {
+                Contents::Metrics
+            }
+            Op::LossStats { targets, .. } | Op::LossBackward { targets, .. } if operand == targets => Contents::Targets,
+            _ if operand.dtype == DType::U32 => Contents::Tokens,
+            _ => Contents::Around(0.0),
+        }
     }
 
-    fn place(&mut self, rows: u32, cols: u32, dtype: DType) -> Matrix {
-        let stride_bytes = dtype.row_bytes(cols);
-        let binding = Region { buffer: 0, offset_bytes: self.used_bytes, size_bytes: u64::from(rows) * stride_bytes };
-        self.used_bytes += binding.size_bytes.next_multiple_of(ALIGN_BYTES);
-        Matrix { binding, offset_bytes: 0, stride_bytes, rows, cols, dtype, first_token: 0 }
-    }
-
-    fn input(&mut self, rows: u32, cols: u32, dtype: DType) -> Matrix {
-        let matrix = self.place(rows, cols, dtype);
-        self.inputs.push(matrix);
-        matrix
-    }
-
-    fn output(&mut self, rows: u32, cols: u32, start: f32) -> Matrix {
-        let matrix = self.place(rows, cols, DType::F32);
-        self.outputs.push((matrix, start));
-        matrix
-    }
-
-    pub async fn load(&self, gpu: &mut GpuExecutor) -> Result<(), DeviceError> {
+    pub async fn load(&self, executor: &mut impl Executor) -> Result<(), DeviceError> {
         /// A prime, so that rows which start at different places of the same numbers do not line up with any tile.
         const STARTS: u32 = 4099;
-        for matrix in &self.inputs {
-            let random = Random::new(matrix.binding.offset_bytes);
-            let values: Vec<f32> = (0..STARTS + matrix.cols).map(|index| random.signed(index.into())).collect();
+        for matrix in self.op.operands() {
+            let (contents, random) = (self.contents(matrix), Random::new(matrix.binding.offset_bytes));
+            let centre = if let Contents::Around(centre) = contents { centre } else { 0.0 };
+            // Few enough digits for every 16-bit type, so that no executor rounds its inputs.
+            let value = |index: u32| centre + (32.0 * random.signed(index.into())).round() / 32.0;
+            let values: Vec<f32> = (0..STARTS + matrix.cols).map(value).collect();
             let mut bytes = vec![0; matrix.binding.size_bytes as usize];
             for (index, row) in (0..).zip(bytes.chunks_mut(matrix.stride_bytes as usize)) {
-                if matrix.dtype == DType::U32 {
-                    let token = Token { id: 0, position: index, first_key: 0, end_key: index + 1 };
-                    row.copy_from_slice(bytemuck::bytes_of(&token));
-                } else {
-                    matrix.dtype.encode_row(&values[(index * 67 % STARTS) as usize..][..matrix.cols as usize], row);
-                }
+                let record: [u8; 16] = match contents {
+                    Contents::Around(_) => {
+                        matrix.dtype.encode_row(&values[(index * 67 % STARTS) as usize..][..matrix.cols as usize], row);
+                        continue;
+                    }
+                    Contents::Zeros => continue,
+                    // Also sound as dropout's keys, as RoPE's frequencies and as the rows of a gather.
+                    Contents::Tokens => bytemuck::cast(Token {
+                        id: index,
+                        position: 40_503 * index + 9_999_991,
+                        first_key: 0,
+                        end_key: index + 1,
+                    }),
+                    Contents::Targets => bytemuck::cast(Target { row: index, id: index, weight: 0.5, padding: 0 }),
+                    Contents::Metrics => bytemuck::cast(Metrics { clip_factor: 0.5, ..Default::default() }),
+                };
+                row.as_chunks_mut().0.fill(record);
             }
-            gpu.write(matrix.binding, &bytes).await?;
+            executor.write(matrix.binding, &bytes).await?;
         }
         Ok(())
     }
 
-    pub async fn run(&self, gpu: &mut GpuExecutor, repeats: u32) -> Result<(), DeviceError> {
-        for op in (0..repeats).flat_map(|_| &self.ops) {
-            gpu.run(op, &Scalars::default()).await?;
-        }
-        gpu.finish().await
-    }
-
-    /// Runs once from a clean start, and reads each output, or both ends of a large one.
-    pub async fn results(&self, gpu: &mut GpuExecutor) -> Result<Vec<Vec<f32>>, DeviceError> {
-        for &(y, value) in &self.outputs {
-            gpu.run(&Op::Fill { y, value }, &Scalars::default()).await?;
-        }
-        self.run(gpu, 1).await?;
+    /// Runs once from a fresh start, and reads each operand. The executor has at least [`Self::STAGING`].
+    pub async fn results(&self, executor: &mut impl Executor) -> Result<Vec<Vec<f32>>, DeviceError> {
+        self.load(executor).await?;
+        executor.run(&self.op, &SCALARS).await?;
         let mut results = Vec::new();
-        for (Matrix { binding, .. }, _) in &self.outputs {
-            let size_bytes = binding.size_bytes.div_ceil(2).min(STAGING.slot_bytes);
-            for offset_bytes in [0, binding.size_bytes - size_bytes] {
-                gpu.request(binding.slice(offset_bytes, size_bytes)).await?;
-                gpu.receive(|bytes| results.push(bytemuck::pod_collect_to_vec(bytes))).await?;
+        // Two right answers may differ by a whole code in a quantised moment, so its weight speaks for it.
+        for matrix in self.op.operands().into_iter().filter(|m| m.dtype != DType::U32 && !m.dtype.is_quantised()) {
+            let (whole, slot_bytes, mut bytes) = (matrix.binding, Self::STAGING.slot_bytes, Vec::new());
+            for start in (0..whole.size_bytes).step_by(slot_bytes as usize) {
+                executor.request(whole.slice(start, slot_bytes.min(whole.size_bytes - start))).await?;
+                executor.receive(|piece| bytes.extend_from_slice(piece)).await?;
             }
+            // The gradient of keys or values may be several copies wide, and only their sum is defined.
+            let copy_cols = match &self.op {
+                Op::AttentionBackward { k, dk, dv, .. } if [dk, dv].contains(&matrix) => k.cols,
+                _ => matrix.cols,
+            } as usize;
+            let (mut values, mut sums) = (vec![0.0; matrix.cols as usize], Vec::new());
+            for row in bytes.chunks(matrix.stride_bytes as usize) {
+                matrix.dtype.decode_row(row, &mut values);
+                sums.extend((0..copy_cols).map(|col| values[col..].iter().step_by(copy_cols).sum::<f32>()));
+            }
+            results.push(sums);
         }
         Ok(results)
+    }
+
+    /// The mean over so many runs, on what [`Self::load`] wrote.
+    pub async fn seconds_each(&self, executor: &mut impl Executor, repeats: u32) -> Result<f64, DeviceError> {
+        let started = Instant::now();
+        for _ in 0..repeats {
+            executor.run(&self.op, &SCALARS).await?;
+        }
+        executor.finish().await?;
+        Ok(started.elapsed().as_secs_f64() / f64::from(repeats))
+    }
+
+    /// The best of three rounds of about `round_seconds`, for a kernel that has run before. A kernel that takes over
+    /// `hopeless_seconds` gets only one.
+    pub async fn best_seconds(
+        &self,
+        executor: &mut impl Executor,
+        round_seconds: f64,
+        hopeless_seconds: f64,
+    ) -> Result<f64, DeviceError> {
+        // This finds how many repeats hide the wait for the device.
+        let mut best = self.seconds_each(executor, 1).await?;
+        for _ in 0..3 {
+            best = best.min(self.seconds_each(executor, (round_seconds / best).clamp(1.0, 1000.0) as u32).await?);
+            if best > hopeless_seconds {
+                break;
+            }
+        }
+        Ok(best)
     }
 }

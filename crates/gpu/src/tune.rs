@@ -1,221 +1,190 @@
-//! Picks the fastest variant of each kernel that gives the portable one's results on this very device.
+//! Picks, for a run's own ops, the fastest variant of each kernel that gives right results on this very device.
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use web_time::Instant;
-use willfit_graph::{DType, DeviceError, Transpose};
-use willfit_shaders::{Style, Tiling};
+use willfit_graph::{DeviceError, Executor, Matrix, Op, Transpose};
 
-use crate::choices::{Offers, Size};
-use crate::trial::{BUFFER_BYTES, STAGING, Trial};
-use crate::{Adapter, Choices, GpuExecutor, Kind};
+use crate::choices::Offers;
+use crate::contest::{Contest, Variant, untimed_order};
+use crate::tester::{CHECK_SIDE, pipelines};
+use crate::{Adapter, Choices, Kind, Tester, Trial, Verdict};
 
-/// A timing repeats its trial for about this long, and the best of three counts.
-const ROUND_SECONDS: f64 = 0.02;
-/// A variant must take less than this share of the best time so far, which noise alone seldom gives.
+/// A variant must take less than this share of the portable kernel's time, which noise alone seldom gives.
 const CLEAR_WIN: f64 = 0.97;
-/// Of an error, as a share of the output's largest value.
-const F32_TOLERANCE: f32 = 1e-4;
-const F16_TOLERANCE: f32 = 5e-3;
+/// A variant that takes this many times the best time so far is not measured closely.
+const HOPELESS: f64 = 1.5;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tuned {
-    pub choices: Choices,
-    /// Of the fastest product that was timed.
+/// All that trials have shown of one adapter, driver and precision. Choices follow from these and a run's ops, so no
+/// trial is made twice, and tuning that is cut short goes on where it stopped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Findings {
+    /// Whether these pipelines gave the right result.
+    pub checks: BTreeMap<String, bool>,
+    /// By pipelines and shapes.
+    pub seconds: BTreeMap<String, f64>,
+    /// Of the fastest product that was timed and chosen.
     pub flops_per_second: Option<f64>,
-    /// The variants that failed their check.
-    pub rejected: Vec<String>,
 }
 
-/// Works on a device of its own, which it closes. It starts no new trial after `budget`.
-///
-/// With no budget it times nothing: it takes the portable kernels or, with `mixed`, the likeliest of the others, if
-/// they pass their checks.
-pub async fn tune(adapter: &Adapter, mixed: bool, budget: Option<Duration>) -> Result<Tuned, DeviceError> {
-    let offers = Offers::of(adapter, mixed);
-    if budget.is_none() && offers.side.is_none() {
-        return Ok(Tuned { choices: Choices::PORTABLE, flops_per_second: None, rejected: Vec::new() });
-    }
-    let mut tuner = Tuner::open(adapter, mixed, budget).await?;
-    // Where a small product already fills the device, or nothing is timed, a large one would tell nothing new. No side
-    // is a multiple of a tile.
-    let small = budget.is_none() || adapter.info().kind == Kind::Software;
-    let (tokens, width) = if small { (248, 504) } else { (1016, 1528) };
-    let large = [2040, 2040, 1016];
+/// No timing starts once either is spent. Checks always run.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// For the timings themselves. Compiling does not count.
+    pub timing: Duration,
+    pub total: Duration,
+}
 
-    // The most important first, in case time runs out.
-    for transpose in [Transpose::Nt, Transpose::Nn] {
-        tuner.product(Size::Medium, transpose, [tokens, if small { width } else { 760 }, width], &offers).await?;
-        if !small {
-            tuner.product(Size::Large, transpose, large, &offers).await?;
-        }
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tuned {
+    pub choices: Choices,
+    /// The pipelines that were wrong, or that the driver refused.
+    pub rejected: BTreeSet<String>,
+    /// The families that were left out because they crashed an earlier process.
+    pub crashed: BTreeSet<String>,
+    /// Whether the budget left some of the ops with the untimed choice.
+    pub cut_short: bool,
+}
+
+/// Makes the trials that `findings` lacks, and adds them to it. With no budget it times nothing. `announce` is called
+/// before the first timing.
+pub async fn tune<E: Executor>(
+    tester: Tester<'_, E>,
+    ops: &[Op<Matrix>],
+    findings: &mut Findings,
+    budget: Option<Budget>,
+    announce: impl FnOnce(),
+) -> Result<Tuned, DeviceError> {
+    let offers = Offers::of(tester.adapter, tester.mixed);
+    let side = timed_side(tester.adapter);
+    let mut tuner = Tuner::new(tester, findings);
+    let contests = Contest::all(&offers, ops);
+    let timed: Vec<_> = contests.iter().map(|contest| Trial::new(&contest.ops[0], side)).collect();
+    if budget.is_some() {
+        timed.iter().for_each(|trial| tuner.tester.reserve(trial));
     }
-    let styles = offers.styles().into_iter().skip(1).filter_map(|attention| {
-        let choices = Choices { attention, ..tuner.tuned.choices };
-        tuner.candidate(format!("attention as {attention:?}"), choices, matches!(attention, Style::Cooperative(_)))
-    });
-    let styles = styles.collect();
-    tuner.contest(&Trial::attention(tokens, if small { 4 } else { 16 }), styles).await?;
-    if offers.subgroups {
-        let candidate = Choices { subgroups: true, ..tuner.tuned.choices };
-        let trial = Trial::reductions(tokens, width);
-        tuner.contest(&trial, vec![("subgroup reductions".to_owned(), candidate, F32_TOLERANCE)]).await?;
-    }
-    for transpose in [Transpose::Nt, Transpose::Nn, Transpose::Tn].into_iter().filter(|_| budget.is_some()) {
-        let shape = if transpose == Transpose::Tn { [16, width, 2 * tokens] } else { [2 * tokens, 16, width] };
-        tuner.product(Size::Thin, transpose, shape, &offers).await?;
-    }
-    tuner.product(Size::Medium, Transpose::Tn, [if small { width } else { 760 }, width, tokens], &offers).await?;
-    if small {
-        let products = &mut tuner.tuned.choices.products;
-        products[Size::Large as usize] = products[Size::Medium as usize];
-    } else {
-        tuner.product(Size::Large, Transpose::Tn, large, &offers).await?;
+    let mut announce = Some(announce);
+    for (contest, trial) in contests.iter().zip(&timed) {
+        let ranking = match budget {
+            Some(budget) => tuner.rank(&contest.variants, trial, budget, &mut announce).await?,
+            None => None,
+        };
+        let order = ranking.unwrap_or_else(|| untimed_order(&contest.variants, &offers));
+        let winner = tuner.first_right(contest, order).await?;
+        tuner.tuned.choices = winner.apply(tuner.tuned.choices);
+        tuner.note_rate(trial, winner);
     }
     Ok(tuner.tuned)
 }
 
-/// Its name, the choices with it, and its tolerance.
-type Candidate = (String, Choices, f32);
+/// A small product already fills a software device.
+fn timed_side(adapter: &Adapter) -> u32 {
+    if adapter.kind() == Kind::Software { 384 } else { 2048 }
+}
 
-struct Tuner<'a> {
-    adapter: &'a Adapter,
-    mixed: bool,
-    gpu: GpuExecutor,
-    deadline: Option<Instant>,
+struct Tuner<'a, 'b, E> {
+    tester: Tester<'a, E>,
+    findings: &'b mut Findings,
+    started: Instant,
     tuned: Tuned,
 }
 
-impl<'a> Tuner<'a> {
-    async fn open(adapter: &'a Adapter, mixed: bool, budget: Option<Duration>) -> Result<Self, DeviceError> {
-        let deadline = budget.map(|budget| Instant::now() + budget);
-        let gpu = GpuExecutor::tunable(adapter, mixed, &[BUFFER_BYTES], STAGING).await?;
-        let tuned = Tuned { choices: Choices::PORTABLE, flops_per_second: None, rejected: Vec::new() };
-        Ok(Self { adapter, mixed, gpu, deadline, tuned })
+impl<'a, 'b, E: Executor> Tuner<'a, 'b, E> {
+    fn new(tester: Tester<'a, E>, findings: &'b mut Findings) -> Self {
+        let tuned =
+            Tuned { choices: Choices::PORTABLE, rejected: BTreeSet::new(), crashed: BTreeSet::new(), cut_short: false };
+        Self { tester, findings, started: Instant::now(), tuned }
     }
 
-    /// When nothing is timed, only the variants that `narrow` to f16 are tried.
-    fn candidate(&self, name: String, choices: Choices, narrows: bool) -> Option<Candidate> {
-        (narrows || self.deadline.is_some()).then_some((
-            name,
-            choices,
-            if narrows { F16_TOLERANCE } else { F32_TOLERANCE },
-        ))
-    }
-
-    async fn product(
+    /// The variants that run, fastest first. `None` if the budget ends before all are timed.
+    async fn rank(
         &mut self,
-        size: Size,
-        transpose: Transpose,
-        shape: [u32; 3],
-        offers: &Offers,
-    ) -> Result<(), DeviceError> {
-        let mut candidates = Vec::new();
-        for tiling in offers.tilings(size).into_iter().skip(1) {
-            let narrows = matches!(tiling, Tiling::Cooperative { .. });
-            let mut choices = self.tuned.choices;
-            choices.products[size as usize][transpose as usize] = tiling;
-            candidates.extend(self.candidate(
-                format!("{size:?} {transpose:?} products as {tiling:?}"),
-                choices,
-                narrows,
-            ));
-        }
-        let dtype = if size == Size::Thin || transpose == Transpose::Tn { DType::F32 } else { DType::Bf16 };
-        if let Some(seconds) = self.contest(&Trial::product(transpose, dtype, shape), candidates).await? {
-            let rate = 2.0 * shape.map(f64::from).iter().product::<f64>() / seconds;
-            self.tuned.flops_per_second = Some(self.tuned.flops_per_second.map_or(rate, |best| best.max(rate)));
-        }
-        Ok(())
-    }
-
-    /// Sets the candidates against the portable kernel, and returns the winner's time.
-    async fn contest(&mut self, trial: &Trial, candidates: Vec<Candidate>) -> Result<Option<f64>, DeviceError> {
-        if self.is_late() {
-            return Ok(None);
-        }
-        self.gpu.choices = Choices::PORTABLE;
-        trial.load(&mut self.gpu).await?;
-        let expected = trial.results(&mut self.gpu).await?;
-        let mut best_seconds = if self.deadline.is_some() { Some(self.time(trial, f64::MAX).await?) } else { None };
-        for (name, choices, tolerance) in candidates {
-            if self.is_late() {
-                break;
-            }
-            self.gpu.choices = choices;
-            let results = trial.results(&mut self.gpu).await;
-            if results.is_err() {
-                // A device that has refused a kernel refuses all that follows.
-                self.gpu = GpuExecutor::tunable(self.adapter, self.mixed, &[BUFFER_BYTES], STAGING).await?;
-                trial.load(&mut self.gpu).await?;
-            }
-            if !results
-                .is_ok_and(|results| results.iter().zip(&expected).all(|(got, want)| agree(got, want, tolerance)))
-            {
-                self.tuned.rejected.push(name);
+        variants: &[Variant],
+        trial: &Trial,
+        budget: Budget,
+        announce: &mut Option<impl FnOnce()>,
+    ) -> Result<Option<Vec<Variant>>, DeviceError> {
+        let mut times: Vec<(f64, Variant)> = Vec::new();
+        for &variant in variants {
+            let (choices, key) = (variant.at_any_size(), timing_key(trial, variant));
+            let name = pipelines(trial, &choices);
+            if self.tester.journal.crashed(&variant.family()) {
+                self.tuned.crashed.extend((variant != variants[0]).then(|| variant.family()));
                 continue;
             }
-            let Some(best) = best_seconds else {
-                self.tuned.choices = choices;
-                break;
-            };
-            let seconds = self.time(trial, best).await?;
-            if seconds < CLEAR_WIN * best {
-                (self.tuned.choices, best_seconds) = (choices, Some(seconds));
+            if !self.findings.seconds.contains_key(&key) && self.findings.checks.get(&name) != Some(&false) {
+                if self.tester.timing >= budget.timing || self.started.elapsed() >= budget.total {
+                    self.tuned.cut_short = true;
+                    return Ok(None);
+                }
+                if let Some(announce) = announce.take() {
+                    announce();
+                }
+                let hopeless_seconds = times.iter().map(|(seconds, _)| HOPELESS * seconds).fold(f64::MAX, f64::min);
+                match self.tester.time(trial, choices, &variant.family(), hopeless_seconds).await? {
+                    Some(seconds) => _ = self.findings.seconds.insert(key.clone(), seconds),
+                    None => _ = self.findings.checks.insert(name.clone(), false),
+                }
+            }
+            match self.findings.seconds.get(&key) {
+                Some(&seconds) if variant == variants[0] => times.push((CLEAR_WIN * seconds, variant)),
+                Some(&seconds) => times.push((seconds, variant)),
+                None => _ = self.tuned.rejected.insert(name),
             }
         }
-        Ok(best_seconds)
+        times.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(Some(times.into_iter().map(|(_, variant)| variant).collect()))
     }
 
-    fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-    }
-
-    /// Gives up early on a variant that is far behind `rival_seconds`.
-    async fn time(&mut self, trial: &Trial, rival_seconds: f64) -> Result<f64, DeviceError> {
-        let (mut best, mut repeats) = (f64::MAX, 1);
-        for round in 0..4 {
-            let started = Instant::now();
-            trial.run(&mut self.gpu, repeats).await?;
-            best = best.min(started.elapsed().as_secs_f64() / f64::from(repeats));
-            // The first round finds how many repeats hide the wait for the device.
-            repeats = (ROUND_SECONDS / best).clamp(1.0, 256.0) as u32;
-            if round > 0 && best > 1.5 * rival_seconds {
-                break;
+    /// The portable variant is the last resort, so there is no point in checking it.
+    async fn first_right(&mut self, contest: &Contest, order: Vec<Variant>) -> Result<Variant, DeviceError> {
+        let portable = contest.variants[0];
+        for variant in order.into_iter().take_while(|&variant| variant != portable) {
+            if self.is_right(contest, variant).await? {
+                return Ok(variant);
             }
         }
-        Ok(best)
+        Ok(portable)
+    }
+
+    /// Checks each pipeline that the variant would give the contest's ops.
+    async fn is_right(&mut self, contest: &Contest, variant: Variant) -> Result<bool, DeviceError> {
+        let (choices, family) = (variant.at_any_size(), variant.family());
+        if self.tester.journal.crashed(&family) {
+            self.tuned.crashed.insert(family);
+            return Ok(false);
+        }
+        for trial in contest.ops.iter().map(|op| Trial::new(op, CHECK_SIDE)) {
+            let name = pipelines(&trial, &choices);
+            if !self.findings.checks.contains_key(&name) {
+                let verdict = self.tester.check(&trial, choices, &family).await?;
+                self.findings.checks.insert(name.clone(), matches!(verdict, Verdict::Right { .. }));
+            }
+            if !self.findings.checks[&name] {
+                self.tuned.rejected.insert(name);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn note_rate(&mut self, trial: &Trial, winner: Variant) {
+        if let Op::Matmul { a, c, transpose, .. } | Op::AdaptedMatmul { a, c, transpose, .. } = &trial.op
+            && let Some(seconds) = self.findings.seconds.get(&timing_key(trial, winner))
+        {
+            let k = if *transpose == Transpose::Tn { a.rows } else { a.cols };
+            let rate = 2.0 * f64::from(c.rows) * f64::from(c.cols) * f64::from(k) / seconds;
+            self.findings.flops_per_second = Some(rate.max(self.findings.flops_per_second.unwrap_or(0.0)));
+        }
     }
 }
 
-fn agree(got: &[f32], want: &[f32], tolerance: f32) -> bool {
-    let bound = tolerance * want.iter().fold(0.0, |largest, value| value.abs().max(largest));
-    got.iter().zip(want).all(|(got, want)| (got - want).abs() <= bound)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wrong_and_refused_variants_are_rejected() {
-        pollster::block_on(async {
-            let adapter = crate::adapters().await.into_iter().next().expect("wgpu found no adapter");
-            let mut tuner = Tuner::open(&adapter, false, None).await.unwrap();
-            let with = |name: &str, tiling| {
-                (name.to_owned(), Choices { products: [[tiling; 3]; 3], ..Choices::PORTABLE }, F32_TOLERANCE)
-            };
-            // A tile of 32 has too few invocations to fetch `b`, and this device was opened without f16.
-            let candidates = vec![
-                with("wrong", Tiling::Wide { tile: 32 }),
-                with("refused", Tiling::Cooperative { side: willfit_shaders::Side::Eight, tile: 32, threads: 32 }),
-                with("right", Tiling::Deep { tile: 32 }),
-            ];
-            let right = candidates[2].1;
-            tuner.contest(&Trial::product(Transpose::Nt, DType::Bf16, [72, 136, 104]), candidates).await.unwrap();
-            assert_eq!(tuner.tuned.rejected, ["wrong", "refused"]);
-            assert_eq!(tuner.tuned.choices, right);
-        });
-    }
+fn timing_key(trial: &Trial, variant: Variant) -> String {
+    let shapes = Vec::from_iter(trial.op.operands().iter().map(|matrix| format!("{}x{}", matrix.rows, matrix.cols)));
+    format!("{} on {}", pipelines(trial, &variant.at_any_size()), shapes.join(", "))
 }

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use web_time::Instant;
-use willfit_graph::{
-    DType, Executor, Feed, Levers, Matrix, Offload, Op, Phase, Random, Recompute, Region, Scalars, Space, Transpose,
-    lower,
-};
+use willfit_gpu::{Compiled, Trial};
+use willfit_graph::{DType, Executor, Feed, Levers, Matrix, Offload, Op, Phase, Recompute, Space, Transpose, lower};
 use willfit_plan::{Action, Plan};
 
-use crate::device::Chosen;
+use crate::device::{Chosen, ops};
 use crate::machine::Backend;
 use crate::{Error, ErrorKind, Precision, Result, Run, Setup};
 
@@ -49,6 +47,35 @@ pub struct Bench {
     pub ops: Vec<OpTime>,
 }
 
+#[derive(Debug, Serialize)]
+pub struct Compilation {
+    pub device: String,
+    pub precision: Precision,
+    pub kernel_choices: willfit_gpu::Choices,
+    /// In the order in which the driver got them.
+    pub pipelines: Vec<Compiled>,
+}
+
+/// Makes the pipelines that a step can use when nothing is timed. It allocates no plan, and runs nothing.
+pub async fn compile_only(setup: Setup) -> Result<Compilation> {
+    let Some(Chosen::Gpu(_, adapter)) = &setup.device else {
+        return Err(Error::bad_input("--compile-only", "the CPU has no pipelines to compile", "Give --device gpu"));
+    };
+    if !setup.plan().fits {
+        setup.inputs.events.warn("This run does not fit. The pipelines are those of the plan that comes closest.");
+    }
+    let program = &setup.solution.choice.plan.program;
+    let in_a_step = |phase| MICRO_BATCH.contains(&phase) || matches!(phase, Phase::Derive | Phase::Update);
+    let choices = willfit_gpu::untimed_choices(adapter, program.mixed);
+    Ok(Compilation {
+        device: adapter.info().name,
+        precision: setup.plan().precision,
+        kernel_choices: choices,
+        pipelines: willfit_gpu::compile(adapter, program.mixed, &choices, &ops::at_every_size(program, in_a_step))
+            .await?,
+    })
+}
+
 /// The first of the setup's steps warms up, and the median of the others counts.
 pub async fn bench(setup: Setup) -> Result<Bench> {
     if setup.solution.graph.policy.is_some() {
@@ -85,8 +112,6 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
 async fn kernel_speeds(device: &Chosen, setup: &Setup) -> Result<Vec<KernelSpeed>> {
     // Large enough to fill the device, and small enough to end soon.
     let side: u32 = if setup.problem.hardware.rates.flops_per_second > 5e11 { 4096 } else { 1024 };
-    let size_bytes = 4 * u64::from(side).pow(2);
-    let mut backend = Backend::open(device, &setup.solution.choice.plan, &setup.inputs, &[size_bytes; 3], None).await?;
     let mut cases = vec![(Transpose::Tn, DType::F32, [side; 3])];
     for dtype in [DType::F32, DType::Bf16, DType::F16, DType::Int8, DType::Nf4] {
         cases.extend([Transpose::Nt, Transpose::Nn].map(|transpose| (transpose, dtype, [side; 3])));
@@ -97,43 +122,33 @@ async fn kernel_speeds(device: &Chosen, setup: &Setup) -> Result<Vec<KernelSpeed
         (Transpose::Tn, DType::F32, [16, side, side]),
         (Transpose::Nt, DType::Bf16, [1, side, side]),
     ]);
+    let product = |(transpose, dtype, [m, n, k]): (Transpose, DType, [u32; 3])| {
+        let matrix = |[rows, cols]: [u32; 2], dtype| ops::unplaced(rows, cols, dtype);
+        let a = matrix(if transpose == Transpose::Tn { [k, m] } else { [m, k] }, DType::F32);
+        let b = matrix(if transpose == Transpose::Nt { [n, k] } else { [k, n] }, dtype);
+        let op = Op::Matmul { a, b, c: matrix([m, n], DType::F32), transpose, scale: 1.0, accumulate: false };
+        (Trial::new(&op, side), [m, n, k])
+    };
+    let trials: Vec<_> = cases.into_iter().map(product).collect();
+    let size_bytes = trials.iter().map(|(trial, _)| trial.size_bytes()).fold(0, u64::max);
+    let mut backend = Backend::open(device, &setup.solution.choice.plan, &setup.inputs, &[size_bytes], None).await?;
     let mut speeds = Vec::new();
-    for (transpose, dtype, [m, n, k]) in cases {
-        let matrix = |buffer, [rows, cols]: [u32; 2], dtype: DType| {
-            let binding = Region { buffer, offset_bytes: 0, size_bytes };
-            Matrix { binding, offset_bytes: 0, stride_bytes: dtype.row_bytes(cols), rows, cols, dtype, first_token: 0 }
-        };
-        let a = matrix(0, if transpose == Transpose::Tn { [k, m] } else { [m, k] }, DType::F32);
-        let b = matrix(1, if transpose == Transpose::Nt { [n, k] } else { [k, n] }, dtype);
-        for input in [a, b] {
-            let values: Vec<f32> = (0..input.cols.into()).map(|index| Random::new(0).signed(index)).collect();
-            let mut row = vec![0; input.stride_bytes as usize];
-            input.dtype.encode_row(&values, &mut row);
-            backend.write(input.region(), &row.repeat(input.rows as usize)).await?;
-        }
-        let op = Op::Matmul { a, b, c: matrix(2, [m, n], DType::F32), transpose, scale: 1.0, accumulate: false };
-        seconds_each(&mut backend, &op, 1).await?;
-        let mut best = seconds_each(&mut backend, &op, 1).await?;
-        let repeats = (ROUND_SECONDS / best).clamp(1.0, 1000.0) as u32;
-        for _ in 0..3 {
-            best = best.min(seconds_each(&mut backend, &op, repeats).await?);
-        }
+    for (trial, shape) in trials {
+        let seconds = seconds(&trial, &mut backend, ROUND_SECONDS).await?;
         speeds.push(KernelSpeed {
-            kernel: label(&op),
-            shape: [m, n, k],
-            gflops: flops(&op, &Feed::default()) / best / 1e9,
+            kernel: label(&trial.op),
+            shape,
+            gflops: flops(&trial.op, &Feed::default()) / seconds / 1e9,
         });
     }
     Ok(speeds)
 }
 
-async fn seconds_each(backend: &mut Backend, op: &Op<Matrix>, repeats: u32) -> Result<f64> {
-    let started = Instant::now();
-    for _ in 0..repeats {
-        backend.run(op, &Scalars::default()).await?;
-    }
-    backend.finish().await?;
-    Ok(started.elapsed().as_secs_f64() / f64::from(repeats))
+pub(crate) async fn seconds(trial: &Trial, executor: &mut impl Executor, round_seconds: f64) -> Result<f64> {
+    trial.load(executor).await?;
+    // The first run compiles.
+    trial.seconds_each(executor, 1).await?;
+    Ok(trial.best_seconds(executor, round_seconds, f64::MAX).await?)
 }
 
 const MICRO_BATCH: [Phase; 3] = [Phase::Forward, Phase::Loss, Phase::Backward];
@@ -187,7 +202,7 @@ async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
     Ok(times)
 }
 
-fn label(op: &Op<Matrix>) -> String {
+pub(crate) fn label(op: &Op<Matrix>) -> String {
     let (Op::Matmul { a, b, c, transpose, .. } | Op::AdaptedMatmul { a, b, c, transpose, .. }) = op else {
         return op.name().to_owned();
     };
@@ -196,7 +211,7 @@ fn label(op: &Op<Matrix>) -> String {
 }
 
 /// Attention counts as two products forward and four backward, over the pairs that the mask allows.
-fn flops(op: &Op<Matrix>, feed: &Feed) -> f64 {
+pub(crate) fn flops(op: &Op<Matrix>, feed: &Feed) -> f64 {
     let (q, k, heads, products) = match op {
         Op::Matmul { a, c, transpose, .. } => {
             let depth = if *transpose == Transpose::Tn { a.rows } else { a.cols };

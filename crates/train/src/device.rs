@@ -1,7 +1,13 @@
 //! Finds the devices, and picks one.
 
+mod choice;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod journal;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod ops;
 pub(crate) mod tuning;
 
+use choice::{PassedOver, Standing};
 use serde::Serialize;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Adapter, Kind};
@@ -10,7 +16,7 @@ use willfit_plan::{CARDS, Rates};
 
 use crate::event::Events;
 use crate::planning::Hardware;
-use crate::{Device, Error, Result};
+use crate::{Device, Result};
 
 /// A device that willfit can train on.
 #[derive(Clone, Debug, Serialize)]
@@ -36,12 +42,27 @@ pub struct DeviceInfo {
     pub buffer_bytes: u64,
     /// Some of `f16`, `subgroups` and `cooperative-matrices`.
     pub features: Vec<&'static str>,
+    /// Such as `0000:01:00.0`. It tells equal cards apart, where the driver gives it.
+    pub pci_address: Option<String>,
+    /// As `CUDA_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES` takes it.
+    pub uuid: Option<String>,
+    /// Why `auto` does not take it, in the list that [`devices`] gives.
+    pub passed_over: Option<String>,
 }
 
 /// The GPU adapters, best first, and then the CPU.
 pub async fn devices() -> Vec<DeviceInfo> {
-    let adapters = (0..).zip(willfit_gpu::adapters().await).map(|(number, adapter)| Chosen::Gpu(number, adapter));
-    adapters.chain([Chosen::Cpu]).map(|device| device.info()).collect()
+    let adapters = willfit_gpu::adapters().await;
+    let reasons = Standing::of(&Vec::from_iter(adapters.iter().map(Adapter::info)), variable).passed_over;
+    let describe = |((number, adapter), reason): (_, Option<PassedOver>)| DeviceInfo {
+        passed_over: reason.map(|reason| reason.to_string()),
+        ..Chosen::Gpu(number, adapter).info()
+    };
+    (0..).zip(adapters).zip(reasons).map(describe).chain([Chosen::Cpu.info()]).collect()
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }
 
 /// For a machine that has a GPU which [`devices`] does not list: its name, the likely cause and the fix.
@@ -76,19 +97,9 @@ impl Chosen {
             events.note(format!("{why} willfit uses the CPU."));
             return Ok(Self::Cpu);
         }
-        // Windows lists each card once for each backend.
-        let class = |adapter: &Adapter| (adapter.info().kind, adapter.info().backend);
-        let alike = adapters.iter().take_while(|adapter| class(adapter) == class(&adapters[0])).count();
-        let count = adapters.len();
-        let number = if let Device::Numbered(number) = wanted { number } else { (turn % alike.max(1)) as u32 };
-        adapters.into_iter().nth(number as usize).map(|adapter| Self::Gpu(number, adapter)).ok_or_else(|| {
-            let place = format!("--device {wanted}");
-            if count > 0 {
-                return Error::bad_input(place, "there is no such adapter", "`willfit devices` lists them, from 0");
-            }
-            let next_step = "Install the card's graphics driver (on Linux also the Vulkan loader), or use --device cpu";
-            Error::bad_input(place, "no Vulkan, Metal or DX12 adapter was found", next_step)
-        })
+        let infos = Vec::from_iter(adapters.iter().map(Adapter::info));
+        let number = Standing::of(&infos, variable).pick(&infos, wanted, turn, events)?;
+        Ok(number.map_or(Self::Cpu, |number| Self::Gpu(number as u32, adapters[number].clone())))
     }
 
     pub fn info(&self) -> DeviceInfo {
@@ -105,6 +116,9 @@ impl Chosen {
                 binding_bytes: Limits::NATIVE.binding_bytes,
                 buffer_bytes: Limits::NATIVE.buffer_bytes,
                 features: Vec::new(),
+                pci_address: None,
+                uuid: None,
+                passed_over: None,
             };
         };
         let info = adapter.info();
@@ -128,6 +142,9 @@ impl Chosen {
             binding_bytes: info.limits.binding_bytes,
             buffer_bytes: info.limits.buffer_bytes,
             features: features.into_iter().filter_map(|(name, has)| has.then_some(name)).collect(),
+            pci_address: info.pci_address.clone(),
+            uuid: info.uuid.clone(),
+            passed_over: None,
         }
     }
 

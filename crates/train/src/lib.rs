@@ -10,9 +10,12 @@
 //! The futures need no particular runtime, and are not `Send`. What these pages show is stable from release to
 //! release; items hidden from them serve willfit's own front ends and tests, and are not.
 
+#[cfg(not(target_arch = "wasm32"))]
 mod bench;
 mod compare;
 mod device;
+#[cfg(not(target_arch = "wasm32"))]
+mod doctor;
 mod error;
 mod event;
 #[cfg(not(target_arch = "wasm32"))]
@@ -63,11 +66,16 @@ pub use source::built_in_models;
 
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::bench::{Bench, bench};
     pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
     pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
     pub use crate::storage::{Located, Storage, is_hub_id};
     pub use crate::words::{command, count, duration, shell_word};
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::{
+        bench::{Bench, Compilation, bench, compile_only},
+        device::journal::forget_trials,
+        doctor::{Diagnosis, doctor},
+    };
 
     /// Refuses a number that is wrong whatever the other settings are.
     pub fn check_ranges(settings: &crate::Settings) -> crate::Result<()> {

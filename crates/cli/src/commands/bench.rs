@@ -1,20 +1,41 @@
 use console::style;
-use willfit_train::internal::{Bench, bench};
-use willfit_train::{Settings, Task};
+use willfit_train::internal::{Bench, Compilation, bench, compile_only};
+use willfit_train::{Device, Settings, Setup, Task};
 
 use crate::flags::Common;
 use crate::terminal::{Failure, Terminal, inert};
 
-pub async fn run(common: Common, terminal: &Terminal) -> Result<(), Failure> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only make the pipelines that a step would use, and run nothing
+    #[arg(long)]
+    compile_only: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     let mut defaults = Settings::default();
     defaults.model = Some("smollm2-135m".to_owned());
     defaults.random_weights = true;
     (defaults.batch, defaults.max_length, defaults.steps) = (Some(1), Some(512), Some(4));
-    let settings = defaults.overridden_by(&common.job(Task::Train, terminal)?.settings);
+    defaults.device = args.compile_only.then_some(Device::Gpu);
+    let settings = defaults.overridden_by(&args.common.job(Task::Train, terminal)?.settings);
+    if args.compile_only {
+        let made = compile_only(Setup::new(settings, Task::Train, terminal.listener()).await?).await?;
+        terminal.result(&made, || list(&made));
+        return Ok(());
+    }
     let setup = super::fitting_setup(settings, Task::Train, terminal).await?;
     let found = bench(setup).await?;
     terminal.result(&found, || table(&found));
     Ok(())
+}
+
+fn list(made: &Compilation) -> String {
+    let lines = made.pipelines.iter().map(|made| format!("{:6.2} s  {}\n", made.compile_seconds, made.kernel));
+    let title = format!("{}, precision {}: {} pipelines", inert(&made.device), made.precision, made.pipelines.len());
+    format!("{title}\n\n{}", lines.collect::<String>())
 }
 
 fn table(found: &Bench) -> String {

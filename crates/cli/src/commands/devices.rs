@@ -17,7 +17,7 @@ pub async fn run(terminal: &Terminal) -> Result<(), Failure> {
     Ok(())
 }
 
-fn describe(device: &DeviceInfo) -> String {
+pub fn describe(device: &DeviceInfo) -> String {
     let mut lines = vec![format!("{}  {}", style(format!("--device {}", device.device)).bold(), inert(&device.name))];
     lines.push(match device.free_bytes.zip(device.total_bytes) {
         Some((free, total)) => format!("{} free of {}", Size(free), Size(total)),
@@ -30,8 +30,11 @@ fn describe(device: &DeviceInfo) -> String {
             Size(device.binding_bytes),
             Size(device.buffer_bytes)
         ));
+        let ids = Vec::from_iter([&device.pci_address, &device.uuid].into_iter().flatten().map(|id| inert(id)));
+        lines.extend((!ids.is_empty()).then(|| ids.join(", ")));
         lines.extend((!device.features.is_empty()).then(|| device.features.join(", ")));
     }
+    lines.extend(device.passed_over.iter().map(|why| format!("not taken by --device auto: {}", inert(why))));
     lines.join("\n    ") + "\n\n"
 }
 

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod chat;
 pub mod data;
 pub mod devices;
+pub mod doctor;
 pub mod eval;
 pub mod explain;
 pub mod export;

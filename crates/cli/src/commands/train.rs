@@ -10,7 +10,7 @@ use willfit_train::{
 };
 
 use crate::flags::{Common, Job};
-use crate::terminal::{Failure, STOPPED, Terminal, count, duration, inert, shell_word};
+use crate::terminal::{Failure, Terminal, count, duration, inert, shell_word};
 use crate::{launcher, plan_view, signals};
 
 /// How often a log file gets a line of progress.
@@ -95,7 +95,7 @@ async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: 
 fn stop_on_signal(stop: StopHandle, terminal: &Terminal, says_so: bool) {
     let (shown, mut asked_at) = (terminal.clone(), None::<Instant>);
     let installed = signals::catch(move || match asked_at {
-        Some(first) if first.elapsed() > SAME_REQUEST => std::process::exit(STOPPED.into()),
+        Some(first) if first.elapsed() > SAME_REQUEST => signals::leave(),
         Some(_) => {}
         None => {
             asked_at = Some(Instant::now());

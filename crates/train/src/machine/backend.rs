@@ -60,9 +60,9 @@ impl Backend {
         let Chosen::Gpu(_, adapter) = device else { return Ok(Self::Cpu(CpuExecutor::new(buffers)?)) };
         willfit_gpu::self_check(adapter).await?;
         let mixed = plan.program.mixed;
-        let tuned = tuning::kernels(adapter, mixed, plan, inputs).await?;
+        let choices = tuning::kernels(adapter, plan, inputs).await?;
         let mut executor = GpuExecutor::tunable(adapter, mixed, buffers, staging.unwrap_or(UNSTAGED)).await?;
-        assert!(executor.choose(tuned.choices), "the tuner and the cache give only what the adapter offers");
+        assert!(executor.choose(choices), "the tuner gives only what the adapter offers");
         Ok(Self::Gpu(Box::new(Gpu { executor, identity: tuning::identity(adapter, mixed) })))
     }
 }

@@ -67,7 +67,9 @@ impl Setup {
         let backend = backend.map_err(|error| refused(error, &device.name, report.device_bytes, "--memory"))?;
         let mut machine = Machine::new(plan, backend, host, ranks, inputs.events.clone());
         if !kernels.is_null() && !machine.reuse_kernel_choices(&kernels) {
-            inputs.events.note("The driver has changed, so results will match an unbroken run only within rounding.");
+            inputs.events.note(
+                "The driver or willfit's kernels have changed, so results will match an unbroken run only within rounding.",
+            );
         }
         let kernels = machine.kernel_choices();
         if poisoned {

@@ -1,0 +1,45 @@
+//! Runs that are only planned, for their ops. Between them they have every op, weight type and usual head size.
+
+use willfit_graph::{DType, Matrix, Op, Phase, Program};
+use willfit_models::{Model, built_ins};
+
+use crate::device::{Chosen, ops};
+use crate::planning::Problem;
+use crate::{Precision, Result, Settings};
+
+/// A built-in size, the type of its weights, and settings.
+pub type Job = (&'static str, DType, &'static str);
+
+pub const QLORA: Job = ("qwen3-8b", DType::Bf16, "quantize = 'nf4'");
+pub const FULL: Job = ("llama-3.2-1b", DType::Bf16, "method = 'full'\nema = 0.99");
+const JOBS: [Job; 6] = [
+    QLORA,
+    FULL,
+    ("gemma-2-2b", DType::Bf16, "optimizer = 'adamw8bit'"),
+    ("qwen2.5-0.5b", DType::Bf16, "quantize = 'int8'\ndora = true\nlora_dropout = 0.1\noptimizer = 'sgd'"),
+    ("smollm2-135m", DType::F16, ""),
+    ("pi0.5", DType::F32, "train_vision = true"),
+];
+
+pub fn program((name, stored_as, own): Job, device: &Chosen, precision: Precision) -> Result<Program> {
+    // With room to spare, nothing is offloaded.
+    let mut settings = Settings::from_toml(name, &format!("batch = 4\nmemory = '1TiB'\noffload = 'none'\n{own}"))?;
+    settings.precision = Some(precision);
+    let size = built_ins().into_iter().find(|size| size.name == name).expect("it is a built-in size");
+    let mut model = Model::from_config(&size.config).expect("built-in sizes are sound");
+    model.stored_as = stored_as;
+    Ok(Problem::of_sizes(model, &settings, device.hardware())?.solve(&settings)?.choice.plan.program)
+}
+
+/// At full size, and for the first job's forward pass also one token at a time, as in sampling.
+pub fn ops(device: &Chosen, precision: Precision) -> Result<Vec<Op<Matrix>>> {
+    let mut all = Vec::new();
+    for job in JOBS {
+        let program = program(job, device, precision)?;
+        all.extend(ops::at_size(&program, |_| true, program.block_tokens));
+        if job == JOBS[0] {
+            all.extend(ops::at_size(&program, |phase| phase == Phase::Forward, 1));
+        }
+    }
+    Ok(all)
+}
