@@ -3,7 +3,8 @@
 
 The trainers take turns, so that a busy machine slows both. Each run is a process of its own, and its first step is not
 counted. Memory is the most that any run took, loading included: the resident set on the CPU, and what the allocator
-reserved on a GPU. Needs Linux or macOS.
+reserved on a GPU. On a GPU PyTorch runs in bf16. On the CPU it runs in f32 and in bf16, and the ratios are against the
+faster. Needs Linux or macOS.
 """
 
 # No torch here: a child's peak resident set starts at its parent's.
@@ -36,15 +37,18 @@ def llama(width: int, mlp_width: int, layers: int, tied: bool) -> dict[str, Any]
 class Job:
     batch: int
     length: int
-    config: dict[str, Any] | None = None  # of a model with random weights, too large for the CPU; else SmolLM2
+    config: dict[str, Any] | None = None  # of a model with random weights; else SmolLM2
     flags: tuple[str, ...] = ()
+    usual_on: tuple[str, ...] = ("cpu", "gpu")  # where it runs without --job
+    on_software: bool = False  # whether a software GPU takes part
 
 
 JOBS = {
-    "smollm2-short": Job(1, 512),
+    "smollm2-short": Job(1, 512, on_software=True),
     "smollm2-long": Job(1, 4096),
-    "llama-3.2-1b": Job(4, 2048, llama(2048, 8192, 16, True)),
-    "llama-3.1-8b-nf4": Job(2, 2048, llama(4096, 14_336, 32, False), ("--quantize", "nf4")),
+    "llama-3.2-1b": Job(4, 2048, llama(2048, 8192, 16, True), usual_on=("gpu",)),
+    "llama-3.1-8b-nf4": Job(2, 2048, llama(4096, 14_336, 32, False), ("--quantize", "nf4"), usual_on=("gpu",)),
+    "tiny": Job(1, 32, llama(128, 256, 1, True), usual_on=(), on_software=True),  # for rehearsals
 }
 
 
@@ -81,7 +85,7 @@ class Trainer:
         # Metal's allocator keeps no record, so there the plan stands in for it.
         used = (record["measured_device_bytes"] or record["plan"]["device_bytes"]) if self.on_gpu else resident_bytes
         self.peak_bytes = max(self.peak_bytes, used)
-        print(f"{self.name}: {', '.join(f'{step:.2f}' for step in seconds)} s", file=sys.stderr)
+        print(f"{self.name}: {', '.join(f'{step:.2f}' for step in seconds)} s, {used / 2**20:.0f} MiB", file=sys.stderr)
 
     def line(self, theirs: "Trainer", flags: list[str]) -> str:
         speed = statistics.median(self.speeds)
@@ -111,10 +115,14 @@ def write_job(job: Job, steps: int, folder: Path) -> list[str]:
 def compare(name: str, torch_device: str, devices: list[dict[str, Any]], args: argparse.Namespace) -> None:
     job, on_gpu = JOBS[name], torch_device != "cpu"
     script = str(Path(__file__).with_name("train_pytorch.py"))
-    theirs = Trainer("PyTorch + PEFT", [sys.executable, script, "--device", torch_device], on_gpu)
-    trainers = [theirs]
+    peers = [
+        Trainer(f"PyTorch + PEFT, {dtype}", [sys.executable, script, "--device", torch_device, "--dtype", dtype], on_gpu)
+        for dtype in (["bf16"] if on_gpu else ["f32", "bf16"])
+    ]
+    trainers = list(peers)
     for device in devices:
         own = ["--json", "--device", str(device["device"]), "--max-length", str(job.length)]
+        own += ["--precision", args.precision]
         label = "willfit, software GPU" if device["kind"] == "software" else "willfit"
         trainers.append(Trainer(label, [args.willfit, "train", *own], on_gpu, [args.willfit, "bench", *own]))
 
@@ -122,17 +130,21 @@ def compare(name: str, torch_device: str, devices: list[dict[str, Any]], args: a
         flags = write_job(job, args.steps, Path(folder))
         for trainer in trainers * args.rounds:
             trainer.run(flags, job.batch * job.length, args.steps)
-        lines = [trainer.line(theirs, flags) for trainer in trainers]
+        fastest = max(peers, key=lambda peer: statistics.median(peer.speeds))
+        lines = [trainer.line(fastest, flags) for trainer in trainers]
     print(f"\n{name}: {job.batch} x {job.length} tokens, rank {RANK} on all linear layers, on {devices[0]['name']}")
     print(f"{'':22}{'tokens/s':>10}{'peak MiB':>10}{'speed ratio':>13}{'memory ratio':>14}{'best GFLOP/s':>14}  share")
-    print("\n".join(lines), flush=True)
+    print("\n".join(lines), f"The ratios are against {fastest.name}.", sep="\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("willfit", help="the program")
     parser.add_argument("--job", action="append", choices=JOBS, help="default: all that suit the device")
-    parser.add_argument("--cpu", action="store_true", help="use the CPU even if both can use a GPU")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--cpu", action="store_true", help="use the CPU even if both can use a GPU")
+    where.add_argument("--gpu", action="store_true", help="stop unless both can use a GPU")
+    parser.add_argument("--precision", choices=["auto", "f32", "mixed"], default="auto", help="willfit's")
     parser.add_argument("--no-software", action="store_true", help="leave a software GPU out of the short job")
     parser.add_argument("--rounds", type=int, default=2, help="runs of each trainer")
     parser.add_argument("--steps", type=int, default=3, help="steps in a run")
@@ -141,12 +153,14 @@ def main() -> None:
         parser.error("it takes at least one round of two steps, since the first step is not counted")
 
     *adapters, cpu = call([args.willfit, "devices", "--json"])[0]["devices"]
-    cards = [adapter for adapter in adapters if adapter["kind"] != "software"]
+    cards = [adapter for adapter in adapters if adapter["kind"] != "software" and not adapter["passed_over"]]
     torch_gpu = call([sys.executable, "-c", TORCH_GPU])[0] if cards and not args.cpu else None
+    if args.gpu and not torch_gpu:
+        sys.exit("This PyTorch cannot use the GPU." if cards else "willfit finds no GPU. `willfit devices` says why.")
     if cards and not args.cpu and not torch_gpu:
         print("This PyTorch cannot use the GPU, so both use the CPU. WILLFIT_PYTHON names another.", file=sys.stderr)
-    for name in args.job or [name for name, job in JOBS.items() if torch_gpu or not job.config]:
-        software = [] if cards or args.no_software or name != "smollm2-short" else adapters[:1]
+    for name in args.job or [name for name, job in JOBS.items() if ("gpu" if torch_gpu else "cpu") in job.usual_on]:
+        software = [] if cards or args.no_software or not JOBS[name].on_software else adapters[-1:]
         compare(name, torch_gpu or "cpu", cards[:1] if torch_gpu else [cpu, *software], args)
 
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """PyTorch's side of bench.py: an ordinary LoRA loop, which takes willfit's flags and writes its metrics.jsonl.
 
-It runs in f32 on the CPU and in bf16 on a GPU. With NF4 it recomputes each layer, as QLoRA does.
+In bf16 the frozen weights are stored so, and autocast does the rest. With NF4 it recomputes each layer, as QLoRA
+does.
 """
 
 import argparse
@@ -16,10 +17,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 
 def load(args: argparse.Namespace) -> Any:
-    options = {"dtype": torch.float32 if args.device == "cpu" else torch.bfloat16, "attn_implementation": "sdpa"}
+    options = {"dtype": torch.bfloat16 if args.dtype == "bf16" else torch.float32, "attn_implementation": "sdpa"}
     if not args.random_weights:
         return AutoModelForCausalLM.from_pretrained(args.model, **options).to(args.device)
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(args.model), **options)
+    with torch.device("cpu" if args.quantize else args.device):  # a card draws a billion weights much sooner
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(args.model), **options)
     if args.quantize:
         from bitsandbytes.nn import Linear4bit, Params4bit
 
@@ -40,6 +42,7 @@ def main() -> None:
     for flag, kind in flags.items():
         parser.add_argument(flag, type=kind, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda", "mps"], required=True)
+    parser.add_argument("--dtype", choices=["f32", "bf16"], required=True)
     parser.add_argument("--random-weights", action="store_true")
     parser.add_argument("--quantize", choices=["nf4"], help="only with --random-weights")
     args = parser.parse_args()
@@ -53,7 +56,7 @@ def main() -> None:
     for step in range(args.steps):
         start = time.perf_counter()
         ids = torch.tensor(rows[step * args.batch : (step + 1) * args.batch], device=args.device)
-        with torch.autocast(args.device, torch.bfloat16, enabled=args.device != "cpu"):
+        with torch.autocast(args.device, torch.bfloat16, enabled=args.dtype == "bf16"):
             loss = model(input_ids=ids, labels=ids, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
