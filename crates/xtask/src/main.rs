@@ -1,10 +1,14 @@
 //! `cargo xtask`: the tests, lints, web site and benchmark, each with the tools that it needs.
 
 mod browser;
+mod bundle;
 mod cross;
+mod kernels;
+mod machine_code;
 mod process;
 mod programs;
 mod tools;
+mod virtual_card;
 mod vulkan;
 
 use std::ffi::OsString;
@@ -27,6 +31,8 @@ Usage: cargo xtask TASK [ARGUMENTS]
   web      Build the static site into dist/. With --serve, also serve it on this machine.
   browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
   bench    Compare speed and memory with PyTorch + PEFT on a device that both can use. Takes --help.
+  kernels  Count registers, spills and instructions in a real AMD driver's machine code, with no card. Needs Debian 12.
+  bundle   Pack the kernel tests, doctor and the benchmark for a Linux machine that has a card and no network.
   ranks    Compare the speed of two CPU ranks with one. Takes --help.
   python   Run Python with PyTorch, transformers and PEFT, for the scripts in tests/reference.
 
@@ -43,6 +49,8 @@ fn main() -> ExitCode {
         Some("web") if arguments.iter().all(|word| word == "--serve") => web(&arguments),
         Some("browser") => browser(&arguments),
         Some("bench") => bench(&arguments),
+        Some("kernels") => target_folder().and_then(|target| kernels::run(&arguments, &target)),
+        Some("bundle") => target_folder().and_then(|target| bundle::run(&arguments, &target)),
         Some("ranks") => ranks(&arguments),
         Some("python") => python(&arguments),
         Some("help" | "--help" | "-h") => {

@@ -1,6 +1,6 @@
 //! Running other programs.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -21,6 +21,15 @@ pub fn command(program: impl AsRef<OsStr>, words: &str) -> Command {
 
 pub fn cargo(words: &str) -> Command {
     command("cargo", words)
+}
+
+/// The value that follows each of `names`. `None` if the arguments hold anything else.
+pub fn options<'a, const N: usize>(arguments: &'a [OsString], names: [&str; N]) -> Option<[Option<&'a str>; N]> {
+    let mut values = [None; N];
+    for pair in arguments.chunks(2) {
+        values[names.iter().position(|name| pair[0] == *name)?] = Some(pair.get(1)?.to_str()?);
+    }
+    Some(values)
 }
 
 pub trait Run {

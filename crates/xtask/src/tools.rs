@@ -46,7 +46,7 @@ impl Tools<'_> {
     }
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub fn cache_folder() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(cache.context("found no home folder to keep tools in; set XDG_CACHE_HOME")?.join("willfit/tools"))
