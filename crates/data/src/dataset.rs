@@ -90,6 +90,10 @@ pub struct Dataset {
     pub cut: Tally,
     /// Rows left out because they have nothing to train within the length limit.
     pub dropped: Tally,
+    /// Rows left out because a field beside the chosen columns calls their answer bad, or says not to train them.
+    pub excluded: Tally,
+    /// Whether some `label` is a class above 1, so that a 0 is likely a class too.
+    pub has_third_class: bool,
     /// Bad rows left out at the user's request.
     pub skipped: Tally<Error>,
     /// Chat rows whose system message was put into the first user turn, because the template has no place for it.
@@ -98,6 +102,16 @@ pub struct Dataset {
     pub reasoning_dropped: Tally,
     /// Chat rows with tools, of which the model's format trains only the last answer.
     pub answers_untrained: Tally,
+    /// Chat rows whose last answer does not follow the generation prompt, as it will in use.
+    pub prompt_differs: Tally,
+    /// Chat rows whose tool calls got the ids that the format needs.
+    pub ids_made_up: Tally,
+    /// Texts that have been through a chat template, and are trained whole.
+    pub chats_as_text: Tally,
+    /// Some of the keys of messages and of their parts that mean nothing to willfit.
+    pub unknown_keys: BTreeSet<String>,
+    /// An upper bound on what reading held at once, beside the tokenizer and the stored tokens.
+    pub reading_bytes: u64,
     /// Some of the filled fields that are no part of what is trained.
     pub unused_fields: BTreeSet<String>,
     /// The smallest length limit that cuts nothing. Plain text is split instead, so only its pieces count.

@@ -6,8 +6,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{place}: {}. {next_step}.", printable(cause))]
-    Invalid { place: Place, cause: String, next_step: &'static str },
+    #[error("{place}: {}. {}.", printable(cause), printable(next_step))]
+    Invalid { place: Place, cause: String, next_step: String },
     /// One that `--skip-bad-rows` would leave out, after rows that were read.
     #[error("{0} Or leave out such rows with --skip-bad-rows.")]
     BadRow(Box<Error>),
@@ -48,13 +48,13 @@ impl fmt::Display for Place {
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     cause: String,
-    next_step: &'static str,
+    next_step: String,
     fatal: bool,
 }
 
 impl Fault {
-    pub fn new(cause: impl Into<String>, next_step: &'static str) -> Self {
-        Self { cause: cause.into(), next_step, fatal: false }
+    pub fn new(cause: impl Into<String>, next_step: impl Into<String>) -> Self {
+        Self { cause: cause.into(), next_step: next_step.into(), fatal: false }
     }
 
     /// Not the row's fault, so that skipping the row is no cure.

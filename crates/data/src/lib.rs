@@ -14,8 +14,11 @@ mod reader;
 mod shapes;
 mod store;
 mod template;
+mod template_options;
 mod text;
+mod tokenising;
 mod tokenizer;
+mod values;
 
 #[cfg(not(target_arch = "wasm32"))]
 pub use containers::parquet::columns::{ColumnPart, Numbers, ParquetTable};
@@ -26,6 +29,7 @@ pub use message::Message;
 pub use order::Order;
 pub use packs::Packing;
 pub use reader::{Options, Reader};
-pub use shapes::Columns;
+pub use shapes::{Columns, PromptTemplate, alpaca_prompt};
 pub use store::{Scratch, Spill};
+pub use template_options::TemplateOptions;
 pub use tokenizer::{StreamDecoder, Tokenizer, TokenizerFiles};

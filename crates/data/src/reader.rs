@@ -1,24 +1,28 @@
 //! Files to a dataset, within a length limit and a vocabulary.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tokenizers::parallelism::MaybeParallelIterator;
+use tokenizers::parallelism::{MaybeParallelIterator, current_num_threads, get_parallelism};
 use willfit_formats::File;
 
-use crate::chat::Changes;
-use crate::containers::{self, Item, Raw};
+use crate::containers::{self, Item};
 use crate::dataset::Tokens;
 use crate::error::Fault;
-use crate::message::Conversation;
-use crate::shapes::{Record, Unused};
+use crate::shapes::MAX_NAMES;
 use crate::store::Store;
-use crate::text::{Passage, TextRows, TextTokens};
+use crate::text::{PASSAGE_BYTES, TextRows};
+use crate::tokenising::{CutRow, Tokenised, Tokenising};
+use crate::values::{MAX_VALUES, VALUE_BYTES};
 use crate::{Columns, Dataset, Error, Place, Result, Row, RowSize, Spill, Tokenizer, UNTRAINED};
 
-/// Rows tokenised at once: enough for all cores, few enough that their tokens never pile up.
-const BATCH_ROWS: usize = 1024;
-const MAX_UNUSED_FIELDS: usize = 20;
+/// The most copies of a row's text that exist while it is parsed and rendered.
+const ROW_COPIES: usize = 8;
+/// The most that the tokenizer takes for each byte that it is given, which is when each byte is a token.
+const TOKENIZER_BYTES: usize = 512;
+/// What a template may add to a short row.
+const TEMPLATE_TEXT_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -44,23 +48,10 @@ pub struct Reader<'a> {
     dataset: Dataset,
     store: Store,
     text_rows: TextRows,
+    /// Whether a passage of the text now being read has been through a chat template.
+    text_is_chat: bool,
     read_bytes: u64,
     stopped_early: bool,
-}
-
-/// The part of a reader that all cores share.
-#[derive(Clone, Copy)]
-struct Tokenising<'a> {
-    tokenizer: Option<&'a Tokenizer>,
-    options: &'a Options,
-}
-
-/// What a raw row became, before the length limit.
-enum Tokenised {
-    Rows(Vec<(Row, Changes)>),
-    Text(TextTokens),
-    Nothing,
-    NeedsTokenizer,
 }
 
 impl<'a> Reader<'a> {
@@ -70,6 +61,7 @@ impl<'a> Reader<'a> {
             dataset: Dataset::default(),
             store: Store::new(options.spill),
             text_rows: TextRows::new(options.no_eos),
+            text_is_chat: false,
             read_bytes: 0,
             stopped_early: false,
         }
@@ -84,14 +76,11 @@ impl<'a> Reader<'a> {
         if self.stopped_early {
             return Ok(());
         }
-        let mut sink = |items: Vec<Item>, size_bytes: usize| {
-            self.stopped_early = options.enough_bytes.is_some_and(|enough| self.read_bytes >= enough)
-                && !items.is_empty()
-                && !self.dataset.sizes.is_empty();
-            self.read_bytes += size_bytes as u64;
-            let mut items = items.into_iter();
-            while items.len() > 0 && !self.stopped_early {
-                self.add_batch(&name, items.by_ref().take(BATCH_ROWS).collect())?;
+        let mut sink = |items: Vec<Item>, held_bytes: usize| {
+            self.stopped_early =
+                options.enough_bytes.is_some_and(|enough| self.read_bytes >= enough) && !self.dataset.sizes.is_empty();
+            if !self.stopped_early {
+                self.add_piece(&name, items, held_bytes)?;
             }
             Ok(!self.stopped_early)
         };
@@ -121,7 +110,13 @@ impl<'a> Reader<'a> {
             dataset.sizes.shrink_to_fit();
             return Ok(Dataset { tokens: Tokens::Stored(Rc::new(self.store)), ..dataset });
         }
-        let Dataset { dropped, skipped, longest_before_cut, .. } = dataset;
+        let Dataset { dropped, excluded, skipped, longest_before_cut, .. } = dataset;
+        if let Some(first) = excluded.first.into_iter().next().filter(|_| dropped.count == 0) {
+            let cause = "this row and every other is marked as bad or as not to be trained";
+            return Err(
+                Fault::new(cause, "If its `label` or `weight` means something else, rename that field").at(first)
+            );
+        }
         let Some(first) = dropped.first.into_iter().next() else {
             return Err(skipped.first.into_iter().next().unwrap_or(Error::NoRows));
         };
@@ -135,8 +130,11 @@ impl<'a> Reader<'a> {
         Err(fault.at(first))
     }
 
-    fn add_batch(&mut self, file: &str, items: Vec<Item>) -> Result<()> {
+    /// `held_bytes` is what the container keeps in memory beside these rows.
+    fn add_piece(&mut self, file: &str, items: Vec<Item>, held_bytes: usize) -> Result<()> {
         let tokenising = self.tokenising;
+        self.read_bytes += items.iter().map(|item| item.raw.size().0 as u64).sum::<u64>();
+        let working_bytes = held_bytes as u64 + self.working_bytes(&items);
         let stops = |fault: &Fault| fault.is_fatal() || !tokenising.options.skip_bad_rows;
         // Threads leave the rows after one that stops the reading, and still do those before it.
         let first_stop = AtomicUsize::new(usize::MAX);
@@ -149,16 +147,17 @@ impl<'a> Reader<'a> {
         };
         let results: Vec<_> =
             Vec::from_iter(items.into_iter().enumerate()).into_maybe_par_iter().map(tokenise).collect();
+        let tokens = results.iter().flatten().filter_map(|(.., result)| result.as_ref().ok());
+        let token_bytes: u64 = tokens.map(|(tokenised, _)| tokenised.peak_bytes() as u64).sum();
+        self.dataset.reading_bytes = self.dataset.reading_bytes.max(working_bytes + token_bytes);
         for (line, row, result) in results.into_iter().flatten() {
             let place = || Place { file: file.into(), line, row };
             match result {
-                Ok((tokenised, unused)) => {
+                Ok((tokenised, extras)) => {
                     self.keep(tokenised, place)?;
-                    for name in unused {
-                        if self.dataset.unused_fields.len() < MAX_UNUSED_FIELDS {
-                            self.dataset.unused_fields.insert(name);
-                        }
-                    }
+                    add_names(&mut self.dataset.unused_fields, extras.unused_fields);
+                    add_names(&mut self.dataset.unknown_keys, extras.unknown_keys);
+                    self.dataset.has_third_class |= extras.has_third_class;
                 }
                 Err(fault) if !stops(&fault) => self.dataset.skipped.add(|| fault.at(place())),
                 // If the very first row is bad, the rest likely are too.
@@ -169,129 +168,77 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// An upper bound on what these rows take, and what the cores take to turn the longest of them into tokens.
+    fn working_bytes(&self, items: &[Item]) -> u64 {
+        let Tokenising { tokenizer, options } = self.tokenising;
+        let added_bytes = TEMPLATE_TEXT_BYTES + options.system_prompt.as_ref().map_or(0, String::len);
+        let (mut rows_bytes, mut work) = (0, Vec::new());
+        for (size_bytes, values) in items.iter().map(|item| item.raw.size()) {
+            rows_bytes += (2 * size_bytes + (2 + values) * VALUE_BYTES) as u64;
+            // A value takes two bytes of JSON at the least. Rows that need no tokenizer hold few but token lists.
+            let parsed_bytes = (size_bytes / 2).min(MAX_VALUES) * VALUE_BYTES;
+            let tokenizer_bytes = (size_bytes + added_bytes).min(PASSAGE_BYTES) * TOKENIZER_BYTES;
+            work.push((ROW_COPIES * size_bytes + tokenizer.map_or(0, |_| parsed_bytes + tokenizer_bytes)) as u64);
+        }
+        work.sort_unstable();
+        let cores = if get_parallelism() { current_num_threads() } else { 1 };
+        rows_bytes + work.iter().rev().take(cores).sum::<u64>()
+    }
+
     fn keep(&mut self, tokenised: Tokenised, place: impl Fn() -> Place + Copy) -> Result<()> {
-        let max_length = self.tokenising.options.max_length as usize;
+        let Self { dataset, store, text_rows, .. } = self;
         match tokenised {
             Tokenised::NeedsTokenizer => return Err(Error::NeedsTokenizer { place: place() }),
-            Tokenised::Nothing => self.dataset.dropped.add(place),
+            Tokenised::Nothing => dataset.dropped.add(place),
+            Tokenised::Excluded => dataset.excluded.add(place),
             Tokenised::Text(tokens) => {
-                for row in self.text_rows.push(tokens, max_length) {
-                    self.store(row)?;
+                for row in text_rows.push(&tokens, self.tokenising.options.max_length as usize) {
+                    dataset.add(&row, row.input_ids.len(), store)?;
+                }
+                self.text_is_chat |= tokens.is_chat;
+                if tokens.is_last && std::mem::take(&mut self.text_is_chat) {
+                    dataset.chats_as_text.add(place);
                 }
             }
             Tokenised::Rows(rows) => {
-                for (row, changes) in rows {
-                    self.keep_row(row, changes, place)?;
+                for CutRow { row, length_before, changes } in rows {
+                    if !dataset.add(&row, length_before, store)? {
+                        dataset.dropped.add(place);
+                        continue;
+                    }
+                    let tallies = [
+                        (&mut dataset.cut, length_before > row.input_ids.len()),
+                        (&mut dataset.system_merged, changes.system_merged),
+                        (&mut dataset.reasoning_dropped, changes.reasoning_dropped),
+                        (&mut dataset.answers_untrained, changes.answers_untrained),
+                        (&mut dataset.prompt_differs, changes.prompt_differs),
+                        (&mut dataset.ids_made_up, changes.ids_made_up),
+                    ];
+                    tallies.into_iter().filter(|(_, applies)| *applies).for_each(|(tally, _)| tally.add(place));
                 }
             }
         }
         Ok(())
     }
+}
 
-    fn keep_row(&mut self, row: Row, changes: Changes, place: impl Fn() -> Place + Copy) -> Result<()> {
-        let is_cut = row.input_ids.len() > self.tokenising.options.max_length as usize;
-        let is_kept = self.store(row)?;
-        let Dataset { cut, dropped, system_merged, reasoning_dropped, answers_untrained, .. } = &mut self.dataset;
-        let tallies = [
-            (dropped, !is_kept),
-            (cut, is_kept && is_cut),
-            (system_merged, is_kept && changes.system_merged),
-            (reasoning_dropped, is_kept && changes.reasoning_dropped),
-            (answers_untrained, is_kept && changes.answers_untrained),
-        ];
-        tallies.into_iter().filter(|(_, applies)| *applies).for_each(|(tally, _)| tally.add(place));
-        Ok(())
-    }
-
-    /// Cuts the row to the length limit, and keeps it if that leaves something to train.
-    fn store(&mut self, mut row: Row) -> Result<bool> {
-        let max_length = self.tokenising.options.max_length as usize;
-        self.dataset.longest_before_cut = self.dataset.longest_before_cut.max(row.input_ids.len());
-        row.input_ids.truncate(max_length);
-        row.labels.truncate(max_length);
+impl Dataset {
+    /// Keeps the row if it has something to train.
+    fn add(&mut self, row: &Row, length_before_cut: usize, store: &mut Store) -> Result<bool> {
+        self.longest_before_cut = self.longest_before_cut.max(length_before_cut);
         let Some(first_trained) = row.labels.iter().position(|&label| label != UNTRAINED) else { return Ok(false) };
-        let (offset, has_labels) = self.store.push(&row).map_err(Error::Scratch)?;
+        let (offset, has_labels) = store.push(row).map_err(Error::Scratch)?;
         let [tokens, trained_tokens, first_trained] =
             [row.input_ids.len(), row.trained_tokens(), first_trained].map(|count| count as u32);
-        self.dataset.sizes.push(RowSize { tokens, trained_tokens, first_trained, has_labels, offset });
+        self.sizes.push(RowSize { tokens, trained_tokens, first_trained, has_labels, offset });
         Ok(true)
     }
 }
 
-impl Tokenising<'_> {
-    fn raw(self, raw: Raw) -> Result<(Tokenised, Unused), Fault> {
-        let (record, unused) = match raw {
-            Raw::Bad(fault) => return Err(fault),
-            Raw::Json(bytes) => Record::from_json(&bytes, &self.options.columns)?,
-            Raw::Fields(fields) => Record::from_fields(fields, &self.options.columns)?,
-            // A text with a passage left out would read on as if it had never been there.
-            Raw::Passage(passage) => return Ok((self.passage(passage).map_err(Fault::fatal)?, Unused::new())),
-        };
-        Ok((self.within_vocabulary(self.record(record)?)?, unused))
-    }
-
-    fn record(self, record: Record) -> Result<Tokenised, Fault> {
-        let mut rows = match (record, self.tokenizer) {
-            (Record::Nothing, _) => return Ok(Tokenised::Nothing),
-            (Record::Tokens(tokens), _) => vec![(tokens, Changes::default())],
-            (_, None) => return Ok(Tokenised::NeedsTokenizer),
-            (Record::Text(text), Some(tokenizer)) => {
-                return tokenizer.text_tokens(None, &text, true).map(Tokenised::Text);
-            }
-            (Record::Chat(conversation), Some(tokenizer)) => self.chat(conversation, tokenizer)?,
-            (Record::Completion(prompt, rest), Some(tokenizer)) => match self.options.system_prompt {
-                Some(_) => self.chat(Conversation::exchange(&prompt, &rest), tokenizer)?,
-                None => vec![tokenizer.completion_row(&prompt, &rest)?],
-            },
-        };
-        for (row, _) in rows.iter_mut().filter(|_| self.options.train_on_prompt) {
-            *row = Row::all_trained(std::mem::take(&mut row.input_ids));
-        }
-        Ok(Tokenised::Rows(rows))
-    }
-
-    fn chat(self, mut conversation: Conversation, tokenizer: &Tokenizer) -> Result<Vec<(Row, Changes)>, Fault> {
-        if let Some(system) = &self.options.system_prompt {
-            conversation.set_system(system);
-        }
-        if !tokenizer.trains_only_last(&conversation) {
-            return Ok(vec![tokenizer.chat_row(&conversation)?]);
-        }
-        let whole = conversation.messages.len();
-        let mut earlier = (1..whole).rev().filter(|&count| conversation.messages[count - 1].trained);
-        let row = |count| tokenizer.chat_row(&conversation.training_last_of(count));
-        if self.options.split_answers {
-            return [whole].into_iter().chain(earlier).map(row).collect();
-        }
-        let (row, changes) = row(whole)?;
-        let answers_untrained = !conversation.only_last && earlier.next().is_some();
-        Ok(vec![(row, Changes { answers_untrained, ..changes })])
-    }
-
-    fn passage(self, Passage { before, text, is_last }: Passage) -> Result<Tokenised, Fault> {
-        match self.tokenizer {
-            _ if before.is_none() && is_last && text.trim().is_empty() => Ok(Tokenised::Nothing),
-            None => Ok(Tokenised::NeedsTokenizer),
-            Some(tokenizer) => self.within_vocabulary(Tokenised::Text(tokenizer.text_tokens(before, &text, is_last)?)),
-        }
-    }
-
-    fn within_vocabulary(self, tokenised: Tokenised) -> Result<Tokenised, Fault> {
-        let highest = match &tokenised {
-            Tokenised::Rows(rows) => {
-                let labels = rows.iter().flat_map(|(row, _)| &row.labels).filter_map(|&label| label.try_into().ok());
-                rows.iter().flat_map(|(row, _)| &row.input_ids).copied().chain(labels).max()
-            }
-            Tokenised::Text(TextTokens { ids, bos, eos, .. }) => ids.iter().chain(bos).chain([eos]).copied().max(),
-            Tokenised::Nothing | Tokenised::NeedsTokenizer => None,
-        };
-        let vocabulary = self.options.vocabulary.min(i32::MAX.cast_unsigned());
-        match highest.filter(|&id| id >= vocabulary) {
-            None => Ok(tokenised),
-            Some(id) => Err(Fault::new(
-                format!("token id {id} is past the model's vocabulary of {vocabulary}"),
-                "Use the tokenizer that belongs to this model",
-            )),
+fn add_names(listed: &mut BTreeSet<String>, names: Vec<String>) {
+    for name in names {
+        if listed.len() < MAX_NAMES {
+            listed.insert(name);
         }
     }
 }

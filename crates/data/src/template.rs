@@ -12,6 +12,7 @@ use minijinja::{Environment, ErrorKind, State, Value, context};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 
+use crate::TemplateOptions;
 use crate::error::Fault;
 
 const NAME: &str = "chat template";
@@ -62,8 +63,16 @@ impl Template {
         Ok(Self { environment, has_generation_tags })
     }
 
-    pub fn renderer(&self, tools: Option<&serde_json::Value>) -> Renderer<'_> {
-        Renderer { template: self, tools: Value::from(Serde(tools)), used_fuel: Cell::new(0) }
+    /// For every conversation that does not give its own.
+    pub fn set_options(&mut self, options: &TemplateOptions) {
+        for (name, value) in options.iter() {
+            self.environment.add_global(name.clone(), Value::from(Serde(value)));
+        }
+    }
+
+    pub fn renderer(&self, tools: Option<&serde_json::Value>, options: &TemplateOptions) -> Renderer<'_> {
+        let (tools, options) = (Value::from(Serde(tools)), Value::from(Serde(options)));
+        Renderer { template: self, tools, options, used_fuel: Cell::new(0) }
     }
 }
 
@@ -71,6 +80,7 @@ impl Template {
 pub(crate) struct Renderer<'a> {
     template: &'a Template,
     tools: Value,
+    options: Value,
     used_fuel: Cell<u64>,
 }
 
@@ -110,7 +120,8 @@ impl Renderer<'_> {
 
     fn run(&self, messages: &[Value], add_generation_prompt: bool, mark_tags: bool) -> Result<String, Fault> {
         let (messages, tools) = (Value::from(messages.to_vec()), self.tools.clone());
-        let variables = context! { messages, add_generation_prompt, mark_tags, tools, documents => () };
+        let variables =
+            context! { messages, add_generation_prompt, mark_tags, tools, documents => (), ..self.options.clone() };
         let template = self.template.environment.get_template(NAME);
         let rendered = template.and_then(|template| template.render_captured(variables)).map_err(|error| {
             if error.kind() == ErrorKind::OutOfFuel {
@@ -126,12 +137,15 @@ impl Renderer<'_> {
         if self.used_fuel.get() > ROW_FUEL {
             return Err(Fault::new("this conversation is over the limit on the chat template's work", "Split it"));
         }
-        if text.len() > MAX_TEXT_BYTES {
-            let cause = format!("this conversation's text is over the limit of {} MiB", MAX_TEXT_BYTES >> 20);
-            return Err(Fault::new(cause, "Split it"));
-        }
-        Ok(text)
+        check_text_size(text.len()).map(|()| text)
     }
+}
+
+pub(crate) fn check_text_size(size_bytes: usize) -> Result<(), Fault> {
+    if size_bytes <= MAX_TEXT_BYTES {
+        return Ok(());
+    }
+    Err(Fault::new(format!("this conversation's text is over the limit of {} MiB", MAX_TEXT_BYTES >> 20), "Split it"))
 }
 
 /// minijinja has no custom tags, so `{% generation %}` becomes a filter block, with its whitespace control kept.

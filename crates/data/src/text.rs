@@ -30,6 +30,10 @@ pub(crate) fn passage_length(text: &[u8]) -> usize {
 pub(crate) struct TextTokens {
     pub ids: Vec<u32>,
     pub is_last: bool,
+    /// Whether it spells out a token that ends it.
+    pub is_ended: bool,
+    /// Whether it has been through a chat template.
+    pub is_chat: bool,
     pub bos: Option<u32>,
     pub eos: u32,
 }
@@ -46,14 +50,20 @@ impl TextRows {
         Self { pending: Vec::new(), no_eos }
     }
 
-    /// `max_length` is at least 2.
-    pub fn push(&mut self, TextTokens { ids, is_last, bos, eos }: TextTokens, max_length: usize) -> Vec<Row> {
+    /// Gives the rows a few at a time, so that a long text's are never all in memory. `max_length` is at least 2.
+    pub fn push<'a>(&'a mut self, tokens: &'a TextTokens, max_length: usize) -> impl Iterator<Item = Row> + 'a {
+        let parts = tokens.ids.chunks(PASSAGE_BYTES).map(|ids| (ids, false)).chain([(&[][..], tokens.is_last)]);
+        parts.flat_map(move |(ids, is_last)| self.push_part(tokens, ids, is_last, max_length))
+    }
+
+    fn push_part(&mut self, tokens: &TextTokens, ids: &[u32], is_last: bool, max_length: usize) -> Vec<Row> {
+        let TextTokens { bos, eos, is_ended, .. } = *tokens;
         let pending = &mut self.pending;
         if pending.is_empty() && ids.first() != bos.as_ref() {
             pending.extend(bos);
         }
         pending.extend(ids);
-        if is_last && !self.no_eos && (pending.len() < 2 || pending.last() != Some(&eos)) {
+        if is_last && !self.no_eos && (pending.len() < 2 || !is_ended && pending.last() != Some(&eos)) {
             pending.push(eos);
         }
         // A row's first token is not trained, so each starts with BOS, or else with the token before it.

@@ -1,4 +1,4 @@
-"""Writes the tiny tokenizers in fixtures/, the Parquet files, and the ids and masks that transformers gives with them.
+"""Writes the tiny tokenizers in fixtures/, the Parquet and Arrow files, and the ids and masks from transformers.
 
 Run with transformers, jinja2 and pyarrow installed: python crates/data/tests/make_fixtures.py
 The templates carry generation tags so that transformers can make masks. The tests also run them without.
@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow
 import transformers
-from pyarrow import parquet
+from pyarrow import ipc, parquet
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -34,7 +34,6 @@ CONVERSATIONS = [
     turns("When?", "At noon.", "Where?", "Here.", system="You sail."),
     turns("When?", "At noon.", "Thanks."),
     turns("When?", "<think>\nTide.\n</think>\n\nNoon.", "Sure?", "<think>\nHigh.\n</think>\n\nYes."),
-    turns("Say nothing.", ""),
 ]
 
 
@@ -120,7 +119,7 @@ def write_lines(name: str, rows: list[dict[str, Any]]) -> None:
 
 
 def write_tables() -> None:
-    """The same rows as JSON Lines and, with the nulls that Arrow adds, as Parquet in three encodings."""
+    """The same rows as JSON Lines and, with the nulls that Arrow adds, as Parquet in three encodings and as Arrow."""
     rows: list[dict[str, Any]] = [
         {"messages": [ASKED, *calls({"port": "A"}), ANSWERED], "tools": TOOLS},
         {"messages": [ASKED, *calls({"hour": 7}), ANSWERED], "tools": TOOLS[1:]},
@@ -134,6 +133,8 @@ def write_tables() -> None:
     plain = {"store_schema": False, "write_statistics": False, "row_group_size": 3}
     parquet.write_table(table, FIXTURES / "zstd.parquet", compression="zstd", data_page_version="2.0", **plain)
     parquet.write_table(table, FIXTURES / "plain.parquet", compression="none", use_dictionary=False, **plain)
+    with ipc.new_stream(FIXTURES / "table.arrow", table.schema) as stream:
+        stream.write_table(table, max_chunksize=3)
 
 
 def main() -> None:

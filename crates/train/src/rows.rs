@@ -1,5 +1,7 @@
 //! Reads the user's data, and says what did not go in as it was.
 
+mod changes;
+mod paths;
 mod steps;
 #[cfg(not(target_arch = "wasm32"))]
 mod view;
@@ -7,7 +9,9 @@ mod view;
 use std::collections::HashMap;
 
 use serde::Serialize;
-use willfit_data::{Columns, Dataset, Options, Place, Reader, Row, Tally, Tokenizer, TokenizerFiles};
+use willfit_data::{
+    Columns, Dataset, Options, PromptTemplate, Reader, Row, TemplateOptions, Tokenizer, TokenizerFiles,
+};
 use willfit_formats::File;
 
 #[cfg(not(target_arch = "wasm32"))]
@@ -31,7 +35,7 @@ pub struct DataReport {
     pub rows: Vec<TokenRow>,
     /// Rows that lost their end to the length limit.
     pub cut: usize,
-    /// Rows left out because they have nothing to train within the length limit.
+    /// Rows left out because they have nothing to train within the length limit, or are marked as bad.
     pub dropped: usize,
     /// Bad rows left out because the settings ask for that.
     pub skipped: usize,
@@ -56,7 +60,8 @@ impl TokenRow {
 
 impl DataReport {
     pub(crate) fn new(data: &Dataset, rows: Vec<TokenRow>) -> Self {
-        Self { rows, cut: data.cut.count, dropped: data.dropped.count, skipped: data.skipped.count }
+        let dropped = data.dropped.count + data.excluded.count;
+        Self { rows, cut: data.cut.count, dropped, skipped: data.skipped.count }
     }
 }
 
@@ -66,6 +71,17 @@ pub(crate) fn data_error(error: willfit_data::Error) -> Error {
         willfit_data::Error::Unreadable(error) => error.into(),
         willfit_data::Error::Scratch(_) => Error::new(ErrorKind::Failed, error),
         other => other.into(),
+    }
+}
+
+impl Settings {
+    /// The tokenizer of these files, whose rows and prompts have the chat template's options.
+    pub(crate) fn tokenizer_from(&self, files: &TokenizerFiles) -> Result<Tokenizer> {
+        Ok(Tokenizer::new(files)?.with_options(self.template_options()?))
+    }
+
+    fn template_options(&self) -> Result<TemplateOptions> {
+        Ok(self.chat_template_kwargs.as_deref().map(TemplateOptions::parse).transpose()?.unwrap_or_default())
     }
 }
 
@@ -100,6 +116,7 @@ impl<'a> RowReader<'a> {
         let spill = Some(willfit_data::Spill { after_bytes: SPILL_BYTES, open: crate::native::Disk::scratch_file });
         #[cfg(target_arch = "wasm32")]
         let spill = None;
+        settings.template_options()?;
         let options = Options {
             max_length: if settings.splits_samples() {
                 u32::MAX
@@ -152,7 +169,7 @@ impl<'a> RowReader<'a> {
         }
         let (mut sources, mut read_through) = (Vec::new(), HashMap::new());
         for path in paths {
-            let (found, real_path) = (self.storage.data(path).await?, real_name(path));
+            let (found, real_path) = (self.files_of(path).await?, real_name(path));
             self.check_held_out(path, &found)?;
             read_through.extend(found.iter().map(|file| (real_name(&file.name()), real_path.clone())));
             sources.push((path, found));
@@ -165,6 +182,12 @@ impl<'a> RowReader<'a> {
         let mut parsed = self.parse(&sources, are_weighted).await;
         if matches!(parsed, Err(willfit_data::Error::NeedsTokenizer { .. })) {
             self.fetch_tokenizer().await?;
+            parsed = self.parse(&sources, are_weighted).await;
+        }
+        if parsed.as_ref().is_ok_and(|data| data.has_third_class && data.excluded.count > 0) {
+            // The rows of class 0 were taken for bad answers.
+            drop(parsed);
+            self.options.columns.labels_are_classes = true;
             parsed = self.parse(&sources, are_weighted).await;
         }
         let data = parsed.map_err(data_error)?;
@@ -199,9 +222,15 @@ impl<'a> RowReader<'a> {
     pub async fn fetch_tokenizer(&mut self) -> Result<()> {
         if self.tokenizer.is_none() {
             self.tokenizer_files = self.source.tokenizer_files(self.settings, self.storage).await?;
-            self.tokenizer = self.tokenizer_files.as_ref().map(Tokenizer::new).transpose()?;
+            self.tokenizer =
+                self.tokenizer_files.as_ref().map(|files| self.settings.tokenizer_from(files)).transpose()?;
             if self.tokenizer.as_ref().is_some_and(|tokenizer| !tokenizer.has_template()) {
                 self.events.note("The model has no chat template, so any conversations take willfit's plain format.");
+            }
+            let options = self.settings.template_options()?;
+            for name in self.tokenizer.iter().flat_map(|tokenizer| tokenizer.unused_options(&options)) {
+                self.events
+                    .warn(format!("--chat-template-kwargs: the chat template has no `{name}`, so it has no effect."));
             }
         }
         Ok(())
@@ -219,41 +248,6 @@ impl<'a> RowReader<'a> {
         }
         self.stopped_early = reader.stopped_early();
         reader.finish()
-    }
-
-    fn tell_of_changes(&self, data: &Dataset) {
-        let Tally { count, first } = &data.skipped;
-        if *count > 0 {
-            let causes = String::from_iter(first.iter().map(|error| format!("\n  {error}")));
-            let more =
-                if *count > first.len() { format!("\n  and {} more", count - first.len()) } else { String::new() };
-            self.events.warn(format!("{} skipped as bad:{causes}{more}", rows_were(*count)));
-        }
-        let limit = self.options.max_length;
-        let keep_all = format!("--max-length {} would keep every row whole", data.longest_before_cut);
-        self.warn(&data.cut, &format!("cut to {limit} tokens"), &keep_all);
-        let advice =
-            if data.longest_before_cut > limit as usize { &keep_all } else { "Each needs an answer, text or a label" };
-        let within = if limit == u32::MAX { String::new() } else { format!(" in the first {limit} tokens") };
-        self.warn(&data.dropped, &format!("left out, with nothing to train{within}"), advice);
-        let moved = "given the system message in the first user turn";
-        self.warn(&data.system_merged, moved, "The model's template has no place for it");
-        let advice = "The model's template shows reasoning only in the last exchange, or never";
-        self.warn(&data.reasoning_dropped, "read without an answer's reasoning", advice);
-        let advice = "Mistral's format shows the tools only there; --split-answers trains the others too";
-        self.warn(&data.answers_untrained, "trained only on the last answer", advice);
-        if !data.unused_fields.is_empty() {
-            let names: Vec<_> = data.unused_fields.iter().map(|name| format!("`{}`", name.escape_debug())).collect();
-            self.events.note(format!("These fields of the data are not used: {}.", names.join(", ")));
-        }
-    }
-
-    fn warn(&self, Tally { count, first }: &Tally, what: &str, advice: &str) {
-        if *count > 0 {
-            let named: Vec<_> = first.iter().map(Place::to_string).collect();
-            let more = if *count > first.len() { ", …" } else { "" };
-            self.events.warn(format!("{} {what} ({}{more}). {advice}.", rows_were(*count), named.join(", ")));
-        }
     }
 }
 
@@ -274,22 +268,26 @@ fn real_name(name: &str) -> String {
     name.trim_end_matches('/').to_owned()
 }
 
-fn rows_were(count: usize) -> String {
-    if count == 1 { "1 row was".to_owned() } else { format!("{count} rows were") }
-}
-
 fn columns(settings: &Settings) -> Result<Columns> {
     let columns = Columns {
         messages: settings.messages_column.clone(),
         prompt: settings.prompt_column.clone(),
+        prompt_template: settings.prompt_template.as_deref().map(PromptTemplate::parse).transpose()?,
         completion: settings.completion_column.clone(),
         system: settings.system_column.clone(),
         text: settings.text_column.clone(),
         alpaca_prompt: settings.alpaca_prompt,
         text_lines: settings.text_lines,
+        labels_are_classes: false,
     };
-    let shapes = [&columns.messages, &columns.text, &columns.prompt.clone().or(columns.completion.clone())];
-    if shapes.into_iter().flatten().count() > 1 || columns.text.is_some() && columns.system.is_some() {
+    if columns.prompt_template.is_some() && (columns.prompt.is_some() || columns.alpaca_prompt) {
+        let cause = "--prompt-column or --alpaca-prompt also says what the prompt is";
+        return Err(Error::bad_input("--prompt-template", cause, "Give only one"));
+    }
+    let has_prompt = columns.prompt.is_some() || columns.prompt_template.is_some();
+    let is_chat =
+        has_prompt || [&columns.messages, &columns.completion, &columns.system].iter().any(|name| name.is_some());
+    if columns.text.is_some() && is_chat || columns.messages.is_some() && has_prompt {
         let next_step = "Give --text-column alone, or --messages-column, or --prompt-column and --completion-column";
         return Err(Error::bad_input("the column flags", "they describe rows of different shapes", next_step));
     }

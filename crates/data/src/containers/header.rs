@@ -1,11 +1,14 @@
 //! Which row of a table is its header. All above it is passed over, so a wrong choice would lose rows.
 
+use std::collections::BTreeSet;
+
 use csv::ByteRecord;
 
 use super::table::records;
 use super::{is_line_end, utf8};
 use crate::Columns;
 use crate::error::{Fault, excerpt};
+use crate::shapes::names::is_known;
 use crate::shapes::{NAME_COLUMNS, plain_name};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -17,6 +20,7 @@ const MAX_ROWS_ABOVE: usize = 50;
 const MAX_TITLES_IN_TEXT: usize = 3;
 /// The rows below a header that are compared with it.
 const SAMPLE_ROWS: usize = 20;
+const MAX_NAME_BYTES: usize = 100;
 
 pub(super) struct Header {
     pub delimiter: u8,
@@ -28,6 +32,13 @@ pub(super) struct Header {
     titles: usize,
     /// Whether it has several columns, and so have most of the rows below.
     fits_rows: bool,
+}
+
+/// How a row further down is like the header.
+pub(super) enum Kin {
+    Same,
+    /// The header of another table, joined to this one.
+    Other,
 }
 
 impl Header {
@@ -76,6 +87,26 @@ impl Header {
             titles: above.len(),
             fits_rows: width(row) > 1 && fitting > 0 && 2 * fitting >= below.len(),
         })
+    }
+
+    /// `None` for a row of data.
+    pub fn kin(&self, cells: &[&str], columns: &Columns) -> Option<Kin> {
+        if cells.iter().any(|cell| cell.len() >= MAX_NAME_BYTES) {
+            return None;
+        }
+        let mut names = Vec::from_iter(cells.iter().map(|cell| plain_name(bare(cell.trim_start_matches('\u{feff}')))));
+        while names.pop_if(|name| name.is_empty()).is_some() {}
+        if names == self.names[..self.width()] {
+            return Some(Kin::Same);
+        }
+        names.retain(|name| !name.is_empty());
+        let is_name = |name: &String| name.contains(char::is_alphabetic) && name.split('_').count() <= 3;
+        let is_own = |name: &String| self.names.contains(name);
+        let known = BTreeSet::from_iter(names.iter().filter(|name| is_own(name) || is_known(name)));
+        let is_header = names.iter().all(is_own)
+            || names.iter().all(|name| is_own(name) || is_name(name))
+                && columns.recognise(names.iter().map(String::as_str));
+        (known.len() > 1 && is_header).then_some(Kin::Other)
     }
 
     /// Up to the last column with a name.

@@ -17,19 +17,25 @@ use crate::{Columns, Place, Result};
 
 /// Read at once, unless a row is longer.
 const PIECE_BYTES: usize = 1 << 20;
+/// Tokenised at once: enough for all cores, few enough that their tokens never pile up.
+const PIECE_ROWS: usize = 1024;
 const MAX_ROW_BYTES: usize = 32 << 20;
-/// Of lists and objects in a row. It is serde_json's own limit.
-pub(crate) const MAX_NESTING: usize = 128;
+const ARROW_MAGIC: &[u8] = b"\xff\xff\xff\xff";
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
+const SAVE_AS_UTF8: &str = "Save the file as UTF-8; in a spreadsheet, choose CSV UTF-8";
+
 /// Files that people take for data, by their first bytes.
-const NOT_READ: [(&[u8], &str, &str); 7] = [
+const NOT_READ: [(&[u8], &str, &str); 10] = [
+    (b"\xff\xfe", "UTF-16, not UTF-8", SAVE_AS_UTF8),
+    (b"\xfe\xff", "UTF-16, not UTF-8", SAVE_AS_UTF8),
     (b"\x1f\x8b", "compressed with gzip", "Unpack it first"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd", "Unpack it first"),
     (b"PK\x03\x04", "a zip archive or an office document", "Unpack it, or save it as CSV UTF-8 or as plain text"),
     (b"\xd0\xcf\x11\xe0", "an office document", "Save it as CSV UTF-8 or as plain text"),
     (b"%PDF-", "a PDF document", "Save its text as a .txt file"),
-    (b"\xff\xff\xff\xff", "an Arrow stream", "Save the data set with to_parquet or to_json"),
+    (ARROW_MAGIC, "an Arrow stream, which the page cannot read", "Save the data set with to_parquet or to_json"),
+    (b"ARROW1\0\0", "a Feather file", "Save the data set with to_parquet or to_json"),
     (b"version https://git-lfs", "a git-lfs pointer", "Install git-lfs and run `git lfs pull` in that folder"),
 ];
 
@@ -42,18 +48,42 @@ pub(crate) enum Raw {
     Bad(Fault),
 }
 
+impl Raw {
+    /// About how many bytes of text it holds, and how many values have been parsed already.
+    pub fn size(&self) -> (usize, usize) {
+        fn sum<'a>(values: impl Iterator<Item = &'a Value>) -> (usize, usize) {
+            values.map(of).fold((0, 1), |(bytes, count), (more_bytes, more)| (bytes + more_bytes, count + more))
+        }
+        fn of(value: &Value) -> (usize, usize) {
+            match value {
+                Value::String(text) => (text.len() + 1, 1),
+                Value::Array(list) => sum(list.iter()),
+                Value::Object(object) => sum(object.values()),
+                _ => (4, 1),
+            }
+        }
+        match self {
+            Self::Json(bytes) => (bytes.len(), 0),
+            Self::Fields(fields) => sum(fields.iter().map(|(_, value)| value)),
+            Self::Passage(passage) => (passage.text.len(), 0),
+            Self::Bad(_) => (0, 0),
+        }
+    }
+}
+
 pub(crate) struct Item {
     pub line: Option<usize>,
     pub row: Option<usize>,
     pub raw: Raw,
 }
 
-/// Takes the next rows and about how many bytes they were. It answers whether it wants more.
+/// Takes the next rows, and how many bytes the container holds beside them. It answers whether it wants more.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(Vec<Item>, usize) -> Result<bool>;
 
 /// A container that is text.
 trait Splitter {
-    /// Moves the cursor past all the whole rows before it. A fault is at the cursor's line, and ends the reading.
+    /// Moves the cursor past the whole rows before it, up to [`PIECE_ROWS`] of them. A fault is at the cursor's line,
+    /// and ends the reading.
     fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault>;
 }
 
@@ -78,15 +108,22 @@ pub(crate) async fn read(file: &dyn File, columns: &Columns, sink: Sink<'_>) -> 
     }
     let mut splitter = recognise(&name, &cursor, columns).map_err(|fault| fault.at(Place::whole(&name)))?;
     loop {
-        let mut items = Vec::new();
+        let (mut items, start) = (Vec::new(), cursor.at);
         let split = splitter.split(&mut cursor, &mut items);
+        let has_rows = !items.is_empty();
         // The rows before a fault go first, so that the fault reported is the file's first.
-        if !sink(items, cursor.at)? {
+        if has_rows && !sink(items, 2 * cursor.bytes.capacity())? {
             return Ok(());
         }
-        let fault = split.err().or_else(|| (cursor.rest().len() > MAX_ROW_BYTES).then(too_large));
-        if let Some(fault) = fault {
-            return Err(fault.at(Place { line: Some(cursor.line), ..Place::whole(&name) }));
+        let refuse = |fault: Fault| fault.at(Place { line: Some(cursor.line), ..Place::whole(&name) });
+        // NULs break any syntax, and are the likelier cause.
+        let has_nul = || cursor.rest().iter().take(64).any(|&byte| byte == 0);
+        split.map_err(|fault| refuse(if has_nul() { nul() } else { fault }))?;
+        if has_rows || cursor.at > start {
+            continue;
+        }
+        if cursor.rest().len() > MAX_ROW_BYTES {
+            return Err(refuse(too_large()));
         }
         if cursor.at_end {
             return Ok(());
@@ -99,26 +136,30 @@ pub(crate) async fn read(file: &dyn File, columns: &Columns, sink: Sink<'_>) -> 
 fn recognise(name: &str, cursor: &Cursor, columns: &Columns) -> Result<Box<dyn Splitter>, Fault> {
     let head = cursor.rest();
     if let Some((_, what, next_step)) = NOT_READ.iter().find(|(magic, ..)| head.starts_with(magic)) {
-        return Err(Fault::new(format!("this file is {what}"), next_step));
+        return Err(Fault::new(format!("this file is {what}"), *next_step));
     }
     let is_json = json::starts_with_a_row(head, columns);
+    let is_meant_as_json = is_json || json::has_flawed_rows(head, columns);
     Ok(match extension(name).as_str() {
         "parquet" => return Err(parquet::damaged("it does not start as Parquet does")),
         "txt" | "md" if columns.text_lines => Box::new(prose::Lines),
-        "txt" if !is_json => match header::in_text(head, columns)? {
-            Some(header) => Box::new(Table::new(header)),
+        "txt" if !is_meant_as_json => match header::in_text(head, columns)? {
+            Some(header) => Box::new(Table::new(header, columns)),
             None => Box::new(prose::Prose::default()),
         },
-        "md" if !is_json => Box::new(prose::Prose::default()),
-        "jsonl" | "ndjson" | "json" => json::splitter(head),
+        "md" if !is_meant_as_json => Box::new(prose::Prose::default()),
+        "jsonl" | "ndjson" | "json" | "txt" | "md" => json::splitter(head, columns),
         "csv" | "tsv" if !is_json && !head.trim_ascii().is_empty() => {
-            Box::new(Table::new(Header::find(head, columns)?))
+            Box::new(Table::new(Header::find(head, columns)?, columns))
         }
-        _ if matches!(head.trim_ascii_start().first(), None | Some(b'{' | b'[')) => json::splitter(head),
-        _ => Box::new(Table::new(Header::find(head, columns).map_err(|_| {
-            let cause = "this file is not JSON, Parquet, or a table with a header that willfit knows";
-            Fault::new(cause, "Give it the extension .txt if it is plain text, or .csv if it is a table")
-        })?)),
+        _ if matches!(head.trim_ascii_start().first(), None | Some(b'{' | b'[')) => json::splitter(head, columns),
+        _ => Box::new(Table::new(
+            Header::find(head, columns).map_err(|_| {
+                let cause = "this file is not JSON, Parquet, or a table with a header that willfit knows";
+                Fault::new(cause, "Give it the extension .txt if it is plain text, or .csv if it is a table")
+            })?,
+            columns,
+        )),
     })
 }
 
@@ -158,6 +199,7 @@ impl Cursor {
         let kept = self.bytes.len();
         let wanted = kept.max(PIECE_BYTES).min(MAX_ROW_BYTES + 1 - kept);
         let count = (file.size_bytes() - self.read_bytes).min(wanted as u64);
+        self.bytes.reserve_exact(count as usize);
         self.bytes.resize(kept + count as usize, 0);
         file.read(self.read_bytes, &mut self.bytes[kept..]).await?;
         self.read_bytes += count;
@@ -178,9 +220,20 @@ fn too_large() -> Fault {
 }
 
 pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, Fault> {
-    str::from_utf8(bytes).map_err(|_| not_utf8())
+    checked_text(bytes).map_err(|(_, fault)| fault)
 }
 
-fn not_utf8() -> Fault {
-    Fault::new("this is not UTF-8 text", "Save the file as UTF-8; in a spreadsheet, choose CSV UTF-8")
+/// A fault comes with its offset.
+fn checked_text(bytes: &[u8]) -> Result<&str, (usize, Fault)> {
+    if bytes.contains(&0) {
+        return Err((bytes.iter().take_while(|&&byte| byte != 0).count(), nul()));
+    }
+    str::from_utf8(bytes).map_err(|error| (error.valid_up_to(), Fault::new("this is not UTF-8 text", SAVE_AS_UTF8)))
+}
+
+fn nul() -> Fault {
+    Fault::new(
+        "this holds NUL characters, so it is likely UTF-16, as Windows PowerShell's > and >> write it",
+        "Write the file from this line on again as UTF-8; in PowerShell, with Add-Content -Encoding utf8",
+    )
 }

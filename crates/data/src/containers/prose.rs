@@ -1,6 +1,6 @@
 //! A file that is one text, of any length, or a text a line.
 
-use super::{Cursor, Item, Raw, Splitter, is_line_end, not_utf8, utf8};
+use super::{Cursor, Item, PIECE_ROWS, Raw, Splitter, checked_text, is_line_end, utf8};
 use crate::error::Fault;
 use crate::text::{PASSAGE_BYTES, Passage, passage_length};
 
@@ -8,26 +8,25 @@ use crate::text::{PASSAGE_BYTES, Passage, passage_length};
 pub(super) struct Prose {
     /// The last character so far.
     before: Option<char>,
+    is_done: bool,
 }
 
 impl Splitter for Prose {
     fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
-        while cursor.at_end || cursor.rest().len() > PASSAGE_BYTES {
+        while !self.is_done && (cursor.at_end || cursor.rest().len() > PASSAGE_BYTES) {
             let length = passage_length(cursor.rest());
-            let text = match str::from_utf8(&cursor.rest()[..length]) {
+            let text = match checked_text(&cursor.rest()[..length]) {
                 Ok(text) => text.replace("\r\n", "\n").replace('\r', "\n"),
-                Err(error) => {
-                    cursor.advance(error.valid_up_to());
-                    return Err(not_utf8());
+                Err((offset, fault)) => {
+                    cursor.advance(offset);
+                    return Err(fault);
                 }
             };
             cursor.advance(length);
             let is_last = cursor.rest().is_empty();
             let before = std::mem::replace(&mut self.before, text.chars().next_back());
             items.push(Item { line: None, row: None, raw: Raw::Passage(Passage { before, text, is_last }) });
-            if is_last {
-                break;
-            }
+            self.is_done = is_last;
         }
         Ok(())
     }
@@ -37,7 +36,7 @@ pub(super) struct Lines;
 
 impl Splitter for Lines {
     fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
-        loop {
+        while items.len() < PIECE_ROWS {
             cursor.skip(is_line_end);
             let rest = cursor.rest();
             let last = (cursor.at_end && !rest.is_empty()).then_some(rest.len());
@@ -47,5 +46,6 @@ impl Splitter for Lines {
             items.push(Item { line: Some(cursor.line), row: None, raw });
             cursor.advance(length);
         }
+        Ok(())
     }
 }

@@ -3,10 +3,11 @@
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
 
-use super::header::Header;
-use super::{Cursor, Item, Raw, Splitter, is_line_end, utf8};
+use super::header::{Header, Kin};
+use super::{Cursor, Item, PIECE_ROWS, Raw, Splitter, is_line_end, utf8};
+use crate::Columns;
 use crate::error::{Fault, excerpt};
-use crate::shapes::plain_name;
+use crate::values::{MAX_VALUES, too_many_values};
 
 const QUOTE_CELLS: &str =
     "Put quotes around a cell that holds a quote, a line break or the separator, and double its own";
@@ -14,23 +15,38 @@ const NAME_OR_QUOTE: &str = "Name the column in the header, or put quotes around
 
 pub(super) struct Table {
     header: Header,
+    columns: Columns,
     /// Bytes still to pass over: the header and all above it.
     header_end: usize,
 }
 
 impl Table {
-    pub fn new(header: Header) -> Self {
-        Self { header_end: header.end, header }
+    pub fn new(header: Header, columns: &Columns) -> Self {
+        Self { header_end: header.end, header, columns: columns.clone() }
     }
 
     /// `None` for a row that holds no data.
     fn row(&self, record: &ByteRecord, source: &[u8]) -> Result<Option<Vec<(String, Value)>>, Fault> {
         let Header { names, spaced, .. } = &self.header;
+        if record.len() > MAX_VALUES {
+            return Err(too_many_values("this row"));
+        }
         let mut cells = record.iter().map(utf8).collect::<Result<Vec<_>, _>>()?;
         let is_blank = |cell: &&str| cell.trim().is_empty();
-        let is_header = cells.iter().zip(names).all(|(cell, name)| cell.len() < 100 && plain_name(cell) == *name);
-        if cells.iter().all(is_blank) || is_header && cells.len() == names.len() {
-            return Ok(None);
+        match self.header.kin(&cells, &self.columns) {
+            None if cells.iter().all(is_blank) => return Ok(None),
+            None => {}
+            Some(Kin::Same) => return Ok(None),
+            // Skipping it would put the rows below into the wrong columns.
+            Some(Kin::Other) => {
+                let cause = format!(
+                    "`{}` is a second header, with other columns than the first",
+                    excerpt(utf8(source)?.trim())
+                );
+                let next_step =
+                    "Save each table as a file of its own, and give --data all of them; if it is a row, use JSON Lines";
+                return Err(Fault::new(cause, next_step).fatal());
+            }
         }
         if !quotes_are_sound(&cells, source) {
             return Err(Fault::new("a cell's quote is never closed, or text follows its closing quote", QUOTE_CELLS));
@@ -62,16 +78,19 @@ impl Splitter for Table {
     fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
         cursor.advance(std::mem::take(&mut self.header_end));
         let start = cursor.at;
-        let mut found: Vec<_> = records(cursor.rest(), self.header.delimiter).collect();
-        if !cursor.at_end {
+        let mut found: Vec<_> = records(cursor.rest(), self.header.delimiter).take(PIECE_ROWS + 1).collect();
+        if !cursor.at_end || found.len() > PIECE_ROWS {
             found.pop(); // it may go on in the next piece
         }
         for (record, end) in found {
             cursor.skip(is_line_end);
             let length = (start + end).saturating_sub(cursor.at);
-            if let Some(row) = self.row(&record, &cursor.rest()[..length]).transpose() {
-                items.push(Item { line: Some(cursor.line), row: None, raw: row.map_or_else(Raw::Bad, Raw::Fields) });
-            }
+            let raw = match self.row(&record, &cursor.rest()[..length]) {
+                Ok(fields) => fields.map(Raw::Fields),
+                Err(fault) if fault.is_fatal() => return Err(fault),
+                Err(fault) => Some(Raw::Bad(fault)),
+            };
+            items.extend(raw.map(|raw| Item { line: Some(cursor.line), row: None, raw }));
             cursor.advance(length);
         }
         cursor.skip(is_line_end);

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::NAME_COLUMNS;
-use crate::containers::MAX_NESTING;
+use super::names::SAVED_FILES;
+use super::{NAME_COLUMNS, plain_name};
 use crate::error::{Fault, excerpt};
+use crate::template::python_json;
+use crate::values::{self, NOT_TEXT};
 
 /// A field is taken out as it is used, so that what is left can be checked.
 pub(super) struct Fields {
@@ -27,8 +29,12 @@ impl Fields {
         self.filled().find(|(own, _)| *own == name).map(|(_, value)| value)
     }
 
+    pub fn first(&self, names: &[&str]) -> Option<(&str, &Value)> {
+        self.filled().find(|(name, _)| names.contains(name))
+    }
+
     pub fn has_any(&self, names: &[&str]) -> bool {
-        self.filled().any(|(name, _)| names.contains(&name))
+        self.first(names).is_some()
     }
 
     /// Even if it is empty.
@@ -55,6 +61,38 @@ impl Fields {
         Ok(found)
     }
 
+    /// Takes the field whose name comes first in `names`, and leaves the others.
+    pub fn first_of(&mut self, names: &[&str]) -> Option<(String, Value)> {
+        self.take_if(names, |value| !is_empty(value))
+    }
+
+    /// The same for what a message says, where a blank string counts.
+    pub fn content(&mut self, names: &[&str]) -> Option<(String, Value)> {
+        self.first_of(names).or_else(|| self.take_if(names, Value::is_string))
+    }
+
+    fn take_if(&mut self, names: &[&str], suits: fn(&Value) -> bool) -> Option<(String, Value)> {
+        let place =
+            |name: &&str| self.names.iter().zip(&self.values).position(|(own, value)| own == name && suits(value));
+        let at = names.iter().find_map(place)?;
+        Some((self.names[at].clone(), self.values[at].take()))
+    }
+
+    /// Before any other field of this name.
+    pub fn insert(&mut self, name: &str, value: Value) {
+        self.names.insert(0, plain_name(name));
+        self.values.insert(0, value);
+    }
+
+    /// Replaces an object by one of its members, and makes the others fields of the row.
+    pub fn unnest(&mut self, name: &str, member: &str) {
+        if let Some((_, Value::Object(members))) = self.first_of(&[name]) {
+            for (key, value) in members {
+                self.insert(if key == member { name } else { &key }, value);
+            }
+        }
+    }
+
     /// Takes a column that the user named, which may be empty but must be there.
     pub fn named(&mut self, given: &str) -> Result<(String, Value), Fault> {
         let name = plain_name(given);
@@ -65,14 +103,14 @@ impl Fields {
     }
 
     pub fn lacks(&self, what: &str) -> Fault {
+        let is_info = self.lists_any(&["features"]) && self.lists_any(&["citation"]);
+        if is_info || self.lists_any(&[SAVED_FILES]) || self.names == ["splits"] {
+            let cause = "this file only describes a data set that save_to_disk wrote";
+            return Fault::new(cause, "Give its folder, if that is on this machine, or its .arrow files").fatal();
+        }
         let names = excerpt(Value::from(self.names.clone()));
         Fault::new(format!("this row has no {what}; its fields are {names}"), NAME_COLUMNS)
     }
-}
-
-/// `System Prompt` is `system_prompt`.
-pub(crate) fn plain_name(name: &str) -> String {
-    name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_lowercase().replace([' ', '-'], "_")
 }
 
 pub(super) fn is_empty(value: &Value) -> bool {
@@ -98,6 +136,10 @@ pub(super) fn says(flag: &Value) -> Option<bool> {
 /// A whole number has one spelling. `1.50` has lost its zero by now, so it is refused.
 pub(super) fn string(name: &str, value: Value) -> Result<String, Fault> {
     match value {
+        Value::String(text) if was_utf16(&text) => {
+            let cause = format!("`{name}` has a NUL between its letters, so it was likely UTF-16 read as UTF-8");
+            Err(Fault::new(cause, "Make the data again, reading its source as UTF-16"))
+        }
         Value::String(text) => Ok(text),
         Value::Null => Ok(String::new()),
         Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
@@ -105,18 +147,33 @@ pub(super) fn string(name: &str, value: Value) -> Result<String, Fault> {
     }
 }
 
+/// A lone NUL that JSON spells out is the user's to train.
+fn was_utf16(text: &str) -> bool {
+    let alternates = |bytes: &[u8]| bytes.chunks(2).all(|pair| pair[0] != 0 && pair[1] == 0);
+    text.contains('\0') && text.as_bytes().windows(8).any(alternates)
+}
+
 /// A string is decoded once, since a table's cell can hold a list or an object only as JSON.
 pub(super) fn decoded(name: &str, value: Value) -> Result<Value, Fault> {
     let Value::String(text) = value else { return Ok(value) };
     let is_python = text.trim_start().trim_start_matches(['[', '{', '(']).starts_with('\'');
-    serde_json::from_str(&text).map_err(|error| match is_python {
-        true => printed_by_python(name),
-        false => invalid_json(&format!("`{name}`, a string,"), &error),
-    })
+    let parsed = values::parse(&format!("`{name}`, a string,"), &text);
+    parsed.map_err(|fault| if is_python { printed_by_python(name) } else { fault })
 }
 
-/// A prompt, an answer or a text. pandas writes a list of messages to CSV as Python prints it, which is none of them.
+/// A prompt or an answer. An object, a list or a truth value is written as Python's `json.dumps` would write it.
 pub(super) fn wording(name: &str, value: Value) -> Result<String, Fault> {
+    match value {
+        Value::Object(_) | Value::Array(_) | Value::Bool(_) => {
+            let json = python_json(&value, None).ok().filter(|json| !json.contains(&format!("{{\"{NOT_TEXT}\"")));
+            json.map_or_else(|| string(name, value), Ok)
+        }
+        _ => prose(name, value),
+    }
+}
+
+/// pandas writes a list of messages to CSV as Python prints it, which is no text to train.
+pub(super) fn prose(name: &str, value: Value) -> Result<String, Fault> {
     let text = string(name, value)?;
     let has = |keys: [&str; 2]| keys.iter().all(|key| text.contains(key));
     let are_turns =
@@ -137,18 +194,4 @@ pub(super) fn list(name: &str, value: Value) -> Result<Vec<Value>, Fault> {
         Value::Null => Ok(Vec::new()),
         other => Err(Fault::new(format!("`{name}` is {}, not a list", excerpt(other)), "Write it as a JSON list")),
     }
-}
-
-pub(crate) fn invalid_json(what: &str, error: &serde_json::Error) -> Fault {
-    let message = error.to_string();
-    // The parser counts from the start of the row, not of the file.
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    if cause.starts_with("recursion limit") {
-        return Fault::new(format!("{what} nests {MAX_NESTING} or more levels deep"), "Flatten it");
-    }
-    let at = if error.line() == 1 { format!(" at its byte {}", error.column()) } else { String::new() };
-    Fault::new(
-        format!("{what} is not valid JSON: {cause}{at}"),
-        "Correct it: JSON has double quotes, and no comments, NaN, trailing commas or line breaks inside strings",
-    )
 }

@@ -2,14 +2,30 @@
 
 use serde_json::Value;
 
-use super::fields::{Fields, wording};
-use super::{COMPLETIONS, PROMPTS, turns};
+use super::fields::Fields;
+use super::names::{COMPLETIONS, PROMPTS};
+use super::pair::answer_turns;
 use crate::Message;
 use crate::error::Fault;
 
 /// Without these, an answer is a bare number or a conclusion. Where they belong in it is the user's to say.
 const PARTS: &[&str] =
     &["choices", "options", "reasoning", "reasoning_content", "thinking", "rationale", "chain_of_thought", "cot"];
+/// Beside a text, these are what a model would be trained to say of it.
+const LABELS: &[&str] = &[
+    "label",
+    "labels",
+    "label_text",
+    "label_name",
+    "class",
+    "sentiment",
+    "intent",
+    "emotion",
+    "summary",
+    "translation",
+];
+/// So are these if the row has nothing else. Among other fields they only describe a document.
+const LONE_LABELS: &[&str] = &["category", "topic", "tag", "rating"];
 
 pub(super) fn check_parts(row: &Fields) -> Result<(), Fault> {
     let next_step = "Move its text into the prompt, the answer or a message's `reasoning_content`; or, to leave it \
@@ -37,17 +53,25 @@ pub(super) fn beside_turns(messages: &mut Vec<Message>, row: &mut Fields) -> Res
             .map_or(Ok(()), |(name, _)| Err(outside(name)));
     }
     if let Some((name, answer)) = row.one_of(COMPLETIONS)? {
-        if turns::is_turns(&answer) {
-            messages.extend(turns::messages(&name, answer)?);
-        } else {
-            messages.push(Message::new("assistant", &wording(&name, answer)?));
-        }
+        messages.extend(answer_turns(&name, answer)?);
     }
     Ok(())
 }
 
-/// A text beside a prompt is either both halves joined, or only the answer.
+/// A text beside a label may be its prompt. Beside a prompt, it is either both halves joined, or only the answer.
 pub(super) fn beside_text(text_name: &str, text: &Value, row: &Fields) -> Result<(), Fault> {
+    let is_lone = row.filled().filter(|(name, _)| !["", "id", "idx", "index"].contains(name)).count() == 1;
+    let label = row.first(COMPLETIONS).or(row.first(LABELS)).or(row.first(LONE_LABELS).filter(|_| is_lone));
+    if let Some((name, _)) = label {
+        let next_step = format!(
+            "To train the model to answer with it, give --prompt-column {text_name} --completion-column {name}; to \
+             train on the text alone, --text-column {text_name}"
+        );
+        return Err(Fault::new(
+            format!("`{name}` stands beside `{text_name}` and no prompt, and would be left out"),
+            next_step,
+        ));
+    }
     let Some((name, _)) = prompts(row).find(|(_, prompt)| !holds(text.as_str().unwrap_or_default(), prompt)) else {
         return Ok(());
     };

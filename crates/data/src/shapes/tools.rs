@@ -1,6 +1,6 @@
 //! Tools and calls to them, in the form that templates expect.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::fields::{decoded, is_empty, list};
 use crate::error::{Fault, excerpt};
@@ -8,11 +8,29 @@ use crate::error::{Fault, excerpt};
 /// `None` for an empty list, which some templates would announce.
 pub(super) fn definitions(tools: Value) -> Result<Option<Value>, Fault> {
     let tools = list("tools", without_nulls(tools))?.into_iter().map(|tool| match decoded("tools", tool)? {
-        tool @ Value::Object(_) => Ok(tool),
+        Value::Object(tool) => Ok(wrapped(tool)),
         other => Err(Fault::new(format!("a tool is {}", excerpt(other)), "Describe each tool with a JSON object")),
     });
     let tools = tools.collect::<Result<Vec<_>, _>>()?;
     Ok((!tools.is_empty()).then(|| tools.into()))
+}
+
+/// As clients send a function, and so as the template will show it in use. Other kinds of tool stay as they are.
+fn wrapped(mut tool: Map<String, Value>) -> Value {
+    if tool.contains_key("function") && !tool.contains_key("type") {
+        tool.shift_insert(0, "type".into(), "function".into());
+    }
+    let is_function = tool.get("type").is_none_or(|kind| kind == "function");
+    if tool.contains_key("function") || !tool.contains_key("name") || !is_function {
+        return tool.into();
+    }
+    tool.shift_remove("type");
+    if !tool.contains_key("parameters")
+        && let Some(schema) = tool.shift_remove("input_schema")
+    {
+        tool.insert("parameters".into(), schema);
+    }
+    json!({"type": "function", "function": tool})
 }
 
 /// Each as `{"type": "function", "function": {"name": ..., "arguments": {...}}}`, with its id if it has one.

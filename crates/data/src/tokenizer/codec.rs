@@ -11,6 +11,7 @@ use super::TokenizerFiles;
 use super::files::{REPLACE, unreadable};
 use super::mistral::Mistral;
 use super::native::Native;
+use super::windows::{Token, each_token};
 use crate::error::{Fault, excerpt};
 use crate::{Place, Result, Row, UNTRAINED};
 
@@ -108,20 +109,29 @@ impl Codec {
         }
     }
 
-    /// Tokenises formatted text, and trains each token that is at least partly inside a span of bytes.
-    pub fn labelled(&self, text: &str, mut spans: Vec<Range<usize>>) -> Result<Row, Fault> {
+    /// Tokenises formatted text, and trains each token that touches a span to train and none that is excluded.
+    pub fn labelled(&self, text: &str, mut spans: Vec<Range<usize>>, excluded: &[Range<usize>]) -> Result<Row, Fault> {
         spans.sort_by_key(|span| span.start);
-        let encoding = match self {
+        let inner = match self {
             Self::Native(native) => return native.labelled(text, spans),
-            Self::Transformers(inner) => inner.encode(text, false).map_err(failed)?,
+            Self::Transformers(inner) => inner,
         };
-        let mut spans = spans.into_iter().peekable();
-        let label = |(id, &(start, end)): (&u32, &(usize, usize))| {
-            while spans.next_if(|span| span.end <= start).is_some() {}
-            if spans.peek().is_some_and(|span| span.start < end) { id.cast_signed() } else { UNTRAINED }
-        };
-        let labels = encoding.get_ids().iter().zip(encoding.get_offsets()).map(label).collect();
-        Ok(Row::new(encoding.get_ids().to_vec(), labels))
+        let (mut ids, mut labels) = (Vec::new(), Vec::new());
+        let (mut spans, mut excluded) = (spans.iter().peekable(), excluded.iter().peekable());
+        each_token(inner, text, |Token { id, start, end }| {
+            let [is_trained, is_excluded] = [&mut spans, &mut excluded].map(|spans| {
+                while spans.next_if(|span| span.end <= start).is_some() {}
+                spans.peek().is_some_and(|span| span.start < end)
+            });
+            ids.push(id);
+            labels.push(if is_trained && !is_excluded { id.cast_signed() } else { UNTRAINED });
+        })?;
+        Ok(Row::new(ids, labels))
+    }
+
+    /// Whether it tells where each token is in the text, without which only whole answers can be marked.
+    pub fn has_offsets(&self) -> bool {
+        matches!(self, Self::Transformers(_))
     }
 
     pub fn decode(&self, ids: &[u32]) -> Result<String, Fault> {

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::native::Native;
 use crate::error::{Fault, excerpt};
-use crate::template::{MAX_TEXT_BYTES, python_json};
-use crate::{Message, Row, UNTRAINED};
+use crate::template::{check_text_size, python_json};
+use crate::{Message, Row, UNTRAINED, values};
 
 /// The same format without tools, for exports to carry.
 pub(super) const TEMPLATE: &str = "{{ bos_token }}\
@@ -54,10 +54,7 @@ impl<'a> Mistral<'a> {
             let cause = "Mistral's format needs a `user` message, and has room for one `system` message";
             return Err(Fault::new(cause, "Change the conversation to suit it"));
         }
-        if messages.iter().map(|message| message.content.len()).sum::<usize>() > MAX_TEXT_BYTES {
-            let cause = format!("this conversation's text is over the limit of {} MiB", MAX_TEXT_BYTES >> 20);
-            return Err(Fault::new(cause, "Split it"));
-        }
+        check_text_size(messages.iter().map(|message| message.content.len()).sum())?;
         for (message, number) in messages.iter().zip(1..) {
             let lack = match message.role.as_str() {
                 "tool" if !message.others.contains_key("tool_call_id") => "needs its `tool_call_id`",
@@ -99,7 +96,7 @@ impl<'a> Mistral<'a> {
     }
 
     fn result(&self, message: &Message) -> Result<Vec<u32>, Fault> {
-        let content = serde_json::from_str(&message.content).unwrap_or_else(|_| Value::from(&*message.content));
+        let content = values::parse("", &message.content).unwrap_or_else(|_| Value::from(&*message.content));
         let result = json!({"content": content, "call_id": message.others["tool_call_id"]});
         self.wrapped(Some("[TOOL_RESULTS]"), &text(&result), Some("[/TOOL_RESULTS]"))
     }

@@ -4,6 +4,8 @@ mod codec;
 mod files;
 mod mistral;
 mod native;
+mod rows;
+mod windows;
 
 use std::cmp::Reverse;
 
@@ -13,12 +15,11 @@ use self::codec::Codec;
 pub use self::codec::StreamDecoder;
 pub use self::files::TokenizerFiles;
 use self::files::{named_tokens, object, template_source, unreadable};
-use crate::chat::{Changes, Chat, PLAIN_FORMAT};
+use crate::chat::{Chat, PLAIN_FORMAT, THINK, THOUGHT};
 use crate::error::Fault;
 use crate::message::Conversation;
-use crate::template::{MAX_TEXT_BYTES, Template};
-use crate::text::{TextTokens, passage_length};
-use crate::{Message, Place, Result, Row, UNTRAINED};
+use crate::template::Template;
+use crate::{Message, Place, Result, TemplateOptions};
 
 pub struct Tokenizer {
     origin: String,
@@ -31,6 +32,10 @@ pub struct Tokenizer {
     stop_tokens: Vec<u32>,
     has_template: bool,
     template_source: String,
+    options: TemplateOptions,
+    /// What the model's own template puts between a question and its answer.
+    answer_opening: Option<String>,
+    leaves_ids_blank: bool,
     /// A fault waits for the first conversation, so that a broken template does not stop training on text.
     chat: Result<Chat, Fault>,
 }
@@ -76,6 +81,7 @@ impl Tokenizer {
                 template,
                 added_tokens,
                 stop_tokens: Vec::new(),
+                reasons: template_source.contains(THOUGHT) || template_source.contains(THINK),
             })
         } else {
             Err(no_eos())
@@ -89,8 +95,36 @@ impl Tokenizer {
         if let Ok(chat) = &mut chat {
             chat.stop_tokens = chat.added_tokens.iter().filter(|(_, id)| stop_tokens.contains(id)).cloned().collect();
         }
-        let origin = files.origin.clone();
-        Ok(Self { origin, codec, bos, eos, terminator, stop_tokens, has_template, template_source, chat })
+        // A template that fails on the simplest exchange is not tried further, since it may be one that never ends.
+        let sound = chat.as_ref().ok().filter(|_| has_template && terminator.is_some());
+        Ok(Self {
+            origin: files.origin.clone(),
+            codec,
+            bos,
+            eos,
+            terminator,
+            stop_tokens,
+            has_template,
+            template_source,
+            options: TemplateOptions::default(),
+            answer_opening: sound.and_then(Chat::answer_opening),
+            leaves_ids_blank: sound.is_some_and(Chat::leaves_ids_blank),
+            chat,
+        })
+    }
+
+    /// The template gets these in every prompt, and in every row that does not give its own.
+    pub fn with_options(mut self, options: TemplateOptions) -> Self {
+        if let Ok(chat) = &mut self.chat {
+            chat.template.set_options(&options);
+        }
+        Self { options, ..self }
+    }
+
+    /// The names that the template never mentions.
+    pub fn unused_options<'a>(&'a self, options: &'a TemplateOptions) -> impl Iterator<Item = &'a String> {
+        let words = || self.template_source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        options.iter().map(|(name, _)| name).filter(move |name| !words().any(|word| word == *name))
     }
 
     /// False if the model has no chat template, so that conversations take the plain format.
@@ -98,9 +132,14 @@ impl Tokenizer {
         self.has_template
     }
 
-    /// The Jinja source in use, the plain format's included, for an export to carry.
+    /// The Jinja source in use, the plain format's included.
     pub fn chat_template(&self) -> &str {
         &self.template_source
+    }
+
+    /// The same with the options as its defaults, for an export to carry.
+    pub fn chat_template_with_defaults(&self) -> String {
+        self.options.as_defaults() + &self.template_source
     }
 
     /// EOS, those of `generation_config.json`, and the token that ends the assistant's turn.
@@ -138,69 +177,6 @@ impl Tokenizer {
 
     pub fn stream_decoder(&self) -> StreamDecoder<'_> {
         StreamDecoder::new(&self.codec, &self.origin)
-    }
-
-    /// Mistral's format shows the tools only before the last question, so earlier answers would be learnt without them.
-    pub(crate) fn trains_only_last(&self, conversation: &Conversation) -> bool {
-        conversation.only_last || conversation.tools.is_some() && self.codec.mistral().is_some()
-    }
-
-    /// A conversation with its answers trained.
-    pub(crate) fn chat_row(&self, conversation: &Conversation) -> Result<(Row, Changes), Fault> {
-        if let Some(mistral) = self.codec.mistral() {
-            return Ok((mistral.row(&conversation.messages, conversation.tools.as_ref())?, Changes::default()));
-        }
-        let rendering = self.chat()?.render(conversation)?;
-        Ok((self.codec.labelled(&rendering.text, rendering.trained)?, rendering.changes))
-    }
-
-    /// A turn each if the model has a template. They are joined as they are if it has none, or if the prompt starts
-    /// with a special token and so has been through one.
-    pub(crate) fn completion_row(&self, prompt: &str, completion: &str) -> Result<(Row, Changes), Fault> {
-        let opens = |token: &str| prompt.starts_with(token) && self.codec.is_special(token);
-        let is_formatted = |chat: &Chat| chat.added_tokens.iter().any(|(token, _)| opens(token));
-        if self.has_template && !is_formatted(self.chat()?) {
-            return self.chat_row(&Conversation::exchange(prompt, completion));
-        }
-        let text = [prompt, completion].concat();
-        if text.len() > MAX_TEXT_BYTES {
-            let cause = format!("this prompt and its completion are over the limit of {} MiB", MAX_TEXT_BYTES >> 20);
-            return Err(Fault::new(cause, "Shorten them"));
-        }
-        let trained = prompt.len()..text.len();
-        let Row { mut input_ids, mut labels } = self.codec.labelled(&text, vec![trained])?;
-        if let Some(bos) = self.bos.filter(|bos| input_ids.first() != Some(bos)) {
-            input_ids.insert(0, bos);
-            labels.insert(0, UNTRAINED);
-        }
-        if !self.stop_tokens.iter().filter_map(|&id| self.codec.token(id)).any(|end| text.trim_end().ends_with(&end)) {
-            let end = self.terminator.or(self.eos).ok_or_else(no_eos)?;
-            input_ids.push(end);
-            labels.push(end.cast_signed());
-        }
-        Ok((Row::new(input_ids, labels), Changes::default()))
-    }
-
-    /// A text, or a passage that follows the character `before`.
-    pub(crate) fn text_tokens(
-        &self,
-        mut before: Option<char>,
-        mut text: &str,
-        is_last: bool,
-    ) -> Result<TextTokens, Fault> {
-        let eos = self.eos.ok_or_else(no_eos)?;
-        let mut ids = Vec::new();
-        while !text.is_empty() {
-            let (passage, rest) = text.split_at(passage_length(text.as_bytes()));
-            // Some tokenizers put a space before a text. The character before the passage takes it, and is dropped.
-            let lead = String::from_iter(before);
-            match self.codec.encode(&[&lead, passage].concat())?.strip_prefix(&*self.codec.encode(&lead)?) {
-                Some(own) => ids.extend(own),
-                None => ids.extend(self.codec.encode(passage)?),
-            }
-            (before, text) = (passage.chars().next_back(), rest);
-        }
-        Ok(TextTokens { ids, is_last, bos: self.bos, eos })
     }
 
     fn chat(&self) -> Result<&Chat, Fault> {

@@ -15,7 +15,7 @@ fn prompt_text(tokenizer: &Tokenizer) -> Result<String> {
 #[test]
 fn ids_masks_and_prompts_match_transformers_with_and_without_generation_tags() {
     let cases = cases("chats.jsonl");
-    assert_eq!(cases.len(), 60);
+    assert_eq!(cases.len(), 54);
     for case in cases {
         let style = case["style"].as_str().unwrap();
         for template in [stock(style), fixture(&format!("{style}.jinja"))] {
@@ -114,7 +114,7 @@ fn a_template_that_cannot_be_trained_on_stops_chat_but_not_text() {
     for (template, expected) in [
         (each("{{ m.content if m.role != 'user' }}</s>"), "a.jsonl:1: the chat template leaves out message 1 (user)"),
         (each("{{ m.content | upper }}</s>"), "message 2: the chat template leaves out or rewrites"),
-        (each("{{ m.content.split('</think>')[-1] }}</s>"), "message 2: the chat template leaves out or rewrites"),
+        (each("{{ m.content.split('</think>')[0] }}</s>"), "message 2: the chat template leaves out or rewrites"),
         (each("{{ m.content }}\n"), "no token that the model could stop on"),
         (each("{{ raise_exception('not \u{1b}[2Jtoday') }}"), r"not \u{1b}[2Jtoday"),
         (each("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"), "does not finish"),

@@ -9,9 +9,9 @@ use parquet::schema::parser::parse_message_type;
 
 use super::*;
 
-const PAIRS: [[&str; 2]; 3] = [["Code, please", "007"], ["Say \"hi\"; twice", "hi\nhi"], ["Café?", "None"]];
+pub const PAIRS: [[&str; 2]; 3] = [["Code, please", "007"], ["Say \"hi\"; twice", "hi\nhi"], ["Café?", "None"]];
 
-fn clean() -> Vec<Value> {
+pub fn clean() -> Vec<Value> {
     PAIRS.map(|[question, answer]| json!({"question": question, "answer": answer})).into()
 }
 
@@ -20,7 +20,7 @@ fn joined(rows: &[Value], between: &str) -> String {
 }
 
 #[track_caller]
-fn assert_gives_the_pairs(name: &str, file: &str) {
+pub fn assert_gives_the_pairs(name: &str, file: &str) {
     let tokenizer = terse();
     let dataset = read(Some(&tokenizer), 999, name, file).unwrap_or_else(|error| panic!("{file:?}: {error}"));
     let expected = PAIRS.map(|[q, a]| format!("<s>u<|im_start|>{q}</s><s>a<|im_start|>«{a}</s>»"));

@@ -80,6 +80,8 @@ fn survives(name: &str, file: Vec<u8>) {
 #[test]
 fn json() {
     survives("a.jsonl", fixture_bytes("table.jsonl"));
+    survives("a.json", format!("{:#}", json!({"data": cases("table.jsonl")[2..], "version": 1})).into());
+    survives("a.json", r#"{"prompt": {"0": "a", "1": "b"}, "output": {"0": [1], "1": "the second answer"}}"#.into());
     survives("a.json", format!("{:#}", json!(cases("table.jsonl"))).into());
 }
 

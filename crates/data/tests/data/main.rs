@@ -1,14 +1,18 @@
 //! Expected ids and masks come from transformers, through `../make_fixtures.py`.
 
+mod advice;
 mod chat;
 mod containers;
 mod damage;
 mod dataset;
+mod documents;
+mod flags;
 mod native;
 mod order;
 mod packs;
 mod reading;
 mod shapes;
+mod templates;
 mod text;
 
 use std::cell::Cell;

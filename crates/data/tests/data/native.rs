@@ -80,6 +80,16 @@ fn what_mistrals_format_cannot_hold_is_refused() {
 }
 
 #[test]
+fn mistrals_format_gets_ids_for_calls_and_refuses_to_train_part_of_an_answer() {
+    let (tokenizer, user) = (native(PIECES), json!({"role": "user", "content": "a"}));
+    let call = json!({"role": "tool_call", "content": r#"{"name": "f"}"#});
+    let row = json!({"messages": [user, call, {"role": "tool", "content": "1"}]});
+    assert_eq!(read(Some(&tokenizer), 999, "a.jsonl", row.to_string()).unwrap().ids_made_up.count, 1);
+    let row = json!({"messages": [user, {"role": "assistant", "content": [{"text": "b", "train": false}, "c"]}]});
+    assert_refused(read(Some(&tokenizer), 999, "a.jsonl", row.to_string()), "flag whole messages");
+}
+
+#[test]
 fn a_damaged_file_is_refused() {
     for path in [PIECES, "tekken.json", RANKS] {
         for kept_bytes in [0, 1, 1001] {

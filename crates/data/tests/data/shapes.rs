@@ -4,24 +4,30 @@ use willfit_data::Columns;
 
 use super::*;
 
+pub fn read_rows(options: &Options, rows: &[Value]) -> Result<Dataset> {
+    let lines = String::from_iter(rows.iter().map(|row| format!("{row}\n")));
+    InMemory::new("a.jsonl", lines.as_bytes()).dataset(Some(&terse()), options)
+}
+
 /// `<u>`, `<a>` and so on stand for the start of a turn.
-#[track_caller]
-fn assert_reads_as(columns: &Columns, row: Value, expected: &str) {
-    let (tokenizer, line) = (terse(), row.to_string());
-    let options = Options { columns: columns.clone(), ..options() };
-    let dataset = InMemory::new("a.jsonl", line.as_bytes()).dataset(Some(&tokenizer), &options).unwrap();
-    let text = marked(&tokenizer, &dataset).concat().replace("<|im_start|>", ">").replace("<s>", "<");
-    assert_eq!(text, expected, "{line}");
+pub fn shown(dataset: &Dataset) -> Vec<String> {
+    marked(&terse(), dataset).iter().map(|text| text.replace("<|im_start|>", ">").replace("<s>", "<")).collect()
 }
 
 #[track_caller]
-fn assert_all_read_as(rows: impl IntoIterator<Item = Value>, expected: &str) {
+pub fn assert_reads_as(columns: &Columns, row: Value, expected: &str) {
+    let dataset = read_rows(&Options { columns: columns.clone(), ..options() }, std::slice::from_ref(&row));
+    assert_eq!(shown(&dataset.unwrap_or_else(|error| panic!("{row}: {error}"))).concat(), expected, "{row}");
+}
+
+#[track_caller]
+pub fn assert_all_read_as(rows: impl IntoIterator<Item = Value>, expected: &str) {
     for row in rows {
         assert_reads_as(&Columns::default(), row, expected);
     }
 }
 
-fn turn(role: &str, content: &str) -> Value {
+pub fn turn(role: &str, content: &str) -> Value {
     json!({"role": role, "content": content})
 }
 
@@ -43,6 +49,13 @@ fn one_exchange_in_every_shape() {
         json!({"prompt": [asked], "completion": [answered]}),
         json!({"question": "Q", "answer": 7, "id": 1}),
         json!([[asked, answered]]),
+        json!({"messages": [{"role": "user", "content": [{"type": "text", "value": "Q"}], "loss_weight": 0.0}, answered]}),
+        json!({"conversation": [{"human": "Q", "assistant": "7"}]}),
+        json!({"conversation": [{"system": "", "input": "Q", "output": "7"}]}),
+        json!({"conversation": [["Q", "7"]]}),
+        json!({"messages": [["human", "Q"], ["ai", "7"]]}),
+        json!({"prompt": asked, "completion": answered}),
+        json!({"prompt": "Q", "completion": [{"type": "text", "text": "7"}]}),
     ];
     assert_all_read_as(rows, "<u>Q</s><a>«7</s>»");
 }
@@ -82,7 +95,12 @@ fn tool_calls_are_the_same_however_they_were_stored() {
     let answer = |arguments: Value| json!({"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]});
     let (tools, flat) = (json!([{"name": "f", "default": null}]), json!({"name": "f", "arguments": {"a": "1"}}));
     let shared = [("human", "Q".into()), ("function_call", flat.to_string()), ("observation", r#"{"m": 2}"#.into())];
+    let parts = json!({"role": "assistant", "content": [{"type": "tool_call", "value": flat.to_string()}]});
+    let swift = [asked.clone(), turn("tool_call", &flat.to_string()), turn("tool_response", r#"{"m": 2}"#)];
     let rows = [
+        row(json!([{"type": "function", "function": tools[0]}]), parts),
+        row(json!([{"type": "function", "name": "f", "default": null}]), answer(json!({"a": "1"}))),
+        json!({"functions": [{"function": tools[0]}], "messages": swift}),
         row(tools.clone(), answer(json!({"a": "1"}))),
         row(tools.to_string().into(), answer(r#"{"a":"1"}"#.into())),
         row(json!([{"name": "f", "default": null, "other": null}]), answer(json!({"a": "1", "b": null}))),
@@ -91,7 +109,33 @@ fn tool_calls_are_the_same_however_they_were_stored() {
     ];
     // The added token after the arguments does not end the turn.
     let call = r#"<think>{"name": "f", "arguments": {"a": "1"}}</think>"#;
-    assert_all_read_as(rows, &format!(r#"[{{"name": "f", "default": null}}]<u>Q</s><a>«{call}</s>»<t>{{"m": 2}}</s>"#));
+    let wrapped = r#"[{"type": "function", "function": {"name": "f", "default": null}}]"#;
+    assert_all_read_as(rows, &format!(r#"{wrapped}<u>Q</s><a>«{call}</s>»<t>{{"m": 2}}</s>"#));
+}
+
+#[test]
+fn calls_in_messages_of_their_own_join_the_answer_before_them() {
+    let call = turn("tool_call", r#"{"name": "f"}"#);
+    let row = json!({"messages": [turn("user", "Q"), turn("assistant", "Wait."), call, call]});
+    let calls = r#"<think>{"name": "f", "arguments": {}}</think>"#.repeat(2);
+    assert_all_read_as([row], &format!("<u>Q</s><a>«Wait.{calls}</s>»"));
+}
+
+#[test]
+fn an_answer_that_is_json_is_trained_as_its_text() {
+    for (answer, text) in [
+        (
+            json!({"to": "Åre", "from": "Brest", "crew": [1, null]}),
+            r#"{"to": "Åre", "from": "Brest", "crew": [1, null]}"#,
+        ),
+        (json!([{"name": "Bo", "role": "cook"}]), r#"[{"name": "Bo", "role": "cook"}]"#),
+        (json!(["a", 2]), r#"["a", 2]"#),
+        (json!(false), "false"),
+    ] {
+        let rows =
+            [json!({"input": "Q", "output": answer}), json!({"messages": [turn("user", "Q")], "answer": answer})];
+        assert_all_read_as(rows, &format!("<u>Q</s><a>«{text}</s>»"));
+    }
 }
 
 #[test]
@@ -145,9 +189,9 @@ fn an_answer_beside_a_conversation_ends_it_unless_it_is_a_copy() {
 
 #[test]
 fn a_text_may_hold_its_prompt_and_fields_that_go_unused_are_named() {
-    let row = json!({"id": 1, "instruction": "Q", "text": "Q A", "label": 0, "note": ""});
+    let row = json!({"id": 1, "instruction": "Q", "text": "Q A", "source": 0, "note": ""});
     let dataset = read(Some(&terse()), 99, "a.jsonl", row.to_string()).unwrap();
-    assert_eq!(Vec::from_iter(dataset.unused_fields), ["instruction", "label"]);
+    assert_eq!(Vec::from_iter(dataset.unused_fields), ["instruction", "source"]);
     assert_all_read_as([row], "<«Q A</s>»");
     let columns = Columns { completion: Some("text".into()), ..Columns::default() };
     assert_reads_as(&columns, json!({"instruction": "Q", "text": "A"}), "<u>Q</s><a>«A</s>»");

@@ -64,7 +64,7 @@ fn completed(tokenizer: &Tokenizer, original: &TokenizerFiles) -> Result<Tokeniz
         config.extend(token.map(|token| (name.to_owned(), json!(token))));
     }
     // Older readers look for the template only here.
-    config.insert("chat_template".to_owned(), json!(tokenizer.chat_template()));
+    config.insert("chat_template".to_owned(), json!(tokenizer.chat_template_with_defaults()));
 
     let mut generation = object("generation_config.json", &original.generation_config)?;
     let listed = listed_stops(&generation);
@@ -78,7 +78,7 @@ fn completed(tokenizer: &Tokenizer, original: &TokenizerFiles) -> Result<Tokeniz
     Ok(TokenizerFiles {
         tokenizer_config: Some(pretty(&config.into())),
         generation_config: Some(pretty(&generation.into())),
-        chat_template: Some(tokenizer.chat_template().into()),
+        chat_template: Some(tokenizer.chat_template_with_defaults().into()),
         ..original.clone()
     })
 }

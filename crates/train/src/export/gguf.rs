@@ -126,7 +126,7 @@ fn chat_metadata(
     metadata.extend([
         ("tokenizer.ggml.add_bos_token".to_owned(), Value::Bool(added_bos.is_some())),
         ("tokenizer.ggml.add_eos_token".to_owned(), Value::Bool(false)),
-        ("tokenizer.chat_template".to_owned(), Value::text(tokenizer.chat_template())),
+        ("tokenizer.chat_template".to_owned(), Value::text(tokenizer.chat_template_with_defaults())),
     ]);
     Ok((metadata, added_bos))
 }

@@ -82,6 +82,7 @@ impl Settings {
             model tokenizer adapter quantize max_length seed method rank alpha optimizer ema lr schedule warmup
             weight_decay clip batch steps epochs recompute device precision memory host_memory gpu micro_batch_tokens
             block_tokens buffer_limit messages_column prompt_column completion_column system_column text_column
+            prompt_template chat_template_kwargs
             lora_dropout eval_split eval_every patience save_every save_minutes keep_checkpoints data_slice
             eval_slice system_prompt default_prompt horizon action_dim norm_stats state_column action_column
             action_tokenizer beta1 beta2 epsilon start_lr final_lr warmup_share pack epoch_steps gpus;
@@ -144,6 +145,11 @@ impl Settings {
         let unset = Self::default().fields();
         self.fields().into_iter().filter(|(key, value)| unset[key] != *value).collect()
     }
+}
+
+/// Text, or a table that becomes its JSON.
+pub(super) fn object_as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<Value>::deserialize(deserializer)?.as_ref().map(word))
 }
 
 /// A list, or one item alone.

@@ -13,7 +13,7 @@ pub use choices::*;
 pub(crate) use file::flag_of;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use file::word;
-use file::{names, numbers, paths};
+use file::{names, numbers, object_as_text, paths};
 use serde::{Deserialize, Serialize};
 pub use size::Size;
 pub(crate) use slice::rows_in;
@@ -56,6 +56,9 @@ pub struct Settings {
     /// The column that holds each prompt
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
     pub prompt_column: Option<String>,
+    /// Make each prompt from several columns, such as '{context}\n\n{question}'
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "TEXT"))]
+    pub prompt_template: Option<String>,
     /// The column that holds each answer
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "NAME"))]
     pub completion_column: Option<String>,
@@ -74,6 +77,10 @@ pub struct Settings {
     /// Give every conversation this system message, in place of its own
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "TEXT"))]
     pub system_prompt: Option<String>,
+    /// Options for the chat template, such as enable_thinking=false, or a JSON object
+    #[serde(deserialize_with = "object_as_text")]
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Data", value_name = "OPTIONS"))]
+    pub chat_template_kwargs: Option<String>,
     /// Put each instruction and its input into Stanford Alpaca's prompt
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Data"))]
     pub alpaca_prompt: bool,

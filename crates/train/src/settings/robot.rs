@@ -22,9 +22,10 @@ const ROBOT_ONLY: [&str; 14] = [
     "no_state",
     "action_tokenizer",
 ];
-const TEXT_ONLY: [&str; 18] = [
+const TEXT_ONLY: [&str; 20] = [
     "messages_column",
     "prompt_column",
+    "prompt_template",
     "completion_column",
     "system_column",
     "text_column",
@@ -32,6 +33,7 @@ const TEXT_ONLY: [&str; 18] = [
     "data_slice",
     "eval_slice",
     "system_prompt",
+    "chat_template_kwargs",
     "alpaca_prompt",
     "train_on_prompt",
     "split_answers",

@@ -33,8 +33,13 @@ pub(super) fn check_schema_size(footer: &[u8]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// The library asserts on some damaged files. That becomes a fault, and the panic's own report is kept off the terminal.
+/// The library asserts on some damaged files. That becomes a fault.
 pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Fault> {
+    without_panic(work).ok_or_else(|| damaged("it contradicts itself"))?.map_err(|error| damaged(excerpt(error)))
+}
+
+/// `None` if the work panics. The panic's own report is kept off the terminal.
+pub(in crate::containers) fn without_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     if cfg!(panic = "unwind") {
@@ -50,7 +55,7 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Fault> {
     GUARDED.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     GUARDED.set(false);
-    result.map_err(|_| damaged("it contradicts itself"))?.map_err(|error| damaged(excerpt(error)))
+    result.ok()
 }
 
 /// A row group or its pages. The library allocates for as many values as a dictionary page claims, and a failed

@@ -2,14 +2,14 @@
 
 #[cfg(not(target_arch = "wasm32"))]
 pub mod columns;
-mod guard;
+pub(super) mod guard;
 mod windows;
 
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::properties::ReaderProperties;
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::record::Field;
@@ -19,8 +19,9 @@ use willfit_formats::File;
 
 use self::guard::{Checked, check_schema_size, guarded};
 use self::windows::Windows;
-use super::{Item, MAX_NESTING, MAX_ROW_BYTES, PIECE_BYTES, Raw, Sink, too_large};
+use super::{Item, MAX_ROW_BYTES, PIECE_BYTES, PIECE_ROWS, Raw, Sink, too_large};
 use crate::error::Fault;
+use crate::values::{MAX_NESTING, MAX_VALUES, NOT_TEXT, TokenList, is_token_list, too_many_values};
 use crate::{Error, Place, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -29,6 +30,9 @@ const MAX_FOOTER_BYTES: u64 = 64 << 20;
 const AHEAD_BYTES: [u64; 3] = [4 << 20, 32 << 20, 256 << 20];
 /// Rows that the library decodes at once.
 const DECODED_ROWS: usize = 16;
+/// What the library takes for each value of a row: its `Field`, and a number and two levels in each decoded row. Its
+/// lists grow by doubling.
+const FIELD_BYTES: usize = 2 * (size_of::<Field>() + 12 * DECODED_ROWS);
 
 pub(super) async fn read(file: &dyn File, sink: Sink<'_>) -> Result<()> {
     let metadata = footer(file).await?;
@@ -112,25 +116,28 @@ impl Reading<'_, '_> {
             Err(fault) => return Ok(Outcome::Failed(fault)),
         };
         let (mut items, mut items_bytes, mut number) = (Vec::new(), 0, rows_before);
+        let (pages_bytes, mut longest_fields) = (pages_bytes(group, ahead_bytes), 0);
         loop {
             windows.move_ahead(self.file, ahead_bytes).await?;
-            let mut row_bytes = 0;
-            let next = guarded(|| Ok(rows.next().transpose()?.map(|row| fields(&row, &mut row_bytes))));
+            let next = guarded(|| rows.next().transpose());
             number += 1;
             let outcome = match next {
                 Ok(Some(_)) if number <= self.rows => continue, // an earlier attempt handed it on
                 Ok(Some(row)) => {
-                    let raw = if row_bytes > MAX_ROW_BYTES { Raw::Bad(too_large()) } else { Raw::Fields(row) };
+                    let raw = guarded(|| Ok(raw(&row))).unwrap_or_else(Raw::Bad);
+                    longest_fields = longest_fields.max(row.get_column_iter().map(|(_, field)| count(field)).sum());
+                    (self.rows, items_bytes) = (number, items_bytes + raw.size().0);
                     items.push(Item { line: None, row: Some(number), raw });
-                    (self.rows, items_bytes) = (number, items_bytes + row_bytes);
                     None
                 }
                 Ok(None) => Some(Outcome::Done),
                 Err(fault) => Some(Outcome::Failed(fault)),
             };
-            let is_due = outcome.is_some() || items_bytes >= PIECE_BYTES;
-            if is_due && !(self.sink)(std::mem::take(&mut items), std::mem::take(&mut items_bytes))? {
-                return Ok(Outcome::Enough);
+            if !items.is_empty() && (outcome.is_some() || items_bytes >= PIECE_BYTES || items.len() == PIECE_ROWS) {
+                items_bytes = 0;
+                if !(self.sink)(std::mem::take(&mut items), pages_bytes.saturating_add(longest_fields * FIELD_BYTES))? {
+                    return Ok(Outcome::Enough);
+                }
             }
             if let Some(outcome) = outcome {
                 return Ok(outcome);
@@ -139,12 +146,49 @@ impl Reading<'_, '_> {
     }
 }
 
-fn fields(row: &parquet::record::Row, size_bytes: &mut usize) -> Vec<(String, Value)> {
-    row.get_column_iter().map(|(name, field)| (name.clone(), value(field, size_bytes))).collect()
+/// The most that a row group's windows hold, as they are and unpacked.
+fn pages_bytes(group: &RowGroupMetaData, ahead_bytes: u64) -> usize {
+    let held = |column: &ColumnChunkMetaData| {
+        let (packed, unpacked) = (column.compressed_size().max(1) as f64, column.uncompressed_size() as f64);
+        (2.0 * packed + unpacked) * (2.0 * ahead_bytes as f64 / packed).min(1.0)
+    };
+    group.columns().iter().map(held).sum::<f64>().min(f64::from(i32::MAX)) as usize
 }
 
-fn value(field: &Field, size_bytes: &mut usize) -> Value {
-    *size_bytes += 4;
+fn raw(row: &parquet::record::Row) -> Raw {
+    let (mut fields, mut values) = (Vec::new(), 0);
+    for (name, field) in row.get_column_iter() {
+        let cell = match field {
+            Field::ListInternal(list) if is_token_list(name) => {
+                let mut tokens = TokenList::default();
+                list.elements().iter().for_each(|token| tokens.push(&value(token)));
+                tokens.finish()
+            }
+            _ => {
+                values += count(field);
+                if values > MAX_VALUES {
+                    return Raw::Bad(too_many_values("this row"));
+                }
+                value(field)
+            }
+        };
+        fields.push((name.clone(), cell));
+    }
+    let raw = Raw::Fields(fields);
+    if raw.size().0 > MAX_ROW_BYTES { Raw::Bad(too_large()) } else { raw }
+}
+
+/// Of the values in a field, itself included.
+fn count(field: &Field) -> usize {
+    1 + match field {
+        Field::Group(row) => row.get_column_iter().map(|(_, field)| count(field)).sum(),
+        Field::ListInternal(list) => list.elements().iter().map(count).sum(),
+        Field::MapInternal(map) => map.entries().iter().map(|(_, field)| count(field)).sum(),
+        _ => 0,
+    }
+}
+
+fn value(field: &Field) -> Value {
     match field {
         Field::Null => Value::Null,
         Field::Bool(flag) => json!(flag),
@@ -158,21 +202,18 @@ fn value(field: &Field, size_bytes: &mut usize) -> Value {
         Field::ULong(number) => json!(number),
         Field::Float(number) => json!(number),
         Field::Double(number) => json!(number),
-        Field::Str(text) => {
-            *size_bytes += text.len();
-            json!(text)
-        }
+        Field::Str(text) => json!(text),
         // Older writers do not mark text as text.
-        Field::Bytes(bytes) => {
-            *size_bytes += bytes.len();
-            bytes.as_utf8().map_or_else(|_| json!({"bytes": bytes.len()}), Value::from)
-        }
+        Field::Bytes(bytes) => bytes.as_utf8().map_or_else(|_| json!({NOT_TEXT: "bytes"}), Value::from),
         // A struct has every field that any row has, and null in those that this row lacks.
-        Field::Group(row) => fields(row, size_bytes).into_iter().filter(|(_, value)| !value.is_null()).collect(),
-        Field::ListInternal(list) => list.elements().iter().map(|field| value(field, size_bytes)).collect(),
+        Field::Group(row) => {
+            let members = row.get_column_iter().map(|(name, field)| (name.clone(), value(field)));
+            members.filter(|(_, value)| !value.is_null()).collect()
+        }
+        Field::ListInternal(list) => list.elements().iter().map(value).collect(),
         Field::MapInternal(map) => {
             let name = |key: &Field| if let Field::Str(name) = key { name.clone() } else { key.to_string() };
-            map.entries().iter().map(|(key, field)| (name(key), value(field, size_bytes))).collect()
+            map.entries().iter().map(|(key, field)| (name(key), value(field))).collect()
         }
         other => other.to_string().into(),
     }

@@ -1,4 +1,4 @@
-//! A conversation to text, and where in that text the assistant speaks.
+//! What a template does with each message, found by rendering stand-ins.
 //!
 //! Searching for an answer would also find it in a question, and rendering turn by turn fails on templates that
 //! rewrite history. So the conversation is rendered whole, and again with one answer swapped for a stand-in:
@@ -13,99 +13,14 @@ use serde_json::json;
 
 use crate::Message;
 use crate::error::Fault;
-use crate::message::Conversation;
-use crate::template::{OTHER_TEMPLATE, Renderer, Template};
+use crate::template::{OTHER_TEMPLATE, Renderer};
 
-/// For models with no template: ordinary words and the model's own EOS, since a frozen head cannot learn chat tokens.
-pub(crate) const PLAIN_FORMAT: &str = "{% for message in messages %}\
-    {{ message.role | capitalize }}: {{ message.content }}\
-    {% if message.role == 'assistant' %}{{ eos_token }}{% endif %}{{ '\\n\\n' }}\
-    {% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}";
 /// Between a tool call's last argument and the end of its turn there are only brackets, tags and an id.
 const MAX_CALL_ENDING_BYTES: usize = 256;
 
-pub(crate) struct Rendering {
-    pub text: String,
-    /// The bytes of `text` to train.
-    pub trained: Vec<Range<usize>>,
-    /// The token that ends the last answer.
-    pub terminator: Option<u32>,
-    pub changes: Changes,
-}
-
-/// Where a row's tokens are not simply its messages.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Changes {
-    pub system_merged: bool,
-    pub reasoning_dropped: bool,
-    pub answers_untrained: bool,
-}
-
-pub(crate) struct Chat {
-    pub template: Template,
-    /// The tokens that can end a turn, longest first.
-    pub added_tokens: Vec<(String, u32)>,
-    /// Those of them that are known to.
-    pub stop_tokens: Vec<(String, u32)>,
-}
-
-impl Chat {
-    pub fn render(&self, conversation: &Conversation) -> Result<Rendering, Fault> {
-        let renderer = self.template.renderer(conversation.tools.as_ref());
-        let messages = suited(&renderer, &conversation.messages)?;
-        let values: Vec<_> = messages.iter().map(value).collect();
-        let text = renderer.render(&values, false)?;
-        if conversation.tools.is_some() && self.template.renderer(None).attempt(&values, false)?.as_ref() == Some(&text)
-        {
-            return Err(Fault::new("the chat template has no place for `tools`", OTHER_TEMPLATE));
-        }
-        let mut trained = renderer.tagged_spans(&values, &text)?;
-        let tagged = !trained.is_empty();
-        let merged = conversation.messages.len() - messages.len();
-        let mut changes = Changes { system_merged: merged > 0, ..Changes::default() };
-        let mut terminator = None;
-        for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.is_answer()) {
-            let fault = |what| Fault::new(format!("message {}: {what}", index + merged + 1), OTHER_TEMPLATE);
-            let rewritten = || fault("the chat template leaves out or rewrites part of this answer");
-            let answer =
-                locate(&renderer, &self.stop_tokens, &messages, &values, index, &text)?.ok_or_else(rewritten)?;
-            // Templates may trim an answer, and drop its reasoning once it is history. Any other loss is refused.
-            let shows = |part: &str| shows(&text[answer.clone()], part);
-            // Some generation prompts open the reasoning themselves.
-            let shows_content = shows(message.content.trim_start().trim_start_matches("<think>"));
-            let reply = message.content.rsplit_once("</think>").filter(|_| index + 1 < messages.len());
-            if !shows_content && !reply.is_some_and(|(_, reply)| shows(reply)) {
-                return Err(rewritten());
-            }
-            let rest = text[answer.end..].trim_start();
-            let unended = || fault("the chat template ends this answer with no token that the model could stop on");
-            let (token, id) =
-                self.added_tokens.iter().find(|(token, _)| rest.starts_with(token)).ok_or_else(unended)?;
-            let end = text.len() - rest.len() + token.len();
-            if message.trained {
-                changes.reasoning_dropped |= !shows_content || !message.reasoning_content.as_deref().is_none_or(shows);
-                // Generation tags say what is trained, but a model must learn to stop even if they omit the terminator.
-                trained.push(if tagged { answer.end } else { answer.start }..end);
-            } else {
-                trained.retain(|span| span.end <= answer.start || end <= span.start);
-            }
-            terminator = Some(*id);
-        }
-        Ok(Rendering { text, trained, terminator, changes })
-    }
-
-    /// The text that the next answer continues, with the system message where training put it.
-    pub fn prompt(&self, messages: &[Message]) -> Result<String, Fault> {
-        let renderer = self.template.renderer(None);
-        let answered = [messages, &[Message::new("assistant", "")]].concat();
-        let messages = suited(&renderer, &answered)?;
-        renderer.render(&Vec::from_iter(messages[..messages.len() - 1].iter().map(value)), true)
-    }
-}
-
 /// The conversation in a form that the template shows in full. A system message that it refuses or drops is put at
 /// the start of the first user turn.
-fn suited<'a>(renderer: &Renderer, messages: &'a [Message]) -> Result<Cow<'a, [Message]>, Fault> {
+pub(super) fn suited<'a>(renderer: &Renderer, messages: &'a [Message]) -> Result<Cow<'a, [Message]>, Fault> {
     let Err(fault) = shows_all(renderer, messages) else { return Ok(messages.into()) };
     match messages {
         [system, user, rest @ ..] if system.role == "system" && user.role == "user" && !fault.is_fatal() => {
@@ -138,15 +53,22 @@ fn shows_all(renderer: &Renderer, messages: &[Message]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// The bytes of `text` from where the model starts to write the answer at `index` up to its terminator.
-fn locate(
+pub(super) struct Located {
+    /// The bytes from where the model starts to write the answer up to its terminator.
+    pub span: Range<usize>,
+    /// Whether what stands before it ends as the generation prompt does.
+    pub follows_prompt: bool,
+}
+
+/// Where the answer at `index` is in `text`.
+pub(super) fn locate(
     renderer: &Renderer,
     stop_tokens: &[(String, u32)],
     messages: &[Message],
     values: &[Value],
     index: usize,
     text: &str,
-) -> Result<Option<Range<usize>>, Fault> {
+) -> Result<Option<Located>, Fault> {
     let swapped = |index: usize| {
         let mut values = values.to_vec();
         values[index] = value(&stand_in(&messages[index], index));
@@ -169,25 +91,22 @@ fn locate(
         lead =
             prompt.filter(|prompt| before.starts_with(prompt) && text.starts_with(prompt)).map(|prompt| prompt.len());
     }
+    let mut follows_prompt = true;
     if index > 0 && lead.is_none() {
         // Later turns have changed the history, as when Mistral moves the tools. How the prompt ends still holds.
         let prompt = renderer.attempt(&swapped(index - 1)[..index], true)?.unwrap_or_default();
         let ending = prompt.rsplit_once(&mark(index - 1)).map(|(_, ending)| ending);
+        follows_prompt = ending.is_none_or(|ending| before.contains(ending));
         let endings = ending.into_iter().flat_map(|ending| [Some(ending), ending.split("<think>").next()]);
         lead = endings.flatten().find_map(|ending| Some(before.rfind(ending)? + ending.len()));
     }
     let start = lead.or(messages[index].tool_calls.is_empty().then_some(before.len()));
     let start = start.filter(|&start| text.starts_with(&before[..start]));
-    Ok(start.zip(text.strip_suffix(after)).map(|(start, head)| start..head.len()).filter(|span| span.start <= span.end))
+    let span = start.zip(text.strip_suffix(after)).map(|(start, head)| start..head.len());
+    Ok(span.filter(|span| span.start <= span.end).map(|span| Located { span, follows_prompt }))
 }
 
-/// Whether `text` has all of `part`, whitespace aside.
-fn shows(text: &str, part: &str) -> bool {
-    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-    text.contains(part.trim()) || squeeze(text).contains(&squeeze(part))
-}
-
-fn value(message: &Message) -> Value {
+pub(super) fn value(message: &Message) -> Value {
     Value::from(Serde(message))
 }
 
@@ -204,16 +123,15 @@ fn stand_in(message: &Message, index: usize) -> Message {
     }
     let only_calls = !tool_calls.is_empty() && message.content.trim().is_empty();
     Message {
-        role: message.role.clone(),
         content: if only_calls { String::new() } else { part(0) },
         reasoning_content: message.reasoning_content.as_ref().map(|_| part(1)),
         tool_calls,
         others: message.others.clone(),
-        trained: message.trained,
+        ..Message::new(&message.role, "")
     }
 }
 
 /// Text that no template trims or escapes and that no conversation holds, being between Unicode noncharacters.
-fn mark(index: usize) -> String {
+pub(super) fn mark(index: usize) -> String {
     format!("\u{fdd2}{index}\u{fdd3}")
 }
