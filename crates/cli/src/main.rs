@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{bench, chat, data, devices, doctor, eval, explain, export, plan, train};
-use flags::{Common, HEADINGS};
+use flags::Common;
 use terminal::{Failure, Terminal};
 
 /// Fine-tune transformers on any GPU, inside a memory plan.
@@ -56,10 +56,7 @@ enum Command {
 }
 
 fn parser() -> clap::Command {
-    let mut parser = Cli::command();
-    for (command, unused) in HEADINGS {
-        parser = parser.mut_subcommand(command, |command| flags::hide(command, unused));
-    }
+    let mut parser = flags::help::hide_unused(Cli::command());
     // So that `plan` takes any command line of `train`.
     parser = parser.mut_subcommand("plan", |plan| plan.arg(clap::Arg::new("out").long("out").hide(true)));
     parser.mut_subcommands(flags::allow_negative_numbers)
@@ -70,12 +67,12 @@ fn main() -> ExitCode {
         if error.use_stderr() {
             launcher::let_the_first_speak();
         }
-        error.exit()
+        flags::tips::translate(&parser(), &error).unwrap_or(error).exit()
     });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     launcher::keep_logs_plain();
     let terminal = Terminal::new(cli.json);
-    flags::warn_of_unused(&Cli::command(), &matches, &terminal);
+    flags::help::warn_of_unused(&Cli::command(), &matches, &terminal);
     pollster::block_on(run(cli.command, &terminal)).unwrap_or_else(|failure| terminal.fail(&failure))
 }
 

@@ -1,23 +1,19 @@
 //! The settings that every command takes, from a file and from flags.
 
 mod foreign;
+pub mod help;
+pub mod tips;
 
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command};
+use willfit_train::internal::foreign::MAX_BYTES;
 use willfit_train::{Settings, Task};
 
-use crate::terminal::{Failure, Terminal, inert};
+use crate::terminal::{Failure, Terminal, inert, shell_word};
 
-/// For each command, the headings whose settings it has no use for. It accepts them all the same, so that one
-/// command line or file serves from `plan` to `chat`.
-pub const HEADINGS: [(&str, &[&str]); 3] = [
-    ("eval", &["Training", VALIDATION]),
-    ("chat", &["Training", VALIDATION, "Data"]),
-    ("data", &["Training", VALIDATION, "Device and memory"]),
-];
-const VALIDATION: &str = "Validation and checkpoints";
+/// Files that are taken for data if they are not settings.
+const DATA_EXTENSIONS: [&str; 9] = ["jsonl", "ndjson", "json", "csv", "tsv", "parquet", "arrow", "txt", "md"];
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -56,42 +52,54 @@ impl Common {
                 "{name}: KEY=VALUE must follow a YAML file. Without one, use flags, such as --batch 2."
             )));
         }
-        let text = std::fs::read_to_string(&path).map_err(|error| {
-            Failure::bad_input(format!("{name}: it cannot be read: {error}. Give a settings file saved as UTF-8."))
-        })?;
-        if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml")) {
-            return foreign::job(&name, &text, &self.overrides, &self.flags, task);
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        if ["yaml", "yml"].contains(&extension.as_str()) {
+            return foreign::job(&name, &settings_text(&path)?, &self.overrides, &self.flags, task);
         }
+        let file = settings_text(&path).and_then(|text| Ok(Settings::from_toml(&name, &text)?));
+        let file = file.map_err(|failure| misplaced(&path, &extension).unwrap_or(failure))?;
         if let Some(word) = self.overrides.first() {
             return Err(Failure::bad_input(format!(
                 "{word}: only a YAML file can be followed by KEY=VALUE. Change {name} with flags, such as --batch 2."
             )));
         }
-        Ok(own(Settings::from_toml(&name, &text)?.overridden_by(&self.flags)))
+        Ok(own(file.overridden_by(&self.flags)))
     }
-}
-
-fn is_under(arg: &Arg, headings: &[&str]) -> bool {
-    arg.get_help_heading().is_some_and(|heading| headings.contains(&heading))
-}
-
-pub fn hide(command: Command, headings: &[&str]) -> Command {
-    command.mut_args(|arg| if is_under(&arg, headings) { arg.hide(true) } else { arg })
 }
 
 /// So that `--lr -1` is called out of range, and not an unknown flag; and so that a suggestion can be appended.
-pub fn allow_negative_numbers(command: Command) -> Command {
+pub fn allow_negative_numbers(command: clap::Command) -> clap::Command {
     command.allow_negative_numbers(true).args_override_self(true)
 }
 
-pub fn warn_of_unused(parser: &Command, matches: &ArgMatches, terminal: &Terminal) {
-    let Some((name, matches)) = matches.subcommand() else { return };
-    let Some((_, headings)) = HEADINGS.iter().find(|(command, _)| *command == name) else { return };
-    // A policy's `eval` and `data` obey --eval-split, so that warning waits until the model is known.
-    let arguments = parser.find_subcommand(name).into_iter().flat_map(Command::get_arguments);
-    for arg in arguments.filter(|arg| name == "chat" || arg.get_id() != "eval_split") {
-        if is_under(arg, headings) && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
-            terminal.warn(&format!("--{} has no effect on `willfit {name}`.", arg.get_long().unwrap_or_default()));
-        }
+/// Reads no more than the limit, since the path may be large data or a pipe.
+fn settings_text(path: &Path) -> Result<String, Failure> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    let unreadable = |error: &dyn std::error::Error| {
+        Failure::bad_input(format!("{name}: it cannot be read: {error}. Give a settings file saved as UTF-8."))
+    };
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| unreadable(&error))? > MAX_BYTES {
+        return Err(Failure::bad_input(format!(
+            "{name}: it is over the limit of {} MiB for a settings file. If it is data, give it with --data.",
+            MAX_BYTES >> 20
+        )));
     }
+    String::from_utf8(bytes).map_err(|error| unreadable(&error))
+}
+
+/// For data or a model that stands where only a settings file can.
+fn misplaced(path: &Path, extension: &str) -> Option<Failure> {
+    let name = path.display().to_string();
+    let word = shell_word(&name);
+    let next_step = if DATA_EXTENSIONS.contains(&extension) || name.starts_with("hf://") {
+        format!("If it is data, give --data {word}")
+    } else if extension != "toml" && !path.is_file() {
+        format!("Put a flag before it: --data {word}, --model {word} or --adapter {word}")
+    } else {
+        return None;
+    };
+    Some(Failure::bad_input(format!(
+        "{name}: a path with no flag is taken for a settings file, in TOML or YAML, and this is not one. {next_step}."
+    )))
 }

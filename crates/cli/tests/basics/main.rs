@@ -9,6 +9,7 @@ mod foreign;
 mod hub;
 mod output;
 mod settings;
+mod tips;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -3,6 +3,7 @@
 #[path = "../../../../tests/support/folders.rs"]
 mod folders;
 mod hub;
+mod reading;
 mod robot;
 
 use std::fs;
