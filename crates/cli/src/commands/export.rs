@@ -61,7 +61,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
             }
             _ => format!("Use it with --model {out}"),
         };
-        format!("Wrote {} ({size}).\n{next_steps}\n", inert(&request.out.display().to_string()))
+        inert(&format!("Wrote {} ({size}).\n{next_steps}\n", request.out.display()))
     });
     Ok(())
 }

@@ -21,6 +21,31 @@ fn nothing_is_overwritten() {
     assert!(!bench.names("").iter().any(|name| name.starts_with('.')));
 }
 
+/// A mount point can be neither removed nor renamed over, and its disk is not that of the folder above it.
+#[test]
+#[cfg(unix)]
+fn an_empty_folder_is_filled_from_within_and_never_replaced() {
+    use std::os::unix::fs::{MetadataExt, symlink};
+
+    let bench = Bench::new("llama3");
+    for folder in ["disk/lost+found", "disk/.partial-killed", "elsewhere"] {
+        fs::create_dir_all(bench.path(folder)).unwrap();
+    }
+    let (disk, before) = (bench.path("disk"), bench.names(""));
+    let inode = disk.metadata().unwrap().ino();
+    let request = Export::new(bench.path("model").display().to_string(), ExportFormat::Merged, &disk);
+    let above = bench.path("");
+    let writes_nothing_above = move |_| assert_eq!(fs::read_dir(&above).unwrap().count(), before.len());
+    pollster::block_on(export(&request, writes_nothing_above)).unwrap();
+    assert_eq!(disk.metadata().unwrap().ino(), inode);
+    assert_eq!(bench.names("disk"), [".partial-killed", "config.json", "lost+found", "model.safetensors"]);
+    bench.refuses("export model --format merged --out disk", "already exists");
+
+    symlink("elsewhere", bench.path("link")).unwrap();
+    bench.run("export model --format merged --out link/.");
+    assert_eq!(bench.names("elsewhere"), ["config.json", "model.safetensors"]);
+}
+
 #[test]
 fn a_name_taken_during_the_export_is_left_alone() {
     let bench = Bench::with_tokenizer("llama3");

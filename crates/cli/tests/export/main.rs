@@ -6,6 +6,7 @@ mod gguf;
 mod guards;
 mod merged;
 mod mistral;
+mod modelfile;
 mod policies;
 mod provenance;
 mod readers;
@@ -90,8 +91,12 @@ impl Bench {
     }
 
     fn output(&self, line: &str) -> (Output, String) {
+        self.output_of(&Vec::from_iter(line.split(' ')))
+    }
+
+    fn output_of(&self, words: &[&str]) -> (Output, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_willfit"));
-        let output = command.args(line.split(' ')).arg("--json").current_dir(&self.0).output().unwrap();
+        let output = command.args(words).arg("--json").current_dir(&self.0).output().unwrap();
         let messages = String::from_utf8_lossy(&output.stderr).into_owned();
         (output, messages)
     }

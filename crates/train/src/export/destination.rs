@@ -1,4 +1,4 @@
-//! Where an export goes. It is written in a hidden folder beside its place, and moved there only when whole.
+//! Where an export goes. It is written in a hidden folder on the same disk, and moved to its place only when whole.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,13 +9,23 @@ use tempfile::{TempDir, TempPath};
 use super::{Export, ExportFormat, modelfile};
 use crate::{Error, Result, Size};
 
+const SCRATCH_PREFIX: &str = ".partial-";
+
 pub(super) struct Destination {
     out: PathBuf,
-    is_folder: bool,
+    kind: Kind,
     /// The name of the weights' file in a folder.
     weights: &'static str,
-    /// The nearest folder above it that exists.
-    above: PathBuf,
+    /// Where the hidden folder goes: in an empty `out`, or else in the nearest folder above it that exists.
+    workplace: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    File,
+    NewFolder,
+    /// It is filled and never replaced, since it may be a mount point, a link, or a shell's working directory.
+    EmptyFolder,
 }
 
 pub(super) struct Partial {
@@ -28,34 +38,39 @@ pub(super) struct Partial {
 impl Destination {
     /// Checks that the place is free and can be written, and changes nothing.
     pub fn new(request: &Export) -> Result<Self> {
-        let (out, is_folder) = (request.out.clone(), request.format.is_folder());
+        let out = request.out.clone();
         let place = format!("--out {}", out.display());
+        let kind = match request.format.is_folder() {
+            true if is_empty_folder(&out) => Kind::EmptyFolder,
+            true => Kind::NewFolder,
+            false => Kind::File,
+        };
         let names_folder = out.to_string_lossy().ends_with(std::path::is_separator);
-        if out.file_name().is_none() || !is_folder && (names_folder || out.is_dir()) {
-            let next_step = if is_folder { "Name a new folder" } else { "Name a new file, such as model.gguf" };
-            return Err(Error::bad_input(place, "the export cannot take this name", next_step));
+        let misnamed = |next_step| Err(Error::bad_input(&place, "the export cannot take this name", next_step));
+        match kind {
+            Kind::File if out.file_name().is_none() || names_folder || out.is_dir() => {
+                return misnamed("Name a new file, such as model.gguf");
+            }
+            Kind::NewFolder if out.file_name().is_none() => return misnamed("Name a new folder"),
+            _ => {}
         }
-        let is_empty_folder = !out.is_symlink() && fs::read_dir(&out).is_ok_and(|mut files| files.next().is_none());
-        let modelfile = (request.format == ExportFormat::Gguf).then(|| modelfile::path(&out));
-        if modelfile.as_ref() == Some(&out) {
-            return Err(Error::bad_input(place, "that is the name of its Modelfile", "End the name in .gguf"));
-        }
-        let mut paths = (!is_empty_folder).then_some(&out).into_iter().chain(&modelfile);
+        let modelfile = (request.format == ExportFormat::Gguf).then(|| modelfile::path(&out)).transpose()?;
+        let mut paths = (kind != Kind::EmptyFolder).then_some(&out).into_iter().chain(&modelfile);
         if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) {
             return Err(Error::bad_input(path.display(), "it already exists", "Choose another --out, or move it"));
         }
         let unusable = |error| Error::bad_input(&place, format!("it cannot be written: {error}"), "Choose another");
         let absolute = std::path::absolute(&out).map_err(unusable)?;
-        let above = absolute.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&absolute).to_owned();
-        tempfile::tempfile_in(&above).map_err(unusable)?;
+        let workplace = absolute.ancestors().find(|folder| folder.exists()).unwrap_or(&absolute).to_owned();
+        tempfile::tempfile_in(&workplace).map_err(unusable)?;
         let weights =
             if request.format == ExportFormat::MistralLora { "lora.safetensors" } else { "model.safetensors" };
-        Ok(Self { out, is_folder, weights, above })
+        Ok(Self { out, kind, weights, workplace })
     }
 
     pub fn begin(self, size_bytes: u64) -> Result<Partial> {
         // A file system that cannot say is given the benefit of the doubt.
-        if let Some(free_bytes) = fs4::available_space(&self.above).ok().filter(|&free| free < size_bytes) {
+        if let Some(free_bytes) = fs4::available_space(&self.workplace).ok().filter(|&free| free < size_bytes) {
             let cause = format!("the export takes {}, and the disk has {} free", Size(size_bytes), Size(free_bytes));
             return Err(Error::bad_input(
                 self.out.display(),
@@ -64,7 +79,7 @@ impl Destination {
             ));
         }
         let create = || {
-            let scratch = tempfile::Builder::new().prefix(".partial-").tempdir_in(&self.above)?;
+            let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(&self.workplace)?;
             // A folder of its own inside gets the user's usual permissions, not a temporary one's.
             fs::create_dir(files_in(&scratch))?;
             Ok((File::create_new(files_in(&scratch).join(self.weights))?, scratch))
@@ -81,17 +96,22 @@ impl Destination {
     /// Moves the weights and the named files out of `files`, and returns their new paths.
     fn fill(&self, files: &Path, names: &[&str]) -> io::Result<Vec<PathBuf>> {
         let out = &self.out;
-        fs::create_dir_all(out.parent().unwrap_or(out))?;
-        if self.is_folder {
-            // Neither of these touches a folder that holds anything.
-            fs::remove_dir(out).ok();
+        let names = [self.weights].into_iter().chain(names.iter().copied());
+        let place = |name| match self.kind {
+            Kind::File if name == self.weights => out.clone(),
+            Kind::File => out.with_file_name(name),
+            Kind::NewFolder | Kind::EmptyFolder => out.join(name),
+        };
+        if self.kind == Kind::NewFolder {
+            fs::create_dir_all(out.parent().unwrap_or(out))?;
+            // This does not touch a folder that holds anything.
             fs::rename(files, out)?;
-            return Ok([self.weights].iter().chain(names).map(|name| out.join(name)).collect());
+            return Ok(names.map(place).collect());
         }
         // Until all are in place, dropping a `TempPath` takes its file away again.
         let mut placed = Vec::new();
-        let companions = names.iter().map(|&name| (name, out.with_file_name(name)));
-        for (name, path) in [(self.weights, out.clone())].into_iter().chain(companions) {
+        for (name, path) in names.map(|name| (name, place(name))) {
+            fs::create_dir_all(path.parent().unwrap_or(out))?;
             TempPath::try_from_path(files.join(name))?.persist_noclobber(&path)?;
             placed.push((TempPath::try_from_path(&path)?, path));
         }
@@ -122,6 +142,14 @@ impl Partial {
         let paths = finish().map_err(|error| destination.unwritable(&error))?;
         Ok(paths.iter().map(|path| path.display().to_string()).collect())
     }
+}
+
+/// What a new disk comes with does not count, nor what a killed export has left.
+fn is_empty_folder(path: &Path) -> bool {
+    let is_incidental = |name: &str| name == "lost+found" || name == ".DS_Store" || name.starts_with(SCRATCH_PREFIX);
+    fs::read_dir(path).is_ok_and(|mut files| {
+        files.all(|file| file.is_ok_and(|file| is_incidental(&file.file_name().to_string_lossy())))
+    })
 }
 
 fn files_in(scratch: &TempDir) -> PathBuf {
