@@ -1,8 +1,10 @@
 //! PEFT's LoRA adapters: `adapter_config.json` and the tensors' names.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Result, parse_json};
+use crate::{Checkpoint, Error, Result, parse_json};
 
 const ALL_LINEAR: &str = "all-linear";
 
@@ -35,6 +37,7 @@ pub struct AdapterConfig {
     pub rank: usize,
     pub alpha: f64,
     /// `["all-linear"]`, or module names. As in PEFT, a name matches a whole module path or its end after a dot.
+    /// Empty where the config leaves them to [`Self::take_targets_from`].
     pub targets: Vec<String>,
     pub base_model: Option<String>,
     /// PEFT's `lora_dropout`, which matters only in training.
@@ -95,12 +98,11 @@ impl AdapterConfig {
 
         let modules = take("target_modules");
         let wanted = "a list of module names such as [\"q_proj\", \"v_proj\"], or \"all-linear\"";
+        let excludes = changes_the_maths("exclude_modules", &take("exclude_modules"));
         let targets = match modules.as_str() {
+            _ if excludes => Vec::new(),
             Some(text) if text.eq_ignore_ascii_case(ALL_LINEAR) => vec![ALL_LINEAR.to_owned()],
-            Some(_) => {
-                let cause = format!("`target_modules` is the regular expression {modules}, which is not supported");
-                return Err(Error::bad_input(name, cause, format!("Replace it with {wanted}")));
-            }
+            Some(_) => Vec::new(),
             None => serde_json::from_value::<Vec<String>>(modules.clone())
                 .ok()
                 .filter(|names| !names.is_empty())
@@ -148,6 +150,30 @@ impl AdapterConfig {
             train_vision,
             expert_only,
         })
+    }
+
+    /// Where the config chooses modules by a regular expression or by exclusion, the tensors show what it chose.
+    pub fn take_targets_from(&mut self, weights: &Checkpoint, name: &str) -> Result<()> {
+        if !self.targets.is_empty() {
+            return Ok(());
+        }
+        let keys = weights.tensors().keys();
+        let modules = keys.filter_map(|key| key.strip_prefix("base_model.model.")?.strip_suffix(".lora_A.weight"));
+        let mut paths = BTreeMap::<_, Vec<_>>::new();
+        modules.for_each(|path| paths.entry(path.rsplit('.').next().unwrap_or(path)).or_default().push(path));
+        // A last word stands for every layer. One that skips layers keeps its paths, so that the model can say so.
+        let layer = |path: &&str| path.split('.').find_map(|word| word.parse::<usize>().ok());
+        let depth = paths.values().flatten().filter_map(layer).max().map_or(0, |last| last.saturating_add(1));
+        for (word, paths) in paths {
+            let layers: BTreeSet<_> = paths.iter().filter_map(layer).collect();
+            let names = if layers.len() == depth { vec![word] } else { paths };
+            self.targets.extend(names.into_iter().map(str::to_owned));
+        }
+        if self.targets.is_empty() {
+            let cause = "its config does not list its modules, and it holds no `lora_A.weight` that would show them";
+            return Err(Error::bad_input(name, cause, "Use the two files that PEFT saved together"));
+        }
+        Ok(())
     }
 
     /// The modules that it holds whole.

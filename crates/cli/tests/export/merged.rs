@@ -19,6 +19,34 @@ fn each_family_gives_the_loss_that_peft_does() {
 }
 
 #[test]
+fn targets_that_the_config_does_not_list_are_read_from_the_tensors() {
+    let bench = Bench::new("llama3");
+    let expected = bench.json("expected.json")["eval_loss"].as_f64().unwrap();
+    let pattern =
+        r"(?:.*?(?:language|text).*?(?:q_proj|v_proj|down_proj).*?)|(?:\bmodel\.layers\.[\d]{1,}\..*[qvn]_proj)";
+    let excluding =
+        json!({"target_modules": "all-linear", "exclude_modules": ["k_proj", "o_proj", "gate_proj", "up_proj"]});
+    for changes in [json!({"target_modules": pattern}), excluding] {
+        bench.change("adapter/adapter_config.json", changes);
+        assert!((bench.loss("--model model --adapter adapter") - expected).abs() < 1e-5);
+    }
+    bench.run(&format!("{EXPORT} --type f32"));
+    assert!((bench.loss("--model out") - expected).abs() < 1e-5);
+    bench.train("--adapter adapter");
+    assert_eq!(bench.json("run/adapter_config.json")["target_modules"], json!(["down_proj", "q_proj", "v_proj"]));
+
+    // The header keeps its length, and layer 1 adapts its keys in place of its values.
+    let path = bench.path("adapter/adapter_model.safetensors");
+    let mut bytes = fs::read(&path).unwrap();
+    let (from, to) = (b"layers.1.self_attn.v", b"layers.1.self_attn.k");
+    while let Some(at) = bytes.windows(from.len()).position(|window| window == from) {
+        bytes[at..][..to.len()].copy_from_slice(to);
+    }
+    fs::write(&path, bytes).unwrap();
+    bench.refuses("export adapter --model model --format merged --out other", "in only some layers");
+}
+
+#[test]
 fn the_default_type_is_the_bases_and_only_adapted_matrices_change() {
     let bench = Bench::new("llama3");
     let (report, _) = bench.run(EXPORT);

@@ -51,11 +51,11 @@ fn options_that_change_the_maths_and_invalid_values_are_refused_by_name() {
     let cases = json!({
         "lora_bias": [true], "fan_in_fan_out": [true],
         "rank_pattern": [{ "q_proj": 2 }], "alpha_pattern": [{ "q_proj": 2 }],
-        "modules_to_save": [["norm"], ["lm_head", "score"]], "exclude_modules": ["q_proj"], "layers_to_transform": [0, [1]],
+        "modules_to_save": [["norm"], ["lm_head", "score"]], "layers_to_transform": [0, [1]],
         "layer_replication": [[[0, 2]]], "trainable_token_indices": [[0]], "bias": ["all", "lora_only"],
         "peft_type": ["IA3", null], "task_type": ["SEQ_CLS"], "a_future_option": [true, 0, "x"],
         "init_lora_weights": ["pissa", "pissa_niter_4", "olora", "loftq", "corda"],
-        "target_modules": [".*_proj", null, [], [1]],
+        "target_modules": [null, [], [1]],
         "r": [0, -1, 1.5, "8", 1e30], "lora_alpha": [0, "x"], "lora_dropout": [2],
     });
     for (key, values) in cases.as_object().unwrap() {

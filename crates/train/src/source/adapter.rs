@@ -34,8 +34,9 @@ impl AdapterSource {
             };
             return Err(Error::bad_input(place, "there is no adapter_config.json", next_step));
         };
-        let config = AdapterConfig::parse(&format!("{}/adapter_config.json", folder.name()), &bytes)?;
+        let mut config = AdapterConfig::parse(&format!("{}/adapter_config.json", folder.name()), &bytes)?;
         let weights = Checkpoint::open_file(&*folder, "adapter_model.safetensors").await?;
+        config.take_targets_from(&weights, &folder.name())?;
         let record = RunRecord::read(&*folder).await?;
         let is_gone = |name: &&String| {
             let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(name));
