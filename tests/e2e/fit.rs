@@ -26,7 +26,7 @@ fn within(settings: &Settings, device_bytes: u64, host_bytes: u64) -> Settings {
     settings
 }
 
-fn with_flags(settings: &Settings, flags: &str) -> Settings {
+pub fn with_flags(settings: &Settings, flags: &str) -> Settings {
     let line = |flag: &str| {
         let (name, value) = flag.trim().split_once(' ').unwrap();
         let quote = if value.parse::<f64>().is_ok() { "" } else { "'" };
@@ -44,6 +44,8 @@ fn check_refusal(config: &Value, settings: &Settings, refused: &PlanReport) {
         let plan = report(config, &changed);
         assert!(plan.fits, "{suggestion:?}");
         assert_eq!((plan.device_bytes, plan.host_bytes), (suggestion.device_bytes, suggestion.host_bytes));
+        assert_eq!(plan.estimated_step_seconds, suggestion.estimated_step_seconds);
+        assert_eq!(plan.least_memory.unwrap().device_bytes, suggestion.least_device_bytes);
         if changed.max_length != settings.max_length {
             changed.max_length = changed.max_length.map(|length| length + 1);
             assert!(!report(config, &changed).fits, "{suggestion:?} is not the longest");
@@ -74,6 +76,12 @@ proptest! {
         assert_eq!(plan.fits, plan.device_bytes <= device_bytes && plan.host_bytes <= 2 * host_bytes);
         let unchanged = (plan.trainable_parameters, plan.longest_row, plan.batch);
         assert_eq!(unchanged, (roomy.trainable_parameters, roomy.longest_row, roomy.batch));
+        let least_bytes = plan.least_memory.map(|least| least.device_bytes);
+        let fits_in = |device_bytes| problem::can_fit(&config, &within(&settings, device_bytes, 2 * host_bytes));
+        match least_bytes {
+            Some(least_bytes) => assert!(fits_in(least_bytes) && !fits_in(least_bytes - 1), "{least_bytes}"),
+            None => assert!(!fits_in(1 << 40)),
+        }
         match plan.fits {
             true => assert!(plan.suggestions.is_empty()),
             false => check_refusal(&config, &settings, &plan),

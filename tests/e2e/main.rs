@@ -4,8 +4,10 @@
 
 mod adapters;
 mod addresses;
+mod cards;
 mod fit;
 mod fixture;
+mod host;
 mod levers;
 mod memory;
 mod policies;

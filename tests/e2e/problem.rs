@@ -75,7 +75,7 @@ pub fn built_in(name: &str) -> Value {
     built_ins().into_iter().find(|size| size.name == name).unwrap().config
 }
 
-fn problem(config: &Value, settings: &Settings) -> Problem {
+pub fn problem(config: &Value, settings: &Settings) -> Problem {
     Problem {
         task: Task::Plan,
         model: Model::from_config(config).unwrap(),
@@ -83,12 +83,17 @@ fn problem(config: &Value, settings: &Settings) -> Problem {
         lengths: None,
         eval_lengths: None,
         sample_tokens: 0,
+        input_bytes: Default::default(),
         hardware: Hardware::imagined(settings).unwrap(),
     }
 }
 
 pub fn solve(config: &Value, settings: &Settings) -> Solution {
     problem(config, settings).solve(settings).unwrap()
+}
+
+pub fn can_fit(config: &Value, settings: &Settings) -> bool {
+    problem(config, settings).can_fit(settings)
 }
 
 /// A run that also validates and samples.

@@ -1,7 +1,9 @@
 //! Real models at real sizes: jobs that ran out of memory in other trainers, and what a plan says of them.
 
+use willfit_train::internal::Lengths;
 use willfit_train::{PlanReport, Size};
 
+use crate::fit::with_flags;
 use crate::problem::{self, built_in};
 
 const SIX: &str = "targets = 'q_proj,v_proj,o_proj,gate_proj,up_proj,down_proj'";
@@ -99,4 +101,51 @@ fn a_refusal_names_the_largest_tensors_and_the_ways_out() {
         lines.extend(plan.suggestions.iter().map(|s| format!("  {} (lossy {}): {}", s.flags, s.lossy, s.effect)));
     }
     insta::assert_snapshot!(lines.join("\n"));
+}
+
+#[test]
+fn a_batch_that_the_host_cannot_hold_is_named() {
+    let recorded = Lengths { rows: vec![40; 9000], trained_tokens: 1, robot_row_bytes: 7 << 20, ..Default::default() };
+    let jobs = [
+        ("pi0.5", "batch = 700", None, "--batch "),
+        ("pi0", "batch = 300", Some(recorded), "--batch "),
+        ("pi0", "batch = 600; memory = '9GiB'", None, "--quantize bf16 --batch "),
+        ("smollm2-135m", "batch = 20000", None, "--batch "),
+    ];
+    for (model, job, lengths, start) in jobs {
+        let settings = problem::settings(&format!("host_memory = '1GiB'; offload = 'none'; {job}"));
+        let mut problem = problem::problem(&built_in(model), &settings);
+        problem.lengths = lengths;
+        let refused = problem.solve(&settings).unwrap().report;
+        let flags = &refused.suggestions[0].flags;
+        assert!(flags.starts_with(start), "{model}, {job}: {flags}");
+        let mut advised = with_flags(&settings, flags);
+        assert!(problem.solve(&advised).unwrap().report.fits, "{flags}");
+        advised.batch = advised.batch.map(|batch| batch + 1);
+        assert!(!problem.can_fit(&advised), "{flags} is not the largest");
+    }
+}
+
+/// Auto-fit fills the card with either, so their sizes alone look alike.
+#[test]
+fn suggestions_differ_by_their_time_and_their_least_memory() {
+    let refused = plan("qwen2.5-7b", "memory = '13GiB'; offload = 'none'");
+    let find = |flags: &str| refused.suggestions.iter().find(|suggestion| suggestion.flags == flags).unwrap();
+    let (int8, nf4) = (find("--quantize int8"), find("--quantize nf4"));
+    // Its layers have 6.53 billion weights, and each is half a byte smaller.
+    let saving_bytes = (int8.least_device_bytes - nf4.least_device_bytes) as f64;
+    crate::assert_close("the saving", saving_bytes, 6.53e9 / 2.0, 0.01);
+    assert!(nf4.estimated_step_seconds < int8.estimated_step_seconds);
+}
+
+#[test]
+fn a_plan_of_too_many_pieces_is_refused_with_advice_that_works() {
+    let mut config = built_in("smollm2-135m");
+    (config["hidden_size"], config["num_hidden_layers"]) = (131_072.into(), 512.into());
+    let solve = |length| {
+        let settings = problem::settings(&format!("recompute = 'layers'; offload = 'none'; max_length = {length}"));
+        problem::problem(&config, &settings).solve(&settings).map(|solution| solution.report.fits)
+    };
+    assert!(solve(1 << 21).unwrap_err().to_string().contains("Lower --max-length"));
+    assert!(solve(1024).unwrap());
 }

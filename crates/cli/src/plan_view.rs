@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use console::{Color, style};
-use willfit_train::{PlanReport, RanksReport, Recompute, Size};
+use willfit_train::internal::pace;
+use willfit_train::{LeastMemory, PlanReport, RanksReport, Recompute, Size};
 
 use crate::terminal::{count, duration, inert};
 
@@ -38,6 +39,7 @@ pub fn draw(plan: &PlanReport) -> String {
     }
     lines.push(String::new());
     lines.extend(levers(plan));
+    lines.extend(plan.least_memory.iter().map(least_memory));
     lines.push(String::new());
     lines.extend(plan.ranks.iter().flat_map(|report| ranks(report, plan.batch)));
     lines.extend(if plan.fits { verdict(plan) } else { refusal(plan) });
@@ -132,15 +134,41 @@ fn ranks(ranks: &RanksReport, batch: u32) -> [String; 4] {
 }
 
 fn verdict(plan: &PlanReport) -> Vec<String> {
-    let step = duration(plan.estimated_step_seconds);
-    let time = match plan.steps {
-        Some(steps) => {
-            let whole = duration(plan.estimated_step_seconds * f64::from(steps));
-            format!("{step} a step, {whole} for {}", count(steps))
-        }
-        None => format!("{step} a step"),
+    let whole = plan
+        .steps
+        .map(|steps| format!(", {} for {}", duration(plan.estimated_step_seconds * f64::from(steps)), count(steps)));
+    let time = format!("{} a step{}", duration(plan.estimated_step_seconds), whole.unwrap_or_default());
+    let basis = &plan.estimate_assumes;
+    let products = match basis.product_flops_per_second {
+        rate @ 1e13.. => format!("{:.0} TFLOP/s", rate / 1e12),
+        rate @ 1e12.. => format!("{:.1} TFLOP/s", rate / 1e12),
+        rate => format!("{:.0} GFLOP/s", rate / 1e9),
     };
-    vec![format!("{} Rough estimate: {time}.", style("It fits.").green().bold())]
+    let source = if basis.products_measured { "a measured" } else { "an assumed" };
+    let units = if basis.matrix_units { "on matrix units" } else { "in f32" };
+    let [memory, bus] = [basis.memory_bytes_per_second, basis.bus_bytes_per_second].map(|rate| rate / 1e9);
+    let bus = if plan.levers.offload.is_empty() { String::new() } else { format!(" and {bus:.0} GB/s over the bus") };
+    vec![
+        format!("{} Rough estimate: {time}.", style("It fits.").green().bold()),
+        format!(
+            "That is {} tokens a second, with products at {source} {products}",
+            pace(plan.estimated_tokens_per_second)
+        ),
+        format!("{units}, and an assumed {memory:.0} GB/s in memory{bus}."),
+    ]
+}
+
+/// As the flag that gives it, and so rounded up.
+fn memory_flag(bytes: u64) -> String {
+    match bytes.div_ceil(1 << 20) {
+        mebibytes @ ..=1024 => format!("--memory {mebibytes}MiB"),
+        mebibytes => format!("--memory {:.2}GiB", (mebibytes * 100).div_ceil(1024) as f64 / 100.0),
+    }
+}
+
+fn least_memory(least: &LeastMemory) -> String {
+    let (flag, host) = (memory_flag(least.device_bytes), Size(least.host_bytes));
+    format!("The least that would do: {flag}, {host} of host, {} a step.", duration(least.estimated_step_seconds))
 }
 
 fn refusal(plan: &PlanReport) -> Vec<String> {
@@ -157,14 +185,21 @@ fn refusal(plan: &PlanReport) -> Vec<String> {
         }
     }
     lines.push(match plan.suggestions.is_empty() {
-        true => "\nNeither quantising, nor a smaller adapter, nor shorter rows would make it fit.".to_owned(),
+        true => "\nNeither quantising, nor a smaller adapter, nor fewer or shorter rows is enough.".to_owned(),
         false => "\nEach of these would fit. None has been applied.".to_owned(),
     });
     for suggestion in &plan.suggestions {
-        let sizes =
-            format!("{} on the device, {} on the host", Size(suggestion.device_bytes), Size(suggestion.host_bytes));
+        let (device, host) = (Size(suggestion.device_bytes), Size(suggestion.host_bytes));
+        let (step, tokens) =
+            (duration(suggestion.estimated_step_seconds), pace(suggestion.estimated_tokens_per_second));
+        let figures = [
+            format!("{device} on the device, {host} on the host"),
+            format!("roughly {step} a step, or {tokens} tokens a second"),
+            format!("the least that would do: {}", memory_flag(suggestion.least_device_bytes)),
+        ];
         lines.push(format!("  {}", style(&suggestion.flags).bold()));
-        lines.extend(suggestion.effect.split("; ").chain([sizes.as_str()]).map(|line| format!("      {line}")));
+        let effects = suggestion.effect.split("; ").map(str::to_owned);
+        lines.extend(effects.chain(figures).map(|line| format!("      {line}")));
     }
     lines
 }

@@ -148,6 +148,16 @@ impl Dataset {
         &self.sizes
     }
 
+    /// What it takes in memory. Two sets that were split from one each count half of their tokens.
+    pub fn held_bytes(&self) -> u64 {
+        let token_bytes = match &self.tokens {
+            Tokens::Stored(store) => store.held_bytes().div_ceil(Rc::strong_count(store)),
+            Tokens::None | Tokens::Random { .. } => 0,
+        };
+        let pack_bytes = self.packs.as_ref().map_or(0, Packs::held_bytes);
+        (token_bytes + pack_bytes + self.sizes.capacity() * size_of::<RowSize>()) as u64
+    }
+
     /// # Panics
     /// If there is no such row.
     pub fn row(&self, index: usize) -> Result<Row> {

@@ -101,6 +101,10 @@ impl Dataset {
 }
 
 impl Packs {
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.rows.capacity() * size_of::<(Cursor, u32)>()
+    }
+
     fn is_stream(&self) -> bool {
         matches!(self.packing, Packing::Stream { .. })
     }

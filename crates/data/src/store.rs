@@ -98,6 +98,10 @@ impl Store {
         Ok(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.tail.capacity()
+    }
+
     /// Of every byte pushed.
     pub fn hash(&self) -> u64 {
         self.hasher.digest()

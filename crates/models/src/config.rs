@@ -4,6 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use willfit_graph::DType;
 
+/// Of parameters. It is over twice the largest released dense model, and bounds the time that planning takes.
+pub(crate) const MAX_BILLIONS: u64 = 1000;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("it is not a JSON object; use the config.json that transformers saved with the model")]
@@ -14,6 +17,8 @@ pub enum ConfigError {
     Invalid { key: String, value: String, wanted: String },
     #[error("`{key}` is {value}, which willfit does not implement; {advice}")]
     Unsupported { key: String, value: String, advice: String },
+    #[error("its sizes come to {0} billion parameters, and at most {MAX_BILLIONS} billion can be planned; check them")]
+    TooLarge(u64),
 }
 
 impl ConfigError {

@@ -18,7 +18,8 @@ pub use mistral::{is_rotated, mistral_name};
 pub use policy::{Expert, Layout, PALIGEMMA_ROWS, POLICY_ROWS, Policy, PolicyKind, PolicyNames, Tower};
 pub use sizes::{BuiltIn, built_ins};
 
-use config::Config;
+use config::{Config, MAX_BILLIONS};
+use willfit_graph::{Param, Tuning};
 
 type Family = fn(&Config) -> Result<Model, ConfigError>;
 
@@ -36,8 +37,14 @@ const FAMILIES: [(&str, Family); 7] = [
 impl Model {
     /// Reads the contents of a `config.json`: transformers', or for a policy also openpi's or LeRobot's.
     pub fn from_config(json: &serde_json::Value) -> Result<Self, ConfigError> {
-        let config = Config::new(json)?;
-        if let Some(policy) = policy::read(&config)? {
+        let model = Self::read(&Config::new(json)?)?;
+        let graph = model.graph(&Tuning::Nothing).expect("only an adapter's targets can be refused");
+        let billions = graph.count_parameters(Param::is_base).div_ceil(1_000_000_000);
+        if billions > MAX_BILLIONS { Err(ConfigError::TooLarge(billions)) } else { Ok(model) }
+    }
+
+    fn read(config: &Config) -> Result<Self, ConfigError> {
+        if let Some(policy) = policy::read(config)? {
             return Ok(policy);
         }
         let model_type: String = config.required("model_type")?;
@@ -48,6 +55,6 @@ impl Model {
                 &format!("choose a model of one of these types: {known}, pi0, pi05, paligemma"),
             ));
         };
-        Ok(Self { family: name, ..family(&config)? })
+        Ok(Self { family: name, ..family(config)? })
     }
 }

@@ -86,3 +86,16 @@ fn each_size_is_accepted_up_to_its_limit() {
         assert!(error.to_string().contains(&limit.to_string()) && !matches!(error, ConfigError::Missing(_)), "{error}");
     }
 }
+
+#[test]
+fn sizes_that_are_each_allowed_are_refused_if_the_whole_is_too_large() {
+    let mut config = built_ins().into_iter().find(|size| size.name == "llama-3.1-70b").unwrap().config;
+    // Llama 3.1 405B, and then with three times its layers.
+    for (key, size) in [("hidden_size", 16_384), ("intermediate_size", 53_248), ("num_attention_heads", 128)] {
+        config[key] = json!(size);
+    }
+    config["num_hidden_layers"] = json!(126);
+    assert!(Model::from_config(&config).is_ok());
+    config["num_hidden_layers"] = json!(378);
+    assert!(matches!(Model::from_config(&config), Err(ConfigError::TooLarge(1210))));
+}

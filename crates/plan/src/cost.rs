@@ -3,62 +3,7 @@
 
 use willfit_graph::{Lane, Levers, Loop, Op, Operand, Phase, Program, Route, Rows, Space, Statement, Transpose};
 
-/// What a device sustains.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Rates {
-    pub flops_per_second: f64,
-    pub bytes_per_second: f64,
-    /// Between device and host, the host's own copy included.
-    pub bus_bytes_per_second: f64,
-    pub seconds_per_op: f64,
-    /// A product with fewer outputs leaves part of the device idle.
-    pub saturating_outputs: f64,
-    /// A longer dispatch gains nothing, and on a GPU would risk the driver's watchdog.
-    pub largest_block_tokens: u32,
-    /// Whether it has hardware for products of 16-bit matrices.
-    pub has_matrix_units: bool,
-    /// What the tuner measured of a large product, in f32 and in mixed precision. The choice of levers ignores it, so
-    /// that a plan does not depend on a timing.
-    pub measured_flops_per_second: [Option<f64>; 2],
-}
-
-impl Rates {
-    /// From a card's advertised f32 and memory peaks.
-    pub const fn gpu(peak_teraflops: f64, peak_gigabytes_per_second: f64) -> Self {
-        Self {
-            flops_per_second: 0.3e12 * peak_teraflops,
-            bytes_per_second: 0.6e9 * peak_gigabytes_per_second,
-            bus_bytes_per_second: 8e9,
-            seconds_per_op: 1e-5,
-            saturating_outputs: 8192.0 * peak_teraflops,
-            largest_block_tokens: 2048,
-            has_matrix_units: false,
-            measured_flops_per_second: [None; 2],
-        }
-    }
-
-    pub const fn cpu(threads: u32) -> Self {
-        Self::on_cores(50e9 * threads as f64)
-    }
-
-    /// A Vulkan driver that runs on the CPU.
-    pub const fn software(threads: u32) -> Self {
-        Self::on_cores(6e9 * threads as f64)
-    }
-
-    const fn on_cores(flops_per_second: f64) -> Self {
-        Self {
-            flops_per_second,
-            bytes_per_second: 15e9,
-            bus_bytes_per_second: 8e9,
-            seconds_per_op: 2e-5,
-            saturating_outputs: 1.0,
-            largest_block_tokens: 1024,
-            has_matrix_units: false,
-            measured_flops_per_second: [None; 2],
-        }
-    }
-}
+use crate::Rates;
 
 /// Offloaded updates are bound by memory, so the number of cores hardly matters.
 const HOST: Rates = Rates::cpu(4);
@@ -273,14 +218,49 @@ impl Tally<'_> {
             // Two products forward and seven backward, at about half a plain product's rate.
             Op::Attention { q, .. } => (elements(q), 8.0 * keys),
             Op::AttentionBackward { q, .. } => (elements(q), 28.0 * keys),
-            _ => (0.0, 0.0),
+            // These are bound by memory, so their bytes are all that they cost.
+            Op::Fill { .. }
+            | Op::Copy { .. }
+            | Op::Multiply { .. }
+            | Op::Narrow { .. }
+            | Op::Widen { .. }
+            | Op::Gather { .. }
+            | Op::GatherBackward { .. }
+            | Op::Embed { .. }
+            | Op::EmbedBackward { .. }
+            | Op::Bias { .. }
+            | Op::BiasBackward { .. }
+            | Op::Dropout { .. }
+            | Op::RowNorms { .. }
+            | Op::Rescale { .. }
+            | Op::MagnitudeBackward { .. }
+            | Op::Center { .. }
+            | Op::RmsNorm { .. }
+            | Op::RmsNormBackward { .. }
+            | Op::RmsNormWeightBackward { .. }
+            | Op::Rope { .. }
+            | Op::AttentionStats { .. }
+            | Op::Activate { .. }
+            | Op::ActivateBackward { .. }
+            | Op::Gated { .. }
+            | Op::GatedBackward { .. }
+            | Op::LossStats { .. }
+            | Op::LossSum { .. }
+            | Op::LossBackward { .. }
+            | Op::SquaredError { .. }
+            | Op::SumSquares { .. }
+            | Op::Clip { .. }
+            | Op::AdamW { .. }
+            | Op::AdamW8 { .. }
+            | Op::Sgd { .. }
+            | Op::Ema { .. } => (0.0, 0.0),
         };
         let bytes = match op {
             // A lookup touches few of the table's rows.
             Op::Embed { y, .. } | Op::EmbedBackward { dy: y, .. } => self.bytes(y),
             _ => operands.iter().map(|operand| self.bytes(operand)).sum(),
         };
-        let arithmetic = outputs.max(rates.saturating_outputs) * flops_each / rates.flops_per_second;
+        let arithmetic = outputs.max(rates.saturating_outputs) * flops_each / rates.products(self.program.mixed);
         rates.seconds_per_op + arithmetic + bytes / rates.bytes_per_second
     }
 }

@@ -1,6 +1,8 @@
-//! Auto-fit: the fastest exact levers whose plan stays within the budget.
+//! Auto-fit: the fastest exact levers whose plan stays within the budget, and spares the host where that costs little.
 
-use willfit_graph::{Graph, Job, Levers, Limits, Offload, Program, Recompute, largest_block, lower};
+use willfit_graph::{
+    Graph, Job, Levers, Limits, Offload, Param, Program, Recompute, Scope, Space, Tensor, largest_block, lower,
+};
 
 use crate::{Cost, Plan, Rates, TooLarge, Workload};
 
@@ -12,6 +14,14 @@ const USEFUL_BLOCKS: [u64; 2] = [2, 16];
 /// With more layers than this, what all of them keep outweighs what one needs in passing, so recomputing and
 /// offloading always save device memory.
 const FEW_LAYERS: u32 = 8;
+
+/// The host's memory serves the rest of the machine too, so each GiB that is offloaded must make a step this much
+/// faster. On a small host, each such part of its budget must.
+const GAIN_PER_HOST_UNIT: f64 = 0.01;
+const HOST_UNITS_IN_BUDGET: u64 = 32;
+/// Past this share of the host's budget, each further hundredth must make a step a tenth faster.
+const CROWDED_HOST_SHARE: f64 = 0.75;
+const CROWDING_GAIN: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
@@ -71,13 +81,13 @@ impl Choice {
 }
 
 impl Request<'_> {
-    /// The fastest plan that fits or, if none does, the one that comes closest.
+    /// The plan of the lowest [`Self::price`] that fits or, if none does, the one that comes closest.
     pub fn fit(&self) -> Result<Choice, TooLarge> {
         let mut best: Option<Choice> = None;
         let mut closest: Option<Choice> = None;
         for offload in self.offloads() {
             let ladder = self.ladder(offload);
-            if best.as_ref().is_some_and(|best| self.least_seconds(ladder[0]) >= best.cost.seconds()) {
+            if best.as_ref().is_some_and(|best| self.least_price(ladder[0]) >= self.price_of(best)) {
                 continue;
             }
             let smallest = self.smallest(ladder[ladder.len() - 1])?;
@@ -86,18 +96,17 @@ impl Request<'_> {
                 continue;
             }
             // With room to spare nothing more is offloaded, whatever the cost model makes of a larger micro-batch.
-            if offload == Offload::NONE {
-                let roomy = self.with(self.recomputations(ladder[0])[0])?;
-                if roomy.fits() {
-                    return Ok(roomy);
-                }
+            if offload == Offload::NONE
+                && let Some(roomy) = self.with(self.recomputations(ladder[0])[0]).ok().filter(Choice::fits)
+            {
+                return Ok(roomy);
             }
             for levers in self.with_smaller_blocks(ladder) {
-                if best.as_ref().is_some_and(|best| self.least_seconds(levers) >= best.cost.seconds()) {
+                if best.as_ref().is_some_and(|best| self.least_price(levers) >= self.price_of(best)) {
                     continue;
                 }
-                let found = best.into_iter().chain(self.fitting(levers)?);
-                best = found.min_by(|a, b| a.cost.seconds().total_cmp(&b.cost.seconds()));
+                let found = best.into_iter().chain(self.fitting(levers));
+                best = found.min_by(|a, b| self.price_of(a).total_cmp(&self.price_of(b)));
             }
         }
         Ok(best.or(closest).expect("there is always a set of levers to try"))
@@ -105,6 +114,11 @@ impl Request<'_> {
 
     /// The same as `self.fit()?.fits()`, but quicker.
     pub fn can_fit(&self) -> Result<bool, TooLarge> {
+        // Placing a very large run takes long, and its weights and data alone may settle the matter.
+        let host_room = self.budget.host_bytes.checked_sub(self.other_host_bytes);
+        if host_room.is_none_or(|room| self.weight_bytes() > room.saturating_add(self.budget.device_bytes)) {
+            return Ok(false);
+        }
         for (tried, offload) in self.offloads().rev().enumerate() {
             let ladder = self.ladder(offload);
             let smallest = self.smallest(ladder[ladder.len() - 1])?;
@@ -118,6 +132,29 @@ impl Request<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// The plan that takes the least on the device, of those within the host's budget.
+    pub fn leanest(&self) -> Option<Choice> {
+        if self.other_host_bytes > self.budget.host_bytes {
+            return None;
+        }
+        let mut leanest: Option<Choice> = None;
+        for offload in self.offloads().rev() {
+            if !offload.weights && leanest.as_ref().is_some_and(|it| it.plan.device_bytes() < self.weight_bytes()) {
+                continue;
+            }
+            let ladder = self.ladder(offload);
+            let plans = self.most_recomputed(ladder[ladder.len() - 1]).filter_map(|levers| self.with(levers).ok());
+            let within = plans.filter(|choice| choice.shortfall_bytes[1] == 0);
+            leanest = within.chain(leanest).min_by_key(|choice| (choice.plan.device_bytes(), choice.host_bytes));
+        }
+        leanest
+    }
+
+    fn weight_bytes(&self) -> u64 {
+        let bytes = |param: &Param| param.dtype.row_bytes(param.cols) * u64::from(param.rows) * u64::from(param.copies);
+        self.graph.params.iter().map(bytes).sum()
     }
 
     /// The sizes that would be chosen with room to spare and nothing pinned.
@@ -212,58 +249,81 @@ impl Request<'_> {
         kinds.into_iter().map(|recompute| Levers { recompute, ..levers }).collect()
     }
 
-    /// No plan of these sizes is faster. Recomputing can beat keeping only when what is kept crosses the bus.
-    fn least_seconds(&self, levers: Levers) -> f64 {
-        let rivals = self.recomputations(levers).into_iter().take(1 + usize::from(levers.offload.activations));
-        rivals.map(|levers| self.lower(levers).1.seconds()).fold(f64::MAX, f64::min)
+    /// A step's seconds, raised for the host's memory that it takes.
+    fn price(&self, seconds: f64, offloaded_bytes: u64) -> f64 {
+        let budget_bytes = self.budget.host_bytes.max(HOST_UNITS_IN_BUDGET);
+        let units = offloaded_bytes as f64 / (budget_bytes / HOST_UNITS_IN_BUDGET).min(1 << 30) as f64;
+        let share = (offloaded_bytes + self.other_host_bytes) as f64 / budget_bytes as f64;
+        seconds * (GAIN_PER_HOST_UNIT * units + CROWDING_GAIN * (share - CROWDED_HOST_SHARE).max(0.0)).exp()
     }
 
-    fn smallest(&self, levers: Levers) -> Result<Choice, TooLarge> {
-        let mut tried = Vec::new();
+    fn price_of(&self, choice: &Choice) -> f64 {
+        self.price(choice.cost.seconds(), choice.plan.host_bytes())
+    }
+
+    /// No plan of these sizes or smaller ones has a lower price. Recomputing can be faster than keeping only when what
+    /// is kept crosses the bus, and what lasts for the whole run is on the host whatever the sizes are.
+    fn least_price(&self, levers: Levers) -> f64 {
+        let price = |levers| {
+            let (program, cost) = self.lower(levers);
+            let is_lasting =
+                |tensor: &&Tensor| (tensor.space, tensor.scope) == (Space::Host, Scope::Run) && !tensor.by_token;
+            let size_bytes = |tensor: &Tensor| tensor.row_bytes() * u64::from(tensor.rows) * u64::from(tensor.copies());
+            self.price(cost.seconds(), program.tensors.iter().filter(is_lasting).map(size_bytes).sum())
+        };
+        let rivals = self.recomputations(levers).into_iter().take(1 + usize::from(levers.offload.activations));
+        rivals.map(price).fold(f64::MAX, f64::min)
+    }
+
+    /// The kinds of recomputation that might take the least memory, from the most.
+    fn most_recomputed(&self, levers: Levers) -> impl Iterator<Item = Levers> {
         let kinds = self.recomputations(levers);
         let useful = if self.graph.layers() > FEW_LAYERS { 2 } else { kinds.len() };
-        for levers in kinds.into_iter().rev().take(useful) {
-            let choice = self.with(levers)?;
-            if choice.fits() {
-                return Ok(choice);
+        kinds.into_iter().rev().take(useful)
+    }
+
+    /// A plan of these sizes that fits, or else the closest. Only the one that keeps the least must be plannable.
+    fn smallest(&self, levers: Levers) -> Result<Choice, TooLarge> {
+        let mut tried = Vec::new();
+        for levers in self.most_recomputed(levers) {
+            match self.with(levers) {
+                Ok(choice) if choice.fits() => return Ok(choice),
+                Ok(choice) => tried.push(choice),
+                Err(error) if tried.is_empty() => return Err(error),
+                Err(_) => {}
             }
-            tried.push(choice);
         }
         Ok(tried.into_iter().rev().min_by_key(Choice::shortfall).expect("there is a kind of recomputation"))
     }
 
-    /// The plans of these sizes that fit and might be the fastest.
-    fn fitting(&self, levers: Levers) -> Result<Vec<Choice>, TooLarge> {
+    /// The plans of these sizes that fit and might be the best.
+    fn fitting(&self, levers: Levers) -> Vec<Choice> {
         let (mut found, mut missed) = (Vec::new(), None);
         for levers in self.recomputations(levers) {
-            let choice = self.with(levers)?;
+            let Ok(choice) = self.with(levers) else { continue };
             if !choice.fits() {
                 missed = Some(choice);
                 continue;
             }
             if let (Some(keeping), Recompute::Layers(_)) = (missed.take(), levers.recompute) {
-                found.extend(self.partly_recomputed(&keeping, &choice)?);
+                found.extend(self.partly_recomputed(&keeping, &choice));
             }
             found.push(choice);
-            if !levers.offload.activations || levers.recompute != Recompute::Layers(0) {
+            // Recomputing more is of use only if it takes less across the bus and onto the host.
+            if !levers.offload.activations {
                 break;
             }
         }
-        Ok(found)
+        found
     }
 
     /// Each recomputed layer saves about the same, which says how many it takes.
-    fn partly_recomputed(&self, none: &Choice, all: &Choice) -> Result<Option<Choice>, TooLarge> {
+    fn partly_recomputed(&self, none: &Choice, all: &Choice) -> Option<Choice> {
         let layers = self.graph.layers();
         let total = |choice: &Choice| choice.plan.device_bytes() + choice.host_bytes;
         let saving_each = (total(none).saturating_sub(total(all)) / u64::from(layers)).max(1);
         let enough = none.shortfall().div_ceil(saving_each).min(layers.into()) as u32;
-        for count in (enough..layers).take(3) {
-            let choice = self.with(Levers { recompute: Recompute::Layers(count), ..none.plan.levers })?;
-            if choice.fits() {
-                return Ok(Some(choice));
-            }
-        }
-        Ok(None)
+        let plan = |count| self.with(Levers { recompute: Recompute::Layers(count), ..none.plan.levers }).ok();
+        (enough..layers).take(3).filter_map(plan).find(Choice::fits)
     }
 }

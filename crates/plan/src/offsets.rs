@@ -17,11 +17,20 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Sized, but all at address zero.
-    pub(crate) fn cut(tensor: &Tensor, block_tokens: u32, limits: Limits) -> Self {
+    fn piece_rows(tensor: &Tensor, block_tokens: u32, limits: Limits) -> u32 {
         let blocks = (limits.binding_bytes / (u64::from(block_tokens) * tensor.row_bytes())).max(1);
         let fitting = if tensor.by_token { blocks * u64::from(block_tokens) } else { u64::MAX };
-        let piece_rows = fitting.min(tensor.rows.into()) as u32;
+        fitting.min(tensor.rows.into()) as u32
+    }
+
+    /// How many pieces [`Self::cut`] would make.
+    pub(crate) fn count(tensor: &Tensor, block_tokens: u32, limits: Limits) -> u64 {
+        u64::from(tensor.rows.div_ceil(Self::piece_rows(tensor, block_tokens, limits))) * u64::from(tensor.copies())
+    }
+
+    /// Sized, but all at address zero.
+    pub(crate) fn cut(tensor: &Tensor, block_tokens: u32, limits: Limits) -> Self {
+        let piece_rows = Self::piece_rows(tensor, block_tokens, limits);
         let one_copy = (0..tensor.rows).step_by(piece_rows as usize).map(|first| {
             let size_bytes = u64::from(piece_rows.min(tensor.rows - first)) * tensor.row_bytes();
             Region { buffer: 0, offset_bytes: 0, size_bytes }

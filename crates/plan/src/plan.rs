@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use willfit_graph::{
-    ALIGN_BYTES, Levers, Limits, Offload, Phase, Program, Region, Role, Route, Space, Staging, Statement, Tensor,
-    TensorId,
+    ALIGN_BYTES, Levers, Limits, Offload, Phase, Program, Region, Role, Route, Scope, Space, Staging, Statement,
+    Tensor, TensorId,
 };
 
 use crate::lifetimes::{Lifetime, Timeline};
@@ -27,6 +27,9 @@ pub struct Plan {
 
 /// Placing takes time with the square of their number. A 70B model in a browser's limits has a tenth as many.
 const MAX_TENSORS: usize = 16_384;
+/// The pieces of all layers' tensors that last for the whole run, and of the others, which take longer to place.
+const MAX_LASTING_PIECES: u64 = 1 << 19;
+const MAX_PASSING_PIECES: u64 = 1 << 15;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TooLarge {
@@ -34,12 +37,21 @@ pub enum TooLarge {
     Piece { name: String, size_bytes: u64, limit_bytes: u64 },
     #[error("they would cut the model into {0} tensors, and a plan holds at most {MAX_TENSORS}")]
     Count(usize),
+    #[error("they would cut the run's {what} into {count} pieces, and a plan holds at most {most}")]
+    Pieces { what: &'static str, count: u64, most: u64 },
 }
 
 impl Plan {
     pub fn new(program: Program, levers: Levers, limits: Limits, staged: bool) -> Result<Self, TooLarge> {
         if program.tensors.len() > MAX_TENSORS {
             return Err(TooLarge::Count(program.tensors.len()));
+        }
+        for (lasts, what, most) in [(true, "weights", MAX_LASTING_PIECES), (false, "activations", MAX_PASSING_PIECES)] {
+            let tensors = program.tensors.iter().filter(|tensor| (tensor.scope == Scope::Run) == lasts);
+            let count = tensors.map(|tensor| Placement::count(tensor, program.block_tokens, limits)).sum();
+            if count > most {
+                return Err(TooLarge::Pieces { what, count, most });
+            }
         }
         let timeline = Timeline::new(&program);
         let mut placements: Vec<_> =

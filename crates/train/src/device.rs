@@ -12,10 +12,10 @@ use serde::Serialize;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Adapter, Kind};
 use willfit_graph::Limits;
-use willfit_plan::{CARDS, Rates};
+use willfit_plan::{CARDS, Rates, cards_named};
 
 use crate::event::Events;
-use crate::planning::Hardware;
+use crate::planning::{Hardware, Totals};
 use crate::{Device, Result};
 
 /// A device that willfit can train on.
@@ -164,13 +164,19 @@ impl Chosen {
             rates.measured_flops_per_second =
                 [false, true].map(|mixed| tuning::cached(adapter, mixed)?.flops_per_second);
         }
+        let host = host_memory();
         Hardware {
             limits: Limits { binding_bytes: info.binding_bytes, buffer_bytes: info.buffer_bytes },
             rates,
             staged: !matches!(self, Self::Cpu),
             unified,
             free_bytes: info.free_bytes.or(info.total_bytes),
-            host_free_bytes: host_memory().map(|memory| memory.free_bytes),
+            host_free_bytes: host.map(|memory| memory.free_bytes),
+            totals: Totals {
+                device_bytes: info.total_bytes.filter(|_| matches!(info.kind, "discrete" | "integrated")),
+                host_bytes: host.map(|memory| memory.machine_bytes),
+                on_windows: cfg!(windows),
+            },
             name: info.name,
             sharing: None,
         }
@@ -179,6 +185,9 @@ impl Chosen {
 
 /// The known card that has the most words of its name, sizes aside, in the adapter's.
 fn rates_by_name(adapter: &str) -> Option<Rates> {
+    if let Some(card) = cards_named(adapter).first() {
+        return Some(card.rates);
+    }
     let adapter = adapter.to_lowercase();
     let has = |word: &str| adapter.split(|c: char| !c.is_alphanumeric()).any(|own| own == word);
     let words = |name: &'static str| name.split('-').filter(|word| !word.ends_with("gb"));
@@ -190,6 +199,8 @@ fn rates_by_name(adapter: &str) -> Option<Rates> {
 pub(crate) struct HostMemory {
     pub total_bytes: u64,
     pub free_bytes: u64,
+    /// Whatever a container allows of it.
+    pub machine_bytes: u64,
 }
 
 /// Within the container's limit, if there is one.
@@ -197,7 +208,9 @@ pub(crate) struct HostMemory {
 pub(crate) fn host_memory() -> Option<HostMemory> {
     let mut system = sysinfo::System::new().ok()?;
     system.refresh_memory();
-    let (mut total_bytes, mut free_bytes) = (system.total_memory(), system.available_memory());
+    let mut total_bytes = system.total_memory();
+    let mut free_bytes =
+        crate::planning::unused_host_bytes(total_bytes, system.available_memory(), system.used_memory());
     let own = sysinfo::get_current_pid().ok()?;
     system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, Default::default());
     for limits in
@@ -207,7 +220,7 @@ pub(crate) fn host_memory() -> Option<HostMemory> {
         // The group's own figure for free memory counts the page cache as used.
         free_bytes = free_bytes.min(limits.total_memory.saturating_sub(limits.rss));
     }
-    (total_bytes > 0).then_some(HostMemory { total_bytes, free_bytes })
+    (total_bytes > 0).then_some(HostMemory { total_bytes, free_bytes, machine_bytes: system.total_memory() })
 }
 
 #[cfg(target_arch = "wasm32")]

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use willfit_data::{Dataset, Message, Row, RowSize, Tokenizer, TokenizerFiles};
+use willfit_data::{Dataset, Message, Row, Tokenizer, TokenizerFiles};
 use willfit_graph::PolicyRow;
 
 use crate::event::Events;
-use crate::planning::Lengths;
+use crate::planning::{InputBytes, Lengths};
 use crate::robot::RobotData;
-use crate::rows::{RowReader, SPILL_BYTES, data_error};
+use crate::rows::{RowReader, data_error};
 use crate::source::{ModelSource, Origin};
 use crate::storage::Storage;
 use crate::{DataReport, Error, Result, Settings, Task, TokenRow};
@@ -129,10 +129,15 @@ impl Inputs {
     }
 
     pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
-        self.robot.as_ref().map_or_else(
-            || Lengths::of(self.dataset(set)),
-            |robot| robot.lengths(set, self.settings.batch().div_ceil(self.settings.gpus.unwrap_or(1))),
-        )
+        self.robot.as_ref().map_or_else(|| Lengths::of(self.dataset(set)), |robot| robot.lengths(set))
+    }
+
+    pub fn bytes(&self) -> InputBytes {
+        let tokenizer_bytes = self.tokenizer.as_ref().map_or(0, |tokenizer| tokenizer.host_bytes());
+        InputBytes {
+            held: self.data.held_bytes() + self.eval_data.held_bytes() + tokenizer_bytes,
+            reading: self.data.reading_bytes.max(self.eval_data.reading_bytes),
+        }
     }
 
     /// Changes when any token or label does, or their order.
@@ -140,9 +145,10 @@ impl Inputs {
         self.robot.as_ref().map_or_else(|| self.dataset(set).fingerprint(), |robot| robot.fingerprint(set))
     }
 
-    /// All the rows at once, so it is for data that fits in memory.
-    pub fn report(&self) -> DataReport {
-        let rows: Result<_> = (0..self.data.sizes().len()).map(|index| TokenRow::of(&self.data, index)).collect();
+    /// With up to `most` rows, all in memory at once.
+    pub fn report(&self, most: usize) -> DataReport {
+        let rows: Result<_> =
+            (0..self.data.sizes().len().min(most)).map(|index| TokenRow::of(&self.data, index)).collect();
         let rows = rows.inspect_err(|error| self.events.warn(format!("The rows cannot be shown: {error}")));
         DataReport::new(&self.data, rows.unwrap_or_default())
     }
@@ -171,17 +177,11 @@ impl Lengths {
         let sizes = || data.sizes().iter();
         Some(Self {
             robot_bytes: 0,
+            robot_row_bytes: 0,
+            shortest_sample: sizes().map(|size| size.tokens).min()?,
             shortest_useful: sizes().map(|size| size.first_trained).min()? + 1,
             rows: data.row_lengths(),
             trained_tokens: data.trained_tokens(),
         })
     }
-}
-
-/// The most that the data keeps in the host's memory: each row's size, two copies of its length for the planner, and
-/// the tokens that are not on disk.
-pub(crate) fn data_host_bytes(lengths: &Lengths) -> u64 {
-    let token_bytes: u64 = lengths.rows.iter().map(|&tokens| 8 * u64::from(tokens)).sum();
-    let token_bytes = if cfg!(target_arch = "wasm32") { token_bytes } else { token_bytes.min(SPILL_BYTES as u64) };
-    token_bytes + (lengths.rows.len() * (size_of::<RowSize>() + 2 * size_of::<u32>())) as u64
 }

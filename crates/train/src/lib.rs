@@ -50,7 +50,8 @@ pub use export::*;
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::*;
 pub use planning::{
-    CardInfo, LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, Suggestion, Task, TensorReport, cards,
+    CardInfo, EstimateBasis, LeastMemory, LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, Suggestion,
+    Task, TensorReport, cards,
 };
 pub use robot::{ActionError, Prediction};
 #[cfg(not(target_arch = "wasm32"))]
@@ -66,15 +67,16 @@ pub use source::built_in_models;
 
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook};
+    pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook, Totals};
     pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
     pub use crate::storage::{Located, Storage, is_hub_id};
-    pub use crate::words::{command, count, duration, shell_word};
+    pub use crate::words::{command, count, duration, pace, shell_word};
     #[cfg(not(target_arch = "wasm32"))]
     pub use crate::{
         bench::{Bench, Compilation, bench, compile_only},
         device::journal::forget_trials,
         doctor::{Diagnosis, doctor},
+        planning::unused_host_bytes,
     };
 
     /// Refuses a number that is wrong whatever the other settings are.

@@ -1,7 +1,28 @@
-//! A step's rows into micro-batches.
+//! A step's rows, or a validation's, into micro-batches.
+
+use std::ops::Range;
 
 use willfit_data::Row;
 use willfit_graph::{Feed, Random, Rank};
+
+/// Validation packs at most this many rows at a time, and this many tokens for each rank, so that its feeds stay small.
+const VALIDATION_ROWS: usize = 256;
+pub(crate) const VALIDATION_TOKENS: u32 = 1 << 17;
+
+/// The runs of rows that are packed together. However long the rows are, a run has one for each rank.
+pub(crate) fn validation_groups(lengths: &[u32], ranks: u32) -> impl Iterator<Item = Range<usize>> {
+    let (mut first, most_tokens) = (0, u64::from(ranks) * u64::from(VALIDATION_TOKENS));
+    std::iter::from_fn(move || {
+        let mut tokens = 0;
+        let fitting = lengths[first..].iter().take(VALIDATION_ROWS).take_while(|&&length| {
+            tokens += u64::from(length);
+            tokens <= most_tokens
+        });
+        let group = first..lengths.len().min(first + fitting.count().max(ranks as usize));
+        first = group.end;
+        (!group.is_empty()).then_some(group)
+    })
+}
 
 /// The longest row first, each into the first micro-batch that has room. A row's dropout follows from `noise` and its
 /// place in `rows`, so it does not depend on the packing. Among ranks, each row goes to the one that has the fewest
@@ -17,12 +38,22 @@ pub(crate) fn pack(rows: &[Row], rank: Option<Rank>, capacity: u32, noise: Rando
             taker == index
         });
     }
-    let mut feeds: Vec<Feed> = Vec::new();
-    for (place, row) in rows {
-        let has_room = |feed: &Feed| feed.tokens.len() + row.input_ids.len() <= capacity as usize;
-        let index = feeds.iter().position(has_room).unwrap_or(feeds.len());
-        feeds.resize_with(feeds.len().max(index + 1), Feed::default);
-        feeds[index].push_row(&row.input_ids, &row.labels, noise.fork(place));
+    // The sizes come first, so that no feed has more room than the plan counts.
+    let (mut sizes, mut homes) = (Vec::new(), Vec::with_capacity(rows.len()));
+    for (_, row) in &rows {
+        let has_room = |size: &usize| size + row.input_ids.len() <= capacity as usize;
+        let home = sizes.iter().position(has_room).unwrap_or(sizes.len());
+        sizes.resize(sizes.len().max(home + 1), 0);
+        sizes[home] += row.input_ids.len();
+        homes.push(home);
+    }
+    let mut feeds = vec![Feed::default(); sizes.len()];
+    for (feed, size) in feeds.iter_mut().zip(sizes) {
+        feed.tokens.reserve_exact(size);
+        feed.noise.reserve_exact(size);
+    }
+    for ((place, row), home) in rows.into_iter().zip(homes) {
+        feeds[home].push_row(&row.input_ids, &row.labels, noise.fork(place));
     }
     feeds
 }
@@ -41,5 +72,13 @@ mod tests {
         assert_eq!([tokens(0, 2), tokens(1, 2)], [[12], [12]]);
         assert_eq!([tokens(0, 3), tokens(1, 3), tokens(2, 3)], [[12], [6], [6]]);
         assert_eq!(tokens(5, 6), [0; 0]);
+    }
+
+    #[test]
+    fn validation_takes_every_row_once_in_groups_of_bounded_size() {
+        let groups = |lengths: &[u32], ranks| Vec::from_iter(validation_groups(lengths, ranks));
+        assert_eq!(groups(&[7; 600], 1), [0..256, 256..512, 512..600]);
+        assert_eq!(groups(&[70_000, 60_000, 2000, 900_000, 5], 1), [0..2, 2..3, 3..4, 4..5]);
+        assert_eq!(groups(&[900_000; 5], 2), [0..2, 2..4, 4..5]);
     }
 }

@@ -130,6 +130,7 @@ impl Setup {
             lengths: inputs.lengths(RowSet::Data),
             eval_lengths: inputs.lengths(RowSet::HeldOut),
             sample_tokens: if task.trains() { inputs.sample_tokens()? } else { 0 },
+            input_bytes: inputs.bytes(),
             hardware,
         };
         let solution = problem.solve(settings)?;
@@ -163,7 +164,7 @@ impl Setup {
 
     /// The rows that would be trained or evaluated.
     pub fn data(&self) -> DataReport {
-        self.inputs.report()
+        self.inputs.report(usize::MAX)
     }
 
     /// The text of some tokens, special ones included. `None` if the run has needed no tokenizer.
@@ -222,6 +223,7 @@ impl Setup {
         if self.device.is_some() && self.problem.hardware.free_bytes.is_none() && settings.memory.is_none() {
             events.note("The device does not say how much memory is free, so the budget is cautious. Set --memory.");
         }
+        crate::planning::other_sizes(settings).into_iter().for_each(|note| events.note(note));
         let needs_host = !plan.levers.offload.is_empty() || plan.host_shortfall_bytes > 0;
         if self.device.is_none() && settings.host_memory.is_none() && needs_host {
             let budget = Size(plan.host_budget_bytes);

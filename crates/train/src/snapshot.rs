@@ -10,7 +10,7 @@ use willfit_models::Model;
 
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};
-use crate::planning::{Hardware, Lengths, Problem, Solution};
+use crate::planning::{Hardware, InputBytes, Lengths, Problem, Solution};
 use crate::source::ModelSource;
 use crate::storage::Storage;
 use crate::{DataReport, Error, ErrorKind, Event, LeverReport, Offload, Result, Settings, Setup, Task};
@@ -26,6 +26,7 @@ pub struct Snapshot {
     lengths: Option<Lengths>,
     eval_lengths: Option<Lengths>,
     sample_tokens: u32,
+    input_bytes: InputBytes,
     hardware: Hardware,
 }
 
@@ -40,6 +41,7 @@ impl Snapshot {
             lengths: self.lengths.clone(),
             eval_lengths: self.eval_lengths.clone(),
             sample_tokens: self.sample_tokens,
+            input_bytes: self.input_bytes,
             hardware: self.hardware.clone(),
         })
     }
@@ -52,7 +54,7 @@ impl Snapshot {
 impl Setup {
     #[doc(hidden)]
     pub fn snapshot(&self) -> Snapshot {
-        let Problem { stored, lengths, eval_lengths, sample_tokens, hardware, .. } = self.problem.clone();
+        let Problem { stored, lengths, eval_lengths, sample_tokens, input_bytes, hardware, .. } = self.problem.clone();
         let (config, mut settings) = (self.inputs.source.config.clone(), self.inputs.settings.clone());
         if settings.resume {
             // The levers may be a checkpoint's, and not those that the search would choose now.
@@ -62,7 +64,7 @@ impl Setup {
             settings.offload = if offload.is_empty() { vec![Offload::None] } else { offload.clone() };
             settings.pin_offload = offload;
         }
-        Snapshot { config, settings, stored, lengths, eval_lengths, sample_tokens, hardware }
+        Snapshot { config, settings, stored, lengths, eval_lengths, sample_tokens, input_bytes, hardware }
     }
 
     /// Fetches the weights, after which the plan no longer changes.
@@ -99,8 +101,8 @@ impl Rows {
         Ok(Self(Inputs::read(settings, Task::Train, storage, Events(on_event)).await?))
     }
 
-    pub fn report(&self) -> DataReport {
-        self.0.report()
+    pub fn report(&self, most_rows: usize) -> DataReport {
+        self.0.report(most_rows)
     }
 
     pub fn lengths(&self) -> Lengths {

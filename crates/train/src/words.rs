@@ -9,6 +9,15 @@ pub fn count(number: impl Into<u64>) -> String {
     groups.join(",")
 }
 
+/// An estimate of tokens a second, to the two figures that it deserves.
+pub fn pace(tokens_per_second: f64) -> String {
+    if tokens_per_second < 10.0 {
+        return format!("{tokens_per_second:.1}");
+    }
+    let unit = 10f64.powi(tokens_per_second.log10() as i32 - 1);
+    count(((tokens_per_second / unit).round() * unit) as u64)
+}
+
 pub fn duration(seconds: f64) -> String {
     match seconds {
         ..1.0 => format!("{seconds:.2} s"),

@@ -87,8 +87,8 @@ async fn preview(settings: &Settings, count: usize) -> Result<Preview> {
         }
     });
     let data = Rows::read(settings.clone(), host::storage(on_event.clone()), on_event).await?;
-    let report = data.report();
-    let rows = report.rows.iter().take(count).map(|row| spans(row, &data)).collect();
+    let report = data.report(count);
+    let rows = report.rows.iter().map(|row| spans(row, &data)).collect();
     let remarks = remarks.lock().unwrap_or_else(PoisonError::into_inner).clone();
     Ok(Preview { rows, lengths: data.lengths(), cut: report.cut, dropped: report.dropped, remarks })
 }

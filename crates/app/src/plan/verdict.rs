@@ -1,6 +1,7 @@
 //! Whether a plan fits, and if not, what would.
 
 use eframe::egui::{RichText, Ui};
+use willfit_train::internal::pace;
 use willfit_train::{Recompute, Size};
 
 use super::bar::{bar, roles};
@@ -76,7 +77,10 @@ fn figures(report: &Report) -> String {
     let each = report.ranks.map(|ranks| format!("each of {} × ", ranks.count)).unwrap_or_default();
     let used = format!("{} of {} on {each}{}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
     match (report.shortfall_bytes, report.host_shortfall_bytes) {
-        (0, 0) => format!("{used}, at roughly {} a step", duration(report.estimated_step_seconds)),
+        (0, 0) => {
+            let (step, tokens) = (duration(report.estimated_step_seconds), pace(report.estimated_tokens_per_second));
+            format!("{used}, at roughly {step} a step ({tokens} tokens/s)")
+        }
         (0, host) => format!("{used}, but {} over the host's {}", Size(host), Size(report.host_budget_bytes)),
         (device, 0) => format!("{used}: {} over", Size(device)),
         (device, host) => format!("{used}: {} over, and {} on the host", Size(device), Size(host)),
@@ -124,7 +128,8 @@ pub fn ways_out(ui: &mut Ui, planned: &Planned) -> Option<Question> {
                 taken = Some(question.with_flags(&suggestion.flags));
             }
             let kind = if suggestion.lossy { "Lossy" } else { "Exact" };
-            note(ui, format!("{kind}: {}. {} on the device.", suggestion.effect, Size(suggestion.device_bytes)));
+            let (size, step) = (Size(suggestion.device_bytes), duration(suggestion.estimated_step_seconds));
+            note(ui, format!("{kind}: {}. {size} on the device, at roughly {step} a step.", suggestion.effect));
         });
     }
     taken

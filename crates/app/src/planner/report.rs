@@ -25,6 +25,7 @@ pub struct Report {
     pub batch: u32,
     pub longest_row: u32,
     pub estimated_step_seconds: f64,
+    pub estimated_tokens_per_second: f64,
     pub suggestions: Vec<Suggestion>,
 }
 
@@ -66,6 +67,7 @@ pub struct Suggestion {
     pub lossy: bool,
     pub effect: String,
     pub device_bytes: u64,
+    pub estimated_step_seconds: f64,
 }
 
 impl Report {

@@ -25,6 +25,12 @@ pub struct TokenizerFiles {
 }
 
 impl TokenizerFiles {
+    /// SmolLM2's takes 220 bytes for each string in its file, and 320 with its merges written as pairs.
+    pub(super) fn parsed_bytes(&self) -> u64 {
+        let strings = self.tokenizer.iter().filter(|&&byte| byte == b'"').count() / 2;
+        (320 * strings as u64).max(10 * self.tokenizer.len() as u64)
+    }
+
     /// Whether it is a `tokenizer.json`, and not a file of SentencePiece, Tekken or tiktoken.
     pub fn is_transformers(&self) -> bool {
         self.name.is_empty() || self.name.ends_with(".json") && !self.is_tekken()

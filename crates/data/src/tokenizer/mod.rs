@@ -23,6 +23,7 @@ use crate::{Message, Place, Result, TemplateOptions};
 
 pub struct Tokenizer {
     origin: String,
+    host_bytes: u64,
     codec: Codec,
     /// Only if the tokenizer starts a text with it: many name a BOS that their model never saw there.
     bos: Option<u32>,
@@ -99,6 +100,7 @@ impl Tokenizer {
         let sound = chat.as_ref().ok().filter(|_| has_template && terminator.is_some());
         Ok(Self {
             origin: files.origin.clone(),
+            host_bytes: files.parsed_bytes(),
             codec,
             bos,
             eos,
@@ -125,6 +127,11 @@ impl Tokenizer {
     pub fn unused_options<'a>(&'a self, options: &'a TemplateOptions) -> impl Iterator<Item = &'a String> {
         let words = || self.template_source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         options.iter().map(|(name, _)| name).filter(move |name| !words().any(|word| word == *name))
+    }
+
+    /// The most memory that it takes, which is while its file is parsed.
+    pub fn host_bytes(&self) -> u64 {
+        self.host_bytes
     }
 
     /// False if the model has no chat template, so that conversations take the plain format.

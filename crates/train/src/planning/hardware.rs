@@ -2,13 +2,15 @@
 
 use serde::Serialize;
 use willfit_graph::{Limits, Rank};
-use willfit_plan::{Budget, CARDS, Card, Rates, usable_bytes};
+use willfit_plan::{Budget, CARDS, Card, Rates, cards_named, usable_bytes};
 
 use crate::error::did_you_mean;
 use crate::{Error, Offload, Result, Settings};
 
 /// Where a driver or a browser will not say what is free.
 const ASSUMED_FREE_BYTES: u64 = 2560 << 20;
+/// The part of the reserve that is for willfit's own compiled kernels and the allocator's slack.
+const OWN_RESERVE_BYTES: u64 = 128 << 20;
 /// A plan for ranks that are not here puts this many on a machine.
 const ASSUMED_CARDS_IN_MACHINE: u32 = 8;
 
@@ -38,8 +40,23 @@ pub struct Hardware {
     pub unified: bool,
     pub free_bytes: Option<u64>,
     pub host_free_bytes: Option<u64>,
+    pub totals: Totals,
     /// Present under a launcher.
     pub sharing: Option<Sharing>,
+}
+
+/// What shows how a real device's free memory is to be read.
+#[derive(Clone, Copy, Debug, Default, Serialize, serde::Deserialize)]
+pub struct Totals {
+    pub device_bytes: Option<u64>,
+    pub host_bytes: Option<u64>,
+    pub on_windows: bool,
+}
+
+/// The host's free memory. macOS calls other programs' active pages available, though it also counts them as used.
+#[cfg(not(target_arch = "wasm32"))]
+pub fn unused_host_bytes(total_bytes: u64, available_bytes: u64, used_bytes: u64) -> u64 {
+    available_bytes.min(total_bytes.saturating_sub(used_bytes))
 }
 
 /// A rank, and how many of them, itself included, draw on the same memory.
@@ -72,6 +89,7 @@ impl Hardware {
             unified,
             free_bytes: card.map(|card| card.size_bytes),
             host_free_bytes,
+            totals: Totals::default(),
             sharing: None,
         })
     }
@@ -104,9 +122,11 @@ impl Hardware {
         let usable = |free_bytes: Option<u64>, ranks| usable_bytes(free_bytes.unwrap_or(ASSUMED_FREE_BYTES) / ranks);
         let host_bytes =
             settings.host_memory.map_or(usable(self.host_free_bytes, on_machine), |size| size.0 / on_machine);
-        let free_bytes = card_bytes.into_iter().chain(self.free_bytes).min();
-        let device_bytes = settings.memory.map_or(usable(free_bytes, on_device), |size| size.0);
-        let pool_bytes = (self.unified && settings.memory.is_none()).then(|| usable(self.host_free_bytes, on_machine));
+        let card_bytes = card_bytes.map(|size_bytes| usable(Some(size_bytes), on_device));
+        let usual_bytes = card_bytes.into_iter().chain(self.usable_device_bytes(on_device)).min();
+        let device_bytes = settings.memory.map_or(usual_bytes.unwrap_or(usable(None, on_device)), |size| size.0);
+        let pool_free_bytes = self.host_free_bytes.map(|free_bytes| free_bytes + self.carved_out_bytes());
+        let pool_bytes = (self.unified && settings.memory.is_none()).then(|| usable(pool_free_bytes, on_machine));
         let device_bytes = device_bytes.min(pool_bytes.unwrap_or(u64::MAX));
         let may_offload = match &settings.offload[..] {
             // Within one pool offloading frees nothing, so only a user who names both a budget and a list gets it.
@@ -117,17 +137,40 @@ impl Hardware {
         };
         Ok((Budget { device_bytes, host_bytes, pool_bytes }, may_offload))
     }
+
+    /// For each of so many ranks, if the driver says what is free.
+    fn usable_device_bytes(&self, ranks: u64) -> Option<u64> {
+        let free_bytes = self.free_bytes? / ranks;
+        Some(match self.totals.device_bytes {
+            // An integrated GPU's heap may be smaller than the reserve, most of which is then the host's to give.
+            Some(_) if self.unified && self.staged => usable_bytes(free_bytes).max(free_bytes.min(1 << 30) / 2),
+            // Windows has already kept back a share for the display, so the reserve is not taken again.
+            Some(total_bytes) if self.totals.on_windows && !self.unified => {
+                usable_bytes(total_bytes / ranks).min(free_bytes.saturating_sub(OWN_RESERVE_BYTES))
+            }
+            _ => usable_bytes(free_bytes),
+        })
+    }
+
+    /// Memory that the firmware gave to an integrated GPU, so that the host does not count it. No driver says how much
+    /// that is, but it is at least what the device has beyond all of the host's.
+    fn carved_out_bytes(&self) -> u64 {
+        let Totals { device_bytes, host_bytes, .. } = self.totals;
+        device_bytes.zip(host_bytes).map_or(0, |(device_bytes, host_bytes)| device_bytes.saturating_sub(host_bytes))
+    }
+}
+
+/// For a `--gpu` that names a card made in several sizes.
+pub(crate) fn other_sizes(settings: &Settings) -> Option<String> {
+    let cards = cards_named(settings.gpu.as_deref()?);
+    let (smallest, others) = cards.split_first().filter(|(_, others)| !others.is_empty())?;
+    let others = Vec::from_iter(others.iter().map(|card| card.name)).join(", ");
+    Some(format!("--gpu gives no size, so the plan is for the smallest, {}. There is also {others}.", smallest.name))
 }
 
 fn named_card(settings: &Settings) -> Result<Option<&'static Card>> {
     let Some(name) = &settings.gpu else { return Ok(None) };
-    // So that `4090` and `NVIDIA GeForce RTX 4090` both name the rtx-4090.
-    let brands = ["nvidia", "geforce", "tesla", "amd", "radeon", "intel", "apple", "rtx", "rx", "arc"];
-    let plain = |name: &str| {
-        let letters = name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-        brands.iter().fold(letters.as_str(), |rest, brand| rest.strip_prefix(brand).unwrap_or(rest)).to_owned()
-    };
-    CARDS.iter().find(|card| plain(card.name) == plain(name)).map(Some).ok_or_else(|| {
+    cards_named(name).first().copied().map(Some).ok_or_else(|| {
         let nearest = did_you_mean(name, CARDS.iter().map(|card| card.name)).map(|text| text + "; ");
         let next_step =
             format!("{}`willfit devices` lists them, and --memory plans for any other", nearest.unwrap_or_default());

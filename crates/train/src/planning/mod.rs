@@ -1,6 +1,8 @@
 //! From settings to a plan. Nothing here reads a file or touches a device.
 
+mod estimate;
 mod hardware;
+mod host;
 mod policy;
 mod report;
 mod suggest;
@@ -8,20 +10,20 @@ mod textbook;
 
 use std::collections::HashMap;
 
-pub use hardware::{CardInfo, Hardware, Sharing, cards};
+pub use estimate::{EstimateBasis, LeastMemory};
+pub(crate) use hardware::other_sizes;
+#[cfg(not(target_arch = "wasm32"))]
+pub use hardware::unused_host_bytes;
+pub use hardware::{CardInfo, Hardware, Sharing, Totals, cards};
+pub use host::InputBytes;
 pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, TensorReport};
 pub use suggest::Suggestion;
 pub use textbook::Textbook;
-use willfit_cpu::CpuExecutor;
 use willfit_graph::{DType, Graph, Job, ParamKind, Tuning};
 use willfit_models::Model;
-use willfit_plan::{Choice, Pins, RecomputePin, Request, Workload};
+use willfit_plan::{Choice, Pins, RecomputePin, Request, TooLarge, Workload};
 
-use crate::weights::PIECE_BYTES;
 use crate::{Error, ErrorKind, Offload, Optimizer, Precision, Quantize, Recompute, Result, Settings};
-
-/// The running step and the next are held as feeds of 40 bytes a token, and one of them also as rows of 8.
-const STEP_BYTES_PER_TOKEN: u64 = 88;
 
 /// What a run is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +52,12 @@ pub struct Lengths {
     pub trained_tokens: u64,
     /// The least length limit that leaves something to train.
     pub shortest_useful: u32,
-    /// What robot data holds on the host: its tables, a step's rows, and the frames decoded ahead.
+    /// The tokens of the shortest sample, which a packed row may hold many of.
+    pub shortest_sample: u32,
+    /// What robot data holds on the host whatever the batch: its tables.
     pub robot_bytes: u64,
+    /// What it holds for each row of a step: that row, and the frames decoded ahead.
+    pub robot_row_bytes: u64,
 }
 
 /// All that a plan depends on, besides the settings.
@@ -66,6 +72,7 @@ pub struct Problem {
     pub eval_lengths: Option<Lengths>,
     /// Room for the longest sample prompt and its answer.
     pub sample_tokens: u32,
+    pub input_bytes: InputBytes,
     pub hardware: Hardware,
 }
 
@@ -79,8 +86,8 @@ impl Problem {
     /// With no weights and no data in sight. `model` is fresh from its config.
     pub fn of_sizes(mut model: Model, settings: &Settings, hardware: Hardware) -> Result<Self> {
         settings.shape_policy(&mut model)?;
-        let (stored, lengths, eval_lengths) = Default::default();
-        Ok(Self { task: Task::Plan, model, stored, lengths, eval_lengths, sample_tokens: 0, hardware })
+        let (stored, lengths, eval_lengths, input_bytes) = Default::default();
+        Ok(Self { task: Task::Plan, model, stored, lengths, eval_lengths, sample_tokens: 0, input_bytes, hardware })
     }
 
     pub fn solve(&self, settings: &Settings) -> Result<Solution> {
@@ -208,20 +215,7 @@ impl Problem {
             must_offload: offload_set(&settings.pin_offload),
         };
         check_pins(&pins, graph, &workload, limits)?;
-        // The data, the steps in hand, a weight's piece on its way in or out, and the CPU kernels' own scratch.
-        let data_bytes: u64 = self.lengths.iter().chain(&self.eval_lengths).map(crate::inputs::data_host_bytes).sum();
-        let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
-        let step_bytes = if trains { STEP_BYTES_PER_TOKEN * workload.largest_step_tokens } else { 0 };
-        // To deal a step's rows a rank reads them all, and a piece of a checkpoint passes through the link's own buffer.
-        let rank_bytes =
-            job.rank.map_or(0, |rank| 8 * u64::from(rank.count) * workload.largest_step_tokens + PIECE_BYTES);
-        let image_bytes = graph
-            .policy
-            .as_ref()
-            .map_or(0, |parts| policy::row_host_bytes(&parts.shape) * u64::from(workload.rows_per_step));
-        let robot_bytes = self.lengths.as_ref().map_or(image_bytes, |lengths| lengths.robot_bytes);
-        let other_host_bytes =
-            data_bytes + image_bytes + robot_bytes + step_bytes + rank_bytes + 2 * PIECE_BYTES + scratch_bytes;
+        let other_host_bytes = self.other_host_bytes(settings, graph, &job, &workload);
         let Hardware { rates, staged, .. } = self.hardware;
         Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
     }
@@ -249,6 +243,10 @@ fn check_pins(pins: &Pins, graph: &Graph, workload: &Workload, limits: willfit_g
     Ok(())
 }
 
-fn too_large(error: willfit_plan::TooLarge) -> Error {
-    Error::bad_input("the device's limits", error, "Raise --buffer-limit, or choose another device")
+fn too_large(error: TooLarge) -> Error {
+    let next_step = match error {
+        TooLarge::Pieces { what: "activations", .. } => "Lower --max-length, or raise any --buffer-limit",
+        _ => "Raise --buffer-limit, or choose another device",
+    };
+    Error::bad_input("the device's limits", error, next_step)
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 use willfit_graph::{Levers, Offload, Param, Recompute, Role, Scope, Space, Tensor};
-use willfit_plan::{Choice, Cost, LINK_BYTES_PER_SECOND, Plan, Request};
+use willfit_plan::{Choice, LINK_BYTES_PER_SECOND, Plan, Request};
 
-use super::{Problem, Suggestion};
+use super::estimate::Estimator;
+use super::{EstimateBasis, LeastMemory, Problem, Suggestion};
 use crate::{Precision, Settings};
 
 const LARGEST_TENSORS: usize = 5;
@@ -24,7 +25,7 @@ pub struct PlanReport {
     pub precision: Precision,
     /// Every buffer that the run creates on the device.
     pub device_bytes: u64,
-    /// Offloaded tensors, the data's tokens, and the pieces in which weights are loaded and saved.
+    /// Offloaded tensors, the tokenizer and the data, the rows in hand, and the pieces of weights in transit.
     pub host_bytes: u64,
     /// For `device_bytes`.
     pub budget_bytes: u64,
@@ -63,6 +64,12 @@ pub struct PlanReport {
     pub steps: Option<u32>,
     /// By the cost model, at the tuner's rate for products once there is one: a rough guide, not a measurement.
     pub estimated_step_seconds: f64,
+    /// At that pace, over all ranks.
+    pub estimated_tokens_per_second: f64,
+    /// The rates behind those two figures.
+    pub estimate_assumes: EstimateBasis,
+    /// With the same settings. `None` if the host's budget is too small for any plan.
+    pub least_memory: Option<LeastMemory>,
     /// Changes that would fit, when this plan does not.
     pub suggestions: Vec<Suggestion>,
 }
@@ -147,13 +154,8 @@ impl PlanReport {
         let levers = LeverReport::new(plan.levers, graph.layers());
         let rows = problem.lengths.as_ref().map(|lengths| lengths.rows.len());
         let other_host_bytes = choice.host_bytes - plan.host_bytes();
-        let mut rates = request.rates;
-        if let Some(measured) = rates.measured_flops_per_second[usize::from(graph.mixed)].filter(|_| !settings.no_tune)
-        {
-            rates.flops_per_second = measured;
-        }
-        let cost = |choice: &Choice| Cost::of(&choice.plan.program, &choice.plan.levers, &request.workload, &rates);
-        let (step, buckets) = (cost(choice), ("buckets", 2 * plan.bucket_bytes));
+        let estimate = Estimator::new(problem, settings, request);
+        let (step, buckets) = (estimate.cost(choice), ("buckets", 2 * plan.bucket_bytes));
         let ranks = problem.sharing(settings).map(|sharing| RanksReport {
             count: sharing.rank.count,
             per_machine: sharing.on_machine,
@@ -185,13 +187,16 @@ impl PlanReport {
             ),
             peak_phase: word(plan.peak(Space::Device).0),
             largest_tensors: largest_tensors(plan),
-            lever_effects: lever_effects(request, choice, &levers, |choice| cost(choice).seconds()),
+            lever_effects: lever_effects(request, choice, &levers, |choice| estimate.cost(choice).seconds()),
             levers,
             batch: if ranks.is_some() { problem.rows_in_step(settings) } else { request.workload.rows_per_step },
             ranks,
             longest_row: request.workload.longest_row,
             steps: rows.map(|rows| settings.steps(rows)).or(settings.steps).filter(|_| problem.task.trains()),
             estimated_step_seconds: step.seconds(),
+            estimated_tokens_per_second: estimate.tokens_per_second(choice),
+            estimate_assumes: estimate.basis(),
+            least_memory: estimate.least_memory(choice),
             suggestions: Vec::new(),
         }
     }

@@ -1,10 +1,13 @@
 //! When nothing fits: the changes that would. Each is planned, and none is applied.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use serde::Serialize;
 use willfit_graph::DType;
 use willfit_plan::Choice;
 
+use super::estimate::Estimator;
 use super::{Lengths, Problem, Task};
 use crate::{Method, Offload, Optimizer, Quantize, Recompute, Settings};
 
@@ -22,6 +25,12 @@ pub struct Suggestion {
     pub device_bytes: u64,
     /// Of the plan with this change.
     pub host_bytes: u64,
+    /// Of the plan with this change.
+    pub estimated_step_seconds: f64,
+    /// Of the plan with this change. Unlike the time, it compares changes of the batch and the length too.
+    pub estimated_tokens_per_second: f64,
+    /// The least `memory` that would do with this change. Auto-fit spends the rest of the budget on speed.
+    pub least_device_bytes: u64,
 }
 
 #[derive(Clone)]
@@ -47,13 +56,31 @@ impl Change {
 
 impl Problem {
     pub(super) fn suggestions(&self, settings: &Settings) -> Vec<Suggestion> {
+        let mut changes = self.unpinnings(settings);
+        let fewer_rows = self.largest_batch(settings);
+        let may_pile = fewer_rows.is_none();
+        changes.extend(fewer_rows);
+        changes.extend(self.lossy_changes(settings, may_pile));
+        // The batch may be too large for the host while something else is too large for the device.
+        if changes.is_empty() && self.smallest_batch(settings) < self.rows_in_step(settings) {
+            let fewest = Settings { batch: Some(self.smallest_batch(settings)), ..settings.clone() };
+            for change in self.unpinnings(&fewest).into_iter().chain(self.lossy_changes(&fewest, true)) {
+                let batch = self.largest_batch(&settings.overridden_by(&change.settings));
+                changes.extend(batch.map(|batch| change.and(&batch)));
+            }
+        }
+        changes.into_par_iter().filter_map(|change| self.price(settings, change)).collect()
+    }
+
+    /// Each that is enough alone; failing that, if it `may_pile`, several together.
+    fn lossy_changes(&self, settings: &Settings, may_pile: bool) -> Vec<Change> {
         let fits = |change: &Change| self.can_fit(&settings.overridden_by(&change.settings));
         let ladders = self.ladders(settings);
         let mut changes: Vec<Change> =
             ladders.iter().flat_map(|ladder| ladder.iter().filter(|step| fits(step)).take(2)).cloned().collect();
         let alone_is_enough = !changes.is_empty();
         changes.extend(self.longest_rows(settings));
-        if !alone_is_enough {
+        if may_pile && !alone_is_enough {
             // Pile the changes up until they are enough, with shorter rows as the last resort.
             let mut pile: Option<Change> = None;
             for strongest in ladders.iter().filter_map(|ladder| ladder.last()) {
@@ -67,11 +94,7 @@ impl Problem {
                 false => Some(pile.and(&self.longest_rows(&settings.overridden_by(&pile.settings))?)),
             }));
         }
-        self.unpinnings(settings)
-            .into_par_iter()
-            .chain(changes)
-            .filter_map(|change| self.price(settings, change))
-            .collect()
+        changes
     }
 
     /// The user's own pins may be all that is in the way: any one of them or, failing that, several together.
@@ -146,19 +169,29 @@ impl Problem {
         ladders
     }
 
+    /// One row for each rank.
+    fn smallest_batch(&self, settings: &Settings) -> u32 {
+        self.sharing(settings).map_or(1, |sharing| sharing.rank.count)
+    }
+
+    /// Accumulation spares the device a large batch, but the host holds all of a step's rows.
+    fn largest_batch(&self, settings: &Settings) -> Option<Change> {
+        let fits = |batch| self.can_fit(&Settings { batch: Some(batch), ..settings.clone() });
+        let batch = highest(self.smallest_batch(settings)..self.rows_in_step(settings), fits)?;
+        let mut change = Change::lossy("takes fewer rows at a time", |s| s.batch = Some(batch));
+        change.lossy = self.task.trains();
+        Some(change)
+    }
+
     /// The highest length limit that fits.
     fn longest_rows(&self, settings: &Settings) -> Option<Change> {
-        let fits = |length| self.can_fit(&Settings { max_length: Some(length), ..settings.clone() });
-        let useful = self.lengths.iter().chain(&self.eval_lengths).map(|lengths| lengths.shortest_useful);
-        let (mut fitting, mut too_long) = (useful.fold(2, u32::max), self.workload(settings).longest_row);
         // A policy's text is never cut.
-        if self.model.policy.is_some() || fitting >= too_long || !fits(fitting) {
+        if self.model.policy.is_some() {
             return None;
         }
-        while too_long - fitting > 1 {
-            let middle = fitting.midpoint(too_long);
-            *if fits(middle) { &mut fitting } else { &mut too_long } = middle;
-        }
+        let fits = |length| self.can_fit(&Settings { max_length: Some(length), ..settings.clone() });
+        let useful = self.lengths.iter().chain(&self.eval_lengths).map(|lengths| lengths.shortest_useful);
+        let fitting = highest(useful.fold(2, u32::max)..self.workload(settings).longest_row, fits)?;
         let effect = match (&self.lengths, self.task) {
             (_, Task::Chat) => "ends conversations sooner".to_owned(),
             (None, _) => "cuts longer rows".to_owned(),
@@ -180,13 +213,34 @@ impl Problem {
     }
 
     fn price(&self, settings: &Settings, change: Change) -> Option<Suggestion> {
-        let choice = self.fitting(&settings.overridden_by(&change.settings))?;
+        let settings = &settings.overridden_by(&change.settings);
+        let graph = self.graph(settings).ok()?;
+        let request = self.request(settings, &graph).ok()?;
+        let choice = request.fit().ok().filter(Choice::fits)?;
+        let estimate = Estimator::new(self, settings, &request);
+        let device_bytes = choice.plan.device_bytes();
         Some(Suggestion {
             flags: change.settings.to_flags().join(" "),
             lossy: change.lossy,
             effect: change.effect,
-            device_bytes: choice.plan.device_bytes(),
+            device_bytes,
             host_bytes: choice.host_bytes,
+            estimated_step_seconds: estimate.cost(&choice).seconds(),
+            estimated_tokens_per_second: estimate.tokens_per_second(&choice),
+            least_device_bytes: request.leanest().map_or(device_bytes, |it| it.plan.device_bytes().min(device_bytes)),
         })
     }
+}
+
+/// The highest number of the range that `fits`, given that all below one that fits do too.
+fn highest(range: Range<u32>, fits: impl Fn(u32) -> bool) -> Option<u32> {
+    let Range { start: mut fitting, end: mut too_high } = range;
+    if fitting >= too_high || !fits(fitting) {
+        return None;
+    }
+    while too_high - fitting > 1 {
+        let middle = fitting.midpoint(too_high);
+        *if fits(middle) { &mut fitting } else { &mut too_high } = middle;
+    }
+    Some(fitting)
 }

@@ -64,13 +64,15 @@ impl RobotData {
     }
 
     /// Of the rows' text.
-    pub fn lengths(&self, set: RowSet, batch: u32) -> Option<Lengths> {
+    pub fn lengths(&self, set: RowSet) -> Option<Lengths> {
         let (rows, trained_tokens): (Vec<u32>, _) = either!(self, data => data.tokens(set));
         Some(Lengths {
             shortest_useful: *rows.iter().max()?,
             rows,
             trained_tokens,
-            robot_bytes: self.host_bytes(batch),
+            shortest_sample: 0,
+            robot_bytes: self.host_bytes(0),
+            robot_row_bytes: self.host_bytes(1) - self.host_bytes(0),
         })
     }
 

@@ -1,15 +1,15 @@
 //! The held-out loss, the best one so far, and the sample answers.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use willfit_graph::{Lane, Phase, Scalars};
 
 use crate::inputs::RowSet;
+use crate::pack::validation_groups;
 use crate::ranks::Order;
 use crate::weights::swap_average;
 use crate::{ActionError, Error, Event, Message, Result, Run, Sample, Sampling, Task};
-
-/// Validation packs this many rows at a time, so that its feeds stay small.
-const VALIDATION_ROWS: usize = 256;
 
 /// The JSON of `willfit eval`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -116,12 +116,11 @@ impl Run {
 
     /// The sum over this rank's rows, what the sum over all rows is divided by, and this rank's trained tokens.
     async fn own_loss(&mut self, set: RowSet) -> Result<(f64, f64, u64)> {
-        let at_once = if self.graph.policy.is_some() { self.plan.batch as usize } else { VALIDATION_ROWS };
         let (count, mut sum, mut terms, mut tokens) = (self.inputs.row_count(set), 0.0, 0.0, 0);
         // A prepared step of a policy holds as many images as the plan allows.
         self.prepared.take_if(|_| self.graph.policy.is_some());
-        for first in (0..count).step_by(at_once) {
-            let [now, next] = [first, first + at_once].map(|first| Vec::from_iter(first..count.min(first + at_once)));
+        for Range { start: first, end } in self.groups(set) {
+            let [now, next] = [first..end, end..count.min(2 * end - first)].map(Vec::from_iter);
             let batch = self.batch(set, [&now, &next], None)?;
             terms += batch.loss_terms;
             for (index, feed) in batch.feeds.iter().enumerate() {
@@ -135,5 +134,15 @@ impl Run {
             }
         }
         Ok((sum, terms, tokens))
+    }
+
+    /// The runs of rows that are in memory together.
+    fn groups(&self, set: RowSet) -> Vec<Range<usize>> {
+        if self.graph.policy.is_some() {
+            let (count, batch) = (self.inputs.row_count(set), self.plan.batch as usize);
+            return (0..count).step_by(batch).map(|first| first..count.min(first + batch)).collect();
+        }
+        let lengths = self.inputs.lengths(set).unwrap_or_default().rows;
+        validation_groups(&lengths, self.machine.ranks.rank().map_or(1, |rank| rank.count)).collect()
     }
 }
