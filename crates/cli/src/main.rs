@@ -71,6 +71,7 @@ fn main() -> ExitCode {
     });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     launcher::keep_logs_plain();
+    signals::fail_large_writes();
     let terminal = Terminal::new(cli.json);
     flags::help::warn_of_unused(&Cli::command(), &matches, &terminal);
     pollster::block_on(run(cli.command, &terminal)).unwrap_or_else(|failure| terminal.fail(&failure))

@@ -14,12 +14,16 @@ pub struct Error {
     pub(crate) trouble: Option<Trouble>,
 }
 
-/// The failures that a run's folder can do something about.
+/// The failures that are told apart within the library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trouble {
-    /// A file could not be written, and the run itself is sound.
+    /// A file could not be written, and the run itself is sound. Waiting helps a full disk, but not a limit on size.
     #[cfg(not(target_arch = "wasm32"))]
-    Disk,
+    Disk { may_pass: bool },
+    /// Nothing that is read from the device can be trusted any more.
+    Device,
+    /// A row of the data is bad, after others that were read.
+    Row,
     /// Training has led to a number that is not finite, and would again.
     Diverged,
 }
@@ -44,6 +48,12 @@ impl Error {
         self.kind
     }
 
+    /// Whether the run that gave it still has weights worth saving.
+    #[doc(hidden)]
+    pub fn leaves_weights_sound(&self) -> bool {
+        !matches!(self.trouble, Some(Trouble::Device | Trouble::Diverged))
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string(), trouble: None }
     }
@@ -57,18 +67,16 @@ impl Error {
     }
 
     pub(crate) fn diverged(place: impl Display, cause: impl Display) -> Self {
-        Self { trouble: Some(Trouble::Diverged), ..Self::failed(place, cause, "Lower --lr") }
+        Self::failed(place, cause, "Lower --lr").of(Trouble::Diverged)
     }
 
     /// With more sentences at its end.
-    #[cfg(not(target_arch = "wasm32"))]
     pub(crate) fn and(self, more: impl Display) -> Self {
         Self { message: format!("{} {more}", self.message), ..self }
     }
 
-    #[cfg(not(target_arch = "wasm32"))]
-    pub(crate) fn of_disk(self) -> Self {
-        Self { trouble: Some(Trouble::Disk), ..self }
+    pub(crate) fn of(self, trouble: Trouble) -> Self {
+        Self { trouble: Some(trouble), ..self }
     }
 }
 
@@ -82,7 +90,8 @@ impl From<willfit_formats::Error> for Error {
 #[doc(hidden)]
 impl From<willfit_data::Error> for Error {
     fn from(error: willfit_data::Error) -> Self {
-        Self::new(ErrorKind::BadInput, error)
+        let trouble = matches!(error, willfit_data::Error::BadRow(_)).then_some(Trouble::Row);
+        Self { trouble, ..Self::new(ErrorKind::BadInput, error) }
     }
 }
 
@@ -90,9 +99,10 @@ impl From<willfit_data::Error> for Error {
 impl From<DeviceError> for Error {
     fn from(error: DeviceError) -> Self {
         if matches!(error, DeviceError::Unsound(_)) {
-            return Self::new(ErrorKind::Failed, format!("the device: {error}."));
+            return Self::new(ErrorKind::Failed, format!("the device: {error}.")).of(Trouble::Device);
         }
         Self::failed("the device", error, "Try again; if it recurs, update the graphics driver or use --device cpu")
+            .of(Trouble::Device)
     }
 }
 

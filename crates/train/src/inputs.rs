@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use willfit_data::{Dataset, Message, Row, Tokenizer, TokenizerFiles};
+use willfit_data::{Dataset, Message, Row, Tokenizer, TokenizerFiles, alpaca_prompt};
 use willfit_graph::PolicyRow;
 
 use crate::event::Events;
+use crate::inherit::Inherited;
 use crate::planning::{InputBytes, Lengths};
 use crate::robot::RobotData;
 use crate::rows::{RowReader, data_error};
-use crate::source::{ModelSource, Origin};
+use crate::source::{AdapterSource, ModelSource, Origin};
 use crate::storage::Storage;
 use crate::{DataReport, Error, Result, Settings, Task, TokenRow};
 
@@ -30,6 +31,8 @@ pub(crate) struct Inputs {
     pub storage: Box<dyn Storage>,
     pub events: Events,
     pub source: ModelSource,
+    /// The folder of the run whose settings fill in these.
+    pub inherited_from: Option<String>,
     /// Shared so that an answer can be decoded while the run is busy with its next token.
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// Kept only by a full fine-tune, which saves them with its model.
@@ -41,52 +44,78 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    pub async fn read(mut settings: Settings, task: Task, storage: Box<dyn Storage>, events: Events) -> Result<Self> {
+    /// `adapter` is the one that the settings name.
+    pub async fn read(
+        mut settings: Settings,
+        adapter: Option<&AdapterSource>,
+        task: Task,
+        storage: Box<dyn Storage>,
+        events: Events,
+    ) -> Result<Self> {
         let source = ModelSource::find(model_name(&settings)?, &*storage).await?;
+        let inherited = Inherited::take(&mut settings, adapter, &source, task, &*storage, &events).await;
         if source.model.policy.is_some() {
-            return Self::of_policy(settings, source, task, storage, events, None).await;
+            let inputs = Self::of_policy(settings, source, task, storage, events, None).await?;
+            return Ok(Self { inherited_from: inherited.from, ..inputs });
         }
         settings.settle_for(&source.model)?;
-        if task == Task::Evaluate && settings.eval_split.is_some() {
-            events.warn("--eval-split has no effect on a language model's evaluation, which takes all of --data.");
+        if task == Task::Evaluate && settings.eval_split.is_some() && !inherited.measures_split {
+            events.warn(
+                "--eval-split has no effect on a language model's evaluation, which takes all of --data. With no \
+                 --data, it takes the rows that the run held out.",
+            );
         }
         let max_length = settings.max_length(source.model.max_positions);
         settings.max_length = Some(max_length);
-        let seed = settings.seed.unwrap_or_default();
-        let mut reader = RowReader::new(&settings, &source, &*storage, &events)?;
-        let mut data = match task {
-            Task::Chat => Dataset::default(),
-            Task::Plan if settings.data.is_empty() => Dataset::default(),
-            _ if settings.data.is_empty() && settings.random_weights => {
-                let rows = settings.batch() * settings.steps.unwrap_or(u32::MAX).min(RANDOM_STEPS);
-                Dataset::random(rows as usize, max_length, source.model.vocabulary, seed)
-            }
-            _ => reader.read_data().await?,
-        };
-        let mut eval_data = match settings.eval_split {
-            _ if !task.trains() => Dataset::default(),
-            Some(share) if !data.sizes().is_empty() => {
-                let too_few = || Error::bad_input("--eval-split", "the data has only one row", "Give more data");
-                let held_out = data.split_off(share, seed).ok_or_else(too_few)?;
-                let (held, kept) = (held_out.sizes().len(), data.sizes().len());
-                events.note(format!("Holding out {held} of {} rows for validation.", held + kept));
-                held_out
-            }
-            _ if settings.eval_data.is_empty() => Dataset::default(),
-            _ => reader.read_held_out().await?,
-        };
-        settings.pack_rows(&mut data, max_length, task.trains())?;
-        settings.pack_rows(&mut eval_data, max_length, false)?;
         let samples = task == Task::Chat || task.trains() && !settings.sample.is_empty();
         let saves_it =
             task == Task::Train && settings.is_full() && (source.origin == Origin::Local || !settings.random_weights);
-        if samples || saves_it || settings.tokenizer.is_some() {
-            reader.fetch_tokenizer().await?;
+        let read = async |settings: &Settings| {
+            let mut reader = RowReader::new(settings, &source, &*storage, &events)?;
+            let mut data = match task {
+                Task::Chat => Dataset::default(),
+                Task::Plan if settings.data.is_empty() => Dataset::default(),
+                _ if settings.data.is_empty() && settings.random_weights => {
+                    let rows = settings.batch() * settings.steps.unwrap_or(u32::MAX).min(RANDOM_STEPS);
+                    Dataset::random(
+                        rows as usize,
+                        max_length,
+                        source.model.vocabulary,
+                        settings.seed.unwrap_or_default(),
+                    )
+                }
+                _ => reader.read_data().await?,
+            };
+            let eval_data = match settings.eval_split {
+                _ if !task.trains() && !inherited.measures_split => Dataset::default(),
+                Some(share) if !data.sizes().is_empty() => split_off(&mut data, share, settings, &events)?,
+                _ if settings.eval_data.is_empty() => Dataset::default(),
+                _ => reader.read_held_out().await?,
+            };
+            if samples || saves_it || settings.tokenizer.is_some() {
+                reader.fetch_tokenizer().await?;
+            }
+            Ok((data, eval_data, reader.tokenizer.map(Arc::new), reader.tokenizer_files.filter(|_| saves_it)))
+        };
+        let (mut data, mut eval_data, tokenizer, tokenizer_files) =
+            inherited.read(&mut settings, &events, read).await?;
+        if inherited.measures_split {
+            data = std::mem::take(&mut eval_data);
         }
-        let (tokenizer, tokenizer_files) =
-            (reader.tokenizer.map(Arc::new), reader.tokenizer_files.filter(|_| saves_it));
-        let inputs =
-            Self { settings, storage, events, source, tokenizer, tokenizer_files, robot: None, data, eval_data };
+        settings.pack_rows(&mut data, max_length, task.trains())?;
+        settings.pack_rows(&mut eval_data, max_length, false)?;
+        let inputs = Self {
+            settings,
+            storage,
+            events,
+            source,
+            inherited_from: inherited.from,
+            tokenizer,
+            tokenizer_files,
+            robot: None,
+            data,
+            eval_data,
+        };
         if task == Task::Chat {
             inputs.tokenizer()?;
         }
@@ -103,8 +132,19 @@ impl Inputs {
         given: Option<Vec<PolicyRow>>,
     ) -> Result<Self> {
         settings.settle_for(&source.model)?;
-        let (tokenizer, tokenizer_files, robot, data, eval_data) = Default::default();
-        let mut inputs = Self { settings, storage, events, source, tokenizer, tokenizer_files, robot, data, eval_data };
+        let (inherited_from, tokenizer, tokenizer_files, robot, data, eval_data) = Default::default();
+        let mut inputs = Self {
+            settings,
+            storage,
+            events,
+            source,
+            inherited_from,
+            tokenizer,
+            tokenizer_files,
+            robot,
+            data,
+            eval_data,
+        };
         inputs.read_robot(task, given).await?;
         let saves_it = task == Task::Train && inputs.settings.is_full() && inputs.source.origin != Origin::BuiltIn;
         if saves_it && inputs.tokenizer_files.is_none() {
@@ -157,14 +197,36 @@ impl Inputs {
         if set == RowSet::Data { &self.data } else { &self.eval_data }
     }
 
+    /// The tokens that an answer continues, written as the settings write a row.
+    pub fn prompt(&self, mut messages: Vec<Message>) -> Result<Vec<u32>> {
+        // A row has Alpaca's words in its last question only. The user may have typed them already.
+        let is_bare = |last: &&mut Message| last.role == "user" && !last.content.contains("### Instruction:");
+        if let Some(last) = messages.last_mut().filter(is_bare).filter(|_| self.settings.alpaca_prompt) {
+            last.content = alpaca_prompt(&last.content, &[]);
+        }
+        let has_system = messages.iter().any(|message| message.role == "system");
+        if let Some(system) = self.settings.system_prompt.as_ref().filter(|_| !has_system) {
+            messages.insert(0, Message::new("system", system));
+        }
+        Ok(self.tokenizer()?.prompt(&messages)?)
+    }
+
     pub fn sample_tokens(&self) -> Result<u32> {
         let mut longest = 0;
         for prompt in &self.settings.sample {
-            let prompt_tokens = self.tokenizer()?.prompt(&[Message::new("user", prompt)])?.len();
+            let prompt_tokens = self.prompt(vec![Message::new("user", prompt)])?.len();
             longest = longest.max(prompt_tokens as u32 + SAMPLE_ANSWER_TOKENS);
         }
         Ok(longest)
     }
+}
+
+fn split_off(data: &mut Dataset, share: f64, settings: &Settings, events: &Events) -> Result<Dataset> {
+    let too_few = || Error::bad_input("--eval-split", "the data has only one row", "Give more data");
+    let held_out = data.split_off(share, settings.seed.unwrap_or_default()).ok_or_else(too_few)?;
+    let (held, kept) = (held_out.sizes().len(), data.sizes().len());
+    events.note(format!("Holding out {held} of {} rows for validation.", held + kept));
+    Ok(held_out)
 }
 
 pub(crate) fn model_name(settings: &Settings) -> Result<&str> {

@@ -21,6 +21,7 @@ mod event;
 #[cfg(not(target_arch = "wasm32"))]
 mod export;
 mod foreign;
+mod inherit;
 mod inputs;
 mod machine;
 #[cfg(not(target_arch = "wasm32"))]

@@ -18,7 +18,10 @@ impl Run {
     /// Hands over the trained result: a PEFT adapter or, after a full fine-tune, a transformers model. A policy keeps
     /// the layout that it was loaded from, and gets its statistics. `append` gets
     /// each file's relative path with the next piece of its contents; a file is whole before the next begins.
+    ///
+    /// The weights are first tried on the last step's rows, and refused if their loss is not finite.
     pub async fn save(&mut self, mut append: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+        self.check_result().await?;
         for (folder, version) in self.results() {
             self.save_version(version, |name, bytes| append(&format!("{folder}{name}"), bytes)).await?;
         }
@@ -76,8 +79,15 @@ impl Run {
             "finished": self.is_finished(),
             "stopped_early": self.stopped_early(),
             "best": self.best(),
+            "result_loss": self.result_loss(),
+            "rate_changes": self.rate_changes,
+            "inherited_from": self.inputs.inherited_from,
             "measured_device_bytes": self.measured_device_bytes(),
         });
+        #[cfg(not(target_arch = "wasm32"))]
+        if let Ok(directory) = std::env::current_dir() {
+            record["working_directory"] = json!(directory.to_string_lossy());
+        }
         #[cfg(not(target_arch = "wasm32"))]
         if let Some(RobotData::Recorded(data)) = &self.inputs.robot {
             let recordings = &data.samples.recordings;

@@ -58,6 +58,8 @@ pub struct Answer {
 impl Run {
     /// Answers the conversation, and passes each new piece of text to `on_text`. The run must be a chat, or have a
     /// `sample` setting, so that its plan has room for the cache. The last step's weights answer, even with `ema`.
+    ///
+    /// The prompt is written as the settings write a row. A system message here replaces `system_prompt`.
     pub async fn answer(
         &mut self,
         messages: &[Message],
@@ -67,9 +69,9 @@ impl Run {
         if !(0.0..=100.0).contains(&how.temperature) {
             return Err(Error::bad_input("--temperature", "it is out of range", "Give a number from 0 to 100"));
         }
-        let messages: Vec<_> = messages.iter().map(|message| message.0.clone()).collect();
+        let mut row = self.inputs.prompt(messages.iter().map(|message| message.0.clone()).collect())?;
         let tokenizer = self.inputs.tokenizer()?.clone();
-        let (mut row, mut decoder) = (tokenizer.prompt(&messages)?, tokenizer.stream_decoder());
+        let mut decoder = tokenizer.stream_decoder();
         let mut answer = Answer { text: String::new(), tokens: Vec::new(), finished: false };
         self.check_prompt(&row)?;
         while answer.tokens.len() < how.max_tokens as usize && row.len() < self.sample_capacity() {

@@ -15,6 +15,9 @@ use crate::storage::Storage;
 use crate::weights::Stored;
 use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, StopHandle, Task};
 
+/// A moving average that keeps more than this of its first value is warned of.
+const MOST_START_SHARE: f64 = 0.1;
+
 /// A planned run. No weight has been read, and nothing allocated.
 pub struct Setup {
     pub(crate) inputs: Inputs,
@@ -75,23 +78,18 @@ impl Setup {
         given: Option<Vec<PolicyRow>>,
         turn: usize,
     ) -> Result<(Inputs, Option<AdapterSource>, Option<Chosen>, Hardware)> {
-        settings.check()?;
-        let adapter = match settings.adapter.clone() {
-            Some(name) => Some(AdapterSource::find(&name, &*storage).await?),
-            None => None,
-        };
-        if let Some(adapter) = &adapter {
-            adapter.settle(&mut settings)?;
-            if let Some(quantize) = adapter.trained_on().filter(|_| settings.quantize.is_none()) {
-                events.note(format!("The adapter was trained with --quantize {quantize}; this base is not quantised."));
-            }
+        let adapter = AdapterSource::of(&mut settings, &*storage).await?;
+        if let Some(quantize) = adapter.as_ref().and_then(AdapterSource::trained_on)
+            && settings.quantize.is_none()
+        {
+            events.note(format!("The adapter was trained with --quantize {quantize}; this base is not quantised."));
         }
         let imagined = task == Task::Plan
             && settings.device.unwrap_or_default() == Device::Auto
             && (settings.gpu.is_some() || settings.memory.is_some());
         let imagined_hardware = Hardware::imagined(&settings)?;
         let inputs = match given {
-            None => Inputs::read(settings, task, storage, events).await?,
+            None => Inputs::read(settings, adapter.as_ref(), task, storage, events).await?,
             rows => {
                 let source = ModelSource::find(model_name(&settings)?, &*storage).await?;
                 Inputs::of_policy(settings, source, task, storage, events, rows).await?
@@ -231,6 +229,30 @@ impl Setup {
         }
         if let Some((warmup, steps)) = settings.warmup.zip(plan.steps).filter(|(warmup, steps)| warmup > steps) {
             events.warn(format!("--warmup {warmup} outlasts the {steps} steps, so the rate never reaches --lr."));
+        }
+        if self.problem.task.trains() {
+            self.warn_of_idle_training();
+        }
+    }
+
+    /// Settings under which the result would hardly differ from the start.
+    fn warn_of_idle_training(&self) {
+        let Inputs { settings, events, .. } = &self.inputs;
+        if [Some(settings.lr()), settings.start_lr, settings.final_lr].into_iter().flatten().all(|rate| rate == 0.0) {
+            events.warn("--lr is 0, so no weight will change.");
+        }
+        let Some((decay, steps)) = settings.ema().zip(self.plan().steps) else { return };
+        let start_share = decay.powf(steps.into());
+        if start_share > MOST_START_SHARE {
+            // The decay that leaves a hundredth, with as many digits as it takes to tell it from 1.
+            let suited = 0.01f64.powf(1.0 / f64::from(steps));
+            let scale = 10f64.powf((-(1.0 - suited).log10()).ceil() + 1.0);
+            events.warn(format!(
+                "With --ema {decay}, the result after {steps} steps is still {:.0}% the weights that the run starts \
+                 from. Give --ema {} or less, or more steps.",
+                100.0 * start_share,
+                (suited * scale).floor() / scale
+            ));
         }
     }
 }

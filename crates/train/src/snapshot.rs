@@ -11,7 +11,7 @@ use willfit_models::Model;
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};
 use crate::planning::{Hardware, InputBytes, Lengths, Problem, Solution};
-use crate::source::ModelSource;
+use crate::source::{AdapterSource, ModelSource};
 use crate::storage::Storage;
 use crate::{DataReport, Error, ErrorKind, Event, LeverReport, Offload, Result, Settings, Setup, Task};
 
@@ -96,9 +96,9 @@ pub async fn model_config(name: &str, storage: &dyn Storage) -> Result<Value> {
 pub struct Rows(Inputs);
 
 impl Rows {
-    pub async fn read(settings: Settings, storage: Box<dyn Storage>, on_event: Listener) -> Result<Self> {
-        settings.check()?;
-        Ok(Self(Inputs::read(settings, Task::Train, storage, Events(on_event)).await?))
+    pub async fn read(mut settings: Settings, storage: Box<dyn Storage>, on_event: Listener) -> Result<Self> {
+        let adapter = AdapterSource::of(&mut settings, &*storage).await?;
+        Ok(Self(Inputs::read(settings, adapter.as_ref(), Task::Train, storage, Events(on_event)).await?))
     }
 
     pub fn report(&self, most_rows: usize) -> DataReport {

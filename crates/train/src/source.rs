@@ -3,6 +3,8 @@
 mod adapter;
 mod layouts;
 mod record;
+#[cfg(not(target_arch = "wasm32"))]
+mod stopped;
 mod trained;
 
 use std::cell::OnceCell;
@@ -26,6 +28,8 @@ use crate::weights::{Naming, Stored};
 use crate::{Error, ErrorKind, Result, Settings};
 
 pub(crate) const CONFIG_BYTES: u64 = 16 << 20;
+/// What a full fine-tune's checkpoint calls its weights when it is seen as a folder. They have the graph's own names.
+pub(crate) const TRAINED: &str = "trained.safetensors";
 const TOKENIZER_BYTES: u64 = 256 << 20;
 /// The files that a folder is searched for, in this order. Meta's and torchtune's folders have the last.
 pub(crate) const TOKENIZERS: [&str; 8] = [
@@ -50,6 +54,8 @@ pub(crate) struct ModelSource {
     described_by: Description,
     /// Known once the weights have been opened.
     naming: OnceCell<Naming>,
+    /// For a full fine-tune's checkpoint, the settings of its run.
+    checkpoint_of: Option<Settings>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +77,14 @@ pub(crate) enum Origin {
 impl ModelSource {
     /// Reads nothing but the config.
     pub async fn find(name: &str, storage: &dyn Storage) -> Result<Self> {
+        #[cfg(not(target_arch = "wasm32"))]
+        if let Some(stopped) = Self::of_checkpoint(name, storage, 0).await? {
+            return Ok(stopped);
+        }
+        Self::find_saved(name, storage).await
+    }
+
+    async fn find_saved(name: &str, storage: &dyn Storage) -> Result<Self> {
         if let Some(Located { folder, file, lasting_path }) = storage.locate(name) {
             if let Some(file) = file.as_ref().filter(|file| !file.ends_with(".json")) {
                 let next_step = "Give the folder that holds config.json and the safetensors weights";
@@ -89,6 +103,7 @@ impl ModelSource {
                 model,
                 described_by: Description::Config,
                 naming: OnceCell::new(),
+                checkpoint_of: None,
             });
         }
         if name.starts_with("gs://") {
@@ -133,11 +148,30 @@ impl ModelSource {
             Model::from_config(&config).map(|model| (model, config))
         };
         let (model, config) = parsed.map_err(|error| unusable(&place, &error))?;
-        Ok(Self { lasting_name, folder, origin, config, model, described_by, naming: OnceCell::new() })
+        Ok(Self {
+            lasting_name,
+            folder,
+            origin,
+            config,
+            model,
+            described_by,
+            naming: OnceCell::new(),
+            checkpoint_of: None,
+        })
     }
 
     /// Downloads the weights if need be, and holds their headers against the graph.
     pub async fn open_weights(&self, graph: &Graph) -> Result<Stored> {
+        let Some(run) = &self.checkpoint_of else { return self.open_saved(graph).await };
+        let trained = Checkpoint::open_file(&*self.folder, TRAINED).await?;
+        // A policy's base has the names to write it under, and any parts that were frozen.
+        match self.model.policy.is_some() && !run.random_weights {
+            true => Ok(self.open_saved(graph).await?.with_trained(trained, graph)),
+            false => Stored::base(trained, Naming::Own, graph, &self.model, &self.folder.name()),
+        }
+    }
+
+    async fn open_saved(&self, graph: &Graph) -> Result<Stored> {
         let (folder, model) = (&*self.folder, &self.model);
         let mistral = Naming::Mistral { head_dim: model.head_dim() };
         let (checkpoint, mut naming) = match self.described_by {
@@ -184,7 +218,7 @@ impl ModelSource {
         self.naming.get().cloned().unwrap_or_else(usual)
     }
 
-    /// Warns if these weights, or the adapter's, are of an unfinished run, or were trained with another template.
+    /// Warns if these weights, or the adapter's, are of an unfinished run, or were trained with another tokenizer.
     pub async fn warn_of_runs(&self, adapter: Option<&AdapterSource>, tokenizer: Option<&Tokenizer>, events: &Events) {
         if let (Description::Shapes, Some(policy)) = (self.described_by, &self.model.policy) {
             events.note(format!(
@@ -203,13 +237,14 @@ impl ModelSource {
             record.warn_if_unfinished(&**folder, events).await;
         }
         if let Some(latest) = adapter.map_or(&own, |adapter| &adapter.record) {
-            latest.warn_if_other_template(tokenizer, events);
+            latest.warn_if_other_tokenizer(tokenizer, events);
         }
     }
 
     /// From `--tokenizer`, else from beside the model. `None` when the model has none.
     pub async fn tokenizer_files(&self, settings: &Settings, storage: &dyn Storage) -> Result<Option<TokenizerFiles>> {
-        let Some(name) = &settings.tokenizer else { return tokenizer_files(&*self.folder, None).await };
+        let name = settings.tokenizer.as_ref().or_else(|| self.checkpoint_of.as_ref()?.tokenizer.as_ref());
+        let Some(name) = name else { return tokenizer_files(&*self.folder, None).await };
         let place = format!("--tokenizer {name}");
         let (folder, file) = match storage.locate(name) {
             Some(Located { folder, file, .. }) => (folder, file),

@@ -8,10 +8,22 @@ pub trait Storage {
     /// What a path of the user's names, if anything.
     fn locate(&self, path: &str) -> Option<Located>;
 
+    /// If the path names a stopped run or a checkpoint, the folder that the run would have saved at that step.
+    fn checkpoint<'a>(&'a self, _path: &'a str) -> BoxFuture<'a, Result<Option<Located>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     fn hub(&self, id: &str) -> Box<dyn Folder>;
 
     /// The files that a `--data` path stands for.
     fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<Box<dyn File>>>>;
+}
+
+impl dyn Storage + '_ {
+    /// As [`Storage::locate`], for a path that should hold weights.
+    pub async fn locate_weights(&self, path: &str) -> Result<Option<Located>> {
+        Ok(self.checkpoint(path).await?.or_else(|| self.locate(path)))
+    }
 }
 
 pub struct Located {

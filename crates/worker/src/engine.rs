@@ -52,9 +52,9 @@ pub async fn serve(control: &mut Control) {
     }
 }
 
-async fn start(control: &mut Control, settings: Settings, out: Option<String>) -> Result<Option<Session>> {
+async fn start(control: &mut Control, mut settings: Settings, out: Option<String>) -> Result<Option<Session>> {
     control.set_state(State::Loading);
-    let keeper = Keeper::new(out, &settings)?;
+    let keeper = Keeper::new(out, &mut settings)?;
     let listener = control.listener(settings.sample.len());
     let setup = host::setup(settings, listener);
     let Some(mut session) = Session::load(control, setup, keeper, ASK_TOKENS).await? else { return Ok(None) };
@@ -118,6 +118,12 @@ impl Session {
             }
             Ok(None) => {}
             Err(error) if error.kind() == ErrorKind::Stopped => control.tell(Update::Note(error.to_string())),
+            // The model stays loaded, so that its steps can be saved.
+            Err(error) if error.leaves_weights_sound() && self.run.steps_done() > 0 => {
+                self.keeper = Keeper::default();
+                control.tell(Update::Error(error.to_string()));
+                return Ok(false);
+            }
             Err(error) => return Err(error),
         }
         // The model stays loaded if its folder fails, so that it can still be saved elsewhere.

@@ -60,11 +60,16 @@ pub async fn backend() -> Backend {
 
 /// Whatever is neither a model nor an adapter is data, whose reader can best say what is wrong with it.
 async fn identify(path: &str, storage: &dyn Storage) -> FileKind {
-    let Some(Located { folder, file, .. }) = storage.locate(path) else { return FileKind::Data };
+    let stopped = storage.checkpoint(path).await.ok().flatten();
+    let is_stopped = stopped.is_some();
+    let Some(Located { folder, file, .. }) = stopped.or_else(|| storage.locate(path)) else { return FileKind::Data };
     let holds = async |name| file.is_none() && matches!(folder.open(name).await, Ok(Some(_)));
     if holds("adapter_config.json").await {
         FileKind::Adapter
-    } else if holds("config.json").await || file.as_ref().is_some_and(|file| file.ends_with("config.json")) {
+    } else if is_stopped
+        || holds("config.json").await
+        || file.as_ref().is_some_and(|file| file.ends_with("config.json"))
+    {
         FileKind::Model
     } else {
         FileKind::Data

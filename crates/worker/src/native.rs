@@ -129,11 +129,12 @@ pub fn export(source: String, format: ExportAs, out: String, outbox: Outbox) {
 pub struct Keeper(Option<(RunFolder, String)>);
 
 impl Keeper {
-    pub fn new(out: Option<String>, settings: &Settings) -> Result<Self> {
-        match out {
-            Some(path) => Ok(Self(Some((RunFolder::open(&path, settings)?, path)))),
-            None => needs_no_folder(settings).map(|()| Self(None)),
-        }
+    /// Completes the settings of a run that is resumed.
+    pub fn new(out: Option<String>, settings: &mut Settings) -> Result<Self> {
+        let Some(path) = out else { return needs_no_folder(settings).map(|()| Self(None)) };
+        let folder = RunFolder::open(&path, settings)?;
+        *settings = folder.complete(settings.clone())?;
+        Ok(Self(Some((folder, path))))
     }
 
     pub async fn prepare(&mut self, setup: &mut Setup) -> Result<()> {

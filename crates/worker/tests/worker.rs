@@ -201,6 +201,30 @@ fn a_stopped_run_resumes_from_its_folder_and_exports() {
 }
 
 #[test]
+fn a_run_that_fails_with_sound_weights_can_be_saved_and_resumed_by_its_record() {
+    let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
+    let [out, rescued] = ["out", "out-rescued-1"].map(|name| folder.path().join(name));
+    ui.start(&fixture(json!({"steps": 1_000_000, "schedule": "constant", "warmup": 0})), Some(&out));
+    let mut updates = ui.until(|update| matches!(update, Update::Step(_) | Update::Error(_)));
+    ui.worker.send(Command::Pause);
+    updates.extend(ui.reach(State::Paused));
+    std::fs::remove_dir_all(&out).unwrap();
+    ui.worker.send(Command::GoOn);
+    updates.extend(ui.reach(State::Done));
+    assert!(updates.iter().any(|update| matches!(update, Update::Error(text) if text.contains("was removed"))));
+    let saved = ui.save(&folder.path().join("saved"));
+
+    ui.worker.send(Command::Identify { paths: vec![text(&rescued)] });
+    let files = ui.until(|update| matches!(update, Update::Files { .. })).pop();
+    assert!(matches!(files, Some(Update::Files { kind: FileKind::Adapter, .. })));
+    // The step that found the folder gone was taken, but not told.
+    let resume = json!({"resume": true, "steps": losses(&updates).len() + 1});
+    ui.start(&serde_json::from_value(resume).unwrap(), Some(&rescued));
+    ui.reach(State::Done);
+    assert!(weights(&rescued) == saved);
+}
+
+#[test]
 fn a_stop_does_not_wait_for_the_end_of_a_long_step() {
     let mut ui = Interface::new();
     let more = json!({"random_weights": true, "data": [], "max_length": 8192, "batch": 64, "steps": 1});

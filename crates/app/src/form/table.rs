@@ -142,6 +142,12 @@ const OPTIMIZER: &[Field] = &[
 
 const READING: &[Field] = &[
     field("tokenizer", "Tokenizer", Text("the model's"), "A hub id, folder or file."),
+    field(
+        "no_inherit",
+        "Inherit nothing",
+        Switch,
+        "Take no prompt or data settings from the run that made the weights.",
+    ),
     field("messages_column", "Messages", Text("column name"), "The column that holds each conversation."),
     field("prompt_column", "Prompt", Text("column name"), "The column that holds each prompt."),
     field(

@@ -10,7 +10,7 @@ pub struct Args {
     /// Answer this and stop; without it, each line of standard input is a turn
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
-    /// Instructions that open the conversation
+    /// Instructions that open the conversation (default: the run's --system-prompt)
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
     /// The longest answer
@@ -34,11 +34,11 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     }
     let mut how = Sampling::default();
     (how.max_tokens, how.temperature) = (args.max_tokens, args.temperature);
-    let settings = args.common.job(Task::Chat, terminal)?.settings;
+    let mut settings = args.common.job(Task::Chat, terminal)?.settings;
+    settings.system_prompt = args.system.or(settings.system_prompt);
     let mut run = super::fitting_setup(settings, Task::Chat, terminal).await?.start().await?;
     terminal.clear_bar();
-    let opening: Vec<_> = args.system.iter().map(|text| Message::system(text)).collect();
-    let mut messages = opening.clone();
+    let mut messages = Vec::new();
     let interactive = args.prompt.is_none() && stdin().is_terminal();
     if interactive {
         terminal.remark("Type a message. /new starts again; /quit or Ctrl-D ends.");
@@ -58,7 +58,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
             "" => continue,
             "/quit" => return Ok(()),
             "/new" => {
-                messages.clone_from(&opening);
+                messages.clear();
                 continue;
             }
             _ => {}

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -6,7 +7,7 @@ use console::style;
 use serde_json::json;
 use willfit_train::internal::Ranks;
 use willfit_train::{
-    Best, ErrorKind, Method, Run, RunFolder, Sample, Settings, Setup, Size, StepMetrics, StopHandle, Task,
+    Best, ErrorKind, Method, PlanReport, Run, RunFolder, Sample, Settings, Setup, Size, StepMetrics, StopHandle, Task,
 };
 
 use crate::flags::{Common, Job};
@@ -49,11 +50,16 @@ fn read(args: Args, ranks: &Ranks, terminal: &Terminal) -> Result<(Settings, Opt
 
 async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: &Terminal) -> Result<(), Failure> {
     let mut folder = ranks.agree(out.map(|out| RunFolder::open(out, &settings)).transpose())?;
+    let settings = ranks.complete(folder.as_ref(), settings)?;
     let mut setup = Setup::among(ranks, settings.clone(), terminal.listener()).await?;
     if !setup.plan().fits && ranks.leads() {
         terminal.result(setup.plan(), || plan_view::draw(setup.plan()));
     }
     ranks.agree(setup.ensure_fits())?;
+    let refusal = check_file_limit(setup.plan()).err().filter(|_| ranks.leads());
+    if ranks.is_first_to_fail(refusal.is_some()).is_some() {
+        return refusal.map_or(Ok(()), Err);
+    }
     ranks.agree(if let Some(folder) = &mut folder { folder.prepare(&mut setup).await } else { Ok(()) })?;
     let Some((mut folder, out)) = folder.zip(out) else {
         let mut run = setup.start().await?;
@@ -65,12 +71,12 @@ async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: 
     // Until now there was nothing to save, and a signal simply ended the process.
     stop_on_signal(run.stop_handle(), terminal, true);
     let started = Instant::now();
-    let steps = take_steps(&mut run, &mut folder, terminal).await;
+    let pace = take_steps(&mut run, &mut folder, terminal).await;
     let seconds = started.elapsed().as_secs_f64();
-    if steps.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stopped) {
+    if pace.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stopped) {
         terminal.result(&run.record(), String::new);
     }
-    let steps = steps?;
+    let pace = pace?;
     terminal.show("Saving", [0.0; 2], String::new());
     folder.save(&mut run).await?;
 
@@ -78,7 +84,7 @@ async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: 
     let mut record = run.record();
     record["samples"] = json!(samples);
     terminal.result(&record, || {
-        let mut lines = summary(&run, &steps, seconds);
+        let mut lines = summary(&run, &settings, &pace, seconds);
         lines.extend(whereabouts(&run, &settings, out));
         for Compared { prompt, before, after } in &samples {
             lines.push(String::new());
@@ -90,6 +96,17 @@ async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: 
         lines.join("\n") + "\n"
     });
     Ok(())
+}
+
+/// Otherwise the run would find out only when it has nothing left to do but save.
+fn check_file_limit(plan: &PlanReport) -> Result<(), Failure> {
+    let result_bytes = plan.trainable_parameters * size_of::<f32>() as u64;
+    let Some(limit_bytes) = signals::largest_file_bytes().filter(|&limit| limit <= result_bytes) else { return Ok(()) };
+    Err(Failure::bad_input(format!(
+        "the result takes {}, and this process may write no file over {}. Raise that limit (ulimit -f).",
+        Size(result_bytes),
+        Size(limit_bytes)
+    )))
 }
 
 fn stop_on_signal(stop: StopHandle, terminal: &Terminal, says_so: bool) {
@@ -112,25 +129,23 @@ fn stop_on_signal(stop: StopHandle, terminal: &Terminal, says_so: bool) {
     }
 }
 
-async fn take_steps(
-    run: &mut Run,
-    folder: &mut RunFolder,
-    terminal: &Terminal,
-) -> willfit_train::Result<Vec<StepMetrics>> {
+async fn take_steps(run: &mut Run, folder: &mut RunFolder, terminal: &Terminal) -> willfit_train::Result<Pace> {
     let total = run.plan().steps.unwrap_or_default();
     let span = |done: u32| [done, total.min(done + 1)].map(|steps| f64::from(steps) / f64::from(total));
     let first = run.steps_done() + 1;
     if !run.is_finished() {
         terminal.show("Training", span(first - 1), format!("step {}/{total}", first.min(total)));
     }
-    let (mut steps, mut logged) = (Vec::new(), Instant::now());
+    let (mut pace, mut logged) = (Pace::default(), Instant::now());
     while let Some(step) = folder.step(run).await? {
-        steps.push(step.clone());
-        let recent = &steps[steps.len().saturating_sub(RECENT_STEPS)..];
-        let left = duration(seconds(recent) / recent.len() as f64 * f64::from(total - step.step));
-        let status = format!("{}/{total}  loss {:.3}  {} tokens/s  {left} left", step.step, step.loss, speed(recent));
+        pace.add(&step);
+        let (tokens, seconds) =
+            pace.recent.iter().fold((0, 0.0), |sum, step| (sum.0 + step.tokens, sum.1 + step.seconds));
+        let left = duration(seconds / pace.recent.len() as f64 * f64::from(total - step.step));
+        let status =
+            format!("{}/{total}  loss {:.3}  {} tokens/s  {left} left", step.step, step.loss, speed(tokens, seconds));
         terminal.show("Training", span(step.step), status.clone());
-        if !terminal.draws_bars() && (steps.len() == 1 || logged.elapsed().as_secs_f64() >= LOG_SECONDS) {
+        if !terminal.draws_bars() && (pace.recent.len() == 1 || logged.elapsed().as_secs_f64() >= LOG_SECONDS) {
             terminal.remark(format_args!("step {status}"));
             logged = Instant::now();
         }
@@ -143,24 +158,44 @@ async fn take_steps(
             terminal.remark(format_args!("step {}/{total}  {prompt} → {answer}", step.step));
         }
     }
-    Ok(steps)
+    Ok(pace)
 }
 
-fn seconds(steps: &[StepMetrics]) -> f64 {
-    steps.iter().map(|step| step.seconds).sum()
+/// What is shown of the steps that this process has taken.
+#[derive(Default)]
+struct Pace {
+    first_loss: Option<f64>,
+    recent: VecDeque<StepMetrics>,
+    tokens: u64,
+    seconds: f64,
 }
 
-fn speed(steps: &[StepMetrics]) -> String {
-    let speed = steps.iter().map(|step| step.tokens).sum::<u64>() as f64 / seconds(steps);
+impl Pace {
+    fn add(&mut self, step: &StepMetrics) {
+        self.first_loss.get_or_insert(step.loss);
+        if self.recent.len() == RECENT_STEPS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(step.clone());
+        self.tokens += step.tokens;
+        self.seconds += step.seconds;
+    }
+}
+
+fn speed(tokens: u64, seconds: f64) -> String {
+    let speed = tokens as f64 / seconds;
     if speed < 10.0 { format!("{speed:.1}") } else { count(speed.round() as u64) }
 }
 
-fn summary(run: &Run, steps: &[StepMetrics], seconds: f64) -> Vec<String> {
+fn summary(run: &Run, settings: &Settings, pace: &Pace, seconds: f64) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Some((first, last)) = steps.first().zip(steps.last()) {
-        let (time, speed) = (duration(seconds), speed(steps));
-        let losses = format!("the loss went from {:.3} to {:.3}", first.loss, last.loss);
+    if let Some((first_loss, last)) = pace.first_loss.zip(pace.recent.back()) {
+        let (time, speed) = (duration(seconds), speed(pace.tokens, pace.seconds));
+        let losses = format!("the loss went from {first_loss:.3} to {:.3}", last.loss);
         lines.push(format!("Step {} was reached in {time}, at {speed} tokens/s; {losses}.", last.step));
+    }
+    if let Some(loss) = run.result_loss().filter(|_| settings.ema.is_some_and(|decay| decay > 0.0)) {
+        lines.push(format!("The result is the moving average, whose loss on the last step's rows is {loss:.3}."));
     }
     if let Some(measured) = run.measured_device_bytes() {
         lines.push(format!("Device memory: {} planned, {} measured.", Size(run.plan().device_bytes), Size(measured)));
@@ -181,7 +216,7 @@ fn whereabouts(run: &Run, settings: &Settings, out: &Path) -> Vec<String> {
         lines.push(format!("Stopped early at step {done}, as the held-out loss had stopped falling."));
     }
     match run.best() {
-        Some(Best { step, eval_loss, .. }) if step < done => lines.extend([
+        Some(Best { step, eval_loss, .. }) if step != done => lines.extend([
             format!("Saved step {done}, the last. Try it: {}", try_it(out)),
             format!("The held-out loss was lowest at step {step} ({eval_loss:.4}): {}", try_it(&out.join("best"))),
         ]),

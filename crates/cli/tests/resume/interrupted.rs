@@ -242,7 +242,7 @@ fn the_result_of_an_earlier_finish_comes_with_a_warning() {
 #[cfg(unix)]
 #[test]
 fn a_signal_saves_and_says_how_to_go_on() {
-    for signal in ["-INT", "-TERM"] {
+    for signal in ["-INT", "-TERM", "-USR1", "-USR2", "-XCPU"] {
         let rig = Rig::new("steps = 100000\nschedule = 'constant'\nwarmup = 2");
         let mut child = rig.spawn("--out stopped --json");
         assert!(wait_until(&mut child, || rig.steps_logged("stopped") >= 3));
@@ -262,7 +262,7 @@ fn a_run_with_no_checkpoint_starts_again_and_a_finished_one_is_left_alone() {
     let rig = Rig::new("steps = 5");
     rig.train("--out unbroken --resume", 0).says("no checkpoint yet");
     rig.die_after("early", "", 3);
-    rig.train("--out early --resume --lr 0.02", 2).says("--lr was 0.01 and is now 0.02");
+    rig.train("--out early --resume --batch 2", 2).says("--batch was 4 and is now 2");
     rig.train("--out early --resume", 0).says("no checkpoint yet");
     rig.assert_same("unbroken", "early");
 

@@ -4,9 +4,12 @@ mod failures;
 #[path = "../../../../tests/support/folders.rs"]
 mod folders;
 mod format;
+mod inherited;
 mod interrupted;
 #[cfg(feature = "mpi")]
 mod ranks;
+mod recovery;
 mod refusals;
 mod rig;
+mod stopped;
 mod validation;

@@ -169,6 +169,18 @@ fn the_same_ranks_resume_bit_for_bit() {
 }
 
 #[test]
+fn every_rank_takes_the_settings_and_a_new_rate_from_the_leader_s_folder() {
+    let rig = rig("");
+    ["one", "two"].iter().for_each(|out| rig.die_after(out, "", 2));
+    rig.run("train --out one --resume --lr 0.002", 0);
+    ends_with(launch(&rig, "train --resume --lr 0.002", &["--out two", ""]), 0);
+    assert_same_losses(&rig, "one", "two");
+    assert_same_weights(&rig, "one", "two", ADAPTER);
+    let [one, two] = ["one", "two"].map(|out| rig.json(&format!("{out}/run.json"))["result_loss"].as_f64().unwrap());
+    assert!((one - two).abs() < 1e-4, "{one} against {two}");
+}
+
+#[test]
 fn one_rank_s_trouble_is_told_once_and_stops_all() {
     let rig = Rig::new("");
     for (own, status, words) in [

@@ -24,7 +24,7 @@ fn changed_settings_data_and_weights_are_refused_by_name() {
     fs::write(rig.path("other-config/config.json"), config.to_string()).unwrap();
 
     let changes = [
-        ("--lr 0.5 --seed 1", "--lr was 0.01 and is now 0.5; --seed was 0 and is now 1"),
+        ("--clip 0.5 --seed 1", "--clip was 1.0 and is now 0.5; --seed was 0 and is now 1"),
         ("--batch 3", "--batch was 4"),
         ("--no-shuffle", "--no-shuffle was not given and is now given"),
         ("--ema 0.5", "--ema was 0.0"),

@@ -62,6 +62,25 @@ impl Rig {
         rig
     }
 
+    /// With a still smaller model that reads bytes in ChatML, and whose answers depend on all of a prompt.
+    pub fn with_text(more: &str) -> Self {
+        let rig = Self::new(more);
+        let mut config = rig.json("model/config.json");
+        let sizes = json!({"vocab_size": 320, "num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16,
+            "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16, "initializer_range": 0.5});
+        config.as_object_mut().unwrap().extend(sizes.as_object().unwrap().clone());
+        fs::write(rig.path("model/config.json"), config.to_string()).unwrap();
+        let fixtures = repository("crates/data/tests/fixtures");
+        fs::copy(fixtures.join("bytes.json"), rig.path("model/tokenizer.json")).unwrap();
+        let template = "{{ mood or '' }}".to_owned() + &fs::read_to_string(fixtures.join("chatml.jinja")).unwrap();
+        fs::write(rig.path("model/chat_template.jinja"), template).unwrap();
+        fs::write(rig.path("model/tokenizer_config.json"), r#"{"bos_token": "<s>", "eos_token": "</s>"}"#).unwrap();
+        let untrained = "--random-weights --method full --data rows.jsonl --steps 1 --lr 0 --device cpu";
+        rig.run(&format!("train --model model {untrained} --out base"), 0).says("--lr is 0, so no weight will change");
+        fs::copy(rig.path("base/model.safetensors"), rig.path("model/model.safetensors")).unwrap();
+        rig
+    }
+
     pub fn settings(&self, more: &str) -> Settings {
         let text = more.replace('@', self.folder.path().to_str().unwrap());
         self.settings.overridden_by(&Settings::from_toml("the test", &text).unwrap())
@@ -104,6 +123,19 @@ impl Rig {
         let ended = Ended::of(self.spawn(flags));
         assert_eq!(ended.status, Some(status), "{flags}: {}", ended.stderr);
         ended
+    }
+
+    /// `willfit` must end with this status. Words may be quoted.
+    #[track_caller]
+    pub fn run(&self, line: &str, status: i32) -> Ended {
+        let ended = Ended::of(self.command("").args(shlex::split(line).unwrap()).spawn().unwrap());
+        assert_eq!(ended.status, Some(status), "{line}: {}", ended.stderr);
+        ended
+    }
+
+    #[track_caller]
+    pub fn loss(&self, flags: &str) -> f64 {
+        self.run(&format!("eval --device cpu --json {flags}"), 0).json()["loss"].as_f64().unwrap()
     }
 
     /// A run in this process. `react` hears its events once it has started.
@@ -185,6 +217,17 @@ impl Ended {
         let output = child.wait_with_output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { status: output.status.code(), stdout, stderr }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// The word that follows these in its messages, without a full stop.
+    #[track_caller]
+    pub fn word_after(&self, words: &str) -> &str {
+        let (_, rest) = self.says(words).stderr.split_once(words).unwrap();
+        rest.split_whitespace().next().unwrap().trim_end_matches('.')
     }
 
     #[track_caller]

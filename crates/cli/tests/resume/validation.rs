@@ -14,10 +14,7 @@ fn validations(rig: &Rig, out: &str) -> Vec<(u64, f64)> {
 }
 
 fn held_out_loss(rig: &Rig, flags: &str) -> f64 {
-    let ended =
-        Ended::of(rig.command(&format!("eval --data held-out.jsonl --device cpu --json {flags}")).spawn().unwrap());
-    assert_eq!(ended.status, Some(0), "{}", ended.stderr);
-    serde_json::from_str::<Value>(&ended.stdout).unwrap()["loss"].as_f64().unwrap()
+    rig.loss(&format!("--data held-out.jsonl {flags}"))
 }
 
 #[test]

@@ -49,6 +49,7 @@ pub(super) async fn layout<'a>(tuned: &'a Tuned, request: &Export, events: &Even
         if companions.is_empty() {
             events.warn("The model has no tokenizer.json, so the folder gets none. --tokenizer names one.");
         }
+        companions.extend(tuned.record_file());
     }
     companions.insert(0, ("config.json".to_owned(), pretty(&config)));
     let zero_bytes = unused.map_or(0, |tensor| tensor.size_bytes());

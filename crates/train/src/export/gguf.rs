@@ -10,7 +10,6 @@ use super::special::Special;
 use super::stream::{Entry, Layout};
 use super::{Export, Tuned, WeightType, modelfile};
 use crate::event::Events;
-use crate::source::RunRecord;
 use crate::{Error, Result};
 
 /// The revision of ggml's block layouts that Q8_0 belongs to.
@@ -41,10 +40,7 @@ pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Event
     let vocabulary = Vocabulary::new(&name, &files.tokenizer, tuned.graph.vocabulary())?;
     vocabulary.differences.iter().take(8).for_each(|text| events.warn(text));
     let (chat, added_bos) = chat_metadata(tokenizer, files, &vocabulary)?;
-    // A record that cannot be read has been refused, or warned of.
-    let run = RunRecord::read(tuned.result_folder()).await.ok().flatten().map(|record| record.settings);
-    let modelfile =
-        modelfile::write(&request.out, &run.unwrap_or_default(), tokenizer, &vocabulary, added_bos, events)?;
+    let modelfile = modelfile::write(&request.out, &tuned.settings, tokenizer, &vocabulary, added_bos, events)?;
     metadata.extend(vocabulary.metadata.into_iter().chain(chat));
 
     let entries = entries(tuned, &llama, Param::is_base, weight_type, events);

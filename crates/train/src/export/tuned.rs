@@ -1,5 +1,6 @@
 //! Finds what is to be exported: a model, and perhaps an adapter on it.
 
+use serde_json::json;
 use willfit_data::{Tokenizer, TokenizerFiles};
 use willfit_formats::Folder;
 use willfit_graph::{Graph, Lora, Tuning};
@@ -7,7 +8,8 @@ use willfit_models::built_ins;
 
 use super::{Export, ExportFormat};
 use crate::event::Events;
-use crate::source::{AdapterSource, ModelSource, Origin, RunRecord, TrainedBase};
+use crate::output::pretty;
+use crate::source::{AdapterSource, ModelSource, Origin, RECORD_VERSION, RunRecord, TrainedBase};
 use crate::storage::{Located, Storage, is_hub_id};
 use crate::weights::Stored;
 use crate::{Error, Quantize, Result, Settings};
@@ -21,6 +23,8 @@ pub(super) struct Tuned {
     pub tokenizer: Option<(Tokenizer, TokenizerFiles)>,
     /// The `--tokenizer` of the export or of the run.
     pub tokenizer_name: Option<String>,
+    /// Of the run that made the adapter, or else the model. Without a record, the defaults.
+    pub settings: Settings,
     adapter_folder: Option<Box<dyn Folder>>,
     trained_base: Option<TrainedBase>,
 }
@@ -70,19 +74,45 @@ impl Tuned {
             .model
             .graph(&tuning)
             .map_err(|error| Error::bad_input(name, error, "Check that the adapter was made for this model"))?;
+        let run = match adapter.as_ref().and_then(AdapterSource::trained_with) {
+            Some(run) => Some(run.clone()),
+            // A record that cannot be read is warned of below.
+            None if source.origin == Origin::Local => {
+                RunRecord::read(&*source.folder).await.ok().flatten().map(|record| record.settings)
+            }
+            None => None,
+        };
+        let run = run.unwrap_or_default();
         let needs_tokenizer = request.format != ExportFormat::GgufAdapter;
         let files = if needs_tokenizer { source.tokenizer_files(&settings, storage).await? } else { None };
-        let tokenizer = files.as_ref().map(Tokenizer::new).transpose()?.zip(files);
+        let tokenizer = files.as_ref().map(|files| run.tokenizer_from(files)).transpose()?.zip(files);
         source.warn_of_runs(adapter.as_ref(), tokenizer.as_ref().map(|(tokenizer, _)| tokenizer), events).await;
         let (weights, adapter_folder) = adapter.map(|adapter| (adapter.weights, adapter.folder)).unzip();
         let weights = weights.map(|weights| Stored::adapter(weights, &graph, name)).transpose()?;
         let adapter = weights.map(|weights| (settings.lora(), weights));
-        Ok(Self { source, graph, adapter, tokenizer, tokenizer_name: settings.tokenizer, adapter_folder, trained_base })
+        Ok(Self {
+            source,
+            graph,
+            adapter,
+            tokenizer,
+            tokenizer_name: settings.tokenizer,
+            settings: run,
+            adapter_folder,
+            trained_base,
+        })
     }
 
     /// The adapter's, or else the model's.
     pub fn result_folder(&self) -> &dyn Folder {
         self.adapter_folder.as_deref().unwrap_or(&*self.source.folder)
+    }
+
+    /// For a merged language model: a short `run.json`, if its run wrote prompts or read data in a way of its own.
+    pub fn record_file(&self) -> Option<(String, Vec<u8>)> {
+        let settings = self.settings.handed_down(self.source.model.max_positions).given();
+        let record = json!({"version": RECORD_VERSION, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings,
+            "fingerprints": {}});
+        (!settings.is_empty()).then(|| ("run.json".to_owned(), pretty(&record)))
     }
 
     /// For a format that holds only low-rank matrices. `merging` names one that takes the rest too.
@@ -114,8 +144,8 @@ impl Tuned {
 }
 
 async fn holds_adapter(name: &str, storage: &dyn Storage) -> Result<bool> {
-    let advice = "Give the --out of a finished run, a PEFT adapter or a model";
-    let folder = match storage.locate(name) {
+    let advice = "Give a run's --out or a checkpoint, a PEFT adapter or a model";
+    let folder = match storage.locate_weights(name).await? {
         Some(Located { folder, file: None, .. }) => folder,
         Some(_) => return Err(Error::bad_input(name, "it is a file, not a folder", advice)),
         None if is_hub_id(name) => storage.hub(name),
@@ -125,7 +155,7 @@ async fn holds_adapter(name: &str, storage: &dyn Storage) -> Result<bool> {
     if folder.open("adapter_config.json").await?.is_some() {
         return Ok(true);
     }
-    if folder.open("config.json").await?.is_none() {
+    if !RunRecord::holds_model(&*folder).await? {
         RunRecord::refuse_unsaved(&*folder).await?;
     }
     Ok(false)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use willfit_graph::{Graph, Program};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::files::Partial;
+use crate::robot::RobotData;
 use crate::run::Progress;
 use crate::weights::{PIECE_BYTES, Whole};
 use crate::{Best, Error, Result, Run, Sample, StepMetrics};
@@ -34,6 +36,9 @@ pub(super) struct Header {
     best: Option<(u32, u64)>,
     validations_since_best: u32,
     samples: Vec<Sample>,
+    /// A policy's `norm_stats.json`, without which its weights cannot be used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub statistics: Option<String>,
     /// In the order of their bytes.
     tensors: Vec<Entry>,
 }
@@ -53,7 +58,8 @@ impl Header {
         let unreported =
             unreported.map(|step| ([step.loss, step.grad_norm, step.lr, step.seconds].map(f64::to_bits), step.tokens));
         let best = best.map(|best| (best.step, best.eval_loss.to_bits()));
-        Self { record: run.record(), log_bytes, steps_done, unreported, best, validations_since_best, samples, tensors }
+        let (record, statistics) = (run.record(), run.inputs.robot.as_ref().and_then(RobotData::statistics_json));
+        Self { record, log_bytes, steps_done, unreported, best, validations_since_best, samples, statistics, tensors }
     }
 
     fn progress(&self) -> Progress {
@@ -123,6 +129,18 @@ pub(super) enum Unusable {
     Version(u32),
 }
 
+impl Unusable {
+    pub fn error(self, path: &Path) -> Error {
+        match self {
+            Self::Damaged(cause) => Error::bad_input(path.display(), cause, "Use a sound copy, or another checkpoint"),
+            Self::Version(version) => {
+                let cause = format!("it is of version {version}, which a later willfit wrote");
+                Error::bad_input(path.display(), cause, "Update willfit")
+            }
+        }
+    }
+}
+
 impl From<io::Error> for Unusable {
     fn from(error: io::Error) -> Self {
         Self::Damaged(format!("it cannot be read: {error}"))
@@ -151,6 +169,20 @@ impl Checkpoint {
         Ok(Self { path: path.to_owned(), header, file, tensors_start_bytes: PREFIX_BYTES + u64::from(header_bytes) })
     }
 
+    /// The names and shapes of the tensors of one kind, which follow one another, and the file's bytes that hold them.
+    pub fn tensors(&self, kind: &str) -> (Vec<(String, Vec<usize>)>, Range<u64>) {
+        let all = || self.header.tensors.iter();
+        let before_bytes: u64 = all().take_while(|entry| entry.kind != kind).map(|entry| entry.size_bytes).sum();
+        let own = all().filter(|entry| entry.kind == kind);
+        let start = self.tensors_start_bytes + before_bytes;
+        let end = start + own.clone().map(|entry| entry.size_bytes).sum::<u64>();
+        (own.map(|entry| (entry.name.clone(), entry.shape.clone())).collect(), start..end)
+    }
+
+    pub fn into_file(self) -> File {
+        self.file.into_inner()
+    }
+
     /// Puts the run back to where the checkpoint was written.
     pub async fn restore(&mut self, run: &mut Run) -> Result<()> {
         let Self { path, header, file, tensors_start_bytes } = self;
@@ -171,6 +203,7 @@ impl Checkpoint {
             return Err(foreign(entry));
         }
         run.progress = header.progress();
+        run.last_losses = Default::default();
         run.cached.clear();
         Ok(())
     }

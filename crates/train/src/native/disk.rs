@@ -134,6 +134,10 @@ impl Storage for Disk {
         Some(Located { folder: Box::new(LocalFolder::new(parent)), file, lasting_path })
     }
 
+    fn checkpoint<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Option<Located>>> {
+        Box::pin(super::stopped::locate(path, &self.events))
+    }
+
     fn hub(&self, id: &str) -> Box<dyn Folder> {
         Box::new(Hub::from_env().model(id, self.progress()))
     }

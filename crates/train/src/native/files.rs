@@ -1,9 +1,12 @@
 //! Files that appear only whole, and the lock on a run's folder.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use same_file::Handle;
+
+use crate::error::Trouble;
 use crate::{Error, Result};
 
 const PARTIAL_PREFIX: &str = ".partial-";
@@ -49,20 +52,48 @@ pub(super) fn remove_partials(folder: &Path) {
     }
 }
 
-/// The system holds the lock until the file is closed, however the process ends.
-pub(super) fn lock(folder: &Path) -> Result<File> {
-    let (path, place) = (folder.join(LOCK), format!("--out {}", folder.display()));
-    let open = || File::options().write(true).create(true).truncate(false).open(&path);
-    let file = fs::create_dir_all(folder).and_then(|()| open()).map_err(|error| unwritable(&path, &error))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::bad_input(place, "another run is using it", "Stop that run, or choose another folder"))
+/// The system holds it until the file is closed, however the process ends.
+pub(super) struct Lock {
+    folder: PathBuf,
+    /// The locked file, and its folder. While they are open, no other file can be taken for them.
+    held: [Handle; 2],
+}
+
+impl Lock {
+    pub fn take(folder: &Path) -> Result<Self> {
+        let (path, place) = (folder.join(LOCK), format!("--out {}", folder.display()));
+        let open = || File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let file = fs::create_dir_all(folder).and_then(|()| open()).map_err(|error| unwritable(&path, &error))?;
+        match file.try_lock() {
+            Ok(()) => {
+                let held = Handle::from_file(file).and_then(|file| Ok([file, Handle::from_path(folder)?]));
+                Ok(Self { folder: folder.to_owned(), held: held.map_err(|error| unwritable(&path, &error))? })
+            }
+            Err(TryLockError::WouldBlock) => {
+                Err(Error::bad_input(place, "another run is using it", "Stop that run, or choose another folder"))
+            }
+            Err(TryLockError::Error(error)) => {
+                let cause = format!("it cannot be locked against other runs: {error}");
+                Err(Error::bad_input(place, cause, "Choose a folder on a file system that has locks"))
+            }
         }
-        Err(TryLockError::Error(error)) => {
-            let cause = format!("it cannot be locked against other runs: {error}");
-            Err(Error::bad_input(place, cause, "Choose a folder on a file system that has locks"))
-        }
+    }
+
+    /// A lock outlives the removal of its folder, and then keeps nobody out of a new one with the same name.
+    pub fn check(&self) -> Result<()> {
+        let [file, folder] = &self.held;
+        let is_ours = match Handle::from_path(self.folder.join(LOCK)) {
+            Ok(found) => found == *file,
+            // Clusters purge old files. Another run would have made a lock of its own.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                self.folder.join("run.json").exists() && Handle::from_path(&self.folder).is_ok_and(|now| now == *folder)
+            }
+            // A failing disk shows in the next write.
+            Err(_) => true,
+        };
+        let cause = "the folder was removed, moved or replaced while this run was using it";
+        let lost = || Error::failed(format!("--out {}", self.folder.display()), cause, "Nothing more is written there");
+        if is_ours { Ok(()) } else { Err(lost()) }
     }
 }
 
@@ -74,5 +105,10 @@ pub(super) fn nearest_existing(path: &Path) -> io::Result<PathBuf> {
 
 pub(super) fn unwritable(path: &Path, error: &io::Error) -> Error {
     let cause = format!("it cannot be written: {error}");
-    Error::failed(path.display(), cause, "Check the disk's free space and permissions").of_disk()
+    let may_pass = error.kind() != ErrorKind::FileTooLarge;
+    let next_step = match may_pass {
+        true => "Check the disk's free space and permissions",
+        false => "Raise the limit on a file's size (ulimit -f), or use a file system that has none",
+    };
+    Error::failed(path.display(), cause, next_step).of(Trouble::Disk { may_pass })
 }

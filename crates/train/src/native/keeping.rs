@@ -1,18 +1,17 @@
-//! What is written to a claimed folder as its run goes on, and what is done when that fails.
+//! What is written to a claimed folder as its run goes on.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
-use super::checkpoint;
-use super::files::Partial;
+use super::files::Lock;
 use super::logs::Logs;
+use super::results::{self, has_whole_weights, is_result_of, read_record, store_record, write_record, write_weights};
 use super::shelf::Shelf;
+use super::{best, checkpoint};
 use crate::error::Trouble;
-use crate::source::{BEST, LAST_GOOD};
+use crate::source::BEST;
 use crate::weights::Version;
-use crate::{Error, ErrorKind, Result, Run, StepMetrics};
+use crate::{Result, Run, StepMetrics};
 
 /// A save that the run cannot go on without is tried for at least this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
@@ -21,29 +20,41 @@ const RETRY_FACTOR: u32 = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct Keeper {
-    path: PathBuf,
+    pub path: PathBuf,
+    pub lock: Lock,
     pub logs: Logs,
     /// Where the run stood at its newest checkpoint.
-    saved: Option<Position>,
+    pub saved: Option<Position>,
     /// When that was written, or else when the run started.
     saved_at: Instant,
     /// Set while a checkpoint is overdue.
     retry_at: Option<Instant>,
     /// Whether the logs are behind.
     logs_failing: bool,
+    /// Whether one checkpoint more is kept than the settings ask for.
+    has_spare: bool,
 }
 
 /// The steps done, and whether the last one is still to be validated.
 type Position = (u32, bool);
 
-fn position(run: &Run) -> Position {
+pub(super) fn position(run: &Run) -> Position {
     (run.steps_done(), run.progress.unreported.is_some())
 }
 
 impl Keeper {
-    pub fn new(path: PathBuf, logs: Logs, run: &Run, resumed: bool) -> Self {
+    pub fn new(path: PathBuf, lock: Lock, logs: Logs, run: &Run, resumed: bool) -> Self {
         let saved = (resumed && run.steps_done() > 0).then(|| position(run));
-        Self { path, logs, saved, saved_at: Instant::now(), retry_at: None, logs_failing: false }
+        Self {
+            path,
+            lock,
+            logs,
+            saved,
+            saved_at: Instant::now(),
+            retry_at: None,
+            logs_failing: false,
+            has_spare: false,
+        }
     }
 
     pub async fn step(&mut self, run: &mut Run) -> Result<Option<StepMetrics>> {
@@ -55,13 +66,17 @@ impl Keeper {
 
     async fn step_and_save(&mut self, run: &mut Run) -> Result<Option<StepMetrics>> {
         let Some(step) = run.step().await? else { return Ok(None) };
+        self.lock.check()?;
         let logged = self.logs.add(&step, run.samples());
         if let (false, Err(error)) = (std::mem::replace(&mut self.logs_failing, logged.is_err()), logged) {
             run.inputs.events.warn(format!("{error} Training goes on, and the log will catch up."));
         }
+        if self.has_spare && self.saved.is_some_and(|(saved, _)| saved < step.step) {
+            self.prune(run, true)?;
+        }
         // Before any checkpoint that calls this step the best. The next step would change these weights, so it waits.
-        if run.best().is_some_and(|best| best.step == step.step) {
-            self.insist(run, async |keeper, run| keeper.keep(BEST, run, run.results()[0].1).await).await?;
+        if is_best(run) {
+            self.insist(run, Self::keep_best).await?;
         }
         if self.is_due(run) && !run.is_finished() {
             self.try_checkpoint(run).await?;
@@ -77,6 +92,14 @@ impl Keeper {
     }
 
     async fn write_everything(&mut self, run: &mut Run, with_checkpoint: bool) -> Result<()> {
+        self.lock.check()?;
+        if is_result_of(&self.path, run) {
+            best::adopt(&self.path, run);
+            return self.insist(run, Self::restore).await;
+        }
+        // Before the checkpoint, which would push out an older one.
+        run.check_result().await?;
+        best::adopt(&self.path, run);
         if with_checkpoint {
             self.try_checkpoint(run).await?;
         }
@@ -86,13 +109,39 @@ impl Keeper {
             for (folder, version) in run.results().into_iter().rev() {
                 let folder = keeper.path.join(folder);
                 write_weights(&folder, run, version).await?;
-                Self::write_record(&folder, run, run.is_finished())?;
+                keeper.lock.check()?;
+                write_record(&folder, run, run.is_finished())?;
             }
             Ok(())
         };
         self.insist(run, write).await?;
         if self.retry_at.is_some() && self.checkpoint(run).await.is_err() {
             run.inputs.events.warn("The result is saved, but there is no checkpoint of the last step.");
+        }
+        Ok(())
+    }
+
+    /// Mends a finished run's folders. One that the user has deleted stays so.
+    async fn restore(&mut self, run: &mut Run) -> Result<()> {
+        for (name, version) in run.results() {
+            let folder = self.path.join(name);
+            if folder.exists() {
+                results::restore(&folder, run, version).await?;
+                if read_record(&folder).is_none() {
+                    write_record(&folder, run, true)?;
+                }
+            }
+        }
+        let folder = self.path.join(BEST);
+        if folder.exists() && is_best(run) {
+            results::restore(&folder, run, run.results()[0].1).await?;
+            if read_record(&folder).is_none() {
+                self.keep(BEST, run, run.results()[0].1).await?;
+            }
+        } else if folder.exists() && !has_whole_weights(&folder).await {
+            run.inputs
+                .events
+                .warn(format!("{} is damaged, and the last checkpoint is of a later step.", folder.display()));
         }
         Ok(())
     }
@@ -111,7 +160,7 @@ impl Keeper {
     async fn try_checkpoint(&mut self, run: &mut Run) -> Result<()> {
         let started = Instant::now();
         match self.checkpoint(run).await {
-            Err(error) if error.trouble == Some(Trouble::Disk) => {
+            Err(error) if matches!(error.trouble, Some(Trouble::Disk { .. })) => {
                 if self.retry_at.replace(Instant::now() + started.elapsed() * RETRY_FACTOR).is_none() {
                     run.inputs.events.warn(format!("{error} The run goes on, and the checkpoint will be tried again."));
                 }
@@ -121,32 +170,47 @@ impl Keeper {
         }
     }
 
-    async fn checkpoint(&mut self, run: &mut Run) -> Result<()> {
+    pub async fn checkpoint(&mut self, run: &mut Run) -> Result<()> {
         if self.saved == Some(position(run)) || run.steps_done() == 0 {
             return Ok(());
         }
+        self.lock.check()?;
         let shelf = Shelf::of(&self.path);
         checkpoint::write(run, shelf.path(run.steps_done()), self.logs.sync()?).await?;
+        self.lock.check()?;
+        best::release(&self.path);
         (self.saved, self.saved_at) = (Some(position(run)), Instant::now());
-        shelf.keep_newest(run.inputs.settings.keep_checkpoints(), &run.inputs.events)?;
+        self.prune(run, run.result_loss().is_some())?;
         if self.retry_at.take().is_some() {
             run.inputs.events.note(format!("Checkpoints work again: step {} is saved.", run.steps_done()));
         }
         if !run.is_finished() {
             // The checkpoint has its own copy, so an old record does no harm.
-            Self::write_record(&self.path, run, false).ok();
+            write_record(&self.path, run, false).ok();
         }
         Ok(())
     }
 
+    /// Deletes old checkpoints. The one before the newest stays until the newest one's weights have been tried.
+    fn prune(&mut self, run: &Run, is_newest_tried: bool) -> Result<()> {
+        let wanted = run.inputs.settings.keep_checkpoints();
+        self.has_spare = wanted == 1 && !is_newest_tried;
+        Shelf::of(&self.path).keep_newest(wanted + u32::from(self.has_spare), &run.inputs.events)
+    }
+
     /// Waits for a disk that refuses `write`, for as long as the work at stake took, or until it is told to stop.
-    async fn insist(&mut self, run: &mut Run, write: impl AsyncFn(&mut Self, &mut Run) -> Result<()>) -> Result<()> {
+    pub async fn insist(
+        &mut self,
+        run: &mut Run,
+        write: impl AsyncFn(&mut Self, &mut Run) -> Result<()>,
+    ) -> Result<()> {
         let patience = self.saved_at.elapsed().max(LEAST_PATIENCE);
         let (deadline, mut warned) = (Instant::now() + patience, false);
         loop {
             let started = Instant::now();
+            self.lock.check()?;
             let error = match write(self, run).await {
-                Err(error) if error.trouble == Some(Trouble::Disk) && started < deadline => error,
+                Err(error) if error.trouble == Some(Trouble::Disk { may_pass: true }) && started < deadline => error,
                 other => return other,
             };
             if !std::mem::replace(&mut warned, true) {
@@ -161,81 +225,32 @@ impl Keeper {
         }
     }
 
-    /// Saves what should be saved after `error`, and adds how to go on.
-    async fn wind_up(&mut self, run: &mut Run, mut error: Error) -> Error {
-        if error.kind() == ErrorKind::Stopped {
-            error = self.insist(run, Self::checkpoint).await.err().unwrap_or(error);
-        }
-        let resume = "run the same command with --resume";
-        let advice = match (error.trouble == Some(Trouble::Diverged), self.saved) {
-            (true, None) => "There is no checkpoint yet, so start again in another --out.".to_owned(),
-            (true, Some(_)) => match self.rescue(run).await {
-                Ok(advice) => advice,
-                Err(error) => format!("The last checkpoint's weights could not be written out: {error}"),
-            },
-            (false, None) => format!("There is no checkpoint yet; to start again, {resume}."),
-            (false, Some((step, _))) => format!("Step {step} is saved in {}; to go on, {resume}.", self.path.display()),
-        };
-        if error.trouble == Some(Trouble::Diverged) {
-            let mut record = run.record();
-            (record["finished"], record["diverged"]) = (false.into(), true.into());
-            // It only improves later advice, so a failure must not hide the error.
-            store_record(&self.path, &record).ok();
-        }
-        error.and(advice)
-    }
-
-    /// Resuming would meet the same numbers again, so the way on is a new run from the checkpoint's weights.
-    async fn rescue(&mut self, run: &mut Run) -> Result<String> {
-        let Some(mut checkpoint) = Shelf::of(&self.path).newest(&run.inputs.events)? else {
-            return Ok("The checkpoints are gone, so start again in another --out.".to_owned());
-        };
-        checkpoint.restore(run).await?;
-        self.saved = Some(position(run));
-        let folder = self.path.join(LAST_GOOD);
-        self.keep(LAST_GOOD, run, Version::Latest).await?;
-        let (step, flag) = (run.steps_done(), if run.inputs.settings.is_full() { "--model" } else { "--adapter" });
-        Ok(format!(
-            "The checkpoint of step {step} is whole. To go on from its weights, train into another --out with {flag} {}.",
-            folder.display()
-        ))
-    }
-
     /// Writes the weights as they are now into the folder `name`, with a record that says what they are.
-    async fn keep(&self, name: &str, run: &mut Run, version: Version) -> Result<()> {
+    pub async fn keep(&self, name: &str, run: &mut Run, version: Version) -> Result<()> {
         let (folder, mut record) = (self.path.join(name), run.record());
         record["kept_as"] = name.into();
         write_weights(&folder, run, version).await?;
         store_record(&folder, &record)
     }
 
-    /// A record says `finished` only once the result is beside it.
-    pub fn write_record(folder: &Path, run: &Run, finished: bool) -> Result<()> {
-        let mut record = run.record();
-        record["finished"] = finished.into();
-        store_record(folder, &record)
+    async fn keep_best(&mut self, run: &mut Run) -> Result<()> {
+        self.saved.map(|(step, _)| best::preserve(&self.path, step)).transpose()?;
+        self.keep(BEST, run, run.results()[0].1).await
+    }
+
+    /// For a run that has just been put back to a checkpoint.
+    pub async fn rewind_best(&mut self, run: &mut Run) -> Result<()> {
+        best::rewind(&self.path, run)?;
+        // The disk may have refused `best/`, and then taken the checkpoint.
+        let is_held = best::held(&self.path).is_some_and(|held| held.step == run.steps_done());
+        if is_best(run) && !is_held && !is_result_of(&self.path, run) {
+            self.keep(BEST, run, run.results()[0].1).await?;
+        }
+        Ok(())
     }
 }
 
-/// It tells `chat` and `export` what the weights beside it were trained on.
-fn store_record(folder: &Path, record: &Value) -> Result<()> {
-    let mut file = Partial::create(folder.join("run.json"))?;
-    file.append(format!("{record:#}\n").as_bytes())?;
-    file.finish()
-}
-
-/// An adapter or a model.
-async fn write_weights(folder: &Path, run: &mut Run, version: Version) -> Result<()> {
-    let mut open: Option<Partial> = None;
-    run.save_version(version, |name, bytes| {
-        let path = folder.join(name);
-        open.take_if(|file| file.path != path).map(Partial::finish).transpose()?;
-        let file = match &mut open {
-            Some(file) => file,
-            None => open.insert(Partial::create(path)?),
-        };
-        file.append(bytes)
-    })
-    .await?;
-    open.map_or(Ok(()), Partial::finish)
+/// Whether the weights as they are now have had the lowest held-out loss.
+fn is_best(run: &Run) -> bool {
+    run.best().is_some_and(|best| best.step == run.steps_done())
 }

@@ -65,7 +65,10 @@ impl Logs {
     /// Makes all that was added outlast a power cut, and gives the lengths.
     pub fn sync(&mut self) -> Result<BTreeMap<String, u64>> {
         let sync = |log: &mut Log| {
-            let synced = log.flush().and_then(|()| log.file.as_ref().map_or(Ok(()), File::sync_data));
+            // A log that has reached the limit on a file's size must not hold up the weights.
+            let is_full = |error: &io::Error| error.kind() == io::ErrorKind::FileTooLarge;
+            let flushed = log.flush().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) });
+            let synced = flushed.and_then(|()| log.file.as_ref().map_or(Ok(()), File::sync_data));
             synced.map(|()| (log.name.to_owned(), log.written_bytes)).map_err(|error| unwritable(&log.path, &error))
         };
         self.all().into_iter().map(sync).collect()

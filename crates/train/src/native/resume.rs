@@ -7,21 +7,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::device::Chosen;
+use crate::inputs::Inputs;
 use crate::run::Fingerprints;
-use crate::settings::{flag_of, word};
+use crate::settings::{Role, flag_of, word};
 use crate::{Error, Offload, Recompute, Result, Run, Schedule, Settings, Setup};
-
-/// Settings that change the rounding, though not through the levers.
-const ARITHMETIC: [&str; 4] = ["precision", "no_tune", "gpu", "buffer_limit"];
-/// With those, the settings that may change. Any other is refused, so a new setting is strict until it is put here.
-const FREE: [&[&str]; 5] = [
-    // Files are compared by their contents instead.
-    &["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"],
-    &["device", "memory", "host_memory", "gpus"],
-    &["offload", "pin_offload", "recompute", "micro_batch_tokens", "block_tokens"],
-    &["resume", "save_every", "save_minutes", "keep_checkpoints"],
-    &["steps", "eval_every", "patience", "sample"],
-];
 
 /// What resuming needs of `run.json`, or of its copy in a checkpoint.
 #[derive(Deserialize)]
@@ -34,7 +23,8 @@ pub(super) struct Record {
     kernels: Value,
     fingerprints: Fingerprints,
     pub steps_done: u32,
-    pub finished: bool,
+    #[serde(default)]
+    rate_changes: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +50,8 @@ impl Record {
         let was = self.settings.get("warmup").and_then(|was| u32::deserialize(was).ok());
         let is_same_share = settings.warmup_share.is_none() || was == Some(settings.warmup(self.plan.steps));
         settings.warmup = settings.warmup.or(was.filter(|_| is_same_share));
-        let mut changes = self.changed_settings(settings, steps);
+        settings.lr = settings.lr.or(self.with_rates(settings).lr);
+        let mut changes = changes(&self.settings, &settings.spelt_out(steps).given(), Role::is_fixed);
         let (now, was) = (Fingerprints::of(&setup.inputs), &self.fingerprints);
         if now.config != was.config {
             changes.push(format!("--model has another config.json than {} had", self.shown("model")));
@@ -93,17 +84,28 @@ impl Record {
         refuse(&changed.map(change).collect::<Vec<_>>(), folder)
     }
 
-    fn changed_settings(&self, settings: &Settings, steps: u32) -> Vec<String> {
-        // Through text as the record went, since reading JSON can be off in the last digit.
-        let text = json!(settings.spelt_out(steps).given()).to_string();
-        let now: Map<String, Value> = serde_json::from_str(&text).expect("it was just written");
-        let keys: BTreeSet<&str> = now.keys().chain(self.settings.keys()).map(String::as_str).collect();
-        let strict = keys.into_iter().filter(|key| !ARITHMETIC.contains(key) && !FREE.concat().contains(key));
-        let changes = strict.filter_map(|key| {
-            let [was, now] = [&self.settings, &now].map(|settings| shown(settings, key));
-            (was != now).then(|| format!("{} was {was} and is now {now}", flag_of(key)))
-        });
-        changes.collect()
+    /// Once the checkpoint is restored: records a new learning rate, and says so.
+    pub fn take_rate(&self, run: &mut Run) {
+        run.rate_changes.clone_from(&self.rate_changes);
+        let finished = run.is_finished();
+        let (step, Inputs { settings, events, .. }) = (run.steps_done() + 1, &mut run.inputs);
+        let [was, now] = [&self.with_rates(settings), &*settings].map(|settings| rates(settings).given());
+        let changes = changes(&was, &now, |role| role == Role::Rate).join("; ");
+        if changes.is_empty() {
+            return;
+        }
+        if finished {
+            *settings = self.with_rates(settings);
+            return events.warn(format!("{changes}, but no step is left for it. Raise --steps to go on at that rate."));
+        }
+        events.note(format!("From step {step} the learning rate changes: {changes}."));
+        run.rate_changes.push(json!({"step": step, "was": was, "now": now}));
+    }
+
+    /// These settings with the learning rate that was recorded.
+    fn with_rates(&self, settings: &Settings) -> Settings {
+        let [lr, start_lr, final_lr] = ["lr", "start_lr", "final_lr"].map(|key| self.settings.get(key)?.as_f64());
+        Settings { lr, start_lr, final_lr, ..settings.clone() }
     }
 
     fn shown(&self, key: &str) -> String {
@@ -123,7 +125,8 @@ impl Record {
         if now != was && (now == done || settings.schedule == Some(Schedule::Constant)) {
             setup.inputs.events.note(format!("{length}."));
         } else if now != was {
-            let [last, next] = [(done, was), (done + 1, now)].map(|(step, steps)| settings.learning_rate(step, steps));
+            let (last, next) =
+                (self.with_rates(settings).learning_rate(done, was), settings.learning_rate(done + 1, now));
             setup.inputs.events.warn(format!(
                 "{length}. The learning rate joins the new schedule, from {last:.2e} to {next:.2e}, so the result is \
                  not that of an unbroken run of {now} steps."
@@ -136,9 +139,10 @@ impl Record {
     pub fn repeat_plan(&self, setup: &mut Setup) {
         let device = setup.device.as_ref().map(Chosen::info);
         let now = setup.inputs.settings.given();
+        let arithmetic = |key: &&String| Role::of(key) == Role::Arithmetic && shown(&now, key) != self.shown(key);
         let difference = if device.is_none_or(|now| now.name != self.device || now.backend != self.backend) {
             format!("The checkpoint is from another device ({})", self.device)
-        } else if let Some(key) = ARITHMETIC.iter().find(|key| shown(&now, key) != self.shown(key)) {
+        } else if let Some(key) = now.keys().chain(self.settings.keys()).find(arithmetic) {
             format!("{} has changed", flag_of(key))
         } else if self.willfit != env!("CARGO_PKG_VERSION") {
             format!("The checkpoint is from willfit {}", self.willfit)
@@ -173,6 +177,20 @@ impl Record {
     }
 }
 
+fn rates(settings: &Settings) -> Settings {
+    settings.only(&|key| Role::of(key) == Role::Rate)
+}
+
+/// A sentence for each setting of these roles that differs.
+pub(super) fn changes(was: &Map<String, Value>, now: &Map<String, Value>, roles: impl Fn(Role) -> bool) -> Vec<String> {
+    let keys: BTreeSet<&str> = now.keys().chain(was.keys()).map(String::as_str).collect();
+    let changes = keys.into_iter().filter(|key| roles(Role::of(key))).filter_map(|key| {
+        let [was, now] = [was, now].map(|settings| shown(settings, key));
+        (was != now).then(|| format!("{} was {was} and is now {now}", flag_of(key)))
+    });
+    changes.collect()
+}
+
 /// Equal for two values that mean the same.
 fn shown(settings: &Map<String, Value>, key: &str) -> String {
     match (key, settings.get(key)) {
@@ -182,14 +200,20 @@ fn shown(settings: &Map<String, Value>, key: &str) -> String {
         (_, None) => "not given".to_owned(),
         (_, Some(Value::Bool(_))) => "given".to_owned(),
         ("cameras" | "delta_mask" | "data_weights", Some(Value::Array(items))) => {
-            Vec::from_iter(items.iter().map(word)).join(",")
+            Vec::from_iter(items.iter().map(rounded)).join(",")
         }
         (_, Some(Value::Array(items))) => Vec::from_iter(items.iter().map(word).collect::<BTreeSet<_>>()).join(","),
-        (_, Some(value)) => word(value),
+        (_, Some(value)) => rounded(value),
     }
 }
 
-fn refuse(changes: &[String], folder: &Path) -> Result<()> {
+/// A float keeps 13 digits, since reading JSON can be off in the last.
+fn rounded(value: &Value) -> String {
+    let float = value.as_f64().filter(|_| value.is_f64()).and_then(|float| format!("{float:.12e}").parse::<f64>().ok());
+    float.map_or_else(|| word(value), |float| json!(float).to_string())
+}
+
+pub(super) fn refuse(changes: &[String], folder: &Path) -> Result<()> {
     if changes.is_empty() {
         return Ok(());
     }

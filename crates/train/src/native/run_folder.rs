@@ -1,28 +1,30 @@
 //! The `--out` folder: claiming it, and finding the run that it holds.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::checkpoint::Checkpoint;
-use super::files::{self, LOCK};
+use super::files::{self, LOCK, Lock};
 use super::keeping::Keeper;
 use super::logs::Logs;
+use super::recall::Recalled;
+use super::results::{RECORD, WEIGHTS, is_result_of, read_record, write_record};
 use super::resume::Record;
 use super::shelf::{CHECKPOINTS, Shelf};
-use super::space;
+use super::{Disk, space};
+use crate::event::Events;
 use crate::output::{LATEST, STATISTICS};
+use crate::ranks::Ranks;
 use crate::source::{BEST, LAST_GOOD, TOKENIZERS};
-use crate::{Error, Result, Run, Settings, Setup, StepMetrics};
+use crate::{Error, Result, Run, Settings, Setup, StepMetrics, Task};
 
-const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "model.safetensors"];
 const FOLDERS: [&str; 5] = [CHECKPOINTS, BEST, LAST_GOOD, "without-ema", "tensorboard"];
 /// With those, every name that a run may write.
 const FILES: [&str; 10] = [
-    "run.json",
+    RECORD,
     "metrics.jsonl",
     "samples.jsonl",
     "adapter_config.json",
@@ -43,6 +45,7 @@ const FILES: [&str; 10] = [
 /// # async fn example(mut settings: Settings) -> willfit_train::Result<()> {
 /// settings.resume = true;
 /// let mut folder = RunFolder::open("run", &settings)?;
+/// let settings = folder.complete(settings)?;
 /// let mut run = folder.start(Setup::new(settings, Task::Train, |_| ()).await?).await?;
 /// while let Some(step) = folder.step(&mut run).await? {
 ///     println!("{}: {}", step.step, step.loss);
@@ -53,8 +56,10 @@ const FILES: [&str; 10] = [
 pub struct RunFolder {
     path: PathBuf,
     /// Taken at once in a folder that holds a run, and otherwise when the run begins, so that one which never
-    /// starts leaves nothing.
-    lock: Option<File>,
+    /// starts leaves nothing. The keeper then holds it.
+    lock: Option<Lock>,
+    /// As the user gave them.
+    given: Settings,
     holds_run: bool,
     prepared: bool,
     earlier: Option<(Record, Option<Checkpoint>)>,
@@ -69,13 +74,14 @@ impl RunFolder {
 
     /// As [`Self::new`], but with the `resume` setting the folder may hold the run to go on with.
     pub fn open(path: impl Into<PathBuf>, settings: &Settings) -> Result<Self> {
-        let path = path.into();
-        let mut folder = Self { path, lock: None, holds_run: false, prepared: false, earlier: None, keeper: None };
+        let (path, given) = (path.into(), settings.clone());
+        let mut folder =
+            Self { path, lock: None, given, holds_run: false, prepared: false, earlier: None, keeper: None };
         let writable = files::nearest_existing(&folder.path).and_then(tempfile::tempfile_in);
         writable.map_err(|error| folder.refusal(format!("it cannot be written: {error}"), "Choose another folder"))?;
         let is_ours = folder.record().is_some() || !Shelf::of(&folder.path).steps()?.is_empty();
         if folder.path.join(LOCK).exists() || is_ours && settings.resume {
-            folder.lock = Some(files::lock(&folder.path)?);
+            folder.lock = Some(Lock::take(&folder.path)?);
         }
         folder.holds_run = is_ours && settings.resume;
         if is_ours && !settings.resume {
@@ -86,6 +92,33 @@ impl RunFolder {
         folder.check_unused().map(|()| folder)
     }
 
+    /// Gives the settings to set the run up with. On resuming, settings that name no model or no data take all that they
+    /// leave out from the run's record. Others take only the learning rate.
+    pub fn complete(&self, settings: Settings) -> Result<Settings> {
+        Ranks::default().complete(Some(self), settings)
+    }
+
+    /// The settings of the run to go on with, from `run.json` or else from its copy in a checkpoint.
+    pub(super) fn recall(&self, given: &Settings) -> Result<Option<Recalled>> {
+        if !self.holds_run {
+            let next_step = "Check the folder's name, or give --model and --data to start one";
+            let is_lost = given.resume && given.model.is_none() && given.adapter.is_none();
+            return if is_lost { Err(self.refusal("it holds no run to go on with", next_step)) } else { Ok(None) };
+        }
+        // Damage is named once the run is set up.
+        let quiet = Events(Arc::new(drop));
+        let recalled = match read_record(&self.path).and_then(|record| Recalled::of(&record, &self.path, &quiet)) {
+            None => Shelf::of(&self.path)
+                .newest(&quiet)?
+                .and_then(|found| Recalled::of(&found.header.record, &self.path, &quiet)),
+            recalled => recalled,
+        };
+        if recalled.is_none() && !given.is_whole_command() {
+            return Err(self.refusal("its run's settings cannot be read", "Give the command that started it"));
+        }
+        Ok(recalled)
+    }
+
     /// Finds the checkpoint to go on from, refuses changed settings and data, and checks the disk's free space.
     /// The plan may change to the checkpoint's. [`Self::start`] does this if it has not been done.
     pub async fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
@@ -94,6 +127,12 @@ impl RunFolder {
         }
         let mut steps_done = 0;
         if self.holds_run {
+            self.lock.as_ref().map(Lock::check).transpose()?;
+            if self.given.lr.is_none() || !self.given.is_whole_command() {
+                let what = if self.given.is_whole_command() { "learning rate" } else { "settings" };
+                setup.inputs.events.note(format!("Taking the {what} from the run in {}.", self.path.display()));
+            }
+            self.disinherit(setup).await?;
             let (record, checkpoint) = self.find_earlier(setup)?;
             setup.open_weights().await?;
             record.check(setup, &self.path)?;
@@ -117,15 +156,32 @@ impl RunFolder {
         Ok(())
     }
 
+    /// Sets up again if the run inherited nothing and `setup` did, as its settings were not [completed](Self::complete).
+    async fn disinherit(&self, setup: &mut Setup) -> Result<()> {
+        if setup.inputs.inherited_from.is_none() || setup.ranks.rank().is_some() {
+            return Ok(());
+        }
+        let (settings, events) = (self.complete(self.given.clone())?, setup.inputs.events.clone());
+        if settings.no_inherit {
+            events.note("The run began with none of those settings, and goes on without them.");
+            let disk = Box::new(Disk::new(events.clone()));
+            let again = Box::pin(Setup::read(settings, Task::Train, disk, events, None, &setup.ranks)).await?;
+            *setup = Setup { stop: setup.stop.clone(), ..again };
+        }
+        Ok(())
+    }
+
     /// Starts the run, from the last checkpoint if there is one, and claims the folder for it.
     pub async fn start(&mut self, mut setup: Setup) -> Result<Run> {
         self.prepare(&mut setup).await?;
         let mut run = setup.start().await?;
         let (events, mut log_bytes) = (run.inputs.events.clone(), BTreeMap::new());
         let (record, checkpoint) = self.earlier.take().unzip();
-        record.map(|record| record.check_weights(&run, &self.path)).transpose()?;
-        if let Some(mut checkpoint) = checkpoint.flatten() {
+        record.as_ref().map(|record| record.check_weights(&run, &self.path)).transpose()?;
+        self.lock.as_ref().map(Lock::check).transpose()?;
+        if let Some((record, mut checkpoint)) = record.zip(checkpoint.flatten()) {
             checkpoint.restore(&mut run).await?;
+            record.take_rate(&mut run);
             Shelf::of(&self.path).set_aside_after(run.steps_done())?;
             log_bytes = checkpoint.header.log_bytes;
             events.note(match run.is_finished() {
@@ -136,6 +192,7 @@ impl RunFolder {
             events.note("There is no checkpoint yet, so the run starts from the beginning.");
         }
         self.claim(&run, &log_bytes)?;
+        self.keeper(&run)?.rewind_best(&mut run).await?;
         Ok(run)
     }
 
@@ -146,21 +203,25 @@ impl RunFolder {
 
     /// Takes a step as [`Run::step`] does, logs it, and saves the best weights and a checkpoint when they are due.
     ///
-    /// A stopped run is saved before its error is returned. Every error says how to go on.
+    /// An error that leaves the weights sound is returned once they are saved. Every error says how to go on.
     pub async fn step(&mut self, run: &mut Run) -> Result<Option<StepMetrics>> {
         self.keeper(run)?.step(run).await
     }
 
     /// Logs a step that [`Run::step`] gave, and saves nothing else.
     pub fn log(&mut self, run: &Run, step: &StepMetrics) -> Result<()> {
-        self.keeper(run)?.logs.add(step, run.samples())
+        let keeper = self.keeper(run)?;
+        keeper.lock.check()?;
+        keeper.logs.add(step, run.samples())
     }
 
     /// Writes the result and, if the run began in this folder, a checkpoint. While the disk refuses the result it waits
     /// and tries again, for half a minute or as long as the unsaved steps took; after an error it can be called again.
+    ///
+    /// Weights whose loss is not finite are refused. Of a result that is there already, only damaged files are written.
     pub async fn save(&mut self, run: &mut Run) -> Result<()> {
         let has_logs = self.keeper.is_some();
-        if self.holds_result_of(run) { Ok(()) } else { self.keeper(run)?.finish(run, has_logs).await }
+        self.keeper(run)?.finish(run, has_logs).await
     }
 
     fn keeper(&mut self, run: &Run) -> Result<&mut Keeper> {
@@ -174,20 +235,24 @@ impl RunFolder {
     }
 
     fn claim(&mut self, run: &Run, log_bytes: &BTreeMap<String, u64>) -> Result<()> {
-        if self.lock.is_none() {
-            self.lock = Some(files::lock(&self.path)?);
-            self.check_unused()?;
+        match &self.lock {
+            Some(lock) => lock.check()?,
+            None => {
+                self.lock = Some(Lock::take(&self.path)?);
+                self.check_unused()?;
+            }
         }
         // The record is the first file of a run, so whatever a kill leaves is known for that run's.
-        if !self.holds_result_of(run) {
-            Keeper::write_record(&self.path, run, false)?;
+        if !is_result_of(&self.path, run) {
+            write_record(&self.path, run, false)?;
             // An earlier finish left a result there too, which is now as far behind.
-            if self.path.join(LATEST).join("run.json").exists() {
-                Keeper::write_record(&self.path.join(LATEST), run, false)?;
+            if self.path.join(LATEST).join(RECORD).exists() {
+                write_record(&self.path.join(LATEST), run, false)?;
             }
         }
         let logs = Logs::open(&self.path, log_bytes, run)?;
-        self.keeper = Some(Keeper::new(self.path.clone(), logs, run, self.holds_run));
+        let lock = self.lock.take().expect("it was taken above");
+        self.keeper = Some(Keeper::new(self.path.clone(), lock, logs, run, self.holds_run));
         Ok(())
     }
 
@@ -204,15 +269,8 @@ impl RunFolder {
         Ok((record, checkpoint))
     }
 
-    fn holds_result_of(&self, run: &Run) -> bool {
-        let is_current = |record: Record| record.finished && record.steps_done == run.steps_done();
-        run.is_finished() && self.holds(&WEIGHTS).is_some() && self.record().is_some_and(is_current)
-    }
-
-    /// `None` also for another program's `run.json`.
     fn record(&self) -> Option<Record> {
-        let file = fs::File::open(self.path.join("run.json")).ok()?;
-        serde_json::from_reader(io::BufReader::new(file)).ok()
+        Record::deserialize(read_record(&self.path)?).ok()
     }
 
     fn holds(&self, names: &[&'static str]) -> Option<&'static str> {

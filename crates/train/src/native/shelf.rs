@@ -50,10 +50,7 @@ impl Shelf {
                 Err(Unusable::Damaged(cause)) => {
                     events.warn(format!("{} is damaged: {cause}. Looking for the one before it.", path.display()));
                 }
-                Err(Unusable::Version(version)) => {
-                    let cause = format!("it is of version {version}, which a later willfit wrote");
-                    return Err(Error::bad_input(path.display(), cause, "Update willfit"));
-                }
+                Err(later) => return Err(later.error(&path)),
             }
         }
         if steps.is_empty() {
@@ -69,6 +66,12 @@ impl Shelf {
             fs::rename(&path, path.with_extension("damaged")).map_err(|error| unwritable(&path, &error))?;
         }
         Ok(())
+    }
+
+    /// Renames the checkpoint of this step, if there is one, so that no run goes on from it unasked.
+    pub fn set_aside_diverged(&self, step: u32) -> Result<()> {
+        let (path, aside) = (self.path(step), self.folder.join(format!("diverged-{step:08}.checkpoint")));
+        if path.exists() { fs::rename(&path, aside).map_err(|error| unwritable(&path, &error)) } else { Ok(()) }
     }
 
     pub fn keep_newest(&self, count: u32, events: &Events) -> Result<()> {

@@ -18,11 +18,12 @@ pub(super) fn check(folder: &Path, setup: &Setup, steps_done: u32) -> Result<()>
         Some(every) => steps.div_ceil(every).into(),
         None => 1 + (f64::from(steps) * plan.estimated_step_seconds / settings.save_seconds()).min(steps.into()) as u64,
     };
-    // An old checkpoint, like an old best, is deleted only when the new one is whole.
+    // An old checkpoint is deleted only when the new one is whole.
     let room = u64::from(settings.keep_checkpoints()) + 1;
     let checkpoints = saves.min(room.saturating_sub(Shelf::of(folder).steps()?.len() as u64).max(1));
     let checkpoint_bytes = checkpoint::size_bytes(&solution.graph, &solution.choice.plan.program);
-    let results = 1 + u64::from(settings.ema().is_some()) + u64::from(setup.inputs.row_count(RowSet::HeldOut) > 0);
+    // The best of the last checkpoint is kept while a later best replaces it.
+    let results = 1 + u64::from(settings.ema().is_some()) + 2 * u64::from(setup.inputs.row_count(RowSet::HeldOut) > 0);
     // A whole model is saved with its frozen parts.
     let saved_parameters = if settings.is_full() { plan.parameters } else { plan.trainable_parameters };
     let other_bytes = results * 4 * saved_parameters + u64::from(steps) * logs::STEP_BYTES;

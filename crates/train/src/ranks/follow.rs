@@ -16,6 +16,9 @@ pub(crate) enum Order {
         warmup: Option<u32>,
     },
     Validate,
+    Measure {
+        step: u32,
+    },
     SwapAverage,
     Read(Piece),
     Write(Piece),
@@ -34,6 +37,7 @@ impl Run {
                     self.train().await.map(drop)
                 }
                 Order::Validate => self.mean_loss(RowSet::HeldOut).await.map(drop),
+                Order::Measure { step } => self.loss_of_step(step).await.map(drop),
                 Order::SwapAverage => swap_average(&self.graph, &mut self.machine).await,
                 Order::Read(piece) => self.machine.read_state(piece, &mut bytes).await,
                 Order::Write(piece) => {

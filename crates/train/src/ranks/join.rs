@@ -8,16 +8,8 @@ use crate::event::Events;
 use crate::inputs::Inputs;
 use crate::planning::{Hardware, Sharing};
 use crate::run::Fingerprints;
-use crate::settings::flag_of;
+use crate::settings::{Role, flag_of};
 use crate::{Device, Error, PlanReport, Result, Run, Size};
-
-/// The settings that may differ from rank to rank.
-const OWN: [&[&str]; 3] = [
-    // Files are compared by their contents instead.
-    &["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"],
-    &["device", "gpu", "gpus", "memory", "host_memory", "buffer_limit", "precision", "no_tune"],
-    &["offload", "pin_offload", "recompute", "micro_batch_tokens", "block_tokens"],
-];
 
 impl Ranks {
     /// The ranks on this machine, in order.
@@ -44,7 +36,7 @@ impl Ranks {
         if count == 1 {
             return Ok(());
         }
-        let shared = inputs.settings.given().into_iter().filter(|(key, _)| !OWN.concat().contains(&key.as_str()));
+        let shared = inputs.settings.given().into_iter().filter(|(key, _)| !Role::of(key).is_per_rank());
         self.compare(shared.map(|(key, value)| (flag_of(&key), value)).collect())?;
         let Fingerprints { config, data, held_out, pictures, .. } = Fingerprints::of(inputs);
         let contents = [

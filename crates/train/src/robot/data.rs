@@ -139,7 +139,7 @@ impl Inputs {
             }
         }
         let earlier = Earlier::find(self, task).await?;
-        earlier.iter().for_each(|earlier| earlier.hand_down(&mut self.settings));
+        earlier.iter().for_each(|earlier| earlier.hand_down(&mut self.settings, &self.events));
         if !self.settings.data.is_empty() {
             #[cfg(not(target_arch = "wasm32"))]
             return Recorded::read(self, task, earlier.as_ref()).await;

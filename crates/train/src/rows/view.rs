@@ -6,9 +6,10 @@ use willfit_data::{Dataset, Tokenizer};
 
 use super::{DataReport, RowReader, TokenRow};
 use crate::event::Events;
+use crate::inherit::Inherited;
 use crate::native::Disk;
 use crate::source::{AdapterSource, ModelSource};
-use crate::{Event, Result, Settings};
+use crate::{Event, Result, Settings, Task};
 
 /// Serves `willfit data`. Rows are fetched one at a time, so that data of any size can be shown.
 #[doc(hidden)]
@@ -27,19 +28,20 @@ impl DataView {
     ) -> Result<Self> {
         let events = Events(Arc::new(on_event));
         let disk = Disk::new(events.clone());
-        settings.check()?;
-        if let Some(name) = settings.adapter.clone() {
-            AdapterSource::find(&name, &disk).await?.settle(&mut settings)?;
-        }
+        let adapter = AdapterSource::of(&mut settings, &disk).await?;
         let source = ModelSource::find(crate::inputs::model_name(&settings)?, &disk).await?;
-        let mut reader = RowReader::new(&settings, &source, &disk, &events)?;
-        reader.options.enough_bytes =
-            enough_bytes.filter(|_| settings.data_slice.is_none() && settings.data_weights.is_empty());
-        let data = reader.read_data().await?;
-        if settings.tokenizer.is_some() {
-            reader.fetch_tokenizer().await?;
-        }
-        Ok(Self { data, is_partial: reader.stopped_early, tokenizer: reader.tokenizer })
+        let inherited = Inherited::take(&mut settings, adapter.as_ref(), &source, Task::Train, &disk, &events).await;
+        let read = async |settings: &Settings| {
+            let mut reader = RowReader::new(settings, &source, &disk, &events)?;
+            reader.options.enough_bytes =
+                enough_bytes.filter(|_| settings.data_slice.is_none() && settings.data_weights.is_empty());
+            let data = reader.read_data().await?;
+            if settings.tokenizer.is_some() {
+                reader.fetch_tokenizer().await?;
+            }
+            Ok(Self { data, is_partial: reader.stopped_early, tokenizer: reader.tokenizer })
+        };
+        inherited.read(&mut settings, &events, read).await
     }
 
     /// With no rows in it.

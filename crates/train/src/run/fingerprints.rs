@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use willfit_data::Tokenizer;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::inputs::{Inputs, RowSet};
 use crate::robot::RobotData;
@@ -11,6 +11,12 @@ use crate::weights::Hashes;
 
 /// Keys of `config.json` that differ between two copies of one model.
 const INCIDENTAL: [&str; 3] = ["_name_or_path", "transformers_version", "use_cache"];
+
+/// A vocabulary is decoded in runs of this many ids, until one gives no text.
+const IDS_AT_ONCE: u32 = 4096;
+const MOST_IDS: u32 = 1 << 21;
+/// Its tokens show how text is split and merged, and the ids of bytes that are no character on their own.
+const PROBE: &str = "The quick brown fox's 1234567 jumps,\n\n\tover  the lazy dog! Déjà vu, привет, 你好, 🙂";
 
 /// In hexadecimal, since many readers of JSON round large numbers.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -23,6 +29,8 @@ pub(crate) struct Fingerprints {
     pub adapter: String,
     /// `None` if the run needed no tokenizer, and in the earliest records.
     pub template: Option<String>,
+    /// Of what each id stands for. `None` likewise.
+    pub vocabulary: Option<String>,
     /// Of the sizes of a robot's pictures. It is apart from the rows', since encoding them again changes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pictures: Option<String>,
@@ -36,10 +44,11 @@ impl Fingerprints {
     pub fn of(inputs: &Inputs) -> Self {
         let [data, held_out] = [RowSet::Data, RowSet::HeldOut].map(|set| hex(inputs.fingerprint(set)));
         let template = inputs.tokenizer.as_deref().map(Self::of_template);
+        let vocabulary = inputs.tokenizer.as_deref().map(Self::of_vocabulary);
         let (pictures, sets) = inputs.robot.as_ref().and_then(RobotData::source_hashes).unzip();
         let sets = sets.into_iter().flatten().take(inputs.settings.data.len()).map(hex).collect();
         let (config, pictures) = (Self::of_config(&inputs.source), pictures.map(hex));
-        Self { config, data, held_out, template, pictures, sets, ..Self::default() }
+        Self { config, data, held_out, template, vocabulary, pictures, sets, ..Self::default() }
     }
 
     pub fn of_config(source: &ModelSource) -> String {
@@ -53,6 +62,16 @@ impl Fingerprints {
 
     pub fn of_template(tokenizer: &Tokenizer) -> String {
         hex(xxh3_64(tokenizer.chat_template().as_bytes()))
+    }
+
+    /// By what the tokenizer does, since its files are written in many ways.
+    pub fn of_vocabulary(tokenizer: &Tokenizer) -> String {
+        let mut hasher = Xxh3::new();
+        let decode = |first: u32| tokenizer.decode(&Vec::from_iter(first..first + IDS_AT_ONCE)).unwrap_or_default();
+        let texts = (0..MOST_IDS).step_by(IDS_AT_ONCE as usize).map(decode).take_while(|text| !text.is_empty());
+        texts.for_each(|text| hasher.update(text.as_bytes()));
+        tokenizer.encode(PROBE).into_iter().flatten().for_each(|id| hasher.update(&id.to_le_bytes()));
+        hex(hasher.digest())
     }
 
     pub fn with_weights(self, hashes: Hashes) -> Self {

@@ -1,6 +1,7 @@
 //! A loaded model: its steps and its loss.
 
 mod fingerprints;
+mod result;
 mod start;
 mod step;
 mod stop;
@@ -33,6 +34,9 @@ pub struct Run {
     pub(crate) stop: StopHandle,
     /// The tokens whose keys and values are in the sampling cache.
     pub(crate) cached: Vec<u32>,
+    /// For the record: each change of the learning rate on resuming.
+    pub(crate) rate_changes: Vec<serde_json::Value>,
+    pub(crate) last_losses: result::LastLosses,
     /// Whether an abandoned step has left its sums in the gradients.
     abandoned: bool,
     /// The next step, made ready while the last one ran.

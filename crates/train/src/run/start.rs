@@ -100,6 +100,8 @@ impl Setup {
             progress: Progress::default(),
             stop,
             cached: Vec::new(),
+            rate_changes: Vec::new(),
+            last_losses: Default::default(),
             abandoned: false,
             prepared: None,
         })

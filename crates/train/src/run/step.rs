@@ -4,6 +4,7 @@ use web_time::Instant;
 
 use willfit_graph::{Feed, Lane, Metrics, Phase, Random, Scalars};
 
+use super::result::{COLLAPSED, LastLosses};
 use crate::inputs::RowSet;
 use crate::machine::Machine;
 use crate::pack::pack;
@@ -47,31 +48,11 @@ impl Run {
         let (started, ranks, steps_done) = (Instant::now(), self.machine.ranks.clone(), self.steps_done());
         ranks.order(Order::Step { steps_done, warmup: self.inputs.settings.warmup });
         let prepared = self.prepared.take().filter(|(_, scalars, _)| scalars.step == steps_done + 1);
-        let (mut feeds, scalars, lr) = ranks.agree(prepared.map_or_else(|| self.next_step(), Ok))?;
+        let (feeds, scalars, lr) = ranks.agree(prepared.map_or_else(|| self.next_step(), Ok))?;
         let tokens: u64 =
             feeds.iter().map(|feed| (feed.tokens.len() + feed.lane(Lane::Actions).tokens.len()) as u64).sum();
-        let (counts, tokens): (Vec<usize>, Vec<u64>) = ranks.gather((feeds.len(), tokens)).into_iter().unzip();
-        // Every micro-batch's gradients are exchanged, so a rank with fewer than the others runs empty ones.
-        feeds.resize_with(counts.into_iter().fold(0, usize::max), Feed::default);
-        self.cached.clear();
-        if std::mem::replace(&mut self.abandoned, true) {
-            clear_gradients(&mut self.machine).await?;
-        }
-        self.machine.clear_loss().await?;
-        let phases = [Phase::Forward, Phase::Loss, Phase::Backward];
-        for (index, feed) in feeds.iter().enumerate() {
-            ranks.agree(self.stop.check())?;
-            self.machine.feed(feed).await?;
-            for (phase, share) in phases.into_iter().zip([0.35, 0.45, 1.0]) {
-                match ranks.rank() {
-                    None => self.replay(phase, feed, &scalars).await?,
-                    // Ranks can stop only where all have agreed to.
-                    Some(_) => self.machine.run(phase, feed, &scalars).await?,
-                }
-                self.inputs.events.send(Event::Working((index as f64 + share) / feeds.len() as f64));
-            }
-        }
-        drop(feeds);
+        let tokens = ranks.gather(tokens).into_iter().sum();
+        self.accumulate(feeds, &scalars, Phase::Backward).await?;
         // The one phase that changes the weights is never cut short.
         self.machine.run(Phase::Update, &Feed::default(), &scalars).await?;
         self.abandoned = false;
@@ -89,9 +70,43 @@ impl Run {
             );
             return Err(self.diverged(format!("step {}", scalars.step), cause));
         }
+        if grad_norm == 0.0 && self.has_collapsed(loss) {
+            return Err(self.diverged(format!("step {}", scalars.step), format!("the weights {COLLAPSED}")));
+        }
         self.progress.steps_done = scalars.step;
-        let (tokens, seconds) = (tokens.into_iter().sum(), started.elapsed().as_secs_f64());
+        self.last_losses = LastLosses { before: Some(loss), result: None };
+        let seconds = started.elapsed().as_secs_f64();
         Ok(StepMetrics { step: scalars.step, loss, grad_norm, lr, tokens, seconds, eval_loss: None })
+    }
+
+    /// Sums the loss and the gradients over these micro-batches, taking each as far as the phase `last`.
+    pub(super) async fn accumulate(&mut self, mut feeds: Vec<Feed>, scalars: &Scalars, last: Phase) -> Result<()> {
+        let ranks = self.machine.ranks.clone();
+        // Every micro-batch's gradients are exchanged, so a rank with fewer than the others runs empty ones.
+        feeds.resize_with(ranks.gather(feeds.len()).into_iter().fold(0, usize::max), Feed::default);
+        self.cached.clear();
+        if std::mem::replace(&mut self.abandoned, true) {
+            clear_gradients(&mut self.machine).await?;
+        }
+        self.machine.clear_loss().await?;
+        for (index, feed) in feeds.iter().enumerate() {
+            ranks.agree(self.stop.check())?;
+            self.machine.feed(feed).await?;
+            for (phase, share) in [(Phase::Forward, 0.35), (Phase::Loss, 0.45), (Phase::Backward, 1.0)] {
+                match ranks.rank() {
+                    None => self.replay(phase, feed, scalars).await?,
+                    // Ranks can stop only where all have agreed to.
+                    Some(_) => self.machine.run(phase, feed, scalars).await?,
+                }
+                if last == Phase::Backward {
+                    self.inputs.events.send(Event::Working((index as f64 + share) / feeds.len() as f64));
+                }
+                if phase == last {
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// For a number that is not finite.
@@ -106,7 +121,7 @@ impl Run {
         self.prepare(self.steps_done() + 1)
     }
 
-    fn prepare(&self, step: u32) -> Result<Prepared> {
+    pub(super) fn prepare(&self, step: u32) -> Result<Prepared> {
         let order = self.order();
         let [now, next] = [step - 1, step].map(|done| order.rows_of_step(done as usize));
         let Batch { feeds, loss_terms } = self.batch(RowSet::Data, [&now, &next], Some(step))?;

@@ -54,7 +54,7 @@ impl Run {
 
     /// Does `work` with the weights that [`Run::save`] would give. The moving average changes places with the
     /// trained weights for that time, so it needs no room of its own.
-    async fn as_saved<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) async fn as_saved<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.steps_done() == 0 || self.inputs.settings.ema().is_none() {
             return work(self).await;
         }

@@ -89,7 +89,7 @@ impl Settings {
             data eval_data targets sample offload pin_offload cameras delta_mask data_weights;
             random_weights no_shuffle skip_bad_rows rslora dora train_embeddings train_head resume no_tune
             alpaca_prompt train_on_prompt split_answers no_eos train_vision expert_only aloha no_augment no_state
-            text_lines
+            text_lines no_inherit
         );
         // Each pair is two ways to say one thing.
         if other.steps.is_some() || other.epochs.is_some() {

@@ -5,6 +5,7 @@ mod choices;
 mod defaults;
 mod file;
 mod robot;
+mod roles;
 mod schedule;
 mod size;
 mod slice;
@@ -14,6 +15,7 @@ pub(crate) use file::flag_of;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use file::word;
 use file::{names, numbers, object_as_text, paths};
+pub(crate) use roles::Role;
 use serde::{Deserialize, Serialize};
 pub use size::Size;
 pub(crate) use slice::rows_in;
@@ -36,6 +38,9 @@ pub struct Settings {
     /// Start from this PEFT adapter; its config gives the rank, alpha and targets
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Model", value_name = "DIR"))]
     pub adapter: Option<String>,
+    /// Take no prompt or data settings from the run that made the adapter or the model
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Model"))]
+    pub no_inherit: bool,
     /// Store the frozen weights as none, bf16, int8 or nf4 (default: none)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Model", value_name = "TYPE"))]
     pub quantize: Option<Quantize>,
@@ -264,7 +269,7 @@ pub struct Settings {
     /// How many checkpoints to keep, besides the best (default: 2)
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints", value_name = "N"))]
     pub keep_checkpoints: Option<u32>,
-    /// Go on from the last checkpoint in --out, or start if there is none
+    /// Go on from the last checkpoint in --out, or start if there is none; alone, it takes the run's settings
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Validation and checkpoints"))]
     pub resume: bool,
 

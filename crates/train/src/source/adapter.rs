@@ -18,19 +18,27 @@ pub(crate) struct AdapterSource {
 }
 
 impl AdapterSource {
+    /// Checks the settings, and [settles](Self::settle) them for the adapter that they name, if any.
+    pub async fn of(settings: &mut Settings, storage: &dyn Storage) -> Result<Option<Self>> {
+        settings.check()?;
+        let Some(name) = &settings.adapter else { return Ok(None) };
+        let adapter = Self::find(name, storage).await?;
+        adapter.settle(settings).map(|()| Some(adapter))
+    }
+
     pub async fn find(name: &str, storage: &dyn Storage) -> Result<Self> {
         let place = format!("--adapter {name}");
-        let folder = match storage.locate(name) {
+        let folder = match storage.locate_weights(name).await? {
             Some(Located { folder, file: None, .. }) => folder,
             None if is_hub_id(name) => storage.hub(name),
-            _ => return Err(Error::bad_input(place, "there is no such folder", "Give the --out of a finished run")),
+            _ => return Err(Error::bad_input(place, "there is no such folder", "Give a run's --out, or a checkpoint")),
         };
         let Some(bytes) = read_whole(&*folder, "adapter_config.json", CONFIG_BYTES).await? else {
-            let next_step = if folder.open("config.json").await?.is_some() {
+            let next_step = if RunRecord::holds_model(&*folder).await? {
                 "It holds a whole model: give it as --model"
             } else {
                 RunRecord::refuse_unsaved(&*folder).await?;
-                "Give the --out of a finished LoRA run, or a folder that PEFT saved"
+                "Give the --out of a LoRA run, or a folder that PEFT saved"
             };
             return Err(Error::bad_input(place, "there is no adapter_config.json", next_step));
         };
@@ -49,6 +57,11 @@ impl AdapterSource {
 
     pub fn trained_with(&self) -> Option<&Settings> {
         Some(&self.record.as_ref()?.settings)
+    }
+
+    /// The `--tokenizer` of that run, if it is still there.
+    pub fn tokenizer(&self) -> Option<String> {
+        self.trained_with()?.tokenizer.clone().filter(|path| !self.gone.contains(path))
     }
 
     /// How the base was stored in the willfit run that made it.

@@ -1,13 +1,16 @@
 //! What the `run.json` beside some weights says about them.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use willfit_data::Tokenizer;
 use willfit_formats::{Folder, parse_json, read_whole};
 
-use super::CONFIG_BYTES;
+use super::{CONFIG_BYTES, TRAINED};
 use crate::event::Events;
 use crate::run::Fingerprints;
+use crate::storage::Storage;
 use crate::{Error, Result, Settings};
 
 pub(crate) const RECORD_VERSION: u32 = 1;
@@ -35,6 +38,10 @@ pub(crate) struct RunRecord {
     diverged: bool,
     /// Set in [`BEST`] and [`LAST_GOOD`], which are what they claim to be however the run ends.
     kept_as: Option<String>,
+    /// Set when the weights are read from a checkpoint.
+    checkpoint_step: Option<u32>,
+    /// Where the relative paths in the settings start.
+    working_directory: Option<String>,
 }
 
 impl RunRecord {
@@ -45,7 +52,8 @@ impl RunRecord {
         let place = format!("{}/run.json", folder.name());
         let damaged = |cause: &str| {
             let cause = format!("it says how these weights were trained, and cannot be read: {cause}");
-            let next_step = "Put back the file that the run wrote, or remove it and give the run's settings";
+            let next_step = "Put back the file that the run wrote, as `train --resume` does from a checkpoint; or \
+                             remove it and give the run's settings";
             Error::bad_input(&place, cause, next_step)
         };
         let record: Value = parse_json(&place, &bytes).map_err(|_| damaged("it is not JSON"))?;
@@ -64,6 +72,26 @@ impl RunRecord {
         Self::read(folder).await.inspect_err(|error| events.warn(error.to_string())).ok()?
     }
 
+    /// The run's settings, with paths that name its files from this working directory.
+    pub fn settings_here(&self, storage: &dyn Storage) -> Settings {
+        let mut settings = self.settings.clone();
+        let Some(directory) = &self.working_directory else { return settings };
+        let lasting = |path: &str| storage.locate(path).map(|found| found.lasting_path);
+        let Settings { adapter, data, eval_data, norm_stats, .. } = &mut settings;
+        for path in data.iter_mut().chain(eval_data).chain(adapter).chain(norm_stats) {
+            let then = lasting(&Path::new(directory).join(&*path).to_string_lossy());
+            if let Some(then) = then.filter(|then| lasting(path).as_ref() != Some(then)) {
+                *path = then;
+            }
+        }
+        settings
+    }
+
+    /// Whether it has a config, or is a full fine-tune's checkpoint.
+    pub async fn holds_model(folder: &dyn Folder) -> Result<bool> {
+        Ok(folder.open("config.json").await?.is_some() || matches!(folder.open(TRAINED).await, Ok(Some(_))))
+    }
+
     /// For a folder with neither an adapter nor a model: if it is a run's, says why.
     pub async fn refuse_unsaved(folder: &dyn Folder) -> Result<()> {
         let Ok(Some(record)) = Self::read(folder).await else { return Ok(()) };
@@ -76,21 +104,25 @@ impl RunRecord {
         if self.finished == Some(false) && self.kept_as.is_none() {
             let (name, next_step) = (folder.name(), self.next_step(folder).await);
             let state = if self.diverged { "diverged, and is not finished" } else { "is not finished" };
-            events.warn(format!(
-                "The run in {name} {state}: these weights are the last result that it saved, without any steps since. \
-                 {next_step}."
-            ));
+            let weights = match self.checkpoint_step {
+                Some(step) => format!("those of its newest checkpoint, at step {step}"),
+                None => "the last result that it saved, without any steps since".to_owned(),
+            };
+            events.warn(format!("The run in {name} {state}: these weights are {weights}. {next_step}."));
         }
     }
 
-    pub fn warn_if_other_template(&self, tokenizer: Option<&Tokenizer>, events: &Events) {
-        let templates = self.fingerprints.template.as_ref().zip(tokenizer.map(Fingerprints::of_template));
-        if templates.is_some_and(|(was, now)| *was != now) {
-            events.warn(
-                "The chat template is not the one that training used, so answers may suffer. Give the tokenizer of \
-                 that time with --tokenizer.",
-            );
-        }
+    pub fn warn_if_other_tokenizer(&self, tokenizer: Option<&Tokenizer>, events: &Events) {
+        let Some(tokenizer) = tokenizer else { return };
+        let Fingerprints { vocabulary, template, .. } = &self.fingerprints;
+        let difference = if vocabulary.as_ref().is_some_and(|was| *was != Fingerprints::of_vocabulary(tokenizer)) {
+            "The tokenizer's vocabulary is not the one that training used, so its ids may mean something else"
+        } else if template.as_ref().is_some_and(|was| *was != Fingerprints::of_template(tokenizer)) {
+            "The chat template is not the one that training used, so answers may suffer"
+        } else {
+            return;
+        };
+        events.warn(format!("{difference}. Give the tokenizer of that time with --tokenizer."));
     }
 
     async fn next_step(&self, folder: &dyn Folder) -> String {
@@ -100,7 +132,7 @@ impl RunRecord {
                 kept.push(format!("{}/{name}", folder.name().trim_end_matches('/')));
             }
         }
-        // Resuming a run that diverged would meet the same numbers again.
+        // At the same rate, a run that diverged would meet the same numbers again.
         let way_on = if self.diverged { "Train again with a lower --lr" } else { "Finish it with `train --resume`" };
         if kept.is_empty() { way_on.to_owned() } else { format!("{way_on}, or use {}", kept.join(" or ")) }
     }

@@ -6,12 +6,15 @@ use willfit_formats::{Checkpoint, Dtype};
 use willfit_graph::{DType, Graph, Param};
 use willfit_models::{Model, PALIGEMMA_ROWS, POLICY_ROWS, PolicyKind};
 
+use super::naming::own_table;
 use super::{Naming, PIECE_BYTES, is_vocabulary, stored_name};
 use crate::{Error, Result};
 
 /// A checkpoint that holds exactly the parameters expected of it.
 pub(crate) struct Stored {
     checkpoint: Checkpoint,
+    /// Tensors of a later date that stand in for the checkpoint's: in f32, under the graph's own names.
+    trained: Option<Checkpoint>,
     /// `None` for an adapter.
     naming: Option<Naming>,
     /// For a tied model, the name of the one table that serves as both; and the head's, if that must equal it.
@@ -38,10 +41,21 @@ impl Stored {
             Naming::Mistral { .. } => "Check that params.json belongs to these weights",
             Naming::Policy(_) => "Check that config.json, and any --action-dim, belong to these weights",
         };
-        let mut stored =
-            Self { checkpoint, naming: Some(naming.clone()), tied_table: tied_table.clone(), dtypes: HashMap::new() };
+        let mut stored = Self {
+            checkpoint,
+            trained: None,
+            naming: Some(naming.clone()),
+            tied_table: tied_table.clone(),
+            dtypes: HashMap::new(),
+        };
         stored.check(graph, Param::is_base, redundant, place, advice)?;
         Ok(stored)
+    }
+
+    pub fn with_trained(mut self, trained: Checkpoint, graph: &Graph) -> Self {
+        let held = graph.instances().filter(|(_, param, layer)| trained_name(&trained, param, *layer).is_some());
+        self.dtypes.extend(held.map(|(_, param, _)| (param.name.clone(), DType::F32)));
+        Self { trained: Some(trained), ..self }
     }
 
     /// A tied model's table may be stored twice, and must then be the same both times. This reads both.
@@ -59,7 +73,8 @@ impl Stored {
     }
 
     pub fn adapter(checkpoint: Checkpoint, graph: &Graph, place: &str) -> Result<Self> {
-        let mut stored = Self { checkpoint, naming: None, tied_table: Vec::new(), dtypes: HashMap::new() };
+        let mut stored =
+            Self { checkpoint, trained: None, naming: None, tied_table: Vec::new(), dtypes: HashMap::new() };
         let advice = "Check that the adapter was made for this model";
         stored.check(graph, |param| param.in_adapter, |_| false, place, advice)?;
         Ok(stored)
@@ -67,25 +82,36 @@ impl Stored {
 
     /// Reads whole rows in the graph's order and their stored type, which it returns.
     pub async fn read(&self, param: &Param, layer: u32, first: u32, rows: u32, into: &mut Vec<u8>) -> Result<DType> {
-        let name = self.name(param, layer);
-        let dtype = float_type(&self.checkpoint.tensors()[&name].dtype).expect("it was checked");
+        let (checkpoint, name) = self.find(param, layer);
+        let dtype = float_type(&checkpoint.tensors()[&name].dtype).expect("it was checked");
         let row_bytes = dtype.code_bytes(param.cols) as usize;
         let offset_bytes = |row: u32| u64::from(row) * row_bytes as u64;
         into.resize(rows as usize * row_bytes, 0);
         let Some(head_dim) = self.naming.as_ref().and_then(|naming| naming.interleave(param)) else {
-            self.checkpoint.read(&name, offset_bytes(first), into).await?;
+            checkpoint.read(&name, offset_bytes(first), into).await?;
             return Ok(dtype);
         };
         let (mut head, half) = (vec![0; head_dim as usize * row_bytes], head_dim / 2);
         for (row, bytes) in (first..).zip(into.chunks_mut(row_bytes)) {
             let place = row % head_dim;
             if place == 0 || row == first {
-                self.checkpoint.read(&name, offset_bytes(row - place), &mut head).await?;
+                checkpoint.read(&name, offset_bytes(row - place), &mut head).await?;
             }
             let stored_place = 2 * (place % half) + place / half;
             bytes.copy_from_slice(&head[stored_place as usize * row_bytes..][..row_bytes]);
         }
         Ok(dtype)
+    }
+
+    /// The file and the tensor, for a message.
+    pub fn place(&self, param: &Param, layer: u32) -> String {
+        let (checkpoint, name) = self.find(param, layer);
+        format!("{name} in {}", checkpoint.tensors()[&name].file)
+    }
+
+    fn find(&self, param: &Param, layer: u32) -> (&Checkpoint, String) {
+        let trained = self.trained.as_ref().and_then(|file| Some((file, trained_name(file, param, layer)?)));
+        trained.unwrap_or_else(|| (&self.checkpoint, self.name(param, layer)))
     }
 
     fn name(&self, param: &Param, layer: u32) -> String {
@@ -146,6 +172,12 @@ impl Stored {
         }
         Ok(true)
     }
+}
+
+/// Only a policy has trained tensors beside its base's, and its table is always tied.
+fn trained_name(trained: &Checkpoint, param: &Param, layer: u32) -> Option<String> {
+    let name = if is_vocabulary(param) { own_table(trained)?.clone() } else { param.name_in(layer) };
+    trained.tensors().contains_key(&name).then_some(name)
 }
 
 fn float_type(dtype: &Dtype) -> std::result::Result<DType, &str> {

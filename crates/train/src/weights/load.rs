@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{Stored, is_vocabulary, pieces, stored_name};
 use crate::event::Events;
 use crate::machine::Machine;
-use crate::{Event, Result, StopHandle};
+use crate::{Error, Event, Result, StopHandle};
 
 pub(crate) struct Loader<'a> {
     /// Without it, the weights are random.
@@ -61,6 +61,15 @@ impl Loader<'_> {
                     }
                     (_, Some(file)) => {
                         let dtype = file.read(param, layer, first, count as u32, &mut stored).await?;
+                        // Quantising would hide it, and otherwise it would pass for a learning rate that is too high.
+                        if !is_finite(dtype, &stored) {
+                            let next_step = "The file is damaged, or its training diverged: use a sound copy";
+                            return Err(Error::bad_input(
+                                file.place(param, layer),
+                                "it holds NaN or infinity",
+                                next_step,
+                            ));
+                        }
                         hasher.update(&stored);
                         convert(param, dtype, &mut stored, &mut encoded);
                     }
@@ -94,6 +103,18 @@ impl Loader<'_> {
             let start = (u64::from(first_row) + row as u64) * u64::from(param.cols);
             (start..).zip(values).for_each(|(index, value)| *value = centre + spread * random.signed(index));
         });
+    }
+}
+
+/// A float is not finite when all the bits of its exponent are set. No early exit, so that the loops vectorise.
+fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
+    let halves = |exponent: u16| {
+        bytes.as_chunks().0.iter().fold(true, |all, &code| all & (u16::from_le_bytes(code) & exponent != exponent))
+    };
+    match dtype {
+        DType::Bf16 => halves(0x7f80),
+        DType::F16 => halves(0x7c00),
+        _ => bytes.as_chunks().0.iter().fold(true, |all, &code| all & f32::from_le_bytes(code).is_finite()),
     }
 }
 

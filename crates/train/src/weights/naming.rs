@@ -31,7 +31,16 @@ pub(crate) fn stored_name(param: &Param, layer: u32) -> String {
 
 /// Whether it is the embedding or the head, which a tied model shares, and not a tower's positions.
 pub(crate) fn is_vocabulary(param: &Param) -> bool {
-    param.name == EMBEDDING || param.name.ends_with(HEAD)
+    names_vocabulary(&param.name)
+}
+
+fn names_vocabulary(name: &str) -> bool {
+    name == EMBEDDING || name.ends_with(HEAD)
+}
+
+/// Of a tied model whose tensors have the graph's own names, the one table. A policy's is named as its head.
+pub(super) fn own_table(checkpoint: &Checkpoint) -> Option<&String> {
+    checkpoint.tensors().keys().find(|name| names_vocabulary(name))
 }
 
 impl Naming {
@@ -51,7 +60,10 @@ impl Naming {
         }
         let mut names = vec![self.stored(EMBEDDING), self.stored(HEAD)];
         names.retain(|name| checkpoint.tensors().contains_key(name));
-        if names.is_empty() { vec![self.stored(EMBEDDING)] } else { names }
+        if names.is_empty() {
+            names.push(own_table(checkpoint).cloned().unwrap_or_else(|| self.stored(EMBEDDING)));
+        }
+        names
     }
 
     /// The size of a head, if the stored rows of each alternate between the graph's two halves.

@@ -106,7 +106,7 @@ pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
     let archive = format!("{folder}.zip");
     let failed = |error: io::Error| Error::failure(&archive, error, "Try the desktop app");
     begin_download();
-    let (mut zip, mut open, record) = (ZipWriter::new_stream(Download), String::new(), run.record());
+    let (mut zip, mut open) = (ZipWriter::new_stream(Download), String::new());
     let mut append = |name: &str, bytes: &[u8]| {
         if open != name {
             name.clone_into(&mut open);
@@ -115,7 +115,7 @@ pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
         Ok(zip.write_all(bytes).map_err(failed)?)
     };
     run.save(&mut append).await?;
-    append("run.json", format!("{record:#}\n").as_bytes())?;
+    append("run.json", format!("{:#}\n", run.record()).as_bytes())?;
     zip.finish().map_err(|error| failed(error.into()))?;
     offer_download(&archive);
     Ok(archive)
@@ -130,7 +130,7 @@ pub fn export(_: String, _: ExportAs, _: String, outbox: Outbox) {
 pub struct Keeper {}
 
 impl Keeper {
-    pub fn new(out: Option<String>, settings: &Settings) -> Result<Self> {
+    pub fn new(out: Option<String>, settings: &mut Settings) -> Result<Self> {
         match out {
             Some(path) => Err(Error::bad_input(path, "a browser cannot write to a folder", "Leave it out").into()),
             None => engine::needs_no_folder(settings).map(|()| Self {}),

@@ -2,7 +2,9 @@
 
 use willfit_formats::Folder;
 
+use crate::event::Events;
 use crate::inputs::Inputs;
+use crate::settings::Role;
 use crate::source::{Origin, RunRecord};
 use crate::storage::is_hub_id;
 use crate::{Result, Settings, Task};
@@ -25,7 +27,7 @@ impl Earlier {
             (None, Origin::Local) => (&source.lasting_name, false),
             (None, _) => return Ok(None),
         };
-        let located = storage.locate(name).map(|located| located.folder);
+        let located = storage.locate_weights(name).await?.map(|located| located.folder);
         let Some(folder) = located.or_else(|| is_hub_id(name).then(|| storage.hub(name))) else { return Ok(None) };
         let record = match RunRecord::read(&*folder).await {
             // A base's has a warning of its own.
@@ -36,30 +38,16 @@ impl Earlier {
     }
 
     /// Fills the unset settings that decide a row.
-    pub fn hand_down(&self, settings: &mut Settings) {
-        let Some(record) = self.record.as_ref().filter(|_| self.is_followed) else { return };
-        let run = record.settings.clone();
-        let texts = [
+    pub fn hand_down(&self, settings: &mut Settings, events: &Events) {
+        let Some(record) = self.record.as_ref().filter(|_| self.is_followed && !settings.no_inherit) else { return };
+        let offered = record.settings.only(&|key| match key {
             // A whole model has its own copy.
-            (&mut settings.tokenizer, run.tokenizer.filter(|_| settings.adapter.is_some())),
-            (&mut settings.default_prompt, run.default_prompt),
-            (&mut settings.state_column, run.state_column),
-            (&mut settings.action_column, run.action_column),
-            (&mut settings.action_tokenizer, run.action_tokenizer),
-        ];
-        texts.into_iter().for_each(|(own, earlier)| *own = own.take().or(earlier));
-        (settings.horizon, settings.action_dim) =
-            (settings.horizon.or(run.horizon), settings.action_dim.or(run.action_dim));
-        (settings.aloha, settings.no_state) = (settings.aloha || run.aloha, settings.no_state || run.no_state);
-        // The seed picks the episodes that are held out.
-        if settings.eval_split.is_some() {
-            settings.seed = settings.seed.or(run.seed);
-        }
-        if settings.cameras.is_empty() {
-            settings.cameras = run.cameras;
-        }
-        if settings.delta_mask.is_empty() {
-            settings.delta_mask = run.delta_mask;
-        }
+            "tokenizer" => settings.adapter.is_some(),
+            "action_tokenizer" => true,
+            // It picks the episodes that are held out.
+            "seed" => settings.eval_split.is_some(),
+            key => Role::of(key) == Role::Robot,
+        });
+        settings.inherit(&offered, &self.folder.name(), events);
     }
 }

@@ -57,7 +57,10 @@ pub(super) async fn statistics_file(
     recordings: &Recordings,
 ) -> Result<Option<(String, Vec<u8>)>> {
     if let Some(name) = &inputs.settings.norm_stats {
-        let (folder, file) = find(inputs, "--norm-stats", name)?;
+        let (folder, file) = match inputs.storage.checkpoint(name).await? {
+            Some(stopped) => (stopped.folder, None),
+            None => find(inputs, "--norm-stats", name)?,
+        };
         let file = file.as_deref().unwrap_or(STATISTICS);
         let place = format!("{}/{file}", folder.name());
         if file.ends_with(".safetensors") {

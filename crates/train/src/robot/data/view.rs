@@ -38,10 +38,7 @@ impl RobotView {
     ) -> Result<Option<Self>> {
         let events = Events(Arc::new(on_event));
         let disk = Disk::new(events.clone());
-        settings.check()?;
-        if let Some(name) = settings.adapter.clone() {
-            AdapterSource::find(&name, &disk).await?.settle(&mut settings)?;
-        }
+        AdapterSource::of(&mut settings, &disk).await?;
         let source = ModelSource::find(model_name(&settings)?, &disk).await?;
         if source.model.policy.is_none() {
             return Ok(None);

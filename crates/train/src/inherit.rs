@@ -1,0 +1,158 @@
+//! Whatever uses a run's weights writes prompts and reads data as that run did, unless it is told otherwise.
+
+use crate::error::Trouble;
+use crate::event::Events;
+use crate::settings::Role;
+use crate::source::{AdapterSource, ModelSource, Origin, RunRecord};
+use crate::storage::Storage;
+use crate::words::shell_word;
+use crate::{ErrorKind, Result, Settings, Task};
+
+/// A note shows this much of a system prompt.
+const SHOWN_CHARACTERS: usize = 200;
+
+/// What some settings have taken from the run that made their weights.
+#[derive(Default)]
+pub(crate) struct Inherited {
+    /// That run's folder.
+    pub from: Option<String>,
+    /// Whether the rows to measure are those that the run split off its data.
+    pub measures_split: bool,
+    /// These apply only to data that has them, so they wait until it is read.
+    columns: Settings,
+}
+
+impl Inherited {
+    /// Fills in what `settings` leave unset, from the adapter's run or else from the model's.
+    pub async fn take(
+        settings: &mut Settings,
+        adapter: Option<&AdapterSource>,
+        source: &ModelSource,
+        task: Task,
+        storage: &dyn Storage,
+        events: &Events,
+    ) -> Self {
+        let is_trained_model = source.origin == Origin::Local && !settings.random_weights;
+        let of_model;
+        let (record, folder) = match adapter {
+            _ if settings.no_inherit => return Self::default(),
+            Some(AdapterSource { record: Some(record), folder, .. }) => (record, folder.name()),
+            _ if is_trained_model => {
+                // A record that cannot be read is warned of once the model is set up.
+                of_model = RunRecord::read(&*source.folder).await;
+                let Ok(Some(record)) = &of_model else { return Self::default() };
+                (record, source.folder.name())
+            }
+            _ => return Self::default(),
+        };
+        let (run, is_policy) = (record.settings_here(storage), source.model.policy.is_some());
+        let (mut offered, mut inherited) = (Settings::default(), Self::default());
+        // A policy's own settings are taken with its statistics, where its data is read.
+        if !is_policy {
+            let own = settings.given();
+            let mut all = run.handed_down(source.model.max_positions);
+            // These are two ways to say what the prompt is.
+            if settings.prompt_template.is_some() {
+                (all.prompt_column, all.alpaca_prompt) = (None, false);
+            } else if settings.prompt_column.is_some() || settings.alpaca_prompt {
+                all.prompt_template = None;
+            }
+            let takes_prompts = task == Task::Chat || !settings.sample.is_empty();
+            if let Some(template) = all.prompt_template.as_ref().filter(|_| takes_prompts) {
+                let template = shown(template);
+                events.note(format!("The run in {folder} made its prompts as {template}, so write yours that way."));
+            }
+            inherited.columns = all.only(&|key| Role::of(key) == Role::Columns && !own.contains_key(key));
+            offered = all.only(&|key| match Role::of(key) {
+                Role::Prompt => true,
+                role => role == Role::Rows && task != Task::Chat,
+            });
+            offered.tokenizer = adapter.and_then(AdapterSource::tokenizer);
+        }
+        if task == Task::Evaluate {
+            inherited.measures_split = offer_held_out(&mut offered, settings, &run, storage);
+            // It picks the rows of a split, and a policy's noise.
+            offered.seed = run.seed.filter(|&seed| seed != 0 && (inherited.measures_split || is_policy));
+        }
+        settings.inherit(&offered, &folder, events);
+        Self { from: Some(folder), ..inherited }
+    }
+
+    /// Does `read` with the run's columns, which then stay in `settings`; or without them, for data of another shape.
+    pub async fn read<T>(
+        &self,
+        settings: &mut Settings,
+        events: &Events,
+        read: impl AsyncFn(&Settings) -> Result<T>,
+    ) -> Result<T> {
+        let Some(folder) = self.from.as_ref().filter(|_| self.columns != Settings::default()) else {
+            return read(settings).await;
+        };
+        if settings.data.is_empty() {
+            return read(settings).await;
+        }
+        let refusal = match read(&self.columns.overridden_by(settings)).await {
+            Ok(found) => {
+                settings.inherit(&self.columns, folder, events);
+                return Ok(found);
+            }
+            Err(error) if error.kind() == ErrorKind::BadInput && error.trouble != Some(Trouble::Row) => error,
+            Err(error) => return Err(error),
+        };
+        let columns = flags(&self.columns);
+        let names_columns = settings.given().keys().any(|key| Role::of(key) == Role::Columns);
+        match read(settings).await {
+            Ok(found) => {
+                events.note(format!("The run in {folder} had {columns}. This data does not, and is read without."));
+                Ok(found)
+            }
+            Err(error) if names_columns || error.trouble == Some(Trouble::Row) => Err(error),
+            Err(error) if error.to_string() == refusal.to_string() => Err(error),
+            Err(_) => Err(refusal.and(format!("It was read with {columns}, as in the run in {folder}."))),
+        }
+    }
+}
+
+/// With no `--data`, offers the run's held-out rows, and says if they were split off its data. With its held-out files
+/// as `--data`, offers the same slice of them.
+fn offer_held_out(offered: &mut Settings, own: &Settings, run: &Settings, storage: &dyn Storage) -> bool {
+    let lasting = |path: &String| storage.locate(path).map_or_else(|| path.clone(), |found| found.lasting_path);
+    let is_split = own.data.is_empty() && !run.data.is_empty() && run.eval_split.is_some();
+    if is_split {
+        (offered.data, offered.data_slice) = (run.data.clone(), run.data_slice.clone());
+        offered.eval_split = run.eval_split;
+    } else if own.data.is_empty() || own.data.iter().map(lasting).eq(run.eval_data.iter().map(lasting)) {
+        (offered.data, offered.data_slice) = (run.eval_data.clone(), run.eval_slice.clone());
+    }
+    is_split
+}
+
+impl Settings {
+    /// Of a language model's run: how it wrote prompts and read data, where that is not the default.
+    pub(crate) fn handed_down(&self, max_positions: Option<u32>) -> Self {
+        let mut handed = self.only(&|key| matches!(Role::of(key), Role::Prompt | Role::Columns | Role::Rows));
+        handed.max_length.take_if(|length| *length == Self::default().max_length(max_positions));
+        handed
+    }
+
+    /// Takes those of `offered` that are unset here, and says so. `folder` is their run's.
+    pub(crate) fn inherit(&mut self, offered: &Self, folder: &str, events: &Events) {
+        let own = self.given();
+        let taken = offered.only(&|key| !own.contains_key(key));
+        if taken != Self::default() {
+            events.note(format!("Taking {} from the run in {folder}; --no-inherit would not.", flags(&taken)));
+            *self = self.overridden_by(&taken);
+        }
+    }
+}
+
+fn flags(settings: &Settings) -> String {
+    Vec::from_iter(settings.to_flags().iter().map(|word| shown(word))).join(" ")
+}
+
+fn shown(word: &str) -> String {
+    match word.char_indices().nth(SHOWN_CHARACTERS) {
+        Some((end, _)) => shell_word(&format!("{}…", &word[..end])),
+        None => shell_word(word),
+    }
+}

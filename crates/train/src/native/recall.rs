@@ -1,0 +1,75 @@
+//! Takes the settings of a resumed run from its record.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::resume::{changes, refuse};
+use super::{Disk, RunFolder};
+use crate::event::Events;
+use crate::ranks::Ranks;
+use crate::settings::Role;
+use crate::source::RunRecord;
+use crate::{Result, Settings};
+
+/// What the leader has read, and every rank needs.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Recalled {
+    folder: String,
+    settings: Settings,
+}
+
+impl Recalled {
+    pub fn of(record: &Value, folder: &Path, events: &Events) -> Option<Self> {
+        let mut settings = RunRecord::deserialize(record).ok()?.settings_here(&Disk::new(events.clone()));
+        // A language model's run that does not say what it inherited is from a willfit that inherited nothing.
+        let is_policy = record["plan"]["parts"].as_array().is_some_and(|parts| !parts.is_empty());
+        settings.no_inherit |= record.get("inherited_from").is_none() && !is_policy;
+        Some(Self { folder: folder.display().to_string(), settings })
+    }
+
+    fn complete(&self, given: Settings) -> Result<Settings> {
+        let run = &self.settings;
+        if given.is_whole_command() {
+            // The rate may have been changed since the command was written.
+            return Ok(Settings { lr: given.lr.or(run.lr), no_inherit: given.no_inherit || run.no_inherit, ..given });
+        }
+        let mut settings = run.only(&|key| Role::of(key) != Role::Levers).overridden_by(&given);
+        // Files that have moved are still the same rows.
+        settings.data_slice = settings.data_slice.or(run.data_slice.clone());
+        settings.eval_slice = settings.eval_slice.or(run.eval_slice.clone());
+        if settings.data_weights.is_empty() {
+            settings.data_weights.clone_from(&run.data_weights);
+        }
+        // The schedule keeps its shape under a new peak.
+        if let Some((now, was)) = given.lr.zip(run.lr).filter(|&(now, was)| was > 0.0 && now != was) {
+            settings.start_lr = given.start_lr.or(run.start_lr.map(|rate| rate * now / was));
+            settings.final_lr = given.final_lr.or(run.final_lr.map(|rate| rate * now / was));
+        }
+        // Named now, since a changed setting may clash with a recorded one that the user never typed.
+        let now = settings.spelt_out(run.steps.unwrap_or_default()).given();
+        // A policy's can be compared only once its data has spelt them out.
+        refuse(&changes(&run.given(), &now, |role| role.is_fixed() && role != Role::Robot), Path::new(&self.folder))?;
+        Ok(settings)
+    }
+}
+
+impl Settings {
+    /// Whether these could start a run. If so, a setting that they leave out has its default, also on resuming.
+    pub(super) fn is_whole_command(&self) -> bool {
+        (self.model.is_some() || self.adapter.is_some()) && (!self.data.is_empty() || self.random_weights)
+    }
+}
+
+impl Ranks {
+    /// [`RunFolder::complete`] on every rank, of which only the leader has the folder.
+    #[doc(hidden)]
+    pub fn complete(&self, folder: Option<&RunFolder>, settings: Settings) -> Result<Settings> {
+        let recalled = self.agree(folder.map_or(Ok(None), |folder| folder.recall(&settings)))?;
+        self.agree(match self.gather(recalled).swap_remove(0) {
+            Some(recalled) => recalled.complete(settings),
+            None => Ok(settings),
+        })
+    }
+}
