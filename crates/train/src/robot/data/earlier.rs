@@ -9,7 +9,6 @@ use crate::source::{Origin, RunRecord};
 use crate::storage::is_hub_id;
 use crate::{Result, Settings, Task};
 
-#[cfg_attr(target_arch = "wasm32", expect(dead_code))]
 pub(super) struct Earlier {
     pub folder: Box<dyn Folder>,
     /// True for an adapter, and for a model under evaluation. A base model may have been for another robot.
