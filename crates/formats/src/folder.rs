@@ -1,6 +1,7 @@
 //! The byte-range interface through which the core reads.
 
 use std::pin::Pin;
+use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 
@@ -20,6 +21,30 @@ pub trait Folder {
     /// The files' names, as far as they are known. It only improves messages, so it cannot fail.
     fn list(&self) -> BoxFuture<'_, Vec<String>> {
         Box::pin(async { Vec::new() })
+    }
+
+    /// All the names in one of its folders, in order, with `/` after a folder's. Empty if there is no such folder.
+    fn entries<'a>(&'a self, folder: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
+        let place = format!("{}/{folder}", self.name());
+        Box::pin(async { Err(Error::bad_input(place, "its files cannot be listed", "Name the files themselves")) })
+    }
+}
+
+impl<T: Folder> Folder for Rc<T> {
+    fn name(&self) -> String {
+        T::name(self)
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Box<dyn File>>>> {
+        T::open(self, file)
+    }
+
+    fn list(&self) -> BoxFuture<'_, Vec<String>> {
+        T::list(self)
+    }
+
+    fn entries<'a>(&'a self, folder: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
+        T::entries(self, folder)
     }
 }
 
@@ -66,4 +91,18 @@ pub(crate) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
 /// Whether `path`, joined to a folder, names something below that folder on every system.
 pub(crate) fn stays_inside(path: &str) -> bool {
     !path.contains(['\\', ':', '\0']) && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// The folder that holds `path`, which is empty at the top, and the name in it.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) fn split_path(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// What [`Folder::entries`] gives for `folder`, if these are all the paths.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) fn entries_among<'a>(paths: impl Iterator<Item = &'a str>, folder: &str) -> Vec<String> {
+    let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+    let names = paths.filter_map(|path| path.strip_prefix(&prefix)?.split_inclusive('/').next());
+    std::collections::BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
 }

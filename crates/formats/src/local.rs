@@ -40,6 +40,28 @@ impl Folder for LocalFolder {
     fn list(&self) -> BoxFuture<'_, Vec<String>> {
         Box::pin(async { file_names(&self.path) })
     }
+
+    fn entries<'a>(&'a self, folder: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
+        Box::pin(async move {
+            let path = self.path.join(folder);
+            entries_in(&path).map_err(|error| {
+                Error::bad_input(path.display(), format!("it cannot be read: {error}"), "Check its permissions")
+            })
+        })
+    }
+}
+
+pub(crate) fn entries_in(folder: &Path) -> io::Result<Vec<String>> {
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        names.push(format!("{}{}", entry.file_name().to_string_lossy(), if entry.path().is_dir() { "/" } else { "" }));
+    }
+    names.sort();
+    Ok(names)
 }
 
 pub(crate) fn file_names(folder: &Path) -> Vec<String> {

@@ -1,73 +1,28 @@
-//! One file's way into the cache: retried, resumed and checked. It takes its blob's name only once it is whole.
+//! One file's way into the cache: resumed and checked. It takes its blob's name only once it is whole.
 
+use std::fs;
 use std::io::{self, Read, Seek, Write};
-use std::time::Duration;
-use std::{fs, thread};
 
-use ring::digest::{Context, SHA256};
-
+use super::Kind;
 use super::cache::{Cache, ensure_room, unwritable, write_at};
-use super::client::{Blob, Client, Fault};
-use super::{Download, Progress};
-use crate::error::printable;
-use crate::{Error, Result};
+use super::checksum::{PIECE_BYTES, matches_etag};
+use super::client::{Blob, Fault};
+use super::retry::{TICK, Transfer};
+use crate::Result;
 
-/// Tries in a row that may fail without getting any further.
-const MAX_TRIES: u32 = 5;
-const PIECE_BYTES: usize = 256 << 10;
-
-pub(super) struct Transfer<'a> {
-    client: &'a Client,
-    progress: &'a Progress,
-    backoff: Duration,
-    file: &'a str,
-    done_bytes: u64,
-    total_bytes: u64,
-}
-
-impl<'a> Transfer<'a> {
-    pub fn new(client: &'a Client, progress: &'a Progress, backoff: Duration, file: &'a str) -> Self {
-        Self { client, progress, backoff, file, done_bytes: 0, total_bytes: 0 }
-    }
-
-    pub fn notice(&self, text: &str) {
-        self.report(Some(printable(format!("{}: {text}", self.place()))));
-    }
-
-    /// Repeats `attempt` through passing faults. A poor line that keeps getting further is never given up on.
-    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Fault>) -> Result<T> {
-        let (mut failures, mut furthest_bytes) = (0, 0);
-        loop {
-            let cause = match attempt(self) {
-                Ok(value) => return Ok(value),
-                Err(Fault::Final(error)) => return Err(error),
-                Err(Fault::Passing(cause)) => cause,
-            };
-            failures = if self.done_bytes > furthest_bytes { 1 } else { failures + 1 };
-            furthest_bytes = furthest_bytes.max(self.done_bytes);
-            if failures == MAX_TRIES {
-                let next_step = "Check the network and run the same command again; it goes on where it stopped";
-                return Err(Error::failure(
-                    self.place(),
-                    format!("gave up after {failures} tries: {cause}"),
-                    next_step,
-                ));
-            }
-            let wait = self.backoff * (1 << (failures - 1));
-            self.notice(&format!("{cause}; trying again in {:.1} s", wait.as_secs_f32()));
-            thread::sleep(wait);
-        }
-    }
-
+impl Transfer<'_> {
     /// Makes the file present in the commit's snapshot.
     pub fn store(&mut self, cache: &Cache, commit: &str, blob: &Blob) -> Result<()> {
         self.total_bytes = blob.size_bytes;
-        let _lock = cache.lock(&blob.etag, || self.notice("waiting for another program that is downloading it"))?;
+        let _lock = self.wait_for_lock(cache, &blob.etag)?;
         if cache.snapshot(commit).join(self.file).is_file() {
             return Ok(());
         }
         let whole = cache.blob(&blob.etag);
         if !fs::metadata(&whole).is_ok_and(|metadata| metadata.len() == blob.size_bytes) {
+            if blob.size_bytes > self.client.hub.largest_file_bytes {
+                self.warn_of_size(commit);
+            }
             let path = whole.with_extension("incomplete");
             let open = |path: &_| fs::File::options().create(true).truncate(false).read(true).write(true).open(path);
             let mut partial = write_at(&path, open)?;
@@ -82,9 +37,38 @@ impl<'a> Transfer<'a> {
                 partial.set_len(0).map_err(on_disk)?;
                 Err(Fault::Passing("what arrived does not match the hub's size or checksum".into()))
             })?;
-            write_at(&whole, |whole| partial.sync_all().and_then(|()| fs::rename(&path, whole)))?;
+            partial.sync_all().map_err(|error| unwritable(&path, error))?;
+            drop(partial); // a share on Windows may not rename an open file
+            write_at(&whole, |whole| fs::rename(&path, whole))?;
         }
         cache.link(commit, self.file, &blob.etag)
+    }
+
+    fn wait_for_lock(&self, cache: &Cache, etag: &str) -> Result<fs::File> {
+        if let Some(lock) = cache.try_lock(etag)? {
+            return Ok(lock);
+        }
+        self.notice("waiting for another program that is downloading it");
+        loop {
+            match cache.try_lock(etag)? {
+                Some(lock) => return Ok(lock),
+                None => self.pause(TICK),
+            }
+        }
+    }
+
+    /// It is tried all the same, since a mirror has no such limit.
+    fn warn_of_size(&mut self, commit: &str) {
+        let (client, file) = (self.client, self.file.replace('\'', r"'\''"));
+        let kind = if client.kind == Kind::Dataset { " --repo-type dataset" } else { "" };
+        let advice = format!(
+            "The hub serves a file of over {} GB only through Xet, which willfit does not speak. Fetch it with \
+             `hf download {} '{file}' --revision {commit}{kind}`, and run the same command again",
+            client.hub.largest_file_bytes as f64 / 1e9,
+            client.id,
+        );
+        self.notice(&format!("this download may fail. {advice}"));
+        self.advice = Some(advice);
     }
 
     /// Extends `partial` by one request, until it is at least as long as the file.
@@ -120,27 +104,4 @@ impl<'a> Transfer<'a> {
             return Err(Fault::Passing(format!("the download stopped at {done} of {total} bytes ({cause})")));
         }
     }
-
-    fn place(&self) -> String {
-        format!("{}/{}", self.client.id, self.file)
-    }
-
-    fn report(&self, notice: Option<String>) {
-        let (done_bytes, total_bytes) = (self.done_bytes.min(self.total_bytes), self.total_bytes);
-        (self.progress)(Download { file: printable(self.file), done_bytes, total_bytes, notice });
-    }
-}
-
-/// A large file's etag is its SHA-256. Any other etag passes.
-fn matches_etag(file: &mut fs::File, etag: &str) -> io::Result<bool> {
-    if etag.len() != 64 || !etag.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Ok(true);
-    }
-    file.rewind()?;
-    let (mut hash, mut piece) = (Context::new(&SHA256), vec![0; PIECE_BYTES]);
-    while let count @ 1.. = file.read(&mut piece)? {
-        hash.update(&piece[..count]);
-    }
-    let hex: String = hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(hex.eq_ignore_ascii_case(etag))
 }

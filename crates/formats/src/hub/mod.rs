@@ -1,16 +1,24 @@
 //! The model hub, through the cache that Python's `huggingface_hub` also uses.
 
+mod api;
 mod cache;
+mod checksum;
 mod client;
 mod download;
 mod model;
+mod rate_limit;
+mod refusal;
+mod retry;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 pub use model::HubModel;
+
+/// The revision of a name that gives none.
+const MAIN: &str = "main";
 
 /// Where the hub and its cache are. It is not `Debug`, so that the token cannot be printed by accident.
 #[derive(Clone)]
@@ -25,6 +33,10 @@ pub struct Hub {
     pub timeout: Duration,
     /// The wait before the first retry. It doubles with each failure in a row.
     pub backoff: Duration,
+    /// Every wait goes through this, a fraction of a second at a time.
+    pub sleep: Arc<dyn Fn(Duration) + Send + Sync>,
+    /// The hub's storage serves a larger file only through Xet, its own protocol.
+    pub largest_file_bytes: u64,
 }
 
 /// How far a file's download is.
@@ -32,7 +44,7 @@ pub struct Hub {
 pub struct Download {
     pub file: String,
     pub done_bytes: u64,
-    /// Zero in a notice that comes before the size is known.
+    /// Zero until the size is known.
     pub total_bytes: u64,
     /// A line to show the user: a retry, a wait for another program, or a fall back on the cache.
     pub notice: Option<String>,
@@ -50,6 +62,8 @@ impl Hub {
             offline: false,
             timeout: Duration::from_secs(20),
             backoff: Duration::from_millis(500),
+            sleep: Arc::new(thread::sleep),
+            largest_file_bytes: 50_000_000_000,
         }
     }
 
@@ -81,8 +95,8 @@ impl Hub {
         hub
     }
 
-    /// The main branch of a model such as `HuggingFaceTB/SmolLM2-135M-Instruct`. Nothing is fetched until a file is
-    /// opened, and opening blocks the thread while that file downloads.
+    /// A model such as `HuggingFaceTB/SmolLM2-135M-Instruct`, with `@` and a branch, tag or commit if it is not the main
+    /// branch. Nothing is fetched until a file is opened, and opening blocks the thread while that file downloads.
     pub fn model(&self, id: &str, progress: Progress) -> HubModel {
         HubModel::new(self, Kind::Model, id, progress)
     }

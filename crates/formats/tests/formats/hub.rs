@@ -7,10 +7,9 @@ use pollster::block_on;
 use willfit_formats::Checkpoint;
 
 use crate::checkpoint::weights;
-use crate::mock::{COMMIT, CONFIG, Mock, SHA256, TOKEN, WEIGHTS, read, weight_bytes};
+use crate::mock::{COMMIT, CONFIG, Mock, NEWER, SHA256, TOKEN, WEIGHTS, read, weight_bytes};
 use crate::{assert_error, assert_refused};
 
-const NEWER: &str = "2222222222222222222222222222222222222222";
 const TEMPLATE: &str = "chat_template.jinja";
 
 #[test]
@@ -133,7 +132,7 @@ fn missing_private_and_gated_models_have_their_own_messages() {
         mock.hub.token = token.map(str::to_owned);
         mock.state().refusal = Some((status, code));
         assert_refused(read(&mock.model(), CONFIG), &parts);
-        assert_eq!(mock.state().requests.len(), 1);
+        assert_eq!(mock.slept(), std::time::Duration::ZERO);
         assert_eq!(fs::read_dir(&mock.hub.cache).unwrap().count(), 0);
     }
 }

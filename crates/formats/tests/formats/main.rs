@@ -4,8 +4,11 @@ mod checkpoint;
 mod damaged;
 mod download;
 mod hub;
+mod limits;
 mod mock;
 mod peft;
+mod revisions;
+mod trust;
 
 use willfit_formats::Result;
 

@@ -1,6 +1,6 @@
 //! A hub on a loopback port. Like the real one, it redirects small files to itself and weights to a storage server.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -9,11 +9,12 @@ use std::thread;
 use std::time::Duration;
 
 use pollster::block_on;
-use serde_json::json;
+use serde_json::{Value, json};
 use willfit_formats::{Download, Hub, HubModel, Result, read_whole};
 
 pub const TOKEN: &str = "mock-secret";
 pub const COMMIT: &str = "1111111111111111111111111111111111111111";
+pub const NEWER: &str = "2222222222222222222222222222222222222222";
 pub const CONFIG: &str = "config.json";
 pub const WEIGHTS: &str = "model.safetensors";
 /// Of `weight_bytes`, from Python's hashlib.
@@ -46,11 +47,18 @@ pub struct Request {
 #[derive(Default)]
 pub struct State {
     pub main: String,
+    /// Other branches and tags, as an address spells them, and their commits.
+    pub references: BTreeMap<String, String>,
     /// Commit and file name to etag and content.
     pub files: BTreeMap<(String, String), (String, Vec<u8>)>,
     pub mishaps: VecDeque<Mishap>,
     /// The status and error code of every answer. Status 0 hangs up.
     pub refusal: Option<(u16, &'static str)>,
+    /// Each answers one request whose path has its text, with its status and its headers.
+    pub interruptions: VecDeque<(&'static str, u16, &'static str)>,
+    /// As a mirror: paths that have one of these get a 404.
+    pub lacks: Vec<&'static str>,
+    pub refuses_tokens: bool,
     /// As a mirror: a 404 has no headers.
     pub bare_404: bool,
     /// The size that the hub gives for weights, in place of the true one.
@@ -62,6 +70,8 @@ pub struct State {
 pub struct Mock {
     pub hub: Hub,
     pub events: Arc<Mutex<Vec<Download>>>,
+    /// The client's waits, which take no time here.
+    pub slept: Arc<Mutex<Duration>>,
     state: Arc<Mutex<State>>,
     _cache: tempfile::TempDir,
 }
@@ -70,8 +80,11 @@ impl Mock {
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(State { main: COMMIT.into(), ..State::default() }));
         let cache = tempfile::tempdir().unwrap();
-        let hub = Hub { backoff: Duration::from_millis(1), ..Hub::new(listen(&state, false), cache.path()) };
-        let mock = Self { hub, events: Arc::default(), state, _cache: cache };
+        let slept = Arc::new(Mutex::new(Duration::ZERO));
+        let clock = slept.clone();
+        let sleep = Arc::new(move |time: Duration| *clock.lock().unwrap() += time);
+        let hub = Hub { sleep, ..Hub::new(listen(&state, false), cache.path()) };
+        let mock = Self { hub, events: Arc::default(), slept, state, _cache: cache };
         mock.state().storage = listen(&mock.state, true);
         mock.add(COMMIT, CONFIG, "c0", b"{}");
         mock.add(COMMIT, WEIGHTS, SHA256, &weight_bytes());
@@ -88,8 +101,16 @@ impl Mock {
 
     /// The model as a new run sees it.
     pub fn model(&self) -> HubModel {
+        self.named("owner/name")
+    }
+
+    pub fn named(&self, name: &str) -> HubModel {
         let events = self.events.clone();
-        self.hub.model("owner/name", Arc::new(move |event| events.lock().unwrap().push(event)))
+        self.hub.model(name, Arc::new(move |event| events.lock().unwrap().push(event)))
+    }
+
+    pub fn slept(&self) -> Duration {
+        *self.slept.lock().unwrap()
     }
 
     pub fn cached(&self, path: &str) -> PathBuf {
@@ -153,19 +174,60 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>, at_storage: bool) {
     }
 }
 
+const NO_REVISION: &str = "x-error-code: RevisionNotFound\r\n";
+
 impl State {
+    fn commit<'a>(&'a self, revision: &'a str) -> Option<&'a str> {
+        let commit =
+            if revision == "main" { &self.main } else { self.references.get(revision).map_or(revision, |to| to) };
+        self.files.keys().any(|(known, _)| known == commit).then_some(commit)
+    }
+
+    /// `/api/KIND/OWNER/NAME/ROUTE/REVISION/FOLDER`. A tree comes in pages of two, with links that name another host.
+    fn api(&self, path: &str) -> (u16, String, Value) {
+        let (path, first) =
+            path.split_once("?cursor=").map_or((path, 0), |(path, first)| (path, first.parse().unwrap()));
+        let words: Vec<_> = path.splitn(8, '/').collect();
+        let Some(commit) = self.commit(words[6]) else { return (404, NO_REVISION.into(), Value::Null) };
+        let files = self.files.keys().filter(|(known, _)| known == commit).map(|(_, file)| file);
+        if words[5] == "revision" {
+            let siblings: Vec<_> = files.map(|file| json!({ "rfilename": file })).collect();
+            return (200, String::new(), json!({"sha": commit, "siblings": siblings}));
+        }
+        let folder = words.get(7).map_or(String::new(), |folder| format!("{folder}/"));
+        let inside = files.filter_map(|file| file.strip_prefix(&folder));
+        let entries = inside.map(|rest| rest.split_once('/').map_or((rest, "file"), |(name, _)| (name, "directory")));
+        let entries = BTreeSet::from_iter(entries);
+        if entries.is_empty() {
+            return (404, "x-error-code: EntryNotFound\r\n".into(), Value::Null);
+        }
+        let next = format!("link: <http://hub.invalid{path}?cursor={}>; rel=\"next\"\r\n", first + 2);
+        let page = entries.iter().skip(first).take(2);
+        let page = page.map(|(name, kind)| json!({"type": kind, "path": format!("{folder}{name}")})).collect();
+        (200, if first + 2 < entries.len() { next } else { String::new() }, page)
+    }
+
     fn answer(&mut self, request: &Request) -> (u16, String, Vec<u8>, Option<Mishap>) {
         let empty = |status, headers| (status, headers, Vec::new(), None);
         if let Some((status, code)) = self.refusal {
             return empty(status, if code.is_empty() { String::new() } else { format!("x-error-code: {code}\r\n") });
         }
+        if let Some((_, status, headers)) = self.interruptions.pop_front_if(|(text, ..)| request.path.contains(*text)) {
+            return empty(status, headers.into());
+        }
+        if self.refuses_tokens && request.token.is_some() {
+            return empty(401, String::new());
+        }
+        if self.lacks.iter().any(|text| request.path.contains(text)) {
+            return empty(404, String::new());
+        }
         if request.path.starts_with("/api/") {
-            let siblings: Vec<_> = self.files.keys().map(|(_, file)| json!({ "rfilename": file })).collect();
-            return (200, String::new(), json!({ "siblings": siblings }).to_string().into(), None);
+            let (status, headers, body) = self.api(&request.path);
+            return (status, headers, body.to_string().into(), None);
         }
         let path = request.path.trim_start_matches("/datasets");
         let [_, _, _, route, revision, file] = path.splitn(6, '/').collect::<Vec<_>>()[..] else { panic!() };
-        let commit = if revision == "main" { &self.main } else { revision };
+        let Some(commit) = self.commit(revision) else { return empty(404, NO_REVISION.into()) };
         let at_commit = format!("x-repo-commit: {commit}\r\n");
         let Some((etag, mut body)) = self.files.get(&(commit.into(), file.replace("%20", " "))).cloned() else {
             return empty(404, if self.bare_404 { "".into() } else { at_commit + "x-error-code: EntryNotFound\r\n" });
