@@ -17,7 +17,6 @@ const INERT: &[&str] = &[
     "megatron_core",
     "peft_version",
     "qalora_group_size",
-    "revision",
     "runtime_config",
 ];
 
@@ -40,6 +39,8 @@ pub struct AdapterConfig {
     /// Empty where the config leaves them to [`Self::take_targets_from`].
     pub targets: Vec<String>,
     pub base_model: Option<String>,
+    /// The base's branch, tag or commit on the hub.
+    pub revision: Option<String>,
     /// PEFT's `lora_dropout`, which matters only in training.
     pub dropout: f64,
     pub rslora: bool,
@@ -109,6 +110,8 @@ impl AdapterConfig {
                 .ok_or_else(|| invalid("target_modules", &modules, wanted))?,
         };
         let base_model = take("base_model_name_or_path").as_str().filter(|id| !id.is_empty()).map(str::to_owned);
+        // Unsloth used to sign its adapters here.
+        let revision = take("revision").as_str().filter(|name| !["", "unsloth"].contains(name)).map(str::to_owned);
 
         let mut switch = |key: &str| match take(key) {
             Value::Null => Ok(false),
@@ -142,6 +145,7 @@ impl AdapterConfig {
             alpha,
             targets,
             base_model,
+            revision,
             dropout,
             rslora,
             dora,
@@ -211,6 +215,9 @@ impl AdapterConfig {
         ];
         for (key, _) in switches.into_iter().filter(|(_, on)| *on) {
             config[key] = json!(true);
+        }
+        if let Some(revision) = &self.revision {
+            config["revision"] = json!(revision);
         }
         if self.embeddings || self.head {
             config["modules_to_save"] = json!(self.tables());

@@ -10,7 +10,8 @@ const OVERVIEW: [&str; 6] = ["base", "high", "top", "head", "front", "exterior"]
 /// A key for each slot. `named` holds whole keys or their last parts; without it, the keys' own words decide.
 pub(crate) fn assign(place: &str, keys: &[&str], named: &[String], slots: usize) -> Result<Vec<Option<String>>> {
     if keys.is_empty() {
-        return Err(invalid(place, "no feature is a colour image or video", "Give a data set with a camera"));
+        let next_step = "Give a data set with a colour camera, or name in --cameras one that is only called depth";
+        return Err(invalid(place, "no feature is a colour image or video", next_step));
     }
     if named.len() > slots {
         let cause = format!("it names {} slots, and the model has {slots}", named.len());

@@ -26,7 +26,7 @@ pub(crate) struct Info {
     chunks_size: Option<u64>,
     data_path: String,
     video_path: Option<String>,
-    features: Map<String, Value>,
+    pub features: Map<String, Value>,
 }
 
 pub(crate) struct Episode {
@@ -76,33 +76,6 @@ impl<'a> Layout<'a> {
         format!("{}/meta/info.json", self.folder.name())
     }
 
-    /// The colour cameras, in the set's order.
-    pub fn cameras(&self) -> Vec<&str> {
-        let is_depth = |info: &Value| info["is_depth_map"] == true || info["video.is_depth_map"] == true;
-        let is_camera = |feature: &Value| {
-            matches!(feature["dtype"].as_str(), Some("video" | "image"))
-                && !is_depth(&feature["info"])
-                && !is_depth(&feature["video_info"])
-        };
-        self.info.features.iter().filter(|(_, feature)| is_camera(feature)).map(|(key, _)| key.as_str()).collect()
-    }
-
-    pub fn is_video(&self, camera: &str) -> bool {
-        self.info.features[camera]["dtype"] == "video"
-    }
-
-    /// Width and height. Writers put the channels first or last, and do not always name the axes rightly.
-    pub fn picture_size(&self, camera: &str) -> Result<[usize; 2]> {
-        let shape = Vec::<u16>::deserialize(&self.info.features[camera]["shape"]).unwrap_or_default();
-        match shape[..] {
-            [height, width, 1 | 3 | 4] | [1 | 3 | 4, height, width] => Ok([width.into(), height.into()]),
-            _ => {
-                let cause = format!("the shape of {} is not a picture's", listed([camera]));
-                Err(invalid(self.info_place(), cause, "Write it as [height, width, 3]"))
-            }
-        }
-    }
-
     /// Writers give a list, or a table with one.
     pub fn joint_names(&self, column: &str) -> Vec<String> {
         let names = self.info.features.get(column).map_or(&Value::Null, |feature| &feature["names"]);
@@ -113,7 +86,7 @@ impl<'a> Layout<'a> {
     pub fn check_rate(&self, seconds: &[f64], file: &str) -> Result<()> {
         let mut gaps: Vec<_> = seconds.windows(2).map(|pair| pair[1] - pair[0]).collect();
         gaps.sort_by(f64::total_cmp);
-        let is_wrong = |gap: &&f64| **gap > 0.0 && !(0.75..1.33).contains(&(**gap * self.info.fps));
+        let is_wrong = |gap: &&f64| !(0.75..1.33).contains(&(**gap * self.info.fps));
         let Some(gap) = gaps.get(gaps.len() / 2).filter(is_wrong) else { return Ok(()) };
         let cause = format!("`fps` is {}, and the timestamps in {file} make it {:.1}", self.info.fps, 1.0 / gap);
         Err(invalid(self.info_place(), cause, "Correct whichever is wrong"))
@@ -135,6 +108,30 @@ impl<'a> Layout<'a> {
 
     pub async fn table(&self, file: &str) -> Result<ParquetTable> {
         Ok(ParquetTable::open(&*self.open(file).await?).await?)
+    }
+
+    /// Every Parquet file that lies as deep in the data's folder as `data_path` says, in order.
+    pub async fn data_files(&self) -> Result<Vec<String>> {
+        let mut levels = self.info.data_path.split('/');
+        let mut paths = Vec::from_iter(levels.next().map(|top| format!("{top}/")));
+        if paths[0].contains('{') || !self.info.data_path.contains('/') {
+            return Err(invalid(
+                self.info_place(),
+                "`data_path` does not start with a folder's name",
+                "Start it with data/",
+            ));
+        }
+        for _ in levels {
+            let mut below = Vec::new();
+            for folder in paths.iter().filter_map(|path| path.strip_suffix('/')) {
+                // Hidden files are such as the `._` ones that macOS leaves beside a copy.
+                let names = self.folder.entries(folder).await?.into_iter().filter(|name| !name.starts_with('.'));
+                below.extend(names.map(|name| format!("{folder}/{name}")));
+            }
+            paths = below;
+        }
+        paths.retain(|path| path.ends_with(".parquet"));
+        Ok(paths)
     }
 
     /// By `task_index`.

@@ -8,7 +8,7 @@ use std::thread;
 use willfit_data::ColumnPart;
 
 use crate::error::{Result, invalid};
-use crate::picture::Picture;
+use crate::picture::{Filter, Picture};
 use crate::recordings::{Recordings, Source};
 use crate::video::{self, Video};
 
@@ -32,7 +32,7 @@ impl Recordings {
         let next = || waiting.lock().expect("nothing panics under this lock").next();
         let work = || {
             while let Some((index, (_, job))) = next() {
-                let pictures = job.run(side);
+                let pictures = job.run(side, self.selection.filter);
                 done.lock().expect("nothing panics under this lock").insert(index, pictures);
             }
         };
@@ -76,8 +76,8 @@ impl Recordings {
                     Source::Video { video, start_seconds } => {
                         Job::Video(vec![(video, start_seconds + self.seconds[frame])])
                     }
-                    Source::Embedded { parts, first_row, .. } => {
-                        let row = first_row + frame - episode.frames.start;
+                    Source::Embedded { parts, .. } => {
+                        let row = self.rows[frame];
                         Job::Embedded(&parts[parts.partition_point(|part| part.rows.end <= row)], vec![row])
                     }
                 };
@@ -111,12 +111,12 @@ impl Job<'_> {
         true
     }
 
-    fn run(&self, side: usize) -> Result<Vec<Picture>> {
+    fn run(&self, side: usize, filter: Filter) -> Result<Vec<Picture>> {
         match self {
-            Self::Video(moments) => video::frames(moments, side),
+            Self::Video(moments) => video::frames(moments, side, filter),
             Self::Embedded(part, rows) => {
                 let decode = |row: usize, bytes: &[u8]| {
-                    Picture::decoded(bytes, side).map_err(|error| {
+                    Picture::decoded(bytes, side, filter).map_err(|error| {
                         let place = format!("{} (row {})", part.path(), row + 1);
                         let cause = format!("an image cannot be decoded: {}", error.to_string().trim_end_matches('.'));
                         invalid(place, cause, "Embed it as PNG or JPEG, or remove its episode")

@@ -4,18 +4,17 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use willfit_data::{ColumnPart, Numbers, ParquetTable};
+use willfit_data::ColumnPart;
 use willfit_formats::Folder;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::cameras;
-use crate::error::{Result, invalid, listed};
-use crate::layout::{self, Layout, RESTORE, counts, scalars};
+use crate::data_file::{self, ACTION, DataFile, STATE};
+use crate::error::{Result, invalid};
+use crate::layout::Layout;
+use crate::mp4::{self, Timing};
+use crate::picture::Filter;
 use crate::video::Video;
-
-/// The usual names of the two columns.
-const STATE: [&str; 2] = ["observation.state", "state"];
-const ACTION: [&str; 2] = ["action", "actions"];
 
 /// What to take from a set.
 #[derive(Clone, Default)]
@@ -28,13 +27,14 @@ pub struct Selection {
     pub action_column: Option<String>,
     /// Instead of each frame's task.
     pub prompt: Option<String>,
+    pub filter: Filter,
     /// For a plan, which needs no picture: videos are neither downloaded nor opened.
     pub numbers_only: bool,
 }
 
 #[derive(Default)]
 pub struct Recordings {
-    selection: Selection,
+    pub(crate) selection: Selection,
     /// The key in each camera slot, as the first set decides.
     pub(crate) slots: Vec<Option<String>>,
     pub sets: Vec<Set>,
@@ -44,7 +44,8 @@ pub struct Recordings {
     actions: Vec<f32>,
     pub state_width: usize,
     pub action_width: usize,
-    /// Each frame's time in its episode, and its prompt's index.
+    /// Each frame's row in its file, its time in its episode, and its prompt's index.
+    pub(crate) rows: Vec<usize>,
     pub(crate) seconds: Vec<f64>,
     tasks: Vec<u32>,
     prompts: Vec<String>,
@@ -59,6 +60,8 @@ pub struct Set {
     pub frame_rate: f64,
     /// Those that have no slot.
     pub unused_cameras: Vec<String>,
+    /// Those that have none because they see depth.
+    pub depth_cameras: Vec<String>,
     /// Of the state and of the action. Empty where the set gives none.
     pub joint_names: [Vec<String>; 2],
     /// Of its actions as they were recorded, so that it is known again in any place and with any settings.
@@ -75,20 +78,7 @@ pub(crate) struct Episode {
 
 pub(crate) enum Source {
     Video { video: Video, start_seconds: f64 },
-    Embedded { parts: Arc<[ColumnPart]>, first_row: usize, size: [usize; 2] },
-}
-
-/// The columns of one data file.
-struct DataFile {
-    name: String,
-    path: Arc<str>,
-    /// Each episode's rows, if the file may hold several.
-    rows: Option<HashMap<u64, Range<usize>>>,
-    states: Numbers,
-    actions: Numbers,
-    seconds: Vec<f64>,
-    tasks: Vec<u64>,
-    images: HashMap<String, Arc<[ColumnPart]>>,
+    Embedded { parts: Arc<[ColumnPart]>, size: [usize; 2] },
 }
 
 impl Recordings {
@@ -109,14 +99,17 @@ impl Recordings {
             }
         }
         let (first, first_action, mut open) = (self.episodes.len(), self.actions.len(), None::<DataFile>);
-        for episode in layout.episodes(&video_keys).await? {
+        let (mut episodes, mut timings) = (layout.episodes(&video_keys).await?, HashMap::new());
+        data_file::find_files(&layout, &mut episodes).await?;
+        for episode in episodes {
             let file = match open.take().filter(|file| file.name == episode.data_file) {
                 Some(file) => open.insert(file),
-                None => open.insert(self.read_file(&layout, &episode.data_file, &keys).await?),
+                None => open.insert(DataFile::read(&layout, &episode.data_file, &keys, &self.selection).await?),
             };
             let rows = file.rows_of(&episode)?;
+            let seconds: Vec<_> = rows.iter().map(|&row| file.seconds[row]).collect();
             if !video_keys.is_empty() {
-                layout.check_rate(&file.seconds[rows.clone()], &file.path)?;
+                layout.check_rate(&seconds, &file.path)?;
             }
             let (mut cameras, mut videos) = (Vec::new(), episode.videos.iter());
             for key in &keys {
@@ -125,21 +118,18 @@ impl Recordings {
                     Some(parts) => {
                         let size_bytes = parts.iter().map(ColumnPart::reading_bytes).fold(0, u64::wrapping_add);
                         self.pictures_hash.update(&size_bytes.to_le_bytes());
-                        Source::Embedded { parts: parts.clone(), first_row: rows.start, size }
+                        Source::Embedded { parts: parts.clone(), size }
                     }
                     None => {
                         let (name, start_seconds) = videos.next().expect("a camera with no column is a video");
-                        let mut video = Video { path: name.clone(), size, fps: layout.info.fps };
-                        if !self.selection.numbers_only {
-                            let opened = layout.open(name).await?;
-                            self.pictures_hash.update(&opened.size_bytes().to_le_bytes());
-                            video.path = opened.name();
-                        }
+                        let video = Video { path: name.clone(), size, fps: layout.info.fps };
+                        let last_seconds = seconds.last().map_or(0.0, |seconds| start_seconds + seconds);
+                        let video = self.video(&layout, video, last_seconds, &mut timings).await?;
                         Source::Video { video, start_seconds: *start_seconds }
                     }
                 });
             }
-            let frames = self.append(file, rows, &prompts)?;
+            let frames = self.append(file, &rows, &prompts)?;
             if !frames.is_empty() {
                 self.episodes.push(Episode { number: episode.number, file: file.path.clone(), frames, cameras });
             }
@@ -149,10 +139,12 @@ impl Recordings {
         }
         let Selection { state_column, action_column, .. } = &self.selection;
         let unused = layout.cameras().into_iter().map(str::to_owned).filter(|key| !keys.contains(key));
+        let (depth_cameras, unused_cameras) = unused.partition(|key| layout.is_depth(key));
         self.sets.push(Set {
             name: folder.name().to_owned(),
             frame_rate: layout.info.fps,
-            unused_cameras: unused.collect(),
+            unused_cameras,
+            depth_cameras,
             joint_names: [(state_column, STATE), (action_column, ACTION)].map(|(named, usual)| {
                 let columns = named.as_deref().map_or(usual.to_vec(), |names| names.split(',').collect());
                 columns.into_iter().flat_map(|column| layout.joint_names(column.trim())).collect()
@@ -164,8 +156,10 @@ impl Recordings {
 
     /// The keys of the slots that are filled.
     fn find_cameras(&mut self, layout: &Layout) -> Result<Vec<String>> {
-        let (keys, is_first) = (layout.cameras(), self.slots.is_empty());
+        let (mut keys, is_first) = (layout.cameras(), self.slots.is_empty());
         let named = if self.selection.cameras.is_empty() { &self.camera_names() } else { &self.selection.cameras };
+        // A name can mislead, so the user may overrule it.
+        keys.retain(|key| if named.is_empty() { !layout.is_depth(key) } else { !layout.is_marked_as_depth(key) });
         let slots = cameras::assign(&layout.info_place(), &keys, named, self.selection.slots)?;
         let used: Vec<_> = slots.iter().flatten().cloned().collect();
         if is_first {
@@ -174,29 +168,28 @@ impl Recordings {
         Ok(used)
     }
 
-    async fn read_file(&self, layout: &Layout<'_>, name: &str, cameras: &[String]) -> Result<DataFile> {
-        let (table, selection) = (layout.table(name).await?, &self.selection);
-        let states = joined(&table, "--state-column", &selection.state_column, STATE)?;
-        let actions = joined(&table, "--action-column", &selection.action_column, ACTION)?;
-        let seconds = scalars(&table, "timestamp")?;
-        let tasks = if selection.prompt.is_none() { counts(&table, "task_index")? } else { Vec::new() };
-        let mut images = HashMap::new();
-        for key in cameras.iter().filter(|key| !layout.is_video(key)) {
-            let missing = || invalid(table.path(), format!("it has no images in {}", listed([&**key])), RESTORE);
-            images.insert(key.clone(), table.parts(&[key, "bytes"])?.ok_or_else(missing)?.into());
+    /// Finds a video on disk, and holds its timing against this episode's last second.
+    async fn video(
+        &mut self,
+        layout: &Layout<'_>,
+        mut video: Video,
+        last_seconds: f64,
+        timings: &mut HashMap<String, Option<Timing>>,
+    ) -> Result<Video> {
+        if self.selection.numbers_only {
+            return Ok(video);
         }
-        let mut rows = None;
-        if layout.shares_files() {
-            let (rows, mut start) = (rows.insert(HashMap::new()), 0);
-            for run in counts(&table, "episode_index")?.chunk_by(u64::eq) {
-                rows.insert(run[0], start..start + run.len());
-                start += run.len();
-            }
+        let opened = layout.open(&video.path).await?;
+        self.pictures_hash.update(&opened.size_bytes().to_le_bytes());
+        video.path = opened.name();
+        if !timings.contains_key(&video.path) {
+            timings.insert(video.path.clone(), mp4::timing(&*opened).await);
         }
-        Ok(DataFile { name: name.into(), path: table.path().into(), rows, states, actions, seconds, tasks, images })
+        timings[&video.path].map_or(Ok(()), |timing| video.check(timing, last_seconds))?;
+        Ok(video)
     }
 
-    fn append(&mut self, file: &DataFile, rows: Range<usize>, prompts: &HashMap<u64, u32>) -> Result<Range<usize>> {
+    fn append(&mut self, file: &DataFile, rows: &[usize], prompts: &HashMap<u64, u32>) -> Result<Range<usize>> {
         let first = self.seconds.len();
         let columns = [
             ("state", &file.states, &mut self.states, &mut self.state_width),
@@ -208,14 +201,15 @@ impl Recordings {
                 return Err(invalid(&file.path, cause, "Train on the episodes of one robot"));
             }
             *width = column.width;
-            values.extend(column.values[rows.start * *width..rows.end * *width].iter().map(|&value| value as f32));
+            let cells = rows.iter().flat_map(|row| &column.values[row * column.width..][..column.width]);
+            values.extend(cells.map(|&value| value as f32));
             if let Some(at) = values[first * *width..].iter().position(|value| !value.is_finite()) {
-                let place = format!("{} (row {})", file.path, rows.start + at / *width + 1);
+                let place = format!("{} (row {})", file.path, rows[at / *width] + 1);
                 let cause = format!("value {} of the {what} is not a finite number", at % *width);
                 return Err(invalid(place, cause, "Repair the row, or remove its episode"));
             }
         }
-        for row in rows.clone() {
+        for &row in rows {
             let task = file.tasks.get(row).map_or(Ok(0), |index| {
                 let (place, cause) = (|| format!("{} (row {})", file.path, row + 1), "is not among the set's tasks");
                 let unknown = || invalid(place(), format!("task {index} {cause}"), "Add it, or give --default-prompt");
@@ -223,7 +217,8 @@ impl Recordings {
             });
             self.tasks.push(task?);
         }
-        self.seconds.extend(&file.seconds[rows]);
+        self.seconds.extend(rows.iter().map(|&row| file.seconds[row]));
+        self.rows.extend(rows);
         Ok(first..self.seconds.len())
     }
 
@@ -267,36 +262,9 @@ impl Recordings {
         self.actions.shrink_to_fit();
         self.seconds.shrink_to_fit();
         self.tasks.shrink_to_fit();
-        let frame_bytes = 4 * (self.state_width + self.action_width + 3);
+        self.rows.shrink_to_fit();
+        let frame_bytes = 4 * (self.state_width + self.action_width + 3) + size_of::<usize>();
         let prompt_bytes: usize = self.prompts.iter().map(|prompt| prompt.len() + size_of::<String>()).sum();
         (self.seconds.len() * frame_bytes + self.episodes.len() * self.slots.len() * CAMERA_BYTES + prompt_bytes) as u64
     }
-}
-
-impl DataFile {
-    fn rows_of(&self, episode: &layout::Episode) -> Result<Range<usize>> {
-        let layout::Episode { number, length, .. } = episode;
-        let rows = self.rows.as_ref().map_or(0..self.seconds.len(), |rows| rows.get(number).cloned().unwrap_or(0..0));
-        if rows.len() != *length {
-            let cause = format!("it has {} frames of episode {number}, whose listed length is {length}", rows.len());
-            return Err(invalid(&self.path, cause, format!("{RESTORE}, or correct the list of episodes")));
-        }
-        Ok(rows)
-    }
-}
-
-/// The columns that `flag` names, side by side, or else the first of the usual ones.
-fn joined(table: &ParquetTable, flag: &str, named: &Option<String>, usual: [&str; 2]) -> Result<Numbers> {
-    let known = table.column_names();
-    let usual = usual.into_iter().find(|name| known.contains(name)).unwrap_or(usual[0]);
-    let column = |name: &str| {
-        let next_step = || format!("Give {flag} one of {}", listed(known.iter().copied()));
-        let missing = || invalid(table.path(), format!("it has no column {}", listed([name])), next_step());
-        table.numbers(name.trim())?.ok_or_else(missing)
-    };
-    let columns = named.as_deref().unwrap_or(usual).split(',').map(column).collect::<Result<Vec<_>>>()?;
-    let cells =
-        |row: usize| columns.iter().flat_map(move |column| &column.values[row * column.width..][..column.width]);
-    let values = (0..columns[0].values.len() / columns[0].width).flat_map(cells).copied().collect();
-    Ok(Numbers { values, width: columns.iter().map(|column| column.width).sum() })
 }

@@ -8,7 +8,8 @@ use std::process::{Command, Output, Stdio};
 
 use crate::error::{Error, Result, invalid};
 use crate::layout::RESTORE;
-use crate::picture::Picture;
+use crate::mp4::Timing;
+use crate::picture::{Filter, Picture};
 
 /// One process decodes at most this many frames, and fewer of large ones.
 const MOST_FRAMES: usize = 16;
@@ -16,6 +17,8 @@ const MOST_PIXELS: usize = 5 << 20;
 /// What ffmpeg holds: itself, and for each pixel a decoder's frames, the stack and its copy here.
 const PROCESS_BYTES: usize = 64 << 20;
 const BYTES_PER_PIXEL: usize = 32;
+/// Enough for durations that are rounded to milliseconds, and too little for 24 frames a second in place of 25.
+const RATE_TOLERANCE: f64 = 0.035;
 const INSTALL: &str = "(`apt install ffmpeg`, `brew install ffmpeg`, `winget install ffmpeg` or conda-forge's)";
 
 pub(crate) struct Video {
@@ -26,6 +29,27 @@ pub(crate) struct Video {
 }
 
 impl Video {
+    /// Frames are sought by their time, so those of a slower video would lag ever further behind the actions.
+    pub fn check(&self, timing: Timing, last_seconds: f64) -> Result<()> {
+        let (fps, Timing { rate, seconds }) = (self.fps, timing);
+        // Some writers give the last frame no duration.
+        let is_short = last_seconds > seconds + 0.5 / fps;
+        let is_faster = rate > fps * (1.0 + RATE_TOLERANCE);
+        if rate < fps * (1.0 - RATE_TOLERANCE) || is_faster && is_short {
+            let cause = format!("it has {rate:.1} frames a second, and `fps` in meta/info.json is {fps}");
+            let next_step = format!(
+                "Encode it again: with `ffmpeg -r {fps} -i OLD.mp4 NEW.mp4` if it has a frame for each row, or with \
+                 `-r {fps}` after the input if it keeps true time"
+            );
+            return Err(invalid(&self.path, cause, next_step));
+        }
+        if is_short {
+            let cause = format!("it ends at {seconds:.3} s, so it has no frame at {last_seconds:.3} s");
+            return Err(invalid(&self.path, cause, RESTORE));
+        }
+        Ok(())
+    }
+
     pub fn frames_at_once(&self) -> usize {
         (MOST_PIXELS / (self.size[0] * self.size[1]).max(1)).clamp(1, MOST_FRAMES)
     }
@@ -36,18 +60,18 @@ impl Video {
 }
 
 /// The frame nearest to each second. The videos are all of one size.
-pub(crate) fn frames(moments: &[(&Video, f64)], side: usize) -> Result<Vec<Picture>> {
+pub(crate) fn frames(moments: &[(&Video, f64)], side: usize, filter: Filter) -> Result<Vec<Picture>> {
     let (video, seconds) = moments[0];
     let output = command(moments).output().map_err(|error| cannot_start(&video.path, &error))?;
     let [width, height] = video.size;
     let (header, size_bytes) = (format!("P6\n{width} {}\n255\n", height * moments.len()), 3 * width * height);
     match output.stdout.strip_prefix(header.as_bytes()) {
         Some(rgb) if output.status.success() && rgb.len() == size_bytes * moments.len() && size_bytes > 0 => {
-            Ok(rgb.chunks(size_bytes).map(|rgb| Picture::fitted(rgb, video.size, side)).collect())
+            Ok(rgb.chunks(size_bytes).map(|rgb| Picture::fitted(rgb, video.size, side, filter)).collect())
         }
         _ if moments.len() == 1 => Err(failure(video, seconds, &output)),
         // One at a time, so that the fault has a place.
-        _ => moments.iter().map(|&moment| Ok(frames(&[moment], side)?.remove(0))).collect(),
+        _ => moments.iter().map(|&moment| Ok(frames(&[moment], side, filter)?.remove(0))).collect(),
     }
 }
 

@@ -70,6 +70,7 @@ impl Inherited {
             offered.tokenizer = adapter.and_then(AdapterSource::tokenizer);
         }
         if task == Task::Evaluate {
+            storage.pin(&record.hub_commits);
             inherited.measures_split = offer_held_out(&mut offered, settings, &run, storage);
             // It picks the rows of a split, and a policy's noise.
             offered.seed = run.seed.filter(|&seed| seed != 0 && (inherited.measures_split || is_policy));

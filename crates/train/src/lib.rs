@@ -61,7 +61,7 @@ pub use rows::*;
 pub use run::*;
 pub use sample::{Answer, Message, Sampling};
 pub use settings::{
-    Device, Method, Offload, Optimizer, Pack, Precision, Quantize, Recompute, Schedule, Settings, Size,
+    Device, Method, Offload, Optimizer, Pack, Precision, Quantize, Recompute, Resize, Schedule, Settings, Size,
 };
 pub use setup::Setup;
 pub use source::built_in_models;
@@ -70,7 +70,7 @@ pub use source::built_in_models;
 pub mod internal {
     pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook, Totals};
     pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
-    pub use crate::storage::{Located, Storage, is_hub_id};
+    pub use crate::storage::{HubCommits, Located, Storage, is_hub_id};
     pub use crate::words::{command, count, duration, pace, shell_word};
     #[cfg(not(target_arch = "wasm32"))]
     pub use crate::{

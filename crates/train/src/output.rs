@@ -6,8 +6,9 @@ use willfit_formats::AdapterConfig;
 
 use crate::robot::RobotData;
 use crate::source::{Origin, RECORD_VERSION, TOKENIZERS};
+use crate::storage::{HubCommits, is_hub_id, split_revision};
 use crate::weights::{Version, write_safetensors};
-use crate::{Error, Result, Run, Task};
+use crate::{Error, Result, Run, Settings, Task};
 
 /// With `--ema` the result is the average, and the last step's weights go in this folder beside it.
 pub(crate) const LATEST: &str = "without-ema/";
@@ -75,6 +76,7 @@ impl Run {
             "plan": self.plan,
             "kernels": self.kernels,
             "fingerprints": self.fingerprints,
+            "hub_commits": self.inputs.storage.hub_commits(),
             "steps_done": self.steps_done(),
             "finished": self.is_finished(),
             "stopped_early": self.stopped_early(),
@@ -99,12 +101,10 @@ impl Run {
 
     fn adapter_files(&self) -> Vec<(String, Vec<u8>)> {
         let settings = &self.inputs.settings;
-        let config = AdapterConfig {
-            // The hub's weights are not the random ones that this adapter was trained on.
-            base_model: Some(self.inputs.source.lasting_name.clone())
-                .filter(|_| !settings.random_weights || self.inputs.source.origin == Origin::Local),
-            ..settings.adapter_config()
-        };
+        // The hub's weights are not the random ones that this adapter was trained on.
+        let has_base = !settings.random_weights || self.inputs.source.origin == Origin::Local;
+        let base = has_base.then_some(&*self.inputs.source.lasting_name);
+        let config = settings.adapter_config_on(base, &self.inputs.storage.hub_commits());
         vec![("adapter_config.json".to_owned(), config.to_json().into_bytes())]
     }
 
@@ -117,6 +117,18 @@ impl Run {
             files.extend(tokenizer_files(original));
         }
         files
+    }
+}
+
+impl Settings {
+    /// PEFT takes a base on the hub as a plain id and a revision, which is the commit if that is known.
+    pub(crate) fn adapter_config_on(&self, base: Option<&str>, commits: &HubCommits) -> AdapterConfig {
+        let Some(name) = base.filter(|name| is_hub_id(name)) else {
+            return AdapterConfig { base_model: base.map(str::to_owned), ..self.adapter_config() };
+        };
+        let (id, revision) = split_revision(name);
+        let revision = commits.get(name).cloned().or(revision.map(str::to_owned));
+        AdapterConfig { base_model: Some(id.to_owned()), revision, ..self.adapter_config() }
     }
 }
 

@@ -196,6 +196,10 @@ impl Setup {
             self.problem.model = source.model.clone();
             self.solution = self.problem.solve(settings)?;
         }
+        if source.untie_if_trained_apart().await? {
+            self.problem.model = source.model.clone();
+            self.solution = self.problem.solve(settings)?;
+        }
         let base = source.open_weights(&self.solution.graph).await?;
         if base.dtypes.values().any(|&dtype| dtype != source.model.stored_as) {
             self.problem.stored.clone_from(&base.dtypes);

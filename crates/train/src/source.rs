@@ -23,7 +23,7 @@ use willfit_models::{ConfigError, Layout, Model, PolicyNames, built_ins};
 
 use crate::error::did_you_mean;
 use crate::event::Events;
-use crate::storage::{Located, Storage, is_hub_id};
+use crate::storage::{Located, Storage, is_hub_id, split_revision};
 use crate::weights::{Naming, Stored};
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -93,7 +93,11 @@ impl ModelSource {
             return Self::read(lasting_path, folder, file.as_deref().unwrap_or("config.json"), Origin::Local).await;
         }
         let sizes = built_ins();
-        if let Some(size) = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(name)) {
+        let (bare_name, revision) = split_revision(name);
+        if let Some(size) = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(bare_name)) {
+            if let Some(revision) = revision {
+                return Self::on_hub(&format!("{}@{revision}", size.hub_id), storage).await;
+            }
             let model = Model::from_config(&size.config).map_err(|error| unusable(size.name, &error))?;
             return Ok(Self {
                 lasting_name: size.hub_id.to_owned(),
@@ -160,6 +164,15 @@ impl ModelSource {
         })
     }
 
+    /// LeRobot trains a pi0-FAST's embedding and head apart, and only its weights show that. Downloads those if need
+    /// be, and says whether the model has changed.
+    pub async fn untie_if_trained_apart(&mut self) -> Result<bool> {
+        let has_base = self.checkpoint_of.as_ref().is_none_or(|run| !run.random_weights);
+        let is_untied = has_base && layouts::has_two_tables(&self.model, &*self.folder).await?;
+        self.model.tied &= !is_untied;
+        Ok(is_untied)
+    }
+
     /// Downloads the weights if need be, and holds their headers against the graph.
     pub async fn open_weights(&self, graph: &Graph) -> Result<Stored> {
         let Some(run) = &self.checkpoint_of else { return self.open_saved(graph).await };
@@ -191,7 +204,12 @@ impl ModelSource {
                     "Give a folder with these weights and their own config; openpi's may say `\"pi05\": true`";
                 return Err(Error::bad_input(folder.name(), cause, next_step));
             }
-            naming = Naming::Policy(PolicyNames::of(policy, &layouts::names(&checkpoint)));
+            let mut names = PolicyNames::of(policy, &layouts::names(&checkpoint));
+            if !model.tied {
+                // The embedding is then one more tensor of the backbone.
+                names.table.drain(..names.table.len() - 1);
+            }
+            naming = Naming::Policy(names);
         }
         self.naming.get_or_init(|| naming.clone());
         Stored::base(checkpoint, naming, graph, model, &folder.name())

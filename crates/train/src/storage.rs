@@ -1,8 +1,17 @@
 //! Where the core finds its files. It has no file system of its own, so the same code runs in a browser.
 
+use std::collections::BTreeMap;
+
 use willfit_formats::{BoxFuture, File, Folder};
 
-use crate::Result;
+use crate::{Error, Result};
+
+/// How the address of a data set on the hub starts.
+pub(crate) const HUB_DATA: &str = "hf://datasets/";
+
+/// The commit that each name stood for. A name is as the user wrote it, with any `@revision`; a data set's is its
+/// `hf://` address, without a path.
+pub type HubCommits = BTreeMap<String, String>;
 
 pub trait Storage {
     /// What a path of the user's names, if anything.
@@ -13,10 +22,25 @@ pub trait Storage {
         Box::pin(async { Ok(None) })
     }
 
+    /// A repository, by a name for which [`is_hub_id`] holds. One name gives one commit, however often it is asked for.
     fn hub(&self, id: &str) -> Box<dyn Folder>;
+
+    /// Of the repositories that have been read.
+    fn hub_commits(&self) -> HubCommits {
+        HubCommits::new()
+    }
+
+    /// Makes these names stand for these commits, unless they have been read or pinned already.
+    fn pin(&self, _commits: &HubCommits) {}
 
     /// The files that a `--data` path stands for.
     fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<Box<dyn File>>>>;
+
+    /// The LeRobot set that a `--data` path stands for.
+    fn robot_set(&self, path: &str) -> Result<Box<dyn Folder>> {
+        let missing = || Error::bad_input(path, "there is no such folder", "Check the path");
+        Ok(self.locate(path).ok_or_else(missing)?.folder)
+    }
 }
 
 impl dyn Storage + '_ {
@@ -34,11 +58,18 @@ pub struct Located {
     pub lasting_path: String,
 }
 
-/// Whether a name that is no local path could be a repository on the hub.
+/// Whether a name that is no local path could be a repository on the hub: `owner/name` or `owner/name@revision`.
 pub fn is_hub_id(name: &str) -> bool {
-    let is_word = |word: &str| {
+    let is_word = |word: &str, marks: &str| {
         word.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
     };
-    name.split_once('/').is_some_and(|(owner, repository)| is_word(owner) && is_word(repository))
+    let (id, revision) = split_revision(name);
+    id.split_once('/').is_some_and(|(owner, repository)| is_word(owner, "-_.") && is_word(repository, "-_."))
+        && revision.is_none_or(|revision| is_word(revision, "-_./+%"))
+}
+
+/// A hub name's id, and its branch, tag or commit if it has one.
+pub(crate) fn split_revision(name: &str) -> (&str, Option<&str>) {
+    name.split_once('@').map_or((name, None), |(id, revision)| (id, Some(revision)))
 }

@@ -108,6 +108,7 @@ const ROBOT: &[Field] = &[
     field("action_column", "Action", Text("column name"), "The column that holds the action."),
     field("action_tokenizer", "FAST tokens", Text("the usual ones"), "A hub id or folder with the FAST tokenizer."),
     field("aloha", "Aloha's joints and grippers", Switch, "Convert them to the space that the base models know."),
+    field("resize", "Resizing", Text("as the server does"), "antialiased, as openpi, or bilinear, as LeRobot."),
     field("no_augment", "Leave the images as they are", Switch, "Do not crop, rotate or recolour them."),
     field("no_state", "Leave the state out", Switch, "Of pi0.5's text."),
 ];

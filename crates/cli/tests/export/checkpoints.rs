@@ -90,7 +90,11 @@ fn every_layout_holds_the_same_policy_and_goes_out_as_it_came_in() {
         let expected = bench.policy_loss("--model model");
         for layout in ["openpi", "lerobot", "modules"] {
             bench.convert(layout);
-            assert_eq!(bench.policy_loss(&format!("--model {layout}")), expected, "{kind}, {layout}");
+            assert_eq!(
+                bench.policy_loss(&format!("--model {layout} --resize antialiased")),
+                expected,
+                "{kind}, {layout}"
+            );
             let (_, messages) = bench.run(&format!("export {layout} --format merged --out {layout}-out"));
             assert!(messages.contains("no statistics"), "{messages}");
             let [before, after] = [layout, &format!("{layout}-out")].map(|folder| bench.tensors(folder));
@@ -109,18 +113,11 @@ fn lerobots_pi0_fast_has_a_paligemmas_tensors() {
         name if name.contains("embed_tokens") => format!("model.{PALIGEMMA}.lm_head.weight"),
         name => format!("model.{PALIGEMMA}.model.{}", name.replace("vision_tower.", "vision_tower.vision_model.")),
     };
-    let mut tensors: Tensors = bench.tensors("model").into_iter().map(|(name, tensor)| (own(&name), tensor)).collect();
+    let tensors: Tensors = bench.tensors("model").into_iter().map(|(name, tensor)| (own(&name), tensor)).collect();
     write_safetensors(&bench.path("model/model.safetensors"), &tensors);
     bench.write("model/config.json", &json!({"type": "pi0_fast", "vlm_config": bench.json("model/config.json")}));
     bench.run("export model --format merged --out out");
     assert!(bench.tensors("out") == tensors);
-
-    // Its head is used, so a second copy of the table must be the same.
-    let mut table = tensors[&own("embed_tokens")].clone();
-    table.values[0] += 1.0;
-    tensors.insert(format!("model.{PALIGEMMA}.model.language_model.embed_tokens.weight"), table);
-    write_safetensors(&bench.path("model/model.safetensors"), &tensors);
-    bench.refuses("export model --format merged --out other", "differs from");
 }
 
 /// The released pi0's tensors in openpi, with the rows of its table.

@@ -1,10 +1,14 @@
 //! A policy's run, and its export for a server. tests/reference/check_policy_export.py gives such folders to
 //! transformers and LeRobot themselves.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use crate::Bench;
-use crate::readers::{safetensors, write_safetensors};
+use crate::readers::{Tensor, safetensors, write_safetensors};
+
+const HEAD: &str = "model.paligemma_with_expert.paligemma.lm_head.weight";
 
 impl Bench {
     /// Trains, exports `run` as `out`, checks that both have the same loss, and returns the export's messages.
@@ -141,17 +145,74 @@ fn an_expert_trains_in_full_beside_a_narrow_backbone_on_the_host() {
     bench.refuses("plan --model model --memory 1GiB --method full --expert-only --quantize nf4", "Give bf16");
 }
 
-#[test]
-fn pi0_fast_from_random_weights_is_saved_under_lerobots_names() {
+/// A pi0-FAST of LeRobot's in `base`, with no weights, and its action tokenizer in `fast`.
+fn lerobots_fast() -> Bench {
     let bench = Bench::policy("fast");
     bench.copy("crates/robot/tests/fixtures/tokenizer.model", "base/tokenizer.model");
     bench.copy("crates/robot/tests/fixtures/fast", "fast");
     let mut sizes = bench.json("model/config.json");
     sizes["text_config"]["vocab_size"] = json!(512);
     bench.write("base/config.json", &json!({"type": "pi0_fast", "chunk_size": 2, "vlm_config": sizes}));
+    bench
+}
+
+#[test]
+fn pi0_fast_from_random_weights_is_saved_under_lerobots_names_with_its_action_tokenizer() {
+    let bench = lerobots_fast();
+    bench.change("fast/processor_config.json", json!({"auto_map": {"AutoProcessor": "processing.Actions"}}));
+    fs::write(bench.path("fast/processing.py"), "class Actions: ...").unwrap();
     bench.tune("base", "--random-weights --method full --action-tokenizer fast");
-    assert!(bench.tensors("out").contains_key("model.paligemma_with_expert.paligemma.lm_head.weight"));
+    assert!(bench.tensors("out").contains_key(HEAD));
     assert!(bench.path("out/tokenizer.model").exists());
     assert_eq!(bench.json("out/config.json")["normalization_mapping"]["ACTION"], "QUANTILES");
-    assert!(names(&bench.steps("preprocessor")).ends_with("tokenizer action_tokenizer device"));
+    let steps = bench.steps("preprocessor");
+    assert!(names(&steps).ends_with("tokenizer action_tokenizer device"));
+    assert_eq!(steps[steps.len() - 2]["artifacts"], json!({"action_tokenizer_name": "action_tokenizer"}));
+    let named = bench.json("out/config.json")["action_tokenizer_name"].as_str().unwrap().to_owned();
+    for file in ["processing.py", "processor_config.json", "tokenizer.json"] {
+        assert_eq!(bench.text(&format!("{named}/{file}")), bench.text(&format!("fast/{file}")));
+    }
+
+    // The export needs nothing outside itself, and so can be exported again.
+    let loss = bench.policy_loss("--model run");
+    fs::rename(bench.path("fast"), bench.path("gone")).unwrap();
+    fs::rename(bench.path("out"), bench.path("moved")).unwrap();
+    bench.run("export moved --format merged --out again");
+    fs::remove_dir_all(bench.path("moved")).unwrap();
+    let (evaluated, messages) = bench.run("eval --data data --device cpu --model again");
+    assert!(
+        (evaluated["loss"].as_f64().unwrap() - loss).abs() < 1e-4 && !messages.contains("another way"),
+        "{messages}"
+    );
+    assert!(bench.run("export run --format merged --out bare").1.contains("no copy of the action tokenizer"));
+}
+
+#[test]
+fn a_pi0_fast_that_lerobot_trained_keeps_its_two_tables_apart() {
+    const EMBEDDING: &str = "model.paligemma_with_expert.paligemma.model.language_model.embed_tokens.weight";
+    let bench = lerobots_fast();
+    let train = "train --data data --device cpu --steps 1 --batch 1 --method full --action-tokenizer fast";
+    bench.run(&format!("{train} --model base --random-weights --out apart"));
+    let (mut tensors, tied_loss) = (bench.tensors("apart"), bench.policy_loss("--model apart"));
+    let table = tensors[HEAD].clone();
+    let mut loss_with = |embedding: &Tensor, head: &Tensor| {
+        tensors.extend([(EMBEDDING.to_owned(), embedding.clone()), (HEAD.to_owned(), head.clone())]);
+        write_safetensors(&bench.path("apart/model.safetensors"), &tensors);
+        bench.policy_loss("--model apart")
+    };
+    // A head of zeros finds all 512 tokens equally likely.
+    let zeros = Tensor { values: vec![0.0; table.values.len()], ..table.clone() };
+    assert!((loss_with(&table, &zeros) - 512_f64.ln()).abs() < 1e-5);
+    // The first row is the padding's, which is never looked up.
+    let mut other = table.clone();
+    other.values[0] += 100.0;
+    assert!((loss_with(&other, &table) - tied_loss).abs() < 1e-6);
+
+    bench.tune("apart", "--train-head --action-tokenizer fast");
+    assert_eq!(["embed_tokens", "lm_head"].map(|part| bench.differs(["apart", "out"], part)), [false, true]);
+    bench.run(&format!("{train} --model apart --out full"));
+    let full = bench.tensors("full");
+    assert!(
+        full[EMBEDDING].values[0] - full[HEAD].values[0] > 99.0 && bench.differs(["apart", "full"], "embed_tokens")
+    );
 }

@@ -48,4 +48,10 @@ fn a_data_sets_file_or_folder_is_downloaded_and_then_works_offline() {
     online("/train.jsonl").says(2, &["no such file or folder", "data/a.jsonl"]);
     online("").says(2, &["OWNER/NAME/PATH"]);
     assert_eq!(ids(place.run("data --json --data hf://datasets/owner/name/data/a.jsonl")), json!([[1, 2]]));
+    assert_eq!(ids(place.run("data --json --data hf://datasets/owner/name/data")), json!([[1, 2], [3, 4]]));
+    for revision in ["@v1", "@refs/convert/parquet", "@refs%2Fpr%2F3"] {
+        assert_eq!(ids(online(&format!("{revision}/data/b.jsonl"))), json!([[3, 4]]));
+        let branch = revision[1..].replace("%2F", "/");
+        assert!(place.0.path().join("cache/datasets--owner--name/refs").join(branch).is_file(), "{revision}");
+    }
 }

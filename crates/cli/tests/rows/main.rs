@@ -4,6 +4,7 @@
 mod folders;
 mod hub;
 mod reading;
+mod resizing;
 mod robot;
 
 use std::fs;

@@ -10,16 +10,16 @@ const DATA: &str = "data --tokenizer tokenizer.model --data";
 const TRAIN: &str = "train --tokenizer tokenizer.model --data v2.1 --device cpu --steps 2 --batch 3";
 const ALOHA: &str = "--aloha --delta-mask 6,-1,6,-1";
 
-fn in_crate(path: &str) -> PathBuf {
+pub fn in_crate(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn read_json(path: PathBuf) -> Value {
+pub fn read_json(path: PathBuf) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 /// With the robot fixtures, and a tiny policy of this type as the model.
-fn policy(kind: &str) -> Place {
+pub fn policy(kind: &str) -> Place {
     let place = Place(tempfile::tempdir().unwrap());
     copy_folder(&in_crate(FIXTURES), place.0.path());
     let mut config = read_json(in_crate("../../examples/reach/policy/config.json"));
@@ -168,6 +168,16 @@ fn a_run_resumes_with_its_statistics_moved_and_its_video_encoded_again() {
     fs::write(&video, [fs::read(&video).unwrap(), b"\0\0\0\x08free".to_vec()].concat()).unwrap();
     train("--norm-stats moved.json --resume").says(0, &["have other sizes", "already finished"]);
     train("--resume").says(2, &["the statistics", "other rows"]);
+}
+
+#[test]
+fn a_depth_camera_is_left_out_with_a_note() {
+    let place = policy("pi0");
+    let mut info = read_json(place.0.path().join("v2.1/meta/info.json"));
+    info["features"]["observation.images.wrist_depth"] = json!({"dtype": "image", "shape": [14, 10, 1]});
+    place.write("v2.1/meta/info.json", &info.to_string());
+    let note = "left_wrist, none. Left out as depth, not colour: observation.images.wrist_depth.";
+    place.run(&format!("{DATA} v2.1")).says(0, &[note]);
 }
 
 #[test]

@@ -40,6 +40,13 @@ fn what_we_write_is_a_subset_of_what_peft_writes() {
 }
 
 #[test]
+fn the_bases_revision_is_read_and_written_under_pefts_key() {
+    let config = parse_with("revision", &json!("v1")).unwrap();
+    assert_eq!(config.to_json().parse::<Value>().unwrap()["revision"], "v1");
+    assert_eq!(parse_with("revision", &json!("unsloth")).unwrap(), expected());
+}
+
+#[test]
 fn all_linear_is_written_as_a_string() {
     let config = AdapterConfig { alpha: 0.5, targets: vec!["all-linear".into()], base_model: None, ..expected() };
     assert_eq!(config.to_json().parse::<Value>().unwrap()["target_modules"], "all-linear");

@@ -42,6 +42,8 @@ impl Policy {
             format!("{PALIGEMMA}.model.language_model"),
         );
         let &Model { width, mlp_width, heads, norm, .. } = model;
+        let embedding =
+            if model.tied { table } else { b.table(&format!("{path}.embed_tokens"), model.vocabulary, width) };
         let backbone = Gemma { model, sizes: Expert { width, mlp_width, heads, norm }, adaptive: None };
         b.layers(&format!("{path}.layers"), width, &model.windows, |b, x| backbone.layer(b, x));
         // Checkpoints hold the last norm even where, with an expert, nothing reads it.
@@ -51,7 +53,8 @@ impl Policy {
         let adaptive = if matches!(tuning, Tuning::Lora(_)) { Treatment::Frozen } else { Treatment::AsTuned };
         let adaptive = (self.kind == PolicyKind::Pi05).then_some(adaptive);
         let expert = self.expert.map(|sizes| self.expert(&mut b, &Gemma { model, sizes, adaptive }));
-        let graph = b.finish(Embedding { table, scale: model.embedding_scale }, expert.is_none().then_some(head))?;
+        let embedding = Embedding { table: embedding, scale: model.embedding_scale };
+        let graph = b.finish(embedding, expert.is_none().then_some(head))?;
         Ok(graph.with_policy(PolicyParts { shape: self.shape(), tower, expert }))
     }
 

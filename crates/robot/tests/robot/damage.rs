@@ -7,10 +7,10 @@ use super::*;
 use crate::folders::copy_folder;
 
 const DATA: &str = "data/chunk-000/episode_000001.parquet";
-const VIDEO: &str = "videos/chunk-000/observation.images.top/episode_000002.mp4";
+pub const VIDEO: &str = "videos/chunk-000/observation.images.top/episode_000002.mp4";
 
 /// A copy of a set, under a name that a shell or ffmpeg could misread, with one file changed.
-fn changed(version: &str, file: &str, change: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) -> TempDir {
+pub fn changed(version: &str, file: &str, change: impl FnOnce(Vec<u8>) -> Option<Vec<u8>>) -> TempDir {
     let folder = tempfile::Builder::new().prefix("-it's a [set]; $x %d ").tempdir().unwrap();
     copy_folder(&fixture(version), folder.path());
     let path = folder.path().join(file);
@@ -32,7 +32,7 @@ fn use_set(folder: &TempDir) -> Result<()> {
 }
 
 #[track_caller]
-fn assert_refused<T>(result: Result<T>, words: &[&str]) {
+pub fn assert_refused<T>(result: Result<T>, words: &[&str]) {
     let message = result.err().expect("it was accepted").to_string();
     assert!(words.iter().all(|words| message.contains(words)), "{message}");
 }

@@ -3,8 +3,10 @@
 mod damage;
 #[path = "../../../../tests/support/folders.rs"]
 mod folders;
+mod order;
 mod rows;
 mod sets;
+mod writer;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! What lerobot reads back from the sets that it wrote.
 
 use serde::Deserialize;
-use willfit_robot::Picture;
+use willfit_robot::{Filter, Picture};
 
 use super::*;
 
@@ -38,7 +38,7 @@ fn shuffled_pictures_are_lerobots() {
             let stack = image::open(fixture(&format!("{version}-{camera}.png"))).unwrap().into_rgb8();
             let size = [stack.width() as usize, stack.height() as usize / FRAMES];
             for (frame, rgb) in stack.chunks(stack.len() / FRAMES).enumerate() {
-                let expected = Picture::fitted(rgb, size, 96).rgb;
+                let expected = Picture::fitted(rgb, size, 96, Filter::default()).rgb;
                 let worst = expected.iter().zip(&pictures[&frame][slot].rgb).map(|(a, b)| a.abs_diff(*b)).max();
                 assert!(worst.unwrap() <= tolerance, "{version} {camera}, frame {frame}: off by {worst:?}");
             }
@@ -70,9 +70,21 @@ fn resizing_is_pillows_to_the_bit() {
         let expected = image::open(fixture(&format!("resized-{width}x{height}.png"))).unwrap().into_rgb8();
         let rgb: Vec<_> = (0..width * height * 3).map(|at| (at * at % 251) as u8).collect();
         assert_eq!(
-            Picture::fitted(&rgb, [width, height], expected.width() as usize).rgb,
+            Picture::fitted(&rgb, [width, height], expected.width() as usize, Filter::Antialiased).rgb,
             *expected,
             "{width}x{height}"
         );
+    }
+}
+
+#[test]
+fn resizing_without_antialiasing_is_pytorchs() {
+    for [width, height] in [[37, 23], [9, 30], [5, 7], [16, 16], [49, 48]] {
+        let expected = image::open(fixture(&format!("bilinear-{width}x{height}.png"))).unwrap().into_rgb8();
+        let rgb: Vec<_> = (0..width * height * 3).map(|at| (at * at % 251) as u8).collect();
+        let fitted = Picture::fitted(&rgb, [width, height], expected.width() as usize, Filter::Bilinear).rgb;
+        // A value that lies halfway may round either way.
+        let worst = fitted.iter().zip(&*expected).map(|(a, b)| a.abs_diff(*b)).max();
+        assert!(worst.unwrap() <= 1, "{width}x{height}: off by {worst:?}");
     }
 }

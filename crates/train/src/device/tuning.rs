@@ -119,6 +119,6 @@ mod native {
         fs::create_dir_all(&folder)?;
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
         serde_json::to_writer_pretty(&mut file, &json!({"for": identity(adapter, mixed), "findings": findings}))?;
-        Ok(file.persist(folder.join(FILE)).map(drop)?)
+        fs::rename(file.into_temp_path(), folder.join(FILE))
     }
 }

@@ -43,7 +43,7 @@ pub(super) async fn layout<'a>(tuned: &'a Tuned, request: &Export, events: &Even
         None => Vec::new(),
     };
     if let Some(policy) = &model.policy {
-        companions.extend(policy::files(tuned, policy, &mut config, events).await?);
+        companions.extend(policy::files(tuned, policy, &mut config, &request.out, events).await?);
     } else {
         config["tie_word_embeddings"] = json!(!tuned.is_untied());
         if companions.is_empty() {

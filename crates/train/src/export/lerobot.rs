@@ -5,9 +5,11 @@ use serde_json::{Map, Value, json};
 use willfit_formats::safetensors_header;
 use willfit_models::{Policy, PolicyKind};
 
+use super::action_tokenizer::Copied;
 use super::policy::{ALOHA, Files, Training};
 use crate::output::pretty;
-use crate::storage::is_hub_id;
+use crate::robot::action_tokenizer::INSIDE;
+use crate::storage::{is_hub_id, split_revision};
 use crate::{Error, Result};
 
 const STATE: &str = "observation.state";
@@ -73,10 +75,16 @@ pub(super) fn duties(training: &Training) -> Vec<String> {
     let mut duties = vec![format!("The robot must name its cameras {cameras}, or be given a --rename_map.")];
     duties.extend(settings.state_column.iter().map(|columns| format!("Its {STATE} must be made of {columns}.")));
     duties.extend(settings.aloha.then(|| ALOHA.to_owned()));
-    let on_disk = settings.action_tokenizer.iter().filter(|name| !is_hub_id(name));
+    let on_disk = training.action_tokenizer.iter().map(|copied| &copied.name).filter(|name| !is_hub_id(name));
     duties.extend(on_disk.map(|path| {
-        format!("config.json and the preprocessor name the action tokenizer by its path, {path}: copy it there too.")
+        format!(
+            "config.json and the preprocessor name the action tokenizer by its path, {path}. If it moves, correct both."
+        )
     }));
+    if let Some((id, Some(revision))) = settings.tokenizer.as_deref().filter(|name| is_hub_id(name)).map(split_revision)
+    {
+        duties.push(format!("The preprocessor takes the main branch of {id}, and training used {revision}."));
+    }
     if joint_names(training).is_some() {
         duties.push(
             "The actions are relative to the state at a chunk's start, so restore whole chunks: use \
@@ -107,8 +115,8 @@ fn joint_names(training: &Training) -> Option<Vec<String>> {
 }
 
 fn text_steps(policy: &Policy, training: &Training, config: &mut Value) -> Vec<Value> {
-    let on_hub = |name: &Option<String>| name.clone().filter(|name| is_hub_id(name));
-    let tokenizer = on_hub(&training.settings.tokenizer).unwrap_or(PALIGEMMA.to_owned());
+    let on_hub = training.settings.tokenizer.as_deref().filter(|name| is_hub_id(name));
+    let tokenizer = on_hub.map_or(PALIGEMMA, |name| split_revision(name).0);
     let state = json!({"max_state_dim": policy.state_dim});
     let wording = match policy.kind {
         PolicyKind::Pi05 if !training.settings.no_state => step("pi05_prepare_state_tokenizer_processor_step", state),
@@ -118,14 +126,19 @@ fn text_steps(policy: &Policy, training: &Training, config: &mut Value) -> Vec<V
     let tokenize = json!({"tokenizer_name": tokenizer, "max_length": training.text_tokens(policy), "task_key": "task",
         "padding_side": "right", "padding": "max_length", "truncation": true});
     let mut steps = vec![wording, step("tokenizer_processor", tokenize)];
-    if let Some(actions) = &training.settings.action_tokenizer {
+    if let Some(Copied { name: actions, files }) = &training.action_tokenizer {
         config["action_tokenizer_name"] = json!(actions);
         for key in ["max_action_tokens", "max_decoding_steps"] {
             config[key] = json!(config[key].as_u64().unwrap_or(256).max(training.text_tokens(policy).into()));
         }
         let options = json!({"action_tokenizer_name": actions, "paligemma_tokenizer_name": tokenizer,
             "max_action_tokens": config["max_action_tokens"], "fast_skip_tokens": 128});
-        steps.push(step("action_tokenizer_processor", options));
+        let mut tokenize_actions = step("action_tokenizer_processor", options);
+        if !files.is_empty() {
+            // Later versions of LeRobot load this in place of the name, wherever the folder is.
+            tokenize_actions["artifacts"] = json!({"action_tokenizer_name": INSIDE});
+        }
+        steps.push(tokenize_actions);
     }
     steps
 }

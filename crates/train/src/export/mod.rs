@@ -3,6 +3,7 @@
 //! A format's file lays out a header and a list of tensors. [`stream`] then makes each tensor a piece at a time, so
 //! the memory needed does not grow with the model.
 
+mod action_tokenizer;
 mod destination;
 mod folder;
 mod gguf;

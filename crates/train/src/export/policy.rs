@@ -1,17 +1,21 @@
 //! A merged policy, with its statistics, in the layout that it was loaded from.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 use willfit_formats::{parse_json, read_whole};
 use willfit_models::{Layout as Library, Policy, PolicyKind};
 
+use super::action_tokenizer::Copied;
 use super::{Tuned, lerobot};
 use crate::event::Events;
 use crate::output::{STATISTICS, pretty};
 use crate::robot::RECIPE;
+use crate::robot::action_tokenizer::ActionTokenizer;
 use crate::run::Fingerprints;
 use crate::source::{CONFIG_BYTES, Joints, RECORD_VERSION, RunRecord};
-use crate::storage::is_hub_id;
-use crate::{Result, Settings};
+use crate::storage::{HUB_DATA, HubCommits, is_hub_id, split_revision};
+use crate::{Resize, Result, Settings};
 
 /// With the recipe, what `eval` needs: the sizes, and which episodes were held out.
 const ALSO_KEPT: [&str; 5] = ["action_dim", "max_length", "data", "eval_split", "seed"];
@@ -24,19 +28,32 @@ pub(super) struct Training {
     pub joints: Joints,
     /// `norm_stats.json`, and its place.
     pub statistics: (Vec<u8>, String),
+    pub action_tokenizer: Option<Copied>,
     fingerprints: Fingerprints,
+    hub_commits: HubCommits,
 }
 
 impl Training {
-    async fn read(tuned: &Tuned) -> Result<Option<Self>> {
+    async fn read(tuned: &Tuned, out: &Path, events: &Events) -> Result<Option<Self>> {
         let folder = tuned.result_folder();
-        let Some(RunRecord { settings, joints: Some(joints), fingerprints, .. }) = RunRecord::read(folder).await?
+        let Some(RunRecord { settings, joints: Some(joints), fingerprints, hub_commits, .. }) =
+            RunRecord::read(folder).await?
         else {
             return Ok(None);
         };
         let Some(bytes) = read_whole(folder, STATISTICS, CONFIG_BYTES).await? else { return Ok(None) };
         let statistics = (bytes, format!("{}/{STATISTICS}", folder.name()));
-        Ok(Some(Self { settings, joints, statistics, fingerprints }))
+        // An export names none, since it holds its own.
+        let is_fast = tuned.source.model.policy.as_ref().is_some_and(|policy| policy.kind == PolicyKind::Fast);
+        let mut name = settings.action_tokenizer.as_ref();
+        if is_fast && name.is_none() && ActionTokenizer::is_in(&*tuned.source.folder).await {
+            name = Some(&tuned.source.lasting_name);
+        }
+        let action_tokenizer = match name {
+            Some(name) => Some(Copied::of(name, &hub_commits, out, events).await),
+            None => None,
+        };
+        Ok(Some(Self { settings, joints, statistics, action_tokenizer, fingerprints, hub_commits }))
     }
 
     /// Each filled slot's key in the data, with the slot.
@@ -51,8 +68,8 @@ impl Training {
     /// openpi files statistics under the data set's hub id. For a folder this is its name.
     fn asset_id(&self) -> String {
         let data = self.settings.data.first().map_or("", String::as_str);
-        let path = data.strip_prefix("hf://datasets/").unwrap_or(data).trim_end_matches('/');
-        let kept = if is_hub_id(path) { 2 } else { 1 };
+        let path = data.strip_prefix(HUB_DATA).unwrap_or(data).trim_end_matches('/');
+        let (path, kept) = if is_hub_id(path) { (split_revision(path).0, 2) } else { (path, 1) };
         let words = path.rsplit(['/', '\\']).filter(|word| word.starts_with(char::is_alphanumeric)).take(kept);
         let safe = |word: &str| word.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
         let mut words: Vec<_> = words.map(safe).collect();
@@ -64,15 +81,24 @@ impl Training {
     fn recipe(&self) -> Value {
         let mut settings = self.settings.given();
         settings.retain(|key, _| RECIPE.contains(&key.as_str()) || ALSO_KEPT.contains(&key.as_str()));
+        if self.action_tokenizer.as_ref().is_some_and(|copied| !copied.files.is_empty()) {
+            settings.shift_remove("action_tokenizer");
+        }
         let Fingerprints { held_out, sets, .. } = &self.fingerprints;
         json!({"version": RECORD_VERSION, "willfit": env!("CARGO_PKG_VERSION"), "settings": settings,
-            "joints": self.joints, "fingerprints": {"held_out": held_out, "sets": sets}})
+            "joints": self.joints, "hub_commits": self.hub_commits, "fingerprints": {"held_out": held_out, "sets": sets}})
     }
 }
 
 /// Completes `config`, and gives the other files that a server needs. What files cannot say is told to the user.
-pub(super) async fn files(tuned: &Tuned, policy: &Policy, config: &mut Value, events: &Events) -> Result<Files> {
-    let Some(training) = Training::read(tuned).await? else {
+pub(super) async fn files(
+    tuned: &Tuned,
+    policy: &Policy,
+    config: &mut Value,
+    out: &Path,
+    events: &Events,
+) -> Result<Files> {
+    let Some(training) = Training::read(tuned, out, events).await? else {
         events.warn(format!(
             "{} has no {STATISTICS} of a willfit run, so the folder gets no statistics and no processors. A server needs \
              those that the weights were trained with.",
@@ -83,6 +109,7 @@ pub(super) async fn files(tuned: &Tuned, policy: &Policy, config: &mut Value, ev
     let (bytes, place) = &training.statistics;
     let statistics: Value = parse_json(place, bytes)?;
     let mut files = vec![(STATISTICS.to_owned(), bytes.clone()), ("run.json".to_owned(), pretty(&training.recipe()))];
+    files.extend(training.action_tokenizer.iter().flat_map(|copied| copied.files.clone()));
     let mut duties = match policy.layout {
         Library::OpenPi => {
             files.push((format!("assets/{}/{STATISTICS}", training.asset_id()), bytes.clone()));
@@ -95,11 +122,21 @@ pub(super) async fn files(tuned: &Tuned, policy: &Policy, config: &mut Value, ev
         Library::Transformers => transformers_duties(policy, &training),
     };
     duties.extend(training.settings.action_column.iter().map(|columns| format!("Its actions stand for {columns}.")));
+    duties.extend(resizing_duty(policy, training.settings.resize.unwrap_or_default()).map(str::to_owned));
     if let Some(prompt) = &training.settings.default_prompt {
         duties.push(format!("Give the prompt {prompt:?}, the only one that was trained."));
     }
     events.warn(format!("The files cannot set all that serving needs:\n- {}", duties.join("\n- ")));
     Ok(files)
+}
+
+/// Nothing, if the layout's server resizes as training did.
+fn resizing_duty(policy: &Policy, trained: Resize) -> Option<&'static str> {
+    match (policy.layout, trained) {
+        (Library::LeRobot, Resize::Bilinear) | (Library::OpenPi, Resize::Antialiased) => None,
+        (_, Resize::Antialiased) => Some("Resize the pictures first with openpi's resize_with_pad, which antialiases."),
+        (_, Resize::Bilinear) => Some("Resize the pictures first with LeRobot's resize_with_pad_torch."),
+    }
 }
 
 /// openpi takes everything but the statistics from a `TrainConfig` in its source.
@@ -142,7 +179,7 @@ fn transformers_duties(policy: &Policy, training: &Training) -> Vec<String> {
     ];
     if policy.kind == PolicyKind::Fast {
         let slots = settings.cameras.join(", ");
-        let tokenizer = settings.action_tokenizer.as_deref().unwrap_or_default();
+        let tokenizer = training.action_tokenizer.as_ref().map_or("", |copied| &copied.name);
         duties.push(format!(
             "Write the prompt as openpi does, and read the action tokens with {tokenizer}; of {slots}, `none` is black."
         ));

@@ -10,7 +10,7 @@ use super::{Export, ExportFormat};
 use crate::event::Events;
 use crate::output::pretty;
 use crate::source::{AdapterSource, ModelSource, Origin, RECORD_VERSION, RunRecord, TrainedBase};
-use crate::storage::{Located, Storage, is_hub_id};
+use crate::storage::{Located, Storage, is_hub_id, split_revision};
 use crate::weights::Stored;
 use crate::{Error, Quantize, Result, Settings};
 
@@ -63,6 +63,7 @@ impl Tuned {
         if let Some(run) = adapter.as_ref().and_then(AdapterSource::trained_with) {
             run.shape_policy(&mut source.model)?;
         }
+        source.untie_if_trained_apart().await?;
         // Whoever chose the export's files is only warned.
         let refuses = request.model.is_none() && request.tokenizer.is_none();
         let trained_base = adapter.as_ref().and_then(|adapter| TrainedBase::of(adapter, refuses, events));
@@ -149,7 +150,9 @@ async fn holds_adapter(name: &str, storage: &dyn Storage) -> Result<bool> {
         Some(Located { folder, file: None, .. }) => folder,
         Some(_) => return Err(Error::bad_input(name, "it is a file, not a folder", advice)),
         None if is_hub_id(name) => storage.hub(name),
-        None if built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(name)) => return Ok(false),
+        None if built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(split_revision(name).0)) => {
+            return Ok(false);
+        }
         None => return Err(Error::bad_input(name, "there is no such folder", advice)),
     };
     if folder.open("adapter_config.json").await?.is_some() {

@@ -1,25 +1,26 @@
 //! The user's files and the hub.
 
+mod hub;
+
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{env, fs, io};
 
+use hub::{Repositories, split_address};
 use willfit_data::{Scratch, reads_extension};
-use willfit_formats::{BoxFuture, Download, File, Folder, Hub, LocalFolder, Progress, open_path};
+use willfit_formats::{BoxFuture, File, Folder, LocalFolder, open_path};
 
 use crate::event::Events;
-use crate::storage::{Located, Storage, is_hub_id};
-use crate::{Error, Event, Result};
-
-const HUB_DATA: &str = "hf://datasets/";
+use crate::storage::{HUB_DATA, HubCommits, Located, Storage, is_hub_id};
+use crate::{Error, Result};
 
 pub(crate) struct Disk {
     events: Events,
+    repositories: Repositories,
 }
 
 impl Disk {
     pub fn new(events: Events) -> Self {
-        Self { events }
+        Self { repositories: Repositories::new(events.clone()), events }
     }
 
     /// An unnamed file, which the system removes however the program ends. On Linux `/tmp` is often memory, and
@@ -33,30 +34,6 @@ impl Disk {
     /// One name for a file, however a path reaches it. A name that is not on this disk stays as it is.
     pub fn real_name(name: &str) -> String {
         fs::canonicalize(name).map_or_else(|_| name.to_owned(), |path| path.display().to_string())
-    }
-
-    /// A LeRobot set: a folder, an address on the hub, or a repository's id, which lerobot may have on this disk.
-    pub fn robot_set(&self, name: &str) -> Result<Box<dyn Folder>> {
-        let on_hub = |id: &str| Ok(Box::new(Hub::from_env().dataset(id.trim_end_matches('/'), self.progress())) as _);
-        if let Some(id) = name.strip_prefix(HUB_DATA) {
-            return on_hub(id);
-        }
-        if Path::new(name).exists() || !is_hub_id(name) {
-            return Ok(Box::new(LocalFolder::new(name)));
-        }
-        let Some(recorded) = lerobot_home().map(|home| home.join(name)).filter(|set| set.join("meta").is_dir()) else {
-            return on_hub(name);
-        };
-        self.events.note(format!("Reading {name} from {}.", recorded.display()));
-        Ok(Box::new(LocalFolder::new(recorded)))
-    }
-
-    fn progress(&self) -> Progress {
-        let events = self.events.clone();
-        Arc::new(move |Download { file, done_bytes, total_bytes, notice }| match notice {
-            Some(notice) => events.note(notice),
-            None => events.send(Event::Download { file, done_bytes, total_bytes }),
-        })
     }
 
     fn local_data(&self, path: &str) -> Result<Vec<Box<dyn File>>> {
@@ -73,26 +50,25 @@ impl Disk {
         paths.into_iter().map(closed).collect()
     }
 
-    /// `address` is `OWNER/NAME/PATH`, and the path is a file or a folder of the data set.
+    /// `address` is `OWNER/NAME[@REVISION]/PATH`, and the path is a file or a folder of the data set.
     async fn hub_data(&self, address: &str) -> Result<Vec<Box<dyn File>>> {
         let place = format!("{HUB_DATA}{address}");
-        let [owner, name, path] = address.trim_end_matches('/').splitn(3, '/').collect::<Vec<_>>()[..] else {
+        let Some((name, path)) = split_address(address.trim_end_matches('/')) else {
             let next_step = format!("Write it as {HUB_DATA}OWNER/NAME/PATH, with a file or a folder of the data set");
             return Err(Error::bad_input(place, "it names no file", next_step));
         };
-        let repository = Hub::from_env().dataset(&format!("{owner}/{name}"), self.progress());
+        let repository = self.repositories.dataset(name);
         let mut names = vec![path.to_owned()];
         if repository.open(path).await?.is_none() {
-            let listed = repository.list().await;
-            let inside = |file: &&String| Path::new(file).parent() == Some(Path::new(path));
-            let inside: Vec<_> = listed.iter().filter(inside).map(PathBuf::from).collect();
-            if inside.is_empty() {
-                let known: Vec<_> = listed.into_iter().filter(|file| reads_extension(file)).collect();
+            let entries = repository.entries(path).await?;
+            if entries.is_empty() {
+                let known: Vec<_> = repository.list().await.into_iter().filter(|file| reads_extension(file)).collect();
                 let next_step =
                     if known.is_empty() { "Check the path".into() } else { format!("It has {}", list(known)) };
                 return Err(Error::bad_input(place, "the data set has no such file or folder", next_step));
             }
-            let inside = self.data_among(&place, inside, |_| true)?;
+            let is_file = |entry: &Path| !entry.to_string_lossy().ends_with('/');
+            let inside = self.data_among(&place, entries.into_iter().map(PathBuf::from).collect(), is_file)?;
             names = inside.iter().map(|file| format!("{path}/{}", file_name(file))).collect();
         }
         let mut files = Vec::new();
@@ -139,7 +115,15 @@ impl Storage for Disk {
     }
 
     fn hub(&self, id: &str) -> Box<dyn Folder> {
-        Box::new(Hub::from_env().model(id, self.progress()))
+        Box::new(self.repositories.model(id))
+    }
+
+    fn hub_commits(&self) -> HubCommits {
+        self.repositories.commits()
+    }
+
+    fn pin(&self, commits: &HubCommits) {
+        self.repositories.pin(commits);
     }
 
     fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<Box<dyn File>>>> {
@@ -149,6 +133,22 @@ impl Storage for Disk {
                 None => self.local_data(path),
             }
         })
+    }
+
+    /// A folder, an address on the hub, or a repository's id, which lerobot may have on this disk.
+    fn robot_set(&self, name: &str) -> Result<Box<dyn Folder>> {
+        let on_hub = |id: &str| Ok(Box::new(self.repositories.dataset(id.trim_end_matches('/'))) as _);
+        if let Some(id) = name.strip_prefix(HUB_DATA) {
+            return on_hub(id);
+        }
+        if Path::new(name).exists() || !is_hub_id(name) {
+            return Ok(Box::new(LocalFolder::new(name)));
+        }
+        let Some(recorded) = lerobot_home().map(|home| home.join(name)).filter(|set| set.join("meta").is_dir()) else {
+            return on_hub(name);
+        };
+        self.events.note(format!("Reading {name} from {}.", recorded.display()));
+        Ok(Box::new(LocalFolder::new(recorded)))
     }
 }
 

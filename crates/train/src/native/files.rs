@@ -33,7 +33,8 @@ impl Partial {
 
     pub fn finish(self) -> Result<()> {
         let Self { path, file } = self;
-        let renamed = file.as_file().sync_all().and_then(|()| Ok(file.persist(&path)?));
+        // On Windows `persist` fails while a reader has the old file open, and `rename` does not.
+        let renamed = file.as_file().sync_all().and_then(|()| fs::rename(file.into_temp_path(), &path));
         renamed.map_err(|error| unwritable(&path, &error))?;
         // The new name must outlast a power cut before an older file is deleted. Windows cannot open a folder.
         if let Some(Ok(folder)) = path.parent().map(File::open) {

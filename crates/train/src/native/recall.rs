@@ -11,6 +11,7 @@ use crate::event::Events;
 use crate::ranks::Ranks;
 use crate::settings::Role;
 use crate::source::RunRecord;
+use crate::storage::HubCommits;
 use crate::{Result, Settings};
 
 /// What the leader has read, and every rank needs.
@@ -18,15 +19,24 @@ use crate::{Result, Settings};
 pub(super) struct Recalled {
     folder: String,
     settings: Settings,
+    hub_commits: HubCommits,
 }
 
 impl Recalled {
     pub fn of(record: &Value, folder: &Path, events: &Events) -> Option<Self> {
-        let mut settings = RunRecord::deserialize(record).ok()?.settings_here(&Disk::new(events.clone()));
+        let run = RunRecord::of(record).ok()?;
+        let mut settings = run.settings_here(&Disk::new(events.clone()));
         // A language model's run that does not say what it inherited is from a willfit that inherited nothing.
         let is_policy = record["plan"]["parts"].as_array().is_some_and(|parts| !parts.is_empty());
         settings.no_inherit |= record.get("inherited_from").is_none() && !is_policy;
-        Some(Self { folder: folder.display().to_string(), settings })
+        Some(Self { folder: folder.display().to_string(), settings, hub_commits: run.hub_commits })
+    }
+
+    /// Adds what a command leaves open, and a new run might settle otherwise: the hub's commits and a robot's pictures.
+    pub fn with_choices(&self, given: Settings) -> Settings {
+        let cameras = if given.cameras.is_empty() { &self.settings.cameras } else { &given.cameras }.clone();
+        let resize = given.resize.or(self.settings.resize);
+        Settings { cameras, resize, hub_commits: self.hub_commits.clone(), ..given }
     }
 
     fn complete(&self, given: Settings) -> Result<Settings> {
@@ -68,7 +78,7 @@ impl Ranks {
     pub fn complete(&self, folder: Option<&RunFolder>, settings: Settings) -> Result<Settings> {
         let recalled = self.agree(folder.map_or(Ok(None), |folder| folder.recall(&settings)))?;
         self.agree(match self.gather(recalled).swap_remove(0) {
-            Some(recalled) => recalled.complete(settings),
+            Some(recalled) => recalled.complete(settings).map(|settings| recalled.with_choices(settings)),
             None => Ok(settings),
         })
     }

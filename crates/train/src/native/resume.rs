@@ -196,6 +196,7 @@ fn shown(settings: &Map<String, Value>, key: &str) -> String {
     match (key, settings.get(key)) {
         ("ema" | "lora_dropout", None) => "0.0".to_owned(),
         ("precision", None) => "auto".to_owned(),
+        ("resize", None) => "antialiased".to_owned(),
         ("pack", None) => "none".to_owned(),
         (_, None) => "not given".to_owned(),
         (_, Some(Value::Bool(_))) => "given".to_owned(),

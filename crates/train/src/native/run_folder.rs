@@ -93,7 +93,8 @@ impl RunFolder {
     }
 
     /// Gives the settings to set the run up with. On resuming, settings that name no model or no data take all that they
-    /// leave out from the run's record. Others take only the learning rate.
+    /// leave out from the run's record. Others take only the learning rate, the hub's commits, and a robot's
+    /// cameras and resizing.
     pub fn complete(&self, settings: Settings) -> Result<Settings> {
         Ranks::default().complete(Some(self), settings)
     }
@@ -133,6 +134,7 @@ impl RunFolder {
                 setup.inputs.events.note(format!("Taking the {what} from the run in {}.", self.path.display()));
             }
             self.disinherit(setup).await?;
+            self.repeat_choices(setup).await?;
             let (record, checkpoint) = self.find_earlier(setup)?;
             setup.open_weights().await?;
             record.check(setup, &self.path)?;
@@ -164,10 +166,32 @@ impl RunFolder {
         let (settings, events) = (self.complete(self.given.clone())?, setup.inputs.events.clone());
         if settings.no_inherit {
             events.note("The run began with none of those settings, and goes on without them.");
-            let disk = Box::new(Disk::new(events.clone()));
-            let again = Box::pin(Setup::read(settings, Task::Train, disk, events, None, &setup.ranks)).await?;
-            *setup = Setup { stop: setup.stop.clone(), ..again };
+            Self::set_up_again(setup, settings).await?;
         }
+        Ok(())
+    }
+
+    /// Sets up again if `setup` chose other commits or pictures than the run, as its settings were not completed.
+    async fn repeat_choices(&self, setup: &mut Setup) -> Result<()> {
+        let (own, storage) = (&setup.inputs.settings, &setup.inputs.storage);
+        let Some(recalled) = self.recall(own)?.filter(|_| setup.ranks.rank().is_none()) else { return Ok(()) };
+        let Settings { cameras, resize, .. } = self.given.clone();
+        let settings = recalled.with_choices(Settings { cameras, resize, ..own.clone() });
+        storage.pin(&settings.hub_commits);
+        let has_moved = |(name, now): (String, String)| settings.hub_commits.get(&name).is_some_and(|was| *was != now);
+        let sees_otherwise =
+            settings.resize != own.resize || self.given.cameras.is_empty() && settings.cameras != own.cameras;
+        if sees_otherwise || storage.hub_commits().into_iter().any(has_moved) {
+            Self::set_up_again(setup, settings).await?;
+        }
+        Ok(())
+    }
+
+    async fn set_up_again(setup: &mut Setup, settings: Settings) -> Result<()> {
+        let events = setup.inputs.events.clone();
+        let disk = Box::new(Disk::new(events.clone()));
+        let again = Box::pin(Setup::read(settings, Task::Train, disk, events, None, &setup.ranks)).await?;
+        *setup = Setup { stop: setup.stop.clone(), ..again };
         Ok(())
     }
 

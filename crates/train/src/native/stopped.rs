@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use willfit_formats::{AdapterConfig, BoxFuture, File, Folder, safetensors_header};
 use willfit_models::built_ins;
 
@@ -18,7 +18,7 @@ use super::shelf::Shelf;
 use crate::event::Events;
 use crate::output::{STATISTICS, pretty};
 use crate::source::TRAINED;
-use crate::storage::Located;
+use crate::storage::{HubCommits, Located, split_revision};
 use crate::words::shell_word;
 use crate::{Error, Result, Settings};
 
@@ -44,7 +44,7 @@ pub(super) async fn locate(name: &str, events: &Events) -> Result<Option<Located
     let mut files = BTreeMap::from([(RECORD, (pretty(&record), 0..0))]);
     files.insert(if settings.is_full() { TRAINED } else { ADAPTER_WEIGHTS }, (safetensors_header(&shapes), range));
     if !settings.is_full() {
-        files.insert("adapter_config.json", (adapter_config(&settings).to_json().into_bytes(), 0..0));
+        files.insert("adapter_config.json", (adapter_config(&settings, &record).to_json().into_bytes(), 0..0));
     }
     if let Some(statistics) = checkpoint.header.statistics.take() {
         files.insert(STATISTICS, (statistics.into_bytes(), 0..0));
@@ -77,12 +77,14 @@ async fn newest_of_stopped(name: &str, events: &Events) -> Result<Option<Checkpo
     shelf.newest(events).or_else(|error| if has_result { Ok(None) } else { Err(error) })
 }
 
-fn adapter_config(settings: &Settings) -> AdapterConfig {
+fn adapter_config(settings: &Settings, record: &Value) -> AdapterConfig {
     let on_hub = |name: &String| {
-        let size = built_ins().into_iter().find(|size| size.name.eq_ignore_ascii_case(name));
-        size.map_or_else(|| name.clone(), |size| size.hub_id.to_owned())
+        let bare_name = split_revision(name).0;
+        let size = built_ins().into_iter().find(|size| size.name.eq_ignore_ascii_case(bare_name));
+        size.map_or_else(|| name.clone(), |size| name.replacen(bare_name, size.hub_id, 1))
     };
-    AdapterConfig { base_model: settings.model.as_ref().map(on_hub), ..settings.adapter_config() }
+    let commits = HubCommits::deserialize(&record["hub_commits"]).unwrap_or_default();
+    settings.adapter_config_on(settings.model.as_ref().map(on_hub).as_deref(), &commits)
 }
 
 struct View {

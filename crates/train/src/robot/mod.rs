@@ -1,6 +1,8 @@
 //! What a run does differently for a robot policy.
 
 mod act;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod action_tokenizer;
 mod data;
 mod feed;
 

@@ -136,6 +136,16 @@ choice! {
 }
 
 choice! {
+    /// How a robot's pictures are brought to the policy's size.
+    Resize {
+        /// Pillow's bilinear filter, which widens as the picture shrinks. openpi serves so.
+        Antialiased = "antialiased",
+        /// PyTorch's bilinear interpolation, between the four nearest pixels. LeRobot serves so.
+        Bilinear = "bilinear",
+    }
+}
+
+choice! {
     /// The arithmetic.
     Precision {
         /// The fastest that the device has.

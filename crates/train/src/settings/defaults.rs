@@ -30,6 +30,7 @@ impl Settings {
             alpha: self.alpha(),
             targets: self.targets(),
             base_model: None,
+            revision: None,
             dropout: self.lora_dropout.unwrap_or_default(),
             rslora: self.rslora,
             dora: self.dora,

@@ -137,6 +137,9 @@ pub struct Settings {
     /// The column that holds the action, if it has an unusual name
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "NAME"))]
     pub action_column: Option<String>,
+    /// antialiased or bilinear (default: as the layout's server does, so bilinear for LeRobot's)
+    #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies", value_name = "HOW"))]
+    pub resize: Option<Resize>,
     /// Do not crop, rotate or recolour the images
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Robot policies"))]
     pub no_augment: bool,
@@ -318,4 +321,10 @@ pub struct Settings {
     /// Keep every buffer below this size, for a driver that promises more than it can do
     #[cfg_attr(feature = "flags", arg(long, help_heading = "Device and memory", value_name = "SIZE"))]
     pub buffer_limit: Option<Size>,
+
+    /// No setting: it only carries the commits in a run's record to the set-up that goes on with that run.
+    #[doc(hidden)]
+    #[serde(skip)]
+    #[cfg_attr(feature = "flags", arg(skip))]
+    pub hub_commits: crate::storage::HubCommits,
 }

@@ -6,7 +6,7 @@ use super::{Optimizer, Schedule, Settings};
 use crate::settings::flag_of;
 use crate::{Error, Result};
 
-const ROBOT_ONLY: [&str; 14] = [
+const ROBOT_ONLY: [&str; 15] = [
     "train_vision",
     "expert_only",
     "cameras",
@@ -18,6 +18,7 @@ const ROBOT_ONLY: [&str; 14] = [
     "norm_stats",
     "state_column",
     "action_column",
+    "resize",
     "no_augment",
     "no_state",
     "action_tokenizer",

@@ -41,11 +41,11 @@ macro_rules! roles {
 }
 
 roles! {
-    Files: model tokenizer adapter data eval_data norm_stats action_tokenizer;
+    Files: model tokenizer adapter data eval_data norm_stats action_tokenizer hub_commits;
     Prompt: system_prompt alpaca_prompt chat_template_kwargs;
     Columns: messages_column prompt_column prompt_template completion_column system_column text_column;
     Rows: max_length pack skip_bad_rows train_on_prompt split_answers no_eos text_lines;
-    Robot: cameras default_prompt horizon action_dim delta_mask aloha state_column action_column no_state;
+    Robot: cameras default_prompt horizon action_dim delta_mask aloha state_column action_column no_state resize;
     Training: random_weights quantize seed data_slice eval_slice eval_split data_weights train_vision expert_only
         no_augment method rank alpha targets lora_dropout rslora dora train_embeddings train_head optimizer beta1 beta2
         epsilon ema schedule warmup warmup_share weight_decay clip batch epoch_steps no_shuffle;

@@ -4,7 +4,7 @@ use willfit_formats::{AdapterConfig, Checkpoint, Folder, read_whole};
 use willfit_models::built_ins;
 
 use super::{CONFIG_BYTES, RunRecord};
-use crate::storage::{Located, Storage, is_hub_id};
+use crate::storage::{Located, Storage, is_hub_id, split_revision};
 use crate::{Error, Quantize, Result, Settings};
 
 pub(crate) struct AdapterSource {
@@ -18,9 +18,10 @@ pub(crate) struct AdapterSource {
 }
 
 impl AdapterSource {
-    /// Checks the settings, and [settles](Self::settle) them for the adapter that they name, if any.
+    /// Checks the settings, pins their commits, and [settles](Self::settle) them for the adapter that they name, if any.
     pub async fn of(settings: &mut Settings, storage: &dyn Storage) -> Result<Option<Self>> {
         settings.check()?;
+        storage.pin(&settings.hub_commits);
         let Some(name) = &settings.adapter else { return Ok(None) };
         let adapter = Self::find(name, storage).await?;
         adapter.settle(settings).map(|()| Some(adapter))
@@ -46,8 +47,17 @@ impl AdapterSource {
         let weights = Checkpoint::open_file(&*folder, "adapter_model.safetensors").await?;
         config.take_targets_from(&weights, &folder.name())?;
         let record = RunRecord::read(&*folder).await?;
+        let commits = record.as_ref().map(RunRecord::model_commits).unwrap_or_default();
+        storage.pin(&commits);
+        if let (Some(base), Some(revision)) = (&mut config.base_model, &config.revision)
+            && is_hub_id(base)
+            && storage.locate(base).is_none()
+            && commits.get(base) != Some(revision)
+        {
+            *base = format!("{base}@{revision}");
+        }
         let is_gone = |name: &&String| {
-            let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(name));
+            let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(split_revision(name).0));
             !is_built_in && !is_hub_id(name) && storage.locate(name).is_none()
         };
         let named = record.iter().flat_map(|run| [&run.settings.model, &run.settings.tokenizer]);

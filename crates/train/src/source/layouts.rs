@@ -1,8 +1,8 @@
-//! Model folders that are not transformers': Mistral's, and openpi's, whose config says too little or is missing.
+//! Model folders that are not transformers': Mistral's, and openpi's and LeRobot's, whose configs say too little.
 
 use serde_json::{Value, json};
 use willfit_formats::{Checkpoint, Folder};
-use willfit_models::PolicyKind;
+use willfit_models::{Layout, Model, Policy, PolicyKind, PolicyNames};
 
 use super::{Origin, RunRecord};
 use crate::{Error, Result};
@@ -68,6 +68,32 @@ pub(super) async fn openpi_from_weights(folder: &dyn Folder) -> Option<Value> {
     };
     Some(json!({"action_dim": action_dim, "paligemma_variant": variant(width)?,
         "action_expert_variant": variant(expert_width)?, "pi05": kind(&weights) == Some(PolicyKind::Pi05)}))
+}
+
+/// Whether a pi0-FAST of LeRobot's stores an embedding and a head that differ. Training changes every row of a head, or
+/// at least the action tokens' at its end, so a few pieces tell, and a plan need not read gigabytes.
+pub(super) async fn has_two_tables(model: &Model, folder: &dyn Folder) -> Result<bool> {
+    const PIECES: u64 = 16;
+    const PIECE_BYTES: u64 = 2 << 20;
+    let is_lerobots_fast = |policy: &&Policy| (policy.kind, policy.layout) == (PolicyKind::Fast, Layout::LeRobot);
+    let Some(policy) = model.policy.as_ref().filter(is_lerobots_fast).filter(|_| model.tied) else { return Ok(false) };
+    let weights = Checkpoint::open(folder).await?;
+    let [embedding, head] = &PolicyNames::of(policy, &names(&weights)).table[..] else { return Ok(false) };
+    let [first, second] = [embedding, head].map(|name| &weights.tensors()[name]);
+    if (&first.dtype, first.size_bytes) != (&second.dtype, second.size_bytes) {
+        return Ok(true);
+    }
+    let piece_bytes = PIECE_BYTES.min(first.size_bytes);
+    let mut pieces = [(); 2].map(|()| vec![0; piece_bytes as usize]);
+    for index in 0..=PIECES {
+        let offset_bytes = (first.size_bytes - piece_bytes) * index / PIECES;
+        weights.read(embedding, offset_bytes, &mut pieces[0]).await?;
+        weights.read(head, offset_bytes, &mut pieces[1]).await?;
+        if pieces[0] != pieces[1] {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(super) fn kind(weights: &Checkpoint) -> Option<PolicyKind> {

@@ -10,8 +10,8 @@ use willfit_formats::{Folder, parse_json, read_whole};
 use super::{CONFIG_BYTES, TRAINED};
 use crate::event::Events;
 use crate::run::Fingerprints;
-use crate::storage::Storage;
-use crate::{Error, Result, Settings};
+use crate::storage::{HUB_DATA, HubCommits, Storage};
+use crate::{Error, Resize, Result, Settings};
 
 pub(crate) const RECORD_VERSION: u32 = 1;
 
@@ -31,7 +31,8 @@ pub(crate) struct Joints {
 pub(crate) struct RunRecord {
     pub settings: Settings,
     pub fingerprints: Fingerprints,
-    #[cfg_attr(target_arch = "wasm32", expect(dead_code))]
+    #[serde(default)]
+    pub hub_commits: HubCommits,
     pub joints: Option<Joints>,
     finished: Option<bool>,
     #[serde(default)]
@@ -64,7 +65,21 @@ impl RunRecord {
             let cause = format!("it is of version {version}, and this willfit reads up to {RECORD_VERSION}");
             return Err(Error::bad_input(place, cause, "Install a later willfit"));
         }
-        Self::deserialize(&record).map(Some).map_err(|error| damaged(&error.to_string()))
+        Self::of(&record).map(Some).map_err(|error| damaged(&error.to_string()))
+    }
+
+    pub fn of(json: &Value) -> serde_json::Result<Self> {
+        let mut record = Self::deserialize(json)?;
+        // The first release had one way to resize, and did not record it.
+        if record.joints.is_some() {
+            record.settings.resize.get_or_insert(Resize::Antialiased);
+        }
+        Ok(record)
+    }
+
+    /// Of all but its data, which a later run takes as it is then.
+    pub fn model_commits(&self) -> HubCommits {
+        self.hub_commits.clone().into_iter().filter(|(name, _)| !name.starts_with(HUB_DATA)).collect()
     }
 
     /// For a base model, whose weights do not depend on it.

@@ -27,6 +27,7 @@ impl ModelSource {
         if depth == LONGEST_CHAIN || run.random_weights && run.expert_only {
             return Err(Error::bad_input(name, "no file holds this checkpoint's base", format!("First {finish}")));
         }
+        storage.pin(&record.model_commits());
         let base_name = model_name(&run)?;
         let find = async {
             match Box::pin(Self::of_checkpoint(base_name, storage, depth + 1)).await? {

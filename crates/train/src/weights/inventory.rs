@@ -6,7 +6,6 @@ use willfit_formats::{Checkpoint, Dtype};
 use willfit_graph::{DType, Graph, Param};
 use willfit_models::{Model, PALIGEMMA_ROWS, POLICY_ROWS, PolicyKind};
 
-use super::naming::own_table;
 use super::{Naming, PIECE_BYTES, is_vocabulary, stored_name};
 use crate::{Error, Result};
 
@@ -174,9 +173,9 @@ impl Stored {
     }
 }
 
-/// Only a policy has trained tensors beside its base's, and its table is always tied.
+/// Only a policy has trained tensors beside its base's.
 fn trained_name(trained: &Checkpoint, param: &Param, layer: u32) -> Option<String> {
-    let name = if is_vocabulary(param) { own_table(trained)?.clone() } else { param.name_in(layer) };
+    let name = param.name_in(layer);
     trained.tensors().contains_key(&name).then_some(name)
 }
 

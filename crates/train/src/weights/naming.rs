@@ -35,11 +35,11 @@ pub(crate) fn is_vocabulary(param: &Param) -> bool {
 }
 
 fn names_vocabulary(name: &str) -> bool {
-    name == EMBEDDING || name.ends_with(HEAD)
+    name.ends_with(EMBEDDING) || name.ends_with(HEAD)
 }
 
 /// Of a tied model whose tensors have the graph's own names, the one table. A policy's is named as its head.
-pub(super) fn own_table(checkpoint: &Checkpoint) -> Option<&String> {
+fn own_table(checkpoint: &Checkpoint) -> Option<&String> {
     checkpoint.tensors().keys().find(|name| names_vocabulary(name))
 }
 
@@ -77,7 +77,7 @@ impl Naming {
     /// The names to write a base parameter under. A policy goes out as it came in; the rest go out for transformers.
     pub fn written(&self, param: &Param, layer: u32) -> Vec<String> {
         match self {
-            Self::Policy(names) if is_vocabulary(param) => names.table.clone(),
+            Self::Policy(names) if param.name.ends_with(HEAD) => names.table.clone(),
             Self::Policy(names) => vec![names.stored(&param.name_in(layer))],
             Self::Own | Self::Mistral { .. } => vec![param.name_in(layer)],
         }

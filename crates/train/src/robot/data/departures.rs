@@ -12,8 +12,9 @@ use crate::source::Joints;
 use crate::{Settings, Task};
 
 /// The settings that decide what a policy is given, and what its actions mean.
-pub(crate) const RECIPE: [&str; 9] = [
+pub(crate) const RECIPE: [&str; 10] = [
     "cameras",
+    "resize",
     "default_prompt",
     "horizon",
     "delta_mask",
@@ -89,7 +90,9 @@ fn changes(was: &Settings, now: &Settings) -> Vec<String> {
         Some(value) => value.to_string(),
     };
     let (was, now) = (was.given(), now.given());
-    let changed = RECIPE.into_iter().filter(|&key| was.get(key) != now.get(key));
+    // An export has its own copy of the action tokenizer, and names none.
+    let is_known = |key: &&str| *key != "action_tokenizer" || was.contains_key(*key);
+    let changed = RECIPE.into_iter().filter(is_known).filter(|&key| was.get(key) != now.get(key));
     let change = |key: &str| format!("{} was {} and is now {}", flag_of(key), shown(was.get(key)), shown(now.get(key)));
     changed.map(change).collect()
 }

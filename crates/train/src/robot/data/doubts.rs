@@ -1,6 +1,8 @@
 //! Warnings of robot data that can be trained on, but may not be what the user meant.
 
-use willfit_robot::{Recordings, Statistics, Survey};
+use std::collections::BTreeSet;
+
+use willfit_robot::{Recordings, Set, Statistics, Survey};
 
 use crate::event::Events;
 
@@ -30,6 +32,18 @@ pub(super) fn of_sets(Recordings { sets, .. }: &Recordings, events: &Events) {
             ));
         }
     }
+}
+
+/// For cameras that were matched by name.
+pub(super) fn of_cameras(recordings: &Recordings, events: &Events) {
+    let named = |label: &str, keys: fn(&Set) -> &Vec<String>| {
+        let keys = Vec::from_iter(BTreeSet::from_iter(recordings.sets.iter().flat_map(keys).cloned()));
+        if keys.is_empty() { String::new() } else { format!(" {label}: {}.", keys.join(", ")) }
+    };
+    let unused = named("Not used", |set| &set.unused_cameras);
+    let depth = named("Left out as depth, not colour", |set| &set.depth_cameras);
+    let slots = recordings.camera_names().join(", ");
+    events.note(format!("Cameras, in the model's order: {slots}.{unused}{depth} --cameras chooses others."));
 }
 
 pub(super) fn of_statistics(place: &str, statistics: &Statistics, recordings: &Recordings, events: &Events) {

@@ -1,17 +1,17 @@
 //! LeRobot sets, read as the settings say.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
 use willfit_graph::{PolicyRow, Random};
 use willfit_models::{Layout, Policy, PolicyKind};
-use willfit_robot::{Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
+use willfit_robot::{Filter, Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
 
 use super::{Earlier, RobotData, add_noise, doubts, row_bytes, sources};
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};
 use crate::native::Disk;
-use crate::{Error, ErrorKind, Result, Settings, Task};
+use crate::{Error, ErrorKind, Resize, Result, Settings, Task};
 
 /// This many frames keep the user waiting.
 const SLOW_FRAMES: usize = 50_000;
@@ -35,7 +35,9 @@ impl Recorded {
     /// Fills in `inputs`: the data, the policy's shape, and the settings that the data decides.
     pub(super) async fn read(inputs: &mut Inputs, task: Task, earlier: Option<&Earlier>) -> Result<()> {
         let slots = policy(inputs).cameras as usize;
-        let (recordings, episodes) = read_sets(&inputs.settings, slots, task, &inputs.events).await?;
+        let served = if policy(inputs).layout == Layout::LeRobot { Resize::Bilinear } else { Resize::Antialiased };
+        inputs.settings.resize.get_or_insert(served);
+        let (recordings, episodes) = read_sets(inputs, slots, task).await?;
         inputs.settings.cameras = recordings.camera_names();
         inputs.settings.shape_policy(&mut inputs.source.model)?;
         let policy = policy(inputs).clone();
@@ -168,25 +170,22 @@ fn policy(inputs: &Inputs) -> &Policy {
 }
 
 /// With the frames of each training episode, and of each held-out one.
-async fn read_sets(
-    settings: &Settings,
-    slots: usize,
-    task: Task,
-    events: &Events,
-) -> Result<(Recordings, [Vec<Range<usize>>; 2])> {
+async fn read_sets(inputs: &Inputs, slots: usize, task: Task) -> Result<(Recordings, [Vec<Range<usize>>; 2])> {
+    let Inputs { settings, storage, events, .. } = inputs;
     let mut recordings = Recordings::new(Selection {
         slots,
         cameras: settings.cameras.clone(),
         state_column: settings.state_column.clone(),
         action_column: settings.action_column.clone(),
         prompt: settings.default_prompt.clone(),
+        filter: if settings.resize == Some(Resize::Bilinear) { Filter::Bilinear } else { Filter::Antialiased },
         numbers_only: task == Task::Plan,
     });
-    let (disk, mut episodes) = (Disk::new(events.clone()), [Vec::new(), Vec::new()]);
+    let mut episodes = [Vec::new(), Vec::new()];
     let held_out = if task.trains() { &settings.eval_data[..] } else { &[] };
     for (names, episodes) in [&settings.data[..], held_out].into_iter().zip(&mut episodes) {
         for name in names {
-            episodes.extend(recordings.add(&*disk.robot_set(name)?).await?);
+            episodes.extend(recordings.add(&*storage.robot_set(name)?).await?);
         }
     }
     doubts::of_sets(&recordings, events);
@@ -196,11 +195,7 @@ async fn read_sets(
         events.warn(format!("{name} is both --data and --eval-data, so its loss is not a held-out loss."));
     }
     if settings.cameras.is_empty() {
-        let unused = BTreeSet::from_iter(recordings.sets.iter().flat_map(|set| set.unused_cameras.clone()));
-        let unused = Vec::from_iter(unused).join(", ");
-        let unused = if unused.is_empty() { unused } else { format!(" Not used: {unused}.") };
-        let slots = recordings.camera_names().join(", ");
-        events.note(format!("Cameras, in the model's order: {slots}.{unused} --cameras chooses others."));
+        doubts::of_cameras(&recordings, events);
     }
     if let Some(share) = settings.eval_split {
         if let Some(name) = repeated(settings.data.iter().map(|name| Disk::real_name(name))) {

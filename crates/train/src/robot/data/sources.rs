@@ -8,6 +8,8 @@ use willfit_robot::{Fast, Recordings, Statistics, Text, Wording};
 use super::Earlier;
 use crate::inputs::Inputs;
 use crate::output::STATISTICS;
+use crate::robot::action_tokenizer::ActionTokenizer;
+use crate::source::Origin;
 use crate::storage::{Located, is_hub_id};
 use crate::{Error, Result, Task};
 
@@ -21,7 +23,11 @@ pub(super) async fn text(inputs: &mut Inputs, policy: &Policy, task: Task) -> Re
     if policy.kind == PolicyKind::Fast {
         // Recorded by a name that lasts, so that a resume, `eval` and the export all take this one.
         let Inputs { settings, source, storage, .. } = inputs;
-        let name = settings.action_tokenizer.as_deref().or(source.config["action_tokenizer_name"].as_str());
+        let has_own = settings.action_tokenizer.is_none()
+            && source.origin != Origin::BuiltIn
+            && ActionTokenizer::is_in(&*source.folder).await;
+        let usual = if has_own { Some(&*source.lasting_name) } else { source.config["action_tokenizer_name"].as_str() };
+        let name = settings.action_tokenizer.as_deref().or(usual);
         let name = name.unwrap_or(FAST);
         settings.action_tokenizer = Some(storage.locate(name).map_or(name.to_owned(), |found| found.lasting_path));
     }
@@ -30,8 +36,8 @@ pub(super) async fn text(inputs: &mut Inputs, policy: &Policy, task: Task) -> Re
         (PolicyKind::Pi05, _) if !settings.no_state => Wording::PromptAndState,
         (_, None) => Wording::Prompt,
         (_, Some(name)) => {
-            let (folder, _) = find(inputs, "--action-tokenizer", name)?;
-            let fast = Box::new(Fast::read(&*folder, policy.horizon as usize).await?);
+            let folder = ActionTokenizer::find(name, &**storage).await?;
+            let fast = Box::new(Fast::read(&folder, policy.horizon as usize).await?);
             if policy.layout == Layout::LeRobot { Wording::LeRobotFast(fast) } else { Wording::Fast(fast) }
         }
     };
@@ -59,7 +65,7 @@ pub(super) async fn statistics_file(
     if let Some(name) = &inputs.settings.norm_stats {
         let (folder, file) = match inputs.storage.checkpoint(name).await? {
             Some(stopped) => (stopped.folder, None),
-            None => find(inputs, "--norm-stats", name)?,
+            None => find_statistics(inputs, name)?,
         };
         let file = file.as_deref().unwrap_or(STATISTICS);
         let place = format!("{}/{file}", folder.name());
@@ -102,12 +108,14 @@ pub(super) async fn statistics_file(
     Ok(Some((place, bytes)))
 }
 
-fn find(inputs: &Inputs, flag: &str, name: &str) -> Result<(Box<dyn Folder>, Option<String>)> {
+fn find_statistics(inputs: &Inputs, name: &str) -> Result<(Box<dyn Folder>, Option<String>)> {
     match inputs.storage.locate(name) {
         Some(Located { folder, file, .. }) => Ok((folder, file)),
         None if is_hub_id(name) && !name.ends_with(".json") && !name.ends_with(".safetensors") => {
             Ok((inputs.storage.hub(name), None))
         }
-        None => Err(Error::bad_input(format!("{flag} {name}"), "there is no such file or folder", "Check the path")),
+        None => {
+            Err(Error::bad_input(format!("--norm-stats {name}"), "there is no such file or folder", "Check the path"))
+        }
     }
 }
