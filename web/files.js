@@ -31,11 +31,16 @@ export class Files {
     return [...new Set(inside.map((path) => path.slice(folder.length + 1).split("/")[0]))].sort();
   }
 
-  /** Gives `{size, read(offset, length)}`, or undefined if there is no such file. */
-  async open(path, onHub) {
-    if (onHub) {
-      const [owner, repository, ...file] = encode(path).split("/");
-      return openRemote(new URL(`${owner}/${repository}/resolve/main/${file.join("/")}`, this.#hub), this.#tell);
+  /**
+   * Gives `{size, commit, read(offset, length)}`, or undefined if there is no such file. A path on the hub starts with
+   * its `repository`, which is `owner/name` or `owner/name@revision`, and is read at `commit` if that is given.
+   */
+  async open(path, repository, commit) {
+    if (repository) {
+      const [id, revision = "main"] = repository.replace(/%2f/gi, "/").split("@");
+      const file = encode(path.slice(repository.length + 1));
+      const at = (revision) => new URL(`${encode(id)}/resolve/${encodeURIComponent(revision)}/${file}`, this.#hub);
+      return openRemote(at(revision), this.#tell, at(commit || revision));
     }
     if (isOnSite(path)) {
       const url = new URL(encode(path), SITE);

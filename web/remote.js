@@ -6,6 +6,11 @@ const CHUNK_BYTES = 8 << 20;
 const CACHE = "willfit-files-1";
 /** Tries in a row that may fail without getting any further. */
 const MAX_TRIES = 5;
+/** With no time given, this many doubling waits outlast the hub's rate limit of five minutes. */
+const MAX_WAITS = 12;
+const LONGEST_BACKOFF_MS = 60_000;
+/** Of all the waits for a rate limit in a row. */
+const PATIENCE_MS = 903_000;
 const FIRST_WAIT_MS = 500;
 const SILENCE_MS = 30_000;
 const PROGRESS_MS = 100;
@@ -15,10 +20,13 @@ export function fault(cause, advice) {
   return Object.assign(new Error(cause), { advice });
 }
 
-/** Gives `{size, read(offset, length)}`, or undefined if the server has no such file. */
-export async function openRemote(url, tell) {
+/**
+ * Gives `{size, commit, read(offset, length)}`, or undefined if the server has no such file. It is fetched from
+ * `source` and kept under `url`, so a new commit that leaves the weights alone does not fetch them again.
+ */
+export async function openRemote(url, tell, source = url) {
   const name = decodeURIComponent(url.pathname.split("/").pop());
-  const remote = new Remote(url.href, name, new Store(await openCache(), tell), tell);
+  const remote = new Remote(url.href, source.href, name, new Store(await openCache(), tell), tell);
   return name.endsWith(".safetensors") ? remote.openInChunks() : remote.openWhole();
 }
 
@@ -64,14 +72,15 @@ class Remote {
   #have = new Set();
   #toldAt = 0;
 
-  constructor(url, name, store, tell) {
-    Object.assign(this, { url, name, store, tell });
+  constructor(url, source, name, store, tell) {
+    Object.assign(this, { url, source, name, store, tell });
   }
 
   /** A small file may come compressed, and then has neither a true length nor ranges. */
   async openWhole() {
     const blob = await this.#freshOrKept(async () => (await this.#get())?.blob());
-    return blob && { size: blob.size, read: (offset, length) => blob.slice(offset, offset + length).arrayBuffer() };
+    const read = (offset, length) => blob.slice(offset, offset + length).arrayBuffer();
+    return blob && { size: blob.size, commit: this.commit, read };
   }
 
   async openInChunks() {
@@ -169,31 +178,63 @@ class Remote {
 
   async #get(range, signal) {
     const options = range ? { headers: { Range: range }, cache: "no-store" } : { cache: "no-cache" };
-    const response = await fetch(this.url, { ...options, signal, referrerPolicy: "no-referrer" });
-    if (response.ok) return response;
-    if (response.status === 404) return undefined;
-    const answer = `the server answered ${response.status}`;
-    if (response.status >= 500 || response.status === 429) throw new Error(answer);
+    const response = await fetch(this.source, { ...options, signal, referrerPolicy: "no-referrer" });
+    const { status, headers } = response;
+    if (response.ok) {
+      this.commit ??= headers.get("X-Repo-Commit")?.match(/^[\w-]+$/)?.[0];
+      return response;
+    }
+    const [answer, askedMs] = [`the server answered ${status}`, askedWaitMs(headers)];
+    if (status === 429 || (status === 503 && askedMs !== undefined)) {
+      throw Object.assign(new Error(`the server is limiting requests (${status})`), { isBusy: true, askedMs });
+    }
+    const code = headers.get("X-Error-Code");
+    if (code === "RevisionNotFound") {
+      throw fault("the hub has no such branch, tag or commit", "Check what follows the @, or write @main there");
+    }
+    // Storage refusing a signed address says nothing about the user's access, and another try gets a new address.
+    const isStorage = response.redirected && !code && new URL(response.url).origin !== new URL(this.source).origin;
+    if (status === 404 && !(isStorage && range)) return undefined;
+    if (status >= 500 || status === 408 || isStorage) throw new Error(answer);
     const advice = "Check the name. A gated or private model must be downloaded first, and its folder dropped here";
     throw fault(answer, advice);
   }
 
   async #retry(attempt) {
-    for (let failures = 0; ; ) {
+    const backoffMs = (count) => Math.min(LONGEST_BACKOFF_MS, FIRST_WAIT_MS << (count - 1));
+    for (let [failures, waits, waitedMs] = [0, 0, 0]; ; ) {
       const before = this.#have.size;
       try {
         return await attempt();
       } catch (error) {
         if (error.advice) throw error;
-        failures = this.#have.size > before ? 1 : failures + 1;
+        if (this.#have.size > before) [failures, waits, waitedMs] = [0, 0, 0];
+        const count = error.isBusy ? ++waits : ++failures;
+        // A server rounds its seconds down.
+        const waitMs = error.askedMs === undefined ? backoffMs(count) : error.askedMs + 1000;
+        if (error.isBusy) waitedMs += waitMs;
+        if (waits > MAX_WAITS || waitedMs > PATIENCE_MS) {
+          throw fault(`gave up waiting: ${error.message}`, "Start again later; the download goes on where it stopped");
+        }
         if (failures === MAX_TRIES) {
           const advice = "Check the network and start again; the download goes on where it stopped";
           throw fault(`gave up after ${failures} tries: ${error.message}`, advice);
         }
-        await new Promise((resolve) => setTimeout(resolve, FIRST_WAIT_MS << (failures - 1)));
+        if (error.isBusy) this.tell({ note: `${this.name}: ${error.message}; trying again in ${waitMs / 1000} s` });
+        await new Promise((resolve) => setTimeout(resolve, waitMs));
       }
     }
   }
+}
+
+/** The longer of what `RateLimit` and `Retry-After` say. Its Rust twin is crates/formats/src/hub/rate_limit.rs. */
+function askedWaitMs(headers) {
+  const spent = (headers.get("RateLimit") ?? "").matchAll(/;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)/g);
+  const after = headers.get("Retry-After") ?? "";
+  const now = Date.parse(headers.get("Date")) || Date.now();
+  const afterMs = /^\d+$/.test(after) ? after * 1000 : Math.max(0, Date.parse(after) - now);
+  const waits = [...[...spent].map(([, seconds]) => seconds * 1000), afterMs].filter(Number.isFinite);
+  return waits.length > 0 ? Math.max(...waits) : undefined;
 }
 
 function describe({ status, headers }) {

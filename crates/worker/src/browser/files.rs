@@ -1,12 +1,14 @@
 //! Dropped files, the site's own host and the hub, as `web/files.js` offers them.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use js_sys::Uint8Array;
 use wasm_bindgen::prelude::*;
 use willfit_formats::{BoxFuture, Error, File, Folder};
 use willfit_train::Event;
-use willfit_train::internal::{Located, Storage};
+use willfit_train::internal::{HubCommits, Located, Storage};
 
 #[wasm_bindgen(js_namespace = willfitFiles)]
 extern "C" {
@@ -14,8 +16,9 @@ extern "C" {
     #[wasm_bindgen(js_name = kindOf)]
     fn kind_of(path: &str) -> Option<String>;
     fn list(folder: &str) -> Vec<String>;
+    /// `repository` is empty unless the path is on the hub, and `commit` until that is known.
     #[wasm_bindgen(catch)]
-    async fn open(path: &str, on_hub: bool) -> Result<JsValue, JsValue>;
+    async fn open(path: &str, repository: &str, commit: &str) -> Result<JsValue, JsValue>;
 }
 
 #[wasm_bindgen]
@@ -23,6 +26,8 @@ extern "C" {
     type Source;
     #[wasm_bindgen(method, getter)]
     fn size(this: &Source) -> f64;
+    #[wasm_bindgen(method, getter)]
+    fn commit(this: &Source) -> Option<String>;
     #[wasm_bindgen(method, catch)]
     async fn read(this: &Source, offset: f64, length: usize) -> Result<JsValue, JsValue>;
 
@@ -34,16 +39,18 @@ extern "C" {
 }
 
 pub fn storage(on_event: Arc<dyn Fn(Event) + Send + Sync>) -> Box<dyn Storage> {
-    Box::new(Browser { on_event })
+    Box::new(Browser { on_event, commits: Rc::default() })
 }
 
 struct Browser {
     on_event: Arc<dyn Fn(Event) + Send + Sync>,
+    commits: Rc<RefCell<HubCommits>>,
 }
 
 struct Directory {
     path: String,
-    on_hub: bool,
+    /// For a repository on the hub.
+    commits: Option<Rc<RefCell<HubCommits>>>,
 }
 
 struct Opened {
@@ -57,12 +64,22 @@ impl Storage for Browser {
             "folder" => (path.trim_end_matches('/'), None),
             _ => path.rsplit_once('/').map_or(("", Some(path)), |(folder, file)| (folder, Some(file))),
         };
-        let folder = Box::new(Directory { path: folder.to_owned(), on_hub: false });
+        let folder = Box::new(Directory { path: folder.to_owned(), commits: None });
         Some(Located { folder, file: file.map(str::to_owned), lasting_path: path.to_owned() })
     }
 
     fn hub(&self, id: &str) -> Box<dyn Folder> {
-        Box::new(Directory { path: id.to_owned(), on_hub: true })
+        Box::new(Directory { path: id.to_owned(), commits: Some(self.commits.clone()) })
+    }
+
+    fn hub_commits(&self) -> HubCommits {
+        self.commits.borrow().clone()
+    }
+
+    fn pin(&self, commits: &HubCommits) {
+        for (name, commit) in commits {
+            self.commits.borrow_mut().entry(name.clone()).or_insert_with(|| commit.clone());
+        }
     }
 
     fn data<'a>(&'a self, path: &'a str) -> BoxFuture<'a, willfit_train::Result<Vec<Box<dyn File>>>> {
@@ -82,7 +99,7 @@ impl Storage for Browser {
             let mut files = Vec::new();
             for path in paths {
                 let missing = Error::bad_input(&path, "the page has no such file", "Pick it, or drop it on the page");
-                files.push(open_file(path, false).await?.ok_or(missing)?);
+                files.push(Box::new(open_file(path, "", "").await?.ok_or(missing)?) as Box<dyn File>);
             }
             Ok(files)
         })
@@ -96,7 +113,16 @@ impl Folder for Directory {
 
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, willfit_formats::Result<Option<Box<dyn File>>>> {
         let path = if self.path.is_empty() { file.to_owned() } else { format!("{}/{file}", self.path) };
-        Box::pin(open_file(path, self.on_hub))
+        Box::pin(async move {
+            let repository = if self.commits.is_some() { self.path.as_str() } else { "" };
+            let commit = self.commits.as_ref().and_then(|commits| commits.borrow().get(repository).cloned());
+            let opened = open_file(path, repository, commit.as_deref().unwrap_or_default()).await?;
+            let found = opened.as_ref().and_then(|opened| opened.source.commit());
+            if let (Some(commits), None, Some(found)) = (&self.commits, commit, found) {
+                commits.borrow_mut().insert(self.path.clone(), found);
+            }
+            Ok(opened.map(|opened| Box::new(opened) as Box<dyn File>))
+        })
     }
 
     fn list(&self) -> BoxFuture<'_, Vec<String>> {
@@ -104,9 +130,9 @@ impl Folder for Directory {
     }
 }
 
-async fn open_file(path: String, on_hub: bool) -> willfit_formats::Result<Option<Box<dyn File>>> {
-    let source = open(&path, on_hub).await.map_err(|fault| explain(&path, fault))?;
-    Ok((!source.is_undefined()).then(|| Box::new(Opened { path, source: source.unchecked_into() }) as _))
+async fn open_file(path: String, repository: &str, commit: &str) -> willfit_formats::Result<Option<Opened>> {
+    let source = open(&path, repository, commit).await.map_err(|fault| explain(&path, fault))?;
+    Ok((!source.is_undefined()).then(|| Opened { path, source: source.unchecked_into() }))
 }
 
 impl File for Opened {
