@@ -1,8 +1,8 @@
 //! Auto-fit: the fastest exact levers whose plan stays within the budget, and spares the host where that costs little.
 
-use willfit_graph::{
-    Graph, Job, Levers, Limits, Offload, Param, Program, Recompute, Scope, Space, Tensor, largest_block, lower,
-};
+mod price;
+
+use willfit_graph::{Graph, Job, Levers, Limits, Offload, Param, Program, Recompute, largest_block, lower};
 
 use crate::{Cost, Plan, Rates, TooLarge, Workload};
 
@@ -14,14 +14,6 @@ const USEFUL_BLOCKS: [u64; 2] = [2, 16];
 /// With more layers than this, what all of them keep outweighs what one needs in passing, so recomputing and
 /// offloading always save device memory.
 const FEW_LAYERS: u32 = 8;
-
-/// The host's memory serves the rest of the machine too, so each GiB that is offloaded must make a step this much
-/// faster. On a small host, each such part of its budget must.
-const GAIN_PER_HOST_UNIT: f64 = 0.01;
-const HOST_UNITS_IN_BUDGET: u64 = 32;
-/// Past this share of the host's budget, each further hundredth must make a step a tenth faster.
-const CROWDED_HOST_SHARE: f64 = 0.75;
-const CROWDING_GAIN: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
@@ -81,7 +73,7 @@ impl Choice {
 }
 
 impl Request<'_> {
-    /// The plan of the lowest [`Self::price`] that fits or, if none does, the one that comes closest.
+    /// The plan of the lowest [`price`] that fits or, if none does, the one that comes closest.
     pub fn fit(&self) -> Result<Choice, TooLarge> {
         let mut best: Option<Choice> = None;
         let mut closest: Option<Choice> = None;
@@ -247,32 +239,6 @@ impl Request<'_> {
             None => vec![Recompute::Layers(0), Recompute::Layers(layers), nested],
         };
         kinds.into_iter().map(|recompute| Levers { recompute, ..levers }).collect()
-    }
-
-    /// A step's seconds, raised for the host's memory that it takes.
-    fn price(&self, seconds: f64, offloaded_bytes: u64) -> f64 {
-        let budget_bytes = self.budget.host_bytes.max(HOST_UNITS_IN_BUDGET);
-        let units = offloaded_bytes as f64 / (budget_bytes / HOST_UNITS_IN_BUDGET).min(1 << 30) as f64;
-        let share = (offloaded_bytes + self.other_host_bytes) as f64 / budget_bytes as f64;
-        seconds * (GAIN_PER_HOST_UNIT * units + CROWDING_GAIN * (share - CROWDED_HOST_SHARE).max(0.0)).exp()
-    }
-
-    fn price_of(&self, choice: &Choice) -> f64 {
-        self.price(choice.cost.seconds(), choice.plan.host_bytes())
-    }
-
-    /// No plan of these sizes or smaller ones has a lower price. Recomputing can be faster than keeping only when what
-    /// is kept crosses the bus, and what lasts for the whole run is on the host whatever the sizes are.
-    fn least_price(&self, levers: Levers) -> f64 {
-        let price = |levers| {
-            let (program, cost) = self.lower(levers);
-            let is_lasting =
-                |tensor: &&Tensor| (tensor.space, tensor.scope) == (Space::Host, Scope::Run) && !tensor.by_token;
-            let size_bytes = |tensor: &Tensor| tensor.row_bytes() * u64::from(tensor.rows) * u64::from(tensor.copies());
-            self.price(cost.seconds(), program.tensors.iter().filter(is_lasting).map(size_bytes).sum())
-        };
-        let rivals = self.recomputations(levers).into_iter().take(1 + usize::from(levers.offload.activations));
-        rivals.map(price).fold(f64::MAX, f64::min)
     }
 
     /// The kinds of recomputation that might take the least memory, from the most.
