@@ -23,7 +23,8 @@ use crate::storage::Storage;
 use crate::{Error, ErrorKind, Result, Settings, Size};
 
 /// Where there is a disk, tokens that take more than this go to it.
-pub(crate) const SPILL_BYTES: usize = 32 << 20;
+#[cfg(not(target_arch = "wasm32"))]
+const SPILL_BYTES: usize = 32 << 20;
 /// Data of this size keeps the user waiting.
 const SLOW_BYTES: u64 = 32 << 20;
 
