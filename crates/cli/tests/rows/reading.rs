@@ -1,5 +1,7 @@
 //! Settings that shape rows, folders that `save_to_disk` wrote, and paths given in the wrong place.
 
+use std::fs;
+
 use serde_json::json;
 
 use super::{Place, token_rows};
@@ -36,6 +38,27 @@ fn bad_answers_are_counted_as_dropped_unless_the_label_is_a_class() {
     assert_eq!((report["rows"].as_array().unwrap().len(), &report["dropped"]), (1, &json!(1)));
     place.write("a.csv", "prompt,answer,label\na,b,1\na,c,0\na,d,2\n");
     assert_eq!(place.run(flags).says(0, &["not used: `label`"]).json()["rows"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_saved_data_set_gives_its_train_split_and_no_cache() {
+    let place = Place::new();
+    place.write("model/chat_template.jinja", include_str!("../../../data/tests/fixtures/qwen2.jinja"));
+    place.write(
+        "model/config.json",
+        &fs::read_to_string(place.0.path().join("model/config.json")).unwrap().replace(":64", ":999"),
+    );
+    place.write("a.jsonl", include_str!("../../../data/tests/fixtures/table.jsonl"));
+    place.write("set/dataset_dict.json", r#"{"splits": ["test", "train"]}"#);
+    place.write("set/train/state.json", r#"{"_data_files": [{"filename": "data-0.arrow"}], "_split": "train"}"#);
+    for name in ["set/train/data-0.arrow", "set/train/cache-1.arrow"] {
+        fs::write(place.0.path().join(name), include_bytes!("../../../data/tests/fixtures/table.arrow")).unwrap();
+    }
+    let expected = place.run("data --json --data a.jsonl").json();
+    assert_eq!(place.run("data --json --data set").says(0, &[r#"the split "train"; not ["test"]"#]).json(), expected);
+    assert_eq!(place.run("data --json --data set/train").json(), expected);
+    place.write("set/dataset_dict.json", r#"{"splits": ["dev", "test"]}"#);
+    place.run("data --data set").says(2, &["such as set/dev"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A file to raw rows, a piece at a time, so that no file is ever in memory whole.
 
+#[cfg(not(target_arch = "wasm32"))]
+mod arrow;
 mod header;
 mod json;
 pub mod parquet;
@@ -102,6 +104,10 @@ pub(crate) async fn read(file: &dyn File, columns: &Columns, sink: Sink<'_>) -> 
     cursor.refill(file).await?;
     if cursor.rest().starts_with(parquet::MAGIC) {
         return parquet::read(file, sink).await;
+    }
+    #[cfg(not(target_arch = "wasm32"))]
+    if cursor.rest().starts_with(ARROW_MAGIC) {
+        return arrow::read(file, sink).await;
     }
     if cursor.rest().starts_with(BOM) {
         cursor.advance(BOM.len());

@@ -99,6 +99,11 @@ fn text() {
 }
 
 #[test]
+fn arrow() {
+    survives("a.arrow", fixture_bytes("table.arrow"));
+}
+
+#[test]
 fn parquet() {
     for name in ["snappy.parquet", "zstd.parquet", "plain.parquet"] {
         survives(name, fixture_bytes(name));

@@ -35,7 +35,10 @@ fn an_object_that_would_lose_something_is_refused() {
         (format!(r#"{{"train": [{row}], "test": [{row}]}}"#), "both `train` and `test` hold rows"),
         (format!(r#"{{"data": [{row}], "system": "c"}}"#), "`system` stands beside the rows in `data`"),
         (format!(r#"{{"data": [{row}, {row}"#), "ends before its array does"),
-        (format!(r#"{{"data": [{row}], "more"#), "does not end with the object around `data`"),
+        (format!(r#"{{"data": [{row}], "more"#), "what follows `data` is not valid JSON: EOF"),
+        (format!(r#"{{"data": [{row}],}}"#), "trailing comma"),
+        (format!("```json\n{row}\n```"), "a.json:1: this line is Markdown's code fence"),
+        (format!("{row}\n// more to come"), "a.json:2: this line is a comment"),
         (format!("{{\"data\": [\n{row},\n{{\"q\": 1}}]}}"), "a.json:3 (row 2): this row has no field"),
         (r#"{"data": [{"q": "a", "r": "b"}]}"#.into(), r#"its fields are ["q","r"]"#),
         (
@@ -147,4 +150,12 @@ fn utf16_is_named_wherever_it_is() {
     let escaped = |text: &str| read(Some(&terse()), 99, "a.jsonl", json!({"text": text}).to_string());
     assert_refused(escaped("T\0i\0d\0e\0"), "UTF-16");
     assert_eq!(escaped("a C string ends in \0").unwrap().sizes().len(), 1);
+}
+
+#[test]
+fn an_arrow_stream_gives_the_rows_that_went_into_it() {
+    let (tokenizer, file) = (terse(), fixture_bytes("table.arrow"));
+    let expected = read(Some(&tokenizer), 999, "a.jsonl", fixture("table.jsonl")).unwrap().rows();
+    assert_eq!(read(Some(&tokenizer), 999, "a.arrow", &file).unwrap().rows(), expected);
+    assert_refused(read(Some(&tokenizer), 999, "a.arrow", &file[..file.len() - 50]), "it is cut short");
 }
