@@ -46,6 +46,11 @@ pub(crate) fn parse(what: &str, text: &str) -> Result<Value, Fault> {
 }
 
 pub(crate) fn parse_row(text: &str) -> Result<Value, Fault> {
+    for (start, what) in [("```", "Markdown's code fence"), ("//", "a comment"), ("#", "a comment")] {
+        if text.trim_start().starts_with(start) {
+            return Err(Fault::new(format!("this line is {what}, which JSON does not allow"), "Remove it"));
+        }
+    }
     parse_as(Kind::Row, "this row", text)
 }
 

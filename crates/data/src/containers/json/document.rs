@@ -9,6 +9,7 @@ use crate::Columns;
 use crate::containers::{Cursor, Item, MAX_ROW_BYTES, Splitter};
 use crate::error::{Fault, excerpt};
 use crate::shapes::names::{ROLE, SAVED_FILES, is_known};
+use crate::values::invalid_json;
 
 pub(super) struct Document {
     /// Until the form is known, for which the first object must be seen whole or be larger than a row.
@@ -117,9 +118,10 @@ impl Splitter for Wrapped {
         let text = cursor.rest();
         self.check_others(text, &Entries::after_member().some(text))?;
         self.is_done = cursor.at_end;
-        if self.is_done && serde_json::from_slice::<IgnoredAny>(&[br#"{"":[]"#, text].concat()).is_err() {
-            let cause = format!("the file does not end with the object around `{}`", excerpt(&self.key));
-            return Err(Fault::new(cause, "Check that it was copied whole, and holds only that object"));
+        if self.is_done {
+            // The parser is given a stand-in for the part that has been read, on a line of its own.
+            let ending = serde_json::from_slice::<IgnoredAny>(&[b"{\"\": []\n", text].concat());
+            ending.map_err(|error| invalid_json(&format!("what follows `{}`", excerpt(&self.key)), &error))?;
         }
         Ok(())
     }
