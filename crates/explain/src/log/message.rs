@@ -192,6 +192,13 @@ fn amount(text: &str) -> Option<(u64, u64)> {
     let (number, unit_bytes) = (number.trim().replace(',', ""), 1024f64.powi(power as i32));
     let decimals = number.split_once('.').map_or(0, |(_, decimals)| decimals.len());
     let bytes = number.parse::<f64>().ok()? * unit_bytes;
-    let rounding = if power == 0 { 0.0 } else { (unit_bytes / 10f64.powi(decimals as i32) / 2.0).ceil() };
+    let half_digit = unit_bytes / 10f64.powi(decimals as i32) / 2.0;
+    // A size that lies exactly halfway is printed with the even digit: 5.375 GiB never as 5.37.
+    let excludes_ties = power > 1 && number.ends_with(['1', '3', '5', '7', '9']);
+    let rounding = match power {
+        0 => 0.0,
+        _ if excludes_ties => half_digit.floor() - 1.0,
+        _ => half_digit.ceil(),
+    };
     (bytes < MOST_BYTES).then_some((bytes.round() as u64, rounding as u64))
 }

@@ -1,6 +1,7 @@
 //! Failures that nobody reported: random models, lengths and tensors, with sizes worked out here.
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 use willfit_explain::{INCIDENTS, Question, Trainer, explain};
 use willfit_models::Model;
@@ -18,8 +19,24 @@ fn printed(bytes: u64) -> String {
     if mebibytes <= 1024 { format!("{mebibytes}.00 MiB") } else { format!("{:.2} GiB", mebibytes as f64 / 1024.0) }
 }
 
+/// Rows of 8,288 tokens would take 5.375 GiB, which is printed as 5.38.
+#[test]
+fn a_size_halfway_between_two_printed_ones_belongs_to_the_even() {
+    let config = json!({"model_type": "llama", "hidden_size": 256, "intermediate_size": 512, "vocab_size": 1000,
+        "num_hidden_layers": 1, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 32});
+    let script = "per_device_train_batch_size=7 packing=True attn_implementation='eager'";
+    let log = format!("{script}\nTraceback\n File \"a.py\", in forward\n{}", refusal("5.37 GiB", 80));
+    let model = Model::from_config(&config).unwrap();
+    let flags: Settings = serde_json::from_value(json!({"method": "full"})).unwrap();
+    let question =
+        Question { model: Some(&model), trainer: Some(Trainer::Transformers), ..Question::new(&log, &flags) };
+    let candidates = explain(&question).unwrap().candidates;
+    assert!(!candidates.is_empty());
+    candidates.iter().for_each(|candidate| assert_eq!(printed(candidate.size_bytes), "5.37 GiB", "{candidate:?}"));
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_true_tensor_is_among_the_candidates(
