@@ -18,6 +18,8 @@ pub(crate) struct Inherited {
     pub from: Option<String>,
     /// Whether the rows to measure are those that the run split off its data.
     pub measures_split: bool,
+    /// The fingerprint that those rows had.
+    pub held_out: Option<String>,
     /// These apply only to data that has them, so they wait until it is read.
     columns: Settings,
 }
@@ -72,6 +74,7 @@ impl Inherited {
         if task == Task::Evaluate {
             storage.pin(&record.hub_commits);
             inherited.measures_split = offer_held_out(&mut offered, settings, &run, storage);
+            inherited.held_out = inherited.measures_split.then(|| record.fingerprints.held_out.clone());
             // It picks the rows of a split, and a policy's noise.
             offered.seed = run.seed.filter(|&seed| seed != 0 && (inherited.measures_split || is_policy));
         }

@@ -10,6 +10,7 @@ use crate::inherit::Inherited;
 use crate::planning::{InputBytes, Lengths};
 use crate::robot::RobotData;
 use crate::rows::{RowReader, data_error};
+use crate::run::Fingerprints;
 use crate::source::{AdapterSource, ModelSource, Origin};
 use crate::storage::Storage;
 use crate::{DataReport, Error, Result, Settings, Task, TokenRow};
@@ -116,6 +117,12 @@ impl Inputs {
             data,
             eval_data,
         };
+        if inherited.held_out.is_some_and(|was| was != Fingerprints::of(&inputs).data) {
+            inputs.events.warn(
+                "These are not the rows that the run held out, so some may have been trained: its data, or how it is \
+                 read, has changed. Put the data back as it was, or give rows of your own with --data.",
+            );
+        }
         if task == Task::Chat {
             inputs.tokenizer()?;
         }

@@ -55,7 +55,7 @@ pub(crate) struct ModelSource {
     /// Known once the weights have been opened.
     naming: OnceCell<Naming>,
     /// For a full fine-tune's checkpoint, the settings of its run.
-    checkpoint_of: Option<Settings>,
+    pub checkpoint_of: Option<Settings>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -199,3 +199,22 @@ fn another_vocabulary_is_warned_of_and_another_spelling_of_the_file_is_not() {
         assert!(!rig.run(&format!("{line} --tokenizer same"), 0).stderr.contains("warning"), "{line}");
     }
 }
+
+#[test]
+fn eval_says_when_a_split_no_longer_gives_the_rows_that_were_held_out() {
+    let (rig, warning) = (with_tables(&format!("{COLUMNS}\neval_split = 0.34")), "not the rows that the run held out");
+    rig.train("--out run", 0);
+    assert!(!rig.run("eval --adapter run --device cpu", 0).stderr.contains(warning));
+    fs::write(rig.path("table.jsonl"), table(1..6) + &table(0..1)).unwrap();
+    rig.run("eval --adapter run --device cpu", 0).says(warning);
+}
+
+#[test]
+fn an_adapter_on_a_checkpoint_is_told_how_to_keep_its_base() {
+    let (rig, warning) = (Rig::new("method = 'full'\nsteps = 3\nsave_every = 1"), "base is a checkpoint");
+    rig.die_after("stopped", "", 2);
+    let train = "train --device cpu --steps 1 --data rows.jsonl";
+    rig.run(&format!("{train} --model stopped --out first"), 0).says(warning);
+    rig.run("export stopped --format merged --out kept", 0);
+    assert!(!rig.run(&format!("{train} --model kept --out second"), 0).stderr.contains(warning));
+}

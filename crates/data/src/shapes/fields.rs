@@ -164,11 +164,24 @@ pub(super) fn decoded(name: &str, value: Value) -> Result<Value, Fault> {
 /// A prompt or an answer. An object, a list or a truth value is written as Python's `json.dumps` would write it.
 pub(super) fn wording(name: &str, value: Value) -> Result<String, Fault> {
     match value {
+        Value::Object(_) | Value::Array(_) if has_lost_digits(&value) => {
+            Err(Fault::new(format!("`{name}` holds a number too long to keep exactly"), "Give the JSON as a string"))
+        }
         Value::Object(_) | Value::Array(_) | Value::Bool(_) => {
             let json = python_json(&value, None).ok().filter(|json| !json.contains(&format!("{{\"{NOT_TEXT}\"")));
             json.map_or_else(|| string(name, value), Ok)
         }
         _ => prose(name, value),
+    }
+}
+
+/// An integer past 64 bits is parsed as a float.
+fn has_lost_digits(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.is_f64() && number.as_f64().is_some_and(|float| float.abs() >= 2f64.powi(63)),
+        Value::Array(list) => list.iter().any(has_lost_digits),
+        Value::Object(object) => object.values().any(has_lost_digits),
+        _ => false,
     }
 }
 

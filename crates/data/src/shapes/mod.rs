@@ -92,9 +92,12 @@ impl Record {
         }
         let changes_training =
             |name: &str, value: &Value| ACTED_ON.contains(&name) || FLAGS.contains(&name) && says(value) != Some(true);
-        // Whoever names the columns has said what the rest are not. A missing picture would still spoil the row.
+        // Whoever names the columns has said what the rest are not. A missing picture would still spoil the row, and a
+        // mask of the loss would still exclude some of it.
+        let masks_loss =
+            |name: &str, value: &Value| FLAGS.contains(&name) && name.contains("loss_") && says(value).is_none();
         let is_refused = |&(name, value): &(&str, &Value)| {
-            MEDIA.contains(&name) || !columns.are_chosen() && changes_training(name, value)
+            MEDIA.contains(&name) || masks_loss(name, value) || !columns.are_chosen() && changes_training(name, value)
         };
         if let Some((name, _)) = row.filled().find(is_refused) {
             return Err(unsupported("this row", name));

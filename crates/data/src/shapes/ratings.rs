@@ -42,6 +42,7 @@ pub(super) fn take_exclusion(row: &mut Fields, columns: &Columns) -> bool {
     // Here the label is the class of a text, and rates no answer.
     let is_classification = is_named(&columns.completion, |name| name.starts_with("label"))
         || is_named(&columns.prompt, |name| TEXTS.contains(&name))
+            && !is_named(&columns.completion, |name| COMPLETIONS.contains(&name))
         || columns.text.is_some() && !row.has_any(COMPLETIONS) && !row.has_any(MESSAGES);
     let mut is_excluded = row.filled().any(|(name, flag)| FLAGS.contains(&name) && says(flag) == Some(false));
     for name in RATINGS.into_iter().filter(|_| !is_classification) {

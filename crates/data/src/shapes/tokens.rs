@@ -17,7 +17,13 @@ pub(super) fn row(ids: Value, fields: &mut Fields) -> Result<Row, Fault> {
     }
     let labels = match fields.one_of(&["labels"])? {
         Some((name, labels)) => integers(&name, labels, |label| label >= 0 || label == UNTRAINED)?,
-        None => return Ok(Row::all_trained(ids)),
+        None => {
+            let Some((name, _)) = fields.first(&["label", "label_ids", "target_ids"]) else {
+                return Ok(Row::all_trained(ids));
+            };
+            let cause = format!("this row has `{name}` and no `labels`, so every token would be trained");
+            return Err(Fault::new(cause, "Give one label for each token as `labels`, or remove it"));
+        }
     };
     same_length("labels", labels.len())?;
     if ids.len() > 2 && (are_shifted(&labels, &ids, &ids[1..]) || are_shifted(&labels[1..], &ids[1..], &ids)) {

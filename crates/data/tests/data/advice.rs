@@ -103,3 +103,30 @@ fn a_prompt_template_joins_columns() {
         assert_refused(PromptTemplate::parse(template), expected);
     }
 }
+
+fn with_columns(columns: Columns, rows: &[Value]) -> Result<Dataset> {
+    read_rows(&Options { columns, ..options() }, rows)
+}
+
+#[test]
+fn a_label_rates_the_answer_also_when_the_prompt_is_called_text() {
+    let rows =
+        [("A", true), ("B", false)].map(|(answer, good)| json!({"text": "Q", "response": answer, "label": good}));
+    let columns = Columns { prompt: Some("text".into()), completion: Some("response".into()), ..Columns::default() };
+    assert_eq!(shown(&with_columns(columns, &rows).unwrap()), ["<u>Q</s><a>«A</s>»"]);
+}
+
+#[test]
+fn naming_a_column_does_not_pass_over_a_mask_of_the_loss() {
+    for (name, mask) in [("loss_mask", json!([0, 0])), ("loss_scale", json!("last_round"))] {
+        let row = json!({"messages": [turn("user", "Q"), turn("assistant", "A")], name: mask});
+        assert_refused(with_columns(Columns { messages: Some("messages".into()), ..Columns::default() }, &[row]), name);
+    }
+}
+
+#[test]
+fn labels_by_another_name_and_numbers_that_lose_digits_are_refused() {
+    assert_refused(read_rows(&options(), &[json!({"input_ids": [5, 6, 7], "label_ids": [-100, 6, 7]})]), "label_ids");
+    let row = r#"{"prompt": "Q", "completion": {"id": [12345678901234567890123]}}"#;
+    assert_refused(read(Some(&terse()), 99, "rows.jsonl", row), "too long to keep exactly");
+}

@@ -126,6 +126,12 @@ impl RunFolder {
         if self.prepared {
             return Ok(());
         }
+        if setup.inputs.source.checkpoint_of.is_some() && !setup.inputs.settings.is_full() {
+            setup.inputs.events.warn(
+                "This adapter's base is a checkpoint, which is deleted if its run goes on. To keep the base, \
+                 `willfit export` it with --format merged, and give that folder as --model.",
+            );
+        }
         let mut steps_done = 0;
         if self.holds_run {
             self.lock.as_ref().map(Lock::check).transpose()?;
