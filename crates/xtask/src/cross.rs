@@ -56,7 +56,9 @@ impl CrossCompiler {
     }
 
     pub fn check_desktops(&self, target_folder: &Path) -> Result<()> {
-        DESKTOPS.iter().try_for_each(|target| self.cargo("check --package willfit-gpu", target, target_folder))
+        // In the page's profile, whose build then has the macros and build scripts ready.
+        let check = format!("check --package willfit-gpu --profile web --target {}", DESKTOPS[0]);
+        self.cargo(&check, DESKTOPS[1], target_folder)
     }
 
     /// Returns the app's wasm module.

@@ -13,7 +13,8 @@ mod vulkan;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
+use std::thread;
 
 use anyhow::{Context, Result};
 
@@ -25,8 +26,9 @@ use crate::programs::MPI_FEATURE;
 const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
-  test     Run every test, the browser's too, and check macOS and Windows. Arguments go to `cargo test`.
-  lint     Check the Rust with rustfmt and clippy, and the Python with ruff and mypy.
+  test     Run every lint and every test, the browser's too, and check macOS and Windows. Arguments go to `cargo test`.
+  rust     Run only the Rust tests, or some: `--test data`, `--lib`, `--test ops matmul`. Arguments go to `cargo test`.
+  lint     Only the lints: rustfmt, clippy, ruff, mypy, ESLint (with the scripts' own tests) and actionlint.
   setup    Only install what `test` and `lint` need.
   web      Build the static site into dist/. With --serve, also serve it on this machine.
   browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
@@ -44,6 +46,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = words.collect();
     let result = match task.to_str() {
         Some("test") => test(&arguments),
+        Some("rust") => rust_tests().and_then(|mut tests| tests.args(&arguments).run()),
         Some("lint") if arguments.is_empty() => lint(),
         Some("setup") if arguments.is_empty() => setup(),
         Some("web") if arguments.iter().all(|word| word == "--serve") => web(&arguments),
@@ -70,13 +73,37 @@ fn main() -> ExitCode {
 }
 
 fn test(arguments: &[OsString]) -> Result<()> {
-    // A missing tool should show before the long build, not after it.
-    let (vulkan, cross, browser) = (vulkan::variables()?, CrossCompiler::set_up()?, Browser::set_up()?);
-    let mut test = cargo(&format!("test --release --workspace --locked {MPI_FEATURE}"));
-    test.args(arguments).envs(vulkan).envs(programs::variables()?).run()?;
-    cross.check_desktops(&target_folder()?)?;
-    web(&[])?;
-    browser.test(&[])
+    let mut tests = rust_tests()?;
+    // Neither the compiler nor the tests keep every core busy, so the rest goes on beside them.
+    let (native, others) = thread::scope(|scope| {
+        let others = scope.spawn(|| {
+            lint_without_compiling()?;
+            let (cross, browser) = (CrossCompiler::set_up()?, Browser::set_up()?);
+            cross.check_desktops(&target_folder()?)?;
+            web(&[]).map(|()| browser)
+        });
+        (tests.args(arguments).run(), others.join().expect("no task panics"))
+    });
+    if let (Err(_), Err(error)) = (&native, &others) {
+        eprintln!("error: {error:#}");
+    }
+    native?;
+    others?.test(&[])
+}
+
+/// Always of the whole workspace, since cargo would build the dependencies again for each choice of crates.
+fn rust_tests() -> Result<Command> {
+    let mut tests = with_clippy(&format!("test --workspace --locked {MPI_FEATURE}"))?;
+    tests.envs(vulkan::variables()?).envs(programs::variables()?);
+    Ok(tests)
+}
+
+/// Clippy compiles our crates, and lints them as it does. `cargo clippy` would go through every dependency once more.
+fn with_clippy(words: &str) -> Result<Command> {
+    tools::rust_linters()?;
+    let mut cargo = cargo(words);
+    cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CLIPPY_ARGS", "--deny=warnings");
+    Ok(cargo)
 }
 
 fn web(arguments: &[OsString]) -> Result<()> {
@@ -91,14 +118,22 @@ fn browser(arguments: &[OsString]) -> Result<()> {
 }
 
 fn lint() -> Result<()> {
-    tools::rust_linters()?;
-    let python = tools::python_linters()?;
+    let mut tests = rust_tests()?;
+    lint_without_compiling()?;
+    tests.arg("--no-run").run()
+}
+
+fn lint_without_compiling() -> Result<()> {
     cargo("fmt --all --check").run()?;
+    let python = tools::python_linters()?;
     for check in ["-m ruff check", "-m ruff format --check", "-m mypy"] {
         command(&python, check).run()?;
     }
-    let clippy = format!("clippy --workspace --all-targets --locked {MPI_FEATURE} -- --deny warnings");
-    cargo(&clippy).envs(programs::mpi_variables()?).run()
+    let path = tools::path_with_node()?;
+    for words in ["ci --no-audit --no-fund --loglevel error", "test"] {
+        command(if cfg!(windows) { "npm.cmd" } else { "npm" }, words).env("PATH", &path).run()?;
+    }
+    command(tools::actionlint()?, "").run()
 }
 
 fn setup() -> Result<()> {
@@ -108,6 +143,8 @@ fn setup() -> Result<()> {
     CrossCompiler::set_up()?;
     Browser::set_up()?;
     tools::rust_linters()?;
+    tools::actionlint()?;
+    tools::path_with_node()?;
     tools::python_linters().map(drop)
 }
 

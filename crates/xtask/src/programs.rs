@@ -1,4 +1,4 @@
-//! The programs that tests start: ffmpeg for robots' videos, and Open MPI for runs on several ranks.
+//! The programs that tests start: ffmpeg for robots' videos, spirv-val for the kernels, and Open MPI for runs on several ranks.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::process::{Run, command};
-use crate::tools::Tools;
+use crate::tools::{Tools, programs_in};
 
 /// For cargo. Open MPI does not run on Windows.
 pub const MPI_FEATURE: &str = if cfg!(windows) { "" } else { "--features willfit-cli/mpi" };
@@ -16,16 +16,16 @@ type Variables = Vec<(&'static str, OsString)>;
 
 /// Installs what is missing, and returns the environment variables that put it to use.
 pub fn variables() -> Result<Variables> {
-    with_mpi(ffmpeg()?)
+    with_mpi([ffmpeg()?, spirv_val()?].into_iter().flatten().collect())
 }
 
-/// The same without ffmpeg. Whoever sets MPICC has an Open MPI and a libclang of their own.
+/// The same for Open MPI alone. Whoever sets MPICC has an Open MPI and a libclang of their own.
 pub fn mpi_variables() -> Result<Variables> {
-    with_mpi(None)
+    with_mpi(Vec::new())
 }
 
-fn with_mpi(programs: Option<PathBuf>) -> Result<Variables> {
-    let (mut path, mut variables) = (Vec::from_iter(programs), Variables::new());
+fn with_mpi(mut path: Vec<PathBuf>) -> Result<Variables> {
+    let mut variables = Variables::new();
     if !cfg!(windows) && env::var_os("MPICC").is_none() {
         let otherwise = "install Open MPI and libclang, and set MPICC=mpicc";
         // Loading conda's Open MPI 5 takes 0.4 s, and the tests start willfit very often.
@@ -56,5 +56,14 @@ fn ffmpeg() -> Result<Option<PathBuf>> {
     }
     let otherwise = "put an ffmpeg that has libdav1d on PATH";
     let installed = Tools { name: "ffmpeg", conda: &["ffmpeg=9.*=lgpl*"], pip: &[], otherwise }.install()?;
-    Ok(Some(installed.join(if cfg!(windows) { "Library/bin" } else { "bin" })))
+    Ok(Some(programs_in(&installed)))
+}
+
+/// Its folder, unless it is on PATH.
+fn spirv_val() -> Result<Option<PathBuf>> {
+    if command("spirv-val", "--version").works() {
+        return Ok(None);
+    }
+    let tools = Tools { name: "spirv", conda: &["spirv-tools>=2024"], pip: &[], otherwise: "put spirv-val on PATH" };
+    Ok(Some(programs_in(&tools.install()?)))
 }

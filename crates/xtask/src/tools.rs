@@ -1,5 +1,6 @@
 //! Tools from conda-forge and pip, each set in a folder of its own in the user's cache. Nothing needs root.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -68,6 +69,31 @@ fn python(name: &str, conda: &[&str], pip: &[&str]) -> Result<PathBuf> {
 
 pub fn python_linters() -> Result<PathBuf> {
     python("lint", &[], &["ruff==0.17.8", "mypy==2.5.0"])
+}
+
+pub fn actionlint() -> Result<PathBuf> {
+    if command("actionlint", "--version").works() {
+        return Ok("actionlint".into());
+    }
+    let tools = Tools { name: "actionlint", conda: &["actionlint"], pip: &[], otherwise: "put actionlint on PATH" };
+    Ok(programs_in(&tools.install()?).join("actionlint"))
+}
+
+/// PATH, with a Node.js that is new enough for ESLint.
+pub fn path_with_node() -> Result<OsString> {
+    let mut path: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+    if !command("node", "--eval process.exit(+!process.features.require_module)").works() {
+        let tools =
+            Tools { name: "node", conda: &["nodejs>=22"], pip: &[], otherwise: "install Node.js 20.19 or later" };
+        let installed = tools.install()?;
+        path.insert(0, if cfg!(windows) { installed } else { installed.join("bin") });
+    }
+    Ok(env::join_paths(path)?)
+}
+
+/// Where conda puts the programs of a set.
+pub fn programs_in(folder: &Path) -> PathBuf {
+    folder.join(if cfg!(windows) { "Library/bin" } else { "bin" })
 }
 
 pub fn playwright() -> Result<PathBuf> {
