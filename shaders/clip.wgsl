@@ -14,7 +14,8 @@ const THREADS = 256u;
 @compute @workgroup_size(THREADS)
 fn sum_squares(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     var squares = vec4f();
-    for (var i = THREADS * grid.id.x + thread; i < p.x.rows * quads(p.x); i += THREADS * grid.count.x) {
+    // With fewer workgroups than partials, one turn takes all of `x`.
+    for (var i = THREADS * grid.id.x + thread; i < p.x.rows * quads(p.x); i += THREADS * p.partials.cols) {
         let own = cell(p.x, i);
         let value = x[at(p.x, own.row, own.quad)];
         squares += masked(p.x, own.quad, value * value);

@@ -10,7 +10,7 @@ struct Params { dy: Layout, gradient: Layout, x: Layout, factors: Layout }
 
 @group(0) @binding(0) var<storage, read_write> dy: array<vec4f>;
 @group(0) @binding(1) var<storage, read_write> gradient: array<vec4f>;
-@group(0) @binding(2) var<storage, read_write> x: array<vec4f>;
+#quads 2 x
 @group(0) @binding(3) var<storage, read_write> factors: array<f32>;
 
 const THREADS = 256u;
@@ -38,7 +38,7 @@ fn rms_norm_weight_backward(grid: Grid, @builtin(local_invocation_index) thread:
     let quad = WIDTH * group_index(grid) + thread % WIDTH;
     var sum = vec4f();
     for (var row = thread / WIDTH; row < p.dy.rows && quad < quads(p.dy); row += THREADS / WIDTH) {
-        sum += dy[at(p.dy, row, quad)] * x[at(p.x, row, quad)] * factors[word_at(p.factors, row, 0u)];
+        sum += dy[at(p.dy, row, quad)] * load_x(row, quad) * factors[word_at(p.factors, row, 0u)];
     }
     add_to_gradient(thread, quad, sum);
 }
@@ -49,7 +49,7 @@ fn magnitude_backward(grid: Grid, @builtin(local_invocation_index) thread: u32) 
     let j = word_at(p.factors, 0u, 4u * min(quad, quads(p.dy) - 1u));
     var sum = vec4f();
     for (var row = thread / WIDTH; row < p.dy.rows && quad < quads(p.dy); row += THREADS / WIDTH) {
-        sum += dy[at(p.dy, row, quad)] * x[at(p.x, row, quad)];
+        sum += dy[at(p.dy, row, quad)] * load_x(row, quad);
     }
     add_to_gradient(thread, quad, sum / vec4f(factors[j], factors[j + 1u], factors[j + 2u], factors[j + 3u]));
 }

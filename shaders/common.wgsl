@@ -11,12 +11,11 @@
 // Where a `[rows, cols]` operand lies in its binding. `offset` and `stride` count 16 bytes.
 struct Layout { offset: u32, stride: u32, rows: u32, cols: u32 }
 
-// One dimension of a dispatch holds only 65,535 workgroups, so a long list of them is folded into two. The fold can
-// leave a few over: every kernel checks its range.
-struct Grid {
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) count: vec3u,
-}
+// One dimension of a dispatch holds only 65,535 workgroups, so a longer list of them is folded into rows of FOLD. The
+// fold can leave some over: every kernel checks its range. The width is a constant because DX12's translation gets
+// `num_workgroups` wrong.
+struct Grid { @builtin(workgroup_id) id: vec3u }
+const FOLD = 4096u;
 
 // Twins of the types in crates/graph/src/op.rs.
 struct Token { id: u32, position: u32, first_key: u32, end_key: u32 }
@@ -27,7 +26,7 @@ const LOG_ZERO = -1e30f;
 const LANES = vec4u(0u, 1u, 2u, 3u);
 
 fn group_index(grid: Grid) -> u32 {
-    return grid.id.y * grid.count.x + grid.id.x;
+    return grid.id.y * FOLD + grid.id.x;
 }
 
 fn div_ceil(a: u32, b: u32) -> u32 {

@@ -9,6 +9,7 @@
 struct Params { x: Layout, weights: Layout, norms: Layout, magnitude: Layout, y: Layout }
 
 @group(0) @binding(0) var<storage, read_write> x: array<vec4f>;
+#quads 1 weights
 @group(0) @binding(2) var<storage, read_write> norms: array<f32>;
 @group(0) @binding(3) var<storage, read_write> magnitude: array<vec4f>;
 @group(0) @binding(4) var<storage, read_write> y: array<vec4f>;
@@ -22,7 +23,7 @@ fn row_norms(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     if row >= p.x.rows { return; }
     var squares = vec4f();
     for (var quad = thread; quad < quads(p.x); quad += THREADS) {
-        let adapted = masked(p.x, quad, weight_quad(row, quad) + x[at(p.x, row, quad)]);
+        let adapted = masked(p.x, quad, load_weights(row, quad) + x[at(p.x, row, quad)]);
         squares += adapted * adapted;
     }
     let sum = sum_all(thread, squares);

@@ -1,5 +1,5 @@
 // y = factor · x, or +=, where the factor is `kept` or `dropped` by a hash of the token's key, the op's stream and the
-// column. Nothing is stored for the backward pass, which hashes again. An invocation owns one quad.
+// column. Nothing is stored for the backward pass, which hashes again.
 
 struct Params {
     noise: Layout, x: Layout, y: Layout,
@@ -7,8 +7,10 @@ struct Params {
 }
 
 @group(0) @binding(0) var<storage, read_write> noise: array<vec4u>;
-@group(0) @binding(1) var<storage, read_write> x: array<vec4f>;
-@group(0) @binding(2) var<storage, read_write> y: array<vec4f>;
+#quads 1 x
+#quads 2 y
+
+const THREADS = 256u;
 
 // The twin of `scramble` in crates/graph/src/dropout.rs.
 fn scramble(value: vec4u) -> vec4u {
@@ -17,14 +19,10 @@ fn scramble(value: vec4u) -> vec4u {
     return b ^ (b >> vec4u(16u));
 }
 
-@compute @workgroup_size(256)
-fn dropout(grid: Grid, @builtin(local_invocation_index) thread: u32) {
-    let own = cell(p.y, 256u * group_index(grid) + thread);
-    if own.row >= p.y.rows { return; }
-    let key = noise[at(p.noise, own.row, 0u)];
-    let bits = scramble(scramble(4u * own.quad + LANES + key.x) ^ scramble(vec4u(key.y + p.stream)));
-    let i = at(p.y, own.row, own.quad);
-    var value = x[at(p.x, own.row, own.quad)] * select(vec4f(p.dropped), vec4f(p.kept), bits >= vec4u(p.threshold));
-    if p.accumulate != 0u { value += y[i]; }
-    y[i] = select(y[i], value, live(p.y, own.quad));
+fn fresh(row: u32, quad: u32) -> vec4f {
+    let key = noise[at(p.noise, row, 0u)];
+    let bits = scramble(scramble(4u * quad + LANES + key.x) ^ scramble(vec4u(key.y + p.stream)));
+    var value = load_x(row, quad) * select(vec4f(p.dropped), vec4f(p.kept), bits >= vec4u(p.threshold));
+    if p.accumulate != 0u { value += load_y(row, quad); }
+    return value;
 }

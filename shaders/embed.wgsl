@@ -6,6 +6,7 @@
 struct Params { tokens: Layout, weights: Layout, y: Layout, d_table: Layout, first_id: u32, scale: f32 }
 
 @group(0) @binding(0) var<storage, read_write> tokens: array<Token>;
+#quads 1 weights
 @group(0) @binding(2) var<storage, read_write> y: array<vec4f>;
 @group(0) @binding(3) var<storage, read_write> d_table: array<vec4f>;
 
@@ -24,7 +25,7 @@ fn embed(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let row = table_row(own.row);
     if row >= p.weights.rows { return; }
     let i = at(p.y, own.row, own.quad);
-    y[i] = select(y[i], p.scale * weight_quad(row, own.quad), live(p.y, own.quad));
+    y[i] = select(y[i], p.scale * load_weights(row, own.quad), live(p.y, own.quad));
 }
 
 // Many tokens can share an id. There is a workgroup for each token, but only that of an id's first token does the

@@ -6,7 +6,7 @@
 // All that is kept of a row is stats[n, 4] = (peak, sum, z[target], weight), so the whole logits never exist.
 
 struct Params {
-    stats: Layout, targets: Layout, logits: Layout, metrics: Layout,
+    stats: Layout, targets: Layout, logits: Layout, metrics: Layout, y: Layout,
     first_id: u32, cap: f32, loss_scale: f32,
 }
 
@@ -14,6 +14,7 @@ struct Params {
 @group(0) @binding(1) var<storage, read_write> targets: array<Target>;
 @group(0) @binding(2) var<storage, read_write> logits: array<vec4f>;
 @group(0) @binding(3) var<storage, read_write> metrics: array<Metrics>;
+#quads 4 y
 
 const THREADS = 256u;
 
@@ -64,16 +65,19 @@ fn loss_sum(@builtin(local_invocation_index) thread: u32) {
     if thread == 0u { metrics[p.metrics.offset].loss_sum += sum; }
 }
 
-// An invocation owns one quad.
+// The logits' gradient, which goes to `y` in mixed precision.
+fn fresh(row: u32, quad: u32) -> vec4f {
+    let known = stats[at(p.stats, row, 0u)];
+    let z = soft_cap(logits[at(p.logits, row, quad)], p.cap);
+    let is_target = vec4f(4u * quad + LANES == vec4u(target_col(row)));
+    return p.loss_scale * known.w * (decay(z - known.x) / known.y - is_target) * soft_cap_slope(z, p.cap);
+}
+
+// In f32 it replaces the logits. An invocation owns one quad.
 @compute @workgroup_size(THREADS)
 fn loss_backward(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let own = cell(p.logits, THREADS * group_index(grid) + thread);
     if own.row >= p.logits.rows { return; }
-    let known = stats[at(p.stats, own.row, 0u)];
     let i = at(p.logits, own.row, own.quad);
-    let raw = logits[i];
-    let z = soft_cap(raw, p.cap);
-    let is_target = vec4f(4u * own.quad + LANES == vec4u(target_col(own.row)));
-    let gradient = p.loss_scale * known.w * (decay(z - known.x) / known.y - is_target) * soft_cap_slope(z, p.cap);
-    logits[i] = select(raw, gradient, live(p.logits, own.quad));
+    logits[i] = select(logits[i], fresh(own.row, own.quad), live(p.logits, own.quad));
 }

@@ -1,4 +1,4 @@
-// The gradients of attention (see tiles.wgsl for the shapes).
+// The gradients of attention (see mask.wgsl for the shapes).
 //
 // The weights were not kept. `stats` holds two numbers for each query and head, from which any tile can be rebuilt:
 // lse, and delta = Σ o · d_o, which equals Σ w · dw over all of the query's keys.
@@ -10,15 +10,16 @@
 // `dq` sums over keys, while `dk` and `dv` sum over queries. So there are two kernels, each of which owns the rows that
 // it writes. That rebuilds every tile twice, and in return needs no atomics and repeats bit for bit.
 
-@group(0) @binding(4) var<storage, read_write> d_o: array<vec4f>;
+#quads 4 o // holds d_o
 @group(0) @binding(5) var<storage, read_write> stats: array<vec2f>;
 @group(0) @binding(6) var<storage, read_write> dq: array<vec4f>;
 @group(0) @binding(7) var<storage, read_write> dk: array<vec4f>;
 @group(0) @binding(8) var<storage, read_write> dv: array<vec4f>;
 
 fn fetch_d_o(tile: Tile, chunk: u32) -> mat4x4f {
-    let i = sources(p.o, tile, chunk);
-    return mat4x4f(d_o[i.x], d_o[i.y], d_o[i.z], d_o[i.w]);
+    let rows = source_rows(tile);
+    let quad = source_quad(tile, chunk);
+    return mat4x4f(load_o(rows.x, quad), load_o(rows.y, quad), load_o(rows.z, quad), load_o(rows.w, quad));
 }
 
 // What is known of four queries, one a lane.
@@ -57,7 +58,7 @@ fn attention_dq(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let known = describe(rows, queries.head);
     let span = hull(thread, interval(rows[x % 4u]));
 
-    var sums: array<mat4x4f, MAX_CHUNKS>;
+    var sums: array<mat4x4f, CHUNKS>;
     for (var first = span.x; first < span.y; first += 32u) {
         let keys = Tile(first, span.y, queries.head / (p.heads / p.kv_heads));
         var dots = mat4x4f();
@@ -80,18 +81,25 @@ fn attention_dq(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     }
 }
 
-// A workgroup owns 32 keys of one key head, and visits the queries that see them, in every head of its group.
+// The sums of more columns than this would not fit the registers.
+const OWN_CHUNKS = min(CHUNKS, 4u);
+const SHARES = (CHUNKS + OWN_CHUNKS - 1u) / OWN_CHUNKS;
+
+// A workgroup owns 32 keys of one key head, or a share of their columns. It visits the queries that see them, in every
+// head of its group.
 @compute @workgroup_size(64)
 fn attention_dkv(grid: Grid, @builtin(local_invocation_index) thread: u32) {
-    let keys = own_tile(grid, thread, p.k.rows);
+    var keys = own_tile(grid, thread, p.k.rows);
+    let first_chunk = keys.head % SHARES * OWN_CHUNKS;
+    keys.head /= SHARES;
     if keys.head >= p.kv_heads { return; }
     let rows = own_rows(keys);
     let span = watchers(thread, vec2u(keys.first, keys.first + 32u));
     if span.x >= span.y { return; }
 
     let group = p.heads / p.kv_heads;
-    var k_sums: array<mat4x4f, MAX_CHUNKS>;
-    var v_sums: array<mat4x4f, MAX_CHUNKS>;
+    var k_sums: array<mat4x4f, OWN_CHUNKS>;
+    var v_sums: array<mat4x4f, OWN_CHUNKS>;
     for (var head = keys.head * group; head < (keys.head + 1u) * group; head++) {
         for (var first = span.x; first < span.y; first += 32u) {
             let queries = Tile(first, span.y, head);
@@ -103,20 +111,21 @@ fn attention_dkv(grid: Grid, @builtin(local_invocation_index) thread: u32) {
             }
             let tile = rebuild(describe(other_rows(queries), head), rows, dots, dw);
             put_own(tile.w);
-            for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-                v_sums[chunk] = add_weighted(v_sums[chunk], fetch_d_o(queries, chunk));
+            for (var chunk = 0u; chunk < OWN_CHUNKS; chunk++) {
+                v_sums[chunk] = add_weighted(v_sums[chunk], fetch_d_o(queries, first_chunk + chunk));
             }
             put_own(tile.ds);
-            for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-                k_sums[chunk] = add_weighted(k_sums[chunk], fetch_q(queries, chunk));
+            for (var chunk = 0u; chunk < OWN_CHUNKS; chunk++) {
+                k_sums[chunk] = add_weighted(k_sums[chunk], fetch_q(queries, first_chunk + chunk));
             }
         }
     }
 
-    for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+    for (var chunk = 0u; chunk < OWN_CHUNKS; chunk++) {
+        let in_head = 8u * (first_chunk + chunk) + x;
         for (var i = 0u; i < 4u; i++) {
-            if rows[i] >= p.k.rows || 8u * chunk + x >= HEAD_QUADS { continue; }
-            let quad = keys.head * HEAD_QUADS + 8u * chunk + x;
+            if rows[i] >= p.k.rows || in_head >= HEAD_QUADS { continue; }
+            let quad = keys.head * HEAD_QUADS + in_head;
             dk[at(p.dk, rows[i], quad)] += k_sums[chunk][i];
             dv[at(p.dv, rows[i], quad)] += v_sums[chunk][i];
         }

@@ -34,7 +34,7 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
 
     var peak = vec4f(LOG_ZERO);
     var sum = vec4f(); // over this invocation's keys only, until the end
-    var output: array<mat4x4f, MAX_CHUNKS>;
+    var output: array<mat4x4f, CHUNKS>;
     for (var first = span.x; first < span.y; first += 32u) {
         let keys = Tile(first, span.y, queries.head / (p.heads / p.kv_heads));
         var dots = mat4x4f();
@@ -76,13 +76,16 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let old_share = decay(earlier - joint_peak);
     let new_share = decay(peak - joint_peak);
     let joint_sum = old_share + new_share * sum;
+    let sees_any = mask.first < mask.end;
     for (var i = 0u; i < 4u; i++) {
-        if mask.first[i] >= mask.end[i] { continue; }
-        if x == 0u { lse[lse_at[i]] = joint_peak[i] + log(joint_sum[i]); }
-        for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-            if 8u * chunk + x >= HEAD_QUADS { continue; }
+        if sees_any[i] && x == 0u { lse[lse_at[i]] = joint_peak[i] + log(joint_sum[i]); }
+    }
+    for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+        let fresh = output[chunk];
+        for (var i = 0u; i < 4u; i++) {
+            if !sees_any[i] || 8u * chunk + x >= HEAD_QUADS { continue; }
             let j = at(p.o, rows[i], queries.head * HEAD_QUADS + 8u * chunk + x);
-            o[j] = (old_share[i] * o[j] + new_share[i] * output[chunk][i]) / joint_sum[i];
+            o[j] = (old_share[i] * o[j] + new_share[i] * fresh[i]) / joint_sum[i];
         }
     }
 }

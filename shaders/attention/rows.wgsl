@@ -7,7 +7,7 @@ alias Row = array<vec4f, 16>;
 // Bindings 4 and 5 under the names of either pass.
 @group(0) @binding(4) var<storage, read_write> o: array<vec4f>;
 @group(0) @binding(5) var<storage, read_write> lse: array<f32>;
-@group(0) @binding(4) var<storage, read_write> d_o: array<vec4f>;
+#quads 4 o // holds d_o
 @group(0) @binding(5) var<storage, read_write> stats: array<vec2f>;
 @group(0) @binding(6) var<storage, read_write> dq: array<vec4f>;
 @group(0) @binding(7) var<storage, read_write> dk: array<vec4f>;
@@ -52,12 +52,12 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     var peak = lse[lse_at];
     var sum = 1.0;
     for (var i = 0u; i < HEAD_QUADS; i++) {
-        own_q[i] = q[head_at(p.q, query, strip.head) + i];
+        own_q[i] = load_q(min(query, p.q.rows - 1u), strip.head * HEAD_QUADS + i);
         output[i] = o[o_at + i];
     }
     for (var key = span.x; key < span.y; key++) {
         var dots = vec4f();
-        for (var i = 0u; i < HEAD_QUADS; i++) { dots = fma(own_q[i], k[head_at(p.k, key, kv_head) + i], dots); }
+        for (var i = 0u; i < HEAD_QUADS; i++) { dots = fma(own_q[i], load_k(key, kv_head * HEAD_QUADS + i), dots); }
         let seen = mask.x <= key && key < mask.y;
         let s = select(peak, scores(vec4f(total(dots))).x, seen);
         let e = exp_of(-abs(s - peak));
@@ -66,7 +66,7 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         peak = max(peak, s);
         sum = sum * shrink + w;
         for (var i = 0u; i < HEAD_QUADS; i++) {
-            output[i] = fma(vec4f(w), v[head_at(p.v, key, kv_head) + i], output[i] * shrink);
+            output[i] = fma(vec4f(w), load_v(key, kv_head * HEAD_QUADS + i), output[i] * shrink);
         }
     }
     if mask.x >= mask.y { return; }
@@ -88,17 +88,17 @@ fn attention_dq(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     var own_d_o: Row;
     var sums: Row;
     for (var i = 0u; i < HEAD_QUADS; i++) {
-        own_q[i] = q[head_at(p.q, query, strip.head) + i];
-        own_d_o[i] = d_o[head_at(p.o, query, strip.head) + i];
+        own_q[i] = load_q(min(query, p.q.rows - 1u), strip.head * HEAD_QUADS + i);
+        own_d_o[i] = load_o(min(query, p.o.rows - 1u), strip.head * HEAD_QUADS + i);
     }
     for (var key = span.x; key < span.y; key++) {
         var its_k: Row;
         var dots = vec4f();
         var dw = vec4f();
         for (var i = 0u; i < HEAD_QUADS; i++) {
-            its_k[i] = k[head_at(p.k, key, kv_head) + i];
+            its_k[i] = load_k(key, kv_head * HEAD_QUADS + i);
             dots = fma(own_q[i], its_k[i], dots);
-            dw = fma(own_d_o[i], v[head_at(p.v, key, kv_head) + i], dw);
+            dw = fma(own_d_o[i], load_v(key, kv_head * HEAD_QUADS + i), dw);
         }
         let ds = rebuild(mask.x <= key && key < mask.y, dots, dw, known).y;
         for (var i = 0u; i < HEAD_QUADS; i++) { sums[i] = fma(vec4f(ds), its_k[i], sums[i]); }
@@ -120,8 +120,8 @@ fn attention_dkv(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     var k_sums: Row;
     var v_sums: Row;
     for (var i = 0u; i < HEAD_QUADS; i++) {
-        own_k[i] = k[head_at(p.k, key, strip.head) + i];
-        own_v[i] = v[head_at(p.v, key, strip.head) + i];
+        own_k[i] = load_k(min(key, p.k.rows - 1u), strip.head * HEAD_QUADS + i);
+        own_v[i] = load_v(min(key, p.v.rows - 1u), strip.head * HEAD_QUADS + i);
     }
     for (var query = span.x; query < span.y; query++) {
         let mask = interval(query);
@@ -131,8 +131,8 @@ fn attention_dkv(grid: Grid, @builtin(local_invocation_index) thread: u32) {
             var dots = vec4f();
             var dw = vec4f();
             for (var i = 0u; i < HEAD_QUADS; i++) {
-                its_q[i] = q[head_at(p.q, query, head) + i];
-                its_d_o[i] = d_o[head_at(p.o, query, head) + i];
+                its_q[i] = load_q(query, head * HEAD_QUADS + i);
+                its_d_o[i] = load_o(query, head * HEAD_QUADS + i);
                 dots = fma(own_k[i], its_q[i], dots);
                 dw = fma(own_v[i], its_d_o[i], dw);
             }

@@ -3,8 +3,8 @@
 
 struct Params { o: Layout, d_o: Layout, lse: Layout, stats: Layout }
 
-@group(0) @binding(0) var<storage, read_write> o: array<vec4f>;
-@group(0) @binding(1) var<storage, read_write> d_o: array<vec4f>;
+#quads 0 o
+#quads 1 d_o
 @group(0) @binding(2) var<storage, read_write> lse: array<f32>;
 @group(0) @binding(3) var<storage, read_write> stats: array<vec2f>;
 
@@ -19,7 +19,7 @@ fn attention_stats(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let head_quads = quads(p.o) / heads;
     var sum = vec4f();
     for (var quad = head * head_quads; quad < (head + 1u) * head_quads; quad++) {
-        sum += o[at(p.o, row, quad)] * d_o[at(p.d_o, row, quad)];
+        sum += load_o(row, quad) * load_d_o(row, quad);
     }
     stats[2u * at(p.stats, row, 0u) + head] = vec2f(lse[word_at(p.lse, row, head)], total(sum));
 }

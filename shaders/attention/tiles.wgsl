@@ -1,9 +1,4 @@
-// What the attention kernels share: the mask, and tiles of 32 × 32. The two small products on those come from
-// products.wgsl or cooperative.wgsl. rows.wgsl uses only the mask.
-//
-//   q, o, d_o, dq   [n, heads · d]          s = cap(scale · q·kᵀ)   scores, never stored
-//   k, v, dk, dv    [keys, kv_heads · d]    w = softmax(s)          over the keys in a query's interval
-//   lse             [n, heads]              o = w·v
+// Attention in f32, in tiles of 32 × 32. The two small products on those are in products.wgsl.
 //
 // A workgroup owns 32 rows (queries, or keys) of one head, and meets the other side 32 rows at a time. A head is cut
 // into chunks of 32 columns, so the same 10 KiB of workgroup memory serve every head size.
@@ -12,30 +7,16 @@
 //   of a tile of scores:   the other side's rows x, x + 8, x + 16 and x + 24;
 //   of a chunk of output:  quad x.
 
-override HEAD_DIM: u32 = 64u;
-override HEAD_QUADS: u32 = HEAD_DIM / 4u;
-override CHUNKS: u32 = (HEAD_DIM + 31u) / 32u;
-const MAX_CHUNKS = 8u;
+const CHUNKS = (HEAD_DIM + 31u) / 32u;
 
-// The forward pass has `o` and `lse` where the backward pass has `d_o` and `stats`.
-struct Params {
-    tokens: Layout, q: Layout, k: Layout, v: Layout, o: Layout, stats: Layout, dq: Layout, dk: Layout, dv: Layout,
-    first_group: u32, heads: u32, kv_heads: u32, scale: f32, cap: f32,
-    window: u32, first_query: u32, first_key: u32,
-}
-
-@group(0) @binding(0) var<storage, read_write> tokens: array<Token>;
-@group(0) @binding(1) var<storage, read_write> q: array<vec4f>;
-@group(0) @binding(2) var<storage, read_write> k: array<vec4f>;
-@group(0) @binding(3) var<storage, read_write> v: array<vec4f>;
+#quads 1 q
+#quads 2 k
+#quads 3 v
 
 var<private> y: u32;
 var<private> x: u32;
 // False when all four own rows lie past the end, as most do in sampling.
 var<private> busy: bool;
-
-// Rows `first..end` of an operand, and one head's columns.
-struct Tile { first: u32, end: u32, head: u32 }
 
 // Places this invocation, and finds its workgroup's tile. The head may lie past the last.
 fn own_tile(grid: Grid, thread: u32, rows: u32) -> Tile {
@@ -58,37 +39,30 @@ fn other_rows(tile: Tile) -> vec4u {
 
 // The four quads of a chunk that this invocation fetches. Those past an edge are moved back inside, so they are
 // finite, and a weight of zero removes them.
-fn sources(m: Layout, tile: Tile, chunk: u32) -> vec4u {
-    let quad = tile.head * HEAD_QUADS + min(8u * chunk + x, HEAD_QUADS - 1u);
-    return at(m, 0u, quad) + min(own_rows(tile), vec4u(tile.end - 1u)) * m.stride;
+fn source_rows(tile: Tile) -> vec4u {
+    return min(own_rows(tile), vec4u(tile.end - 1u));
+}
+
+fn source_quad(tile: Tile, chunk: u32) -> u32 {
+    return tile.head * HEAD_QUADS + min(8u * chunk + x, HEAD_QUADS - 1u);
 }
 
 fn fetch_q(tile: Tile, chunk: u32) -> mat4x4f {
-    let i = sources(p.q, tile, chunk);
-    return mat4x4f(q[i.x], q[i.y], q[i.z], q[i.w]);
+    let rows = source_rows(tile);
+    let quad = source_quad(tile, chunk);
+    return mat4x4f(load_q(rows.x, quad), load_q(rows.y, quad), load_q(rows.z, quad), load_q(rows.w, quad));
 }
 
 fn fetch_k(tile: Tile, chunk: u32) -> mat4x4f {
-    let i = sources(p.k, tile, chunk);
-    return mat4x4f(k[i.x], k[i.y], k[i.z], k[i.w]);
+    let rows = source_rows(tile);
+    let quad = source_quad(tile, chunk);
+    return mat4x4f(load_k(rows.x, quad), load_k(rows.y, quad), load_k(rows.z, quad), load_k(rows.w, quad));
 }
 
 fn fetch_v(tile: Tile, chunk: u32) -> mat4x4f {
-    let i = sources(p.v, tile, chunk);
-    return mat4x4f(v[i.x], v[i.y], v[i.z], v[i.w]);
-}
-
-// A range is (first, end). This one is empty, and changes no hull.
-const NOTHING = vec2u(0xffffffffu, 0u);
-
-// The rows of `k` that a query sees.
-fn interval(query: u32) -> vec2u {
-    if query >= p.q.rows { return NOTHING; }
-    let i = at(p.tokens, query, 0u);
-    let next = p.first_query + query + 1u;
-    let first = max(tokens[i].first_key, next - min(next, p.window));
-    let seen = min(max(vec2u(first, tokens[i].end_key), vec2u(p.first_key)) - p.first_key, vec2u(p.k.rows));
-    return select(NOTHING, seen, seen.x < seen.y);
+    let rows = source_rows(tile);
+    let quad = source_quad(tile, chunk);
+    return mat4x4f(load_v(rows.x, quad), load_v(rows.y, quad), load_v(rows.z, quad), load_v(rows.w, quad));
 }
 
 // The intervals of four queries.

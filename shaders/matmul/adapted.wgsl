@@ -4,7 +4,7 @@
 //
 // so the kernels just take a few more steps, and `c` is written once.
 
-@group(0) @binding(3) var<storage, read_write> thin: array<vec4f>;
+#quads 3 thin
 @group(0) @binding(4) var<storage, read_write> factor: array<vec4f>;
 
 fn k_quads() -> u32 {
@@ -18,14 +18,16 @@ fn four_rows(m: Layout, row_quad: u32, col_quad: u32) -> vec4u {
 fn a_block(m_quad: u32, k_quad: u32) -> mat4x4f {
     if k_quad < quads(p.a) { return within(a_steps(m_quad, k_quad), k_quad, p.k); }
     let rank_quad = k_quad - quads(p.a);
-    let i = four_rows(p.thin, m_quad, rank_quad);
-    return within(transpose(mat4x4f(thin[i.x], thin[i.y], thin[i.z], thin[i.w])), rank_quad, p.thin.cols);
+    let rows = min(4u * m_quad + LANES, vec4u(p.thin.rows - 1u));
+    let quad = min(rank_quad, quads(p.thin) - 1u);
+    let block = mat4x4f(load_thin(rows.x, quad), load_thin(rows.y, quad), load_thin(rows.z, quad), load_thin(rows.w, quad));
+    return within(transpose(block), rank_quad, p.thin.cols);
 }
 
 fn a_quad(row: u32, k_quad: u32) -> vec4f {
-    if k_quad < quads(p.a) { return masked(p.a, k_quad, a[at(p.a, row, k_quad)]); }
+    if k_quad < quads(p.a) { return masked(p.a, k_quad, load_a(row, k_quad)); }
     let rank_quad = k_quad - quads(p.a);
-    return masked(p.thin, rank_quad, thin[at(p.thin, row, rank_quad)]);
+    return masked(p.thin, rank_quad, load_thin(row, rank_quad));
 }
 
 fn b_block(n_quad: u32, k_quad: u32) -> mat4x4f {

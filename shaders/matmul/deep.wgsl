@@ -4,10 +4,9 @@
 // splits k instead: its 64 invocations form teams, each of which covers the tile and takes its own quads of k. Blocks
 // go straight to registers. Workgroup memory serves once, at the end, to add up the teams.
 
-override TILE: u32 = 16u;
-override ACROSS: u32 = TILE / 8u;
-override MEMBERS: u32 = ACROSS * ACROSS;
-override TEAMS: u32 = 64u / MEMBERS;
+const ACROSS = TILE / 8u;
+const MEMBERS = ACROSS * ACROSS;
+const TEAMS = 64u / MEMBERS;
 
 // `[row of a block, counted over the four blocks][invocation]`
 var<workgroup> partial: array<vec4f, 16u * 64u>;

@@ -9,7 +9,7 @@ fn a_block(m_quad: u32, k_quad: u32) -> mat4x4f {
 }
 
 fn a_quad(row: u32, k_quad: u32) -> vec4f {
-    return masked(p.a, k_quad, a[at(p.a, row, k_quad)]);
+    return masked(p.a, k_quad, load_a(row, k_quad));
 }
 
 fn b_block(n_quad: u32, k_quad: u32) -> mat4x4f {

@@ -3,15 +3,14 @@
 // It walks along k in slabs of 16, which are fetched (and widened) into workgroup memory, a block an invocation. So a
 // value fetched once feeds TILE multiply-adds.
 
-override TILE: u32 = 64u;
-override ACROSS: u32 = TILE / 8u;
-override THREADS: u32 = ACROSS * ACROSS;
+const ACROSS = TILE / 8u;
+const THREADS = ACROSS * ACROSS;
 // A slab is 16 steps of this many quads, which makes TILE blocks.
-override WIDTH: u32 = TILE / 4u;
+const WIDTH = TILE / 4u;
 
 // Two spare quads after every fourth step shift the banks, so that invocations which store different steps do not
 // collide.
-override SLAB: u32 = 16u * WIDTH + 8u;
+const SLAB = 16u * WIDTH + 8u;
 var<workgroup> a_slab: array<vec4f, SLAB>;
 var<workgroup> b_slab: array<vec4f, SLAB>;
 

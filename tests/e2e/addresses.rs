@@ -7,7 +7,8 @@ use willfit_plan::{Action, Plan};
 use crate::cases;
 use crate::problem::{self, SAMPLE_TOKENS};
 
-const LEVERS: [&[&str]; 5] = [
+const LEVERS: [&[&str]; 6] = [
+    &["", "precision = 'mixed'"],
     &["", "", "gpus = 2", "gpus = 3"],
     &["max_length = 2", "max_length = 37", "max_length = 90"],
     &["", "block_tokens = 32", "block_tokens = 13", "buffer_limit = '20KiB'", "buffer_limit = '4KiB'"],

@@ -17,6 +17,7 @@ mod ranks;
 mod reference;
 mod steps;
 mod targets;
+mod traffic;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -1,6 +1,6 @@
 //! Dropout, and DoRA's magnitudes.
 
-use willfit_graph::{Dropout, NoiseKey, Op, SMALLEST_NORM};
+use willfit_graph::{DType, Dropout, NoiseKey, Op, SMALLEST_NORM};
 
 use crate::rig::{Expected, Rig, WEIGHT_TYPES, expect};
 use crate::tensor::{Tensor, dot};
@@ -19,14 +19,15 @@ fn hash(word: u64) -> u64 {
 pub fn dropout(rig: &Rig) {
     for ((rows, cols), &probability) in rig.shapes().into_iter().zip([0.1, 0.5, 0.9].iter().cycle()) {
         let (keys, stream) = (keys(rig, rows), rig.int(0..=1 << 20) as u32);
-        let (noise, x) = (&Tensor::records(&keys), &rig.uniform(rows, cols, 1.0));
+        let (noise, x) = (&Tensor::records(&keys), &rig.stored(DType::Half, rig.uniform(rows, cols, 1.0)));
         let dropped = |i: usize, j: usize| {
             let bits = hash(hash(j as u64 + u64::from(keys[i][0])) ^ hash(u64::from(keys[i][1]) + u64::from(stream)));
             let kept = bits as f64 / 2f64.powi(32) >= f64::from(probability);
             if kept { x.at(i, j) / (1.0 - f64::from(probability)) } else { 0.0 }
         };
         for (remainder, accumulate) in [(false, false), (false, true), (true, false)] {
-            let (y, dropout) = (&rig.output(rows, cols, accumulate), Dropout { probability, stream, remainder });
+            let y = &rig.stored(if accumulate { DType::Bf16 } else { DType::Half }, rig.output(rows, cols, accumulate));
+            let dropout = Dropout { probability, stream, remainder };
             let fresh = |i, j| if remainder { x.at(i, j) - dropped(i, j) } else { dropped(i, j) };
             let want = y.each(|i, j| fresh(i, j) + if accumulate { y.at(i, j) } else { 0.0 });
             rig.check(Op::Dropout { noise, x, y, dropout, accumulate }, &[expect(y, want, 5e-6)]);

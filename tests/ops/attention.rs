@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Heads, LOG_ZERO, Op, Token};
+use willfit_graph::{DType, Heads, LOG_ZERO, Op, Token};
 
 use crate::loss::cap;
 use crate::rig::{Expected, KEPT, Rig, expect};
@@ -25,6 +25,12 @@ struct Case {
 
 fn heads(heads: u32, kv_heads: u32, head_dim: u32) -> Heads {
     Heads { heads, kv_heads, head_dim, scale: 1.1 / (head_dim as f32).sqrt(), softcap: None, window: None }
+}
+
+/// Narrow rows differ in size, so that their scales do.
+fn input(rig: &Rig, rows: usize, cols: usize, bound: f64) -> Tensor {
+    let size = |row: usize| if rig.narrow { bound / f64::from(1 << (row * row % 5)) } else { bound };
+    rig.stored(DType::Half, Tensor::new(cols, &table(rows, cols, |i, _| size(i) * rig.signed())))
 }
 
 impl Case {
@@ -50,9 +56,9 @@ impl Case {
             heads,
             visible: block.clone().map(visible).collect(),
             tokens: Tensor::records(&tokens).block(&block),
-            q: Tensor { first_token: block.start, ..rig.uniform(block.len(), q_cols, sharpness) },
-            k: rig.uniform(tokens.len(), kv_cols, 1.0),
-            v: rig.uniform(tokens.len(), kv_cols, 1.0),
+            q: Tensor { first_token: block.start, ..input(rig, block.len(), q_cols, sharpness) },
+            k: input(rig, tokens.len(), kv_cols, 1.0),
+            v: input(rig, tokens.len(), kv_cols, 1.0),
             key_ranges,
             tolerance: 5e-6 * sharpness,
         }
@@ -69,11 +75,14 @@ impl Case {
     }
 
     fn all(rig: &Rig) -> Vec<Self> {
+        // Each size of head costs three pipelines.
+        let [long, small] = if rig.narrow { [rig.head_dims[0]; 2] } else { [64, 16] };
+        let [siglip_heads, siglip] = if rig.narrow { [3, rig.head_dims[0]] } else { [16, 72] };
         let mut cases = vec![
-            Self::new(rig, heads(2, 1, 64), &[(1500, 0)], 1460..1500, 2, 4.0),
-            Self::new(rig, heads(16, 16, 72), &[(25, 25), (25, 25)], 9..43, 2, 4.0), // SigLIP, in a block that cuts images
-            Self::crossing(rig, heads(8, 1, 16), 0),
-            Self::crossing(rig, heads(2, 1, 72), 500),
+            Self::new(rig, heads(2, 1, long), &[(1500, 0)], 1460..1500, 2, 4.0),
+            Self::new(rig, heads(siglip_heads, siglip_heads, siglip), &[(25, 25), (25, 25)], 9..43, 2, 4.0), // SigLIP, in a block that cuts images
+            Self::crossing(rig, heads(8, 1, small), 0),
+            Self::crossing(rig, heads(2, 1, siglip), 500),
         ];
         for &head_dim in rig.head_dims {
             let grouped = heads(6, 2, head_dim);
@@ -91,6 +100,7 @@ impl Case {
                 Self::new(rig, Heads { window: None, ..capped }, &[(40, 0)], 0..40, 2, 300.0), // and `tanh`
             ]);
         }
+        cases.retain(|case| rig.capped.is_none_or(|capped| capped == case.heads.softcap.is_some()));
         cases
     }
 
@@ -170,7 +180,7 @@ pub fn attention(rig: &Rig) {
 pub fn attention_stats(rig: &Rig) {
     for head_dim in [4, 16, 64, 72, 128, 256] {
         for (rows, heads) in [(1, 1), (rig.int(2..=150), 3), (rig.int(2..=150), 8)] {
-            let (o, d_o) = (&rig.uniform(rows, heads * head_dim, 1.0), &rig.uniform(rows, heads * head_dim, 1.0));
+            let [o, d_o] = &[(); 2].map(|()| input(rig, rows, heads * head_dim, 1.0));
             let (lse, out) = (&rig.uniform(rows, heads, 9.0), &Tensor::nan(rows, 2 * heads));
             rig.check(Op::AttentionStats { o, d_o, lse, stats: out }, &[expect(out, stats(o, d_o, lse), 1e-5)]);
         }
@@ -179,7 +189,7 @@ pub fn attention_stats(rig: &Rig) {
 
 pub fn attention_backward(rig: &Rig) {
     for case @ Case { tokens, q, heads, .. } in &Case::all(rig) {
-        let ([o, lse], d_o) = (&case.softmax(&case.key_ranges), &case.like_q(rig));
+        let ([o, lse], d_o) = (&case.softmax(&case.key_ranges), &input(rig, q.rows, q.cols, 1.0));
         let stats = &Tensor { first_token: q.first_token, ..Tensor::new(2 * lse.cols, &stats(o, d_o, lse)) };
         for keys in &case.key_ranges {
             let (k, v, dq) = (&case.k.block(keys), &case.v.block(keys), &case.like_q(rig));
@@ -210,6 +220,23 @@ pub fn attention_backward(rig: &Rig) {
     }
 }
 
+/// Spread over copies, the gradients of the keys and values add up to what one copy gets.
+pub fn attention_copies(rig: &Rig) {
+    let case @ Case { tokens, q, k, v, heads, .. } =
+        &Case::new(rig, heads(8, 2, rig.head_dims[0]), &[(70, 0)], 0..70, 1, 4.0);
+    let heads = Heads { softcap: (rig.capped == Some(true)).then_some(3.0), ..*heads };
+    let ([o, lse], d_o) = (&case.softmax(&case.key_ranges), &input(rig, q.rows, q.cols, 1.0));
+    let stats = &Tensor::new(2 * lse.cols, &stats(o, d_o, lse));
+    let [one, two] = [1, 2].map(|copies| {
+        let [dq, dk, dv] = &[q.cols, copies * k.cols, copies * v.cols].map(|cols| Tensor::full(70, cols, 0.0));
+        let op = Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads };
+        let [_, dk, dv] = rig.run(op, [dq, dk, dv]);
+        [dk, dv].map(|x| k.each(|i, j| (0..copies).map(|copy| x.at(i, copy * k.cols + j)).sum())).concat()
+    });
+    assert!(dot(&one, &one) > 1.0);
+    assert!(one.iter().zip(&two).all(|(one, two)| (one - two).abs() < 1e-3));
+}
+
 pub fn attention_gradient(rig: &Rig) {
     let capped = Heads { softcap: Some(2.0), window: Some(9), ..heads(4, 2, 16) };
     for heads in [heads(2, 2, 4), capped, heads(3, 1, 72), heads(2, 1, 256)] {
@@ -236,9 +263,10 @@ pub fn attention_gradient(rig: &Rig) {
 
 /// Values far above f16's range and gradients far below it. Powers of two must change nothing but the exponents.
 pub fn attention_range(rig: &Rig) {
-    let case @ Case { tokens, heads, .. } = &Case::new(rig, heads(2, 1, 16), &[(70, 0)], 0..70, 1, 4.0);
-    let times = |x: &Tensor, exponent| x.with(&x.each(|i, j| x.at(i, j) * 2f64.powi(exponent)));
-    let d_o = &case.like_q(rig);
+    let case @ Case { tokens, heads, .. } = &Case::new(rig, heads(2, 1, rig.head_dims[0]), &[(70, 0)], 0..70, 1, 4.0);
+    let heads = &Heads { softcap: (rig.capped == Some(true)).then_some(3.0), ..*heads };
+    let times = |x: &Tensor, exponent| x.with(&x.each(|i, j| x.at(i, j) * 2f64.powi(exponent))).stored_as(x.dtype);
+    let d_o = &input(rig, case.q.rows, case.q.cols, 1.0);
     let run = |keys: i32, values: i32, gradients: i32| {
         let (q, k, v) = (&times(&case.q, -keys), &times(&case.k, keys), &times(&case.v, values));
         let ([o, lse], d_o, heads) = (&case.start(), &times(d_o, gradients), *heads);

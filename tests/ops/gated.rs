@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use willfit_graph::{Activation, Op};
+use willfit_graph::{Activation, DType, Op};
 
 use crate::rig::{Rig, expect};
 use crate::tensor::{Tensor, dot, table};
@@ -33,7 +33,9 @@ fn gates(rig: &Rig, rows: usize, cols: usize) -> Tensor {
 pub fn gated(rig: &Rig) {
     for (rows, cols) in rig.shapes_with_tall() {
         for activation in ACTIVATIONS {
-            let (gate, up, y) = (&gates(rig, rows, cols), &rig.uniform(rows, cols, 1.0), &Tensor::nan(rows, cols));
+            let [gate, up] =
+                &[gates(rig, rows, cols), rig.uniform(rows, cols, 1.0)].map(|x| rig.stored(DType::Bf16, x));
+            let y = &rig.stored(DType::Half, Tensor::nan(rows, cols));
             let want = y.each(|i, j| activate(activation, gate.at(i, j)).0 * up.at(i, j));
             rig.check(Op::Gated { gate, up, y, activation }, &[expect(y, want, 5e-6)]);
         }
@@ -43,10 +45,18 @@ pub fn gated(rig: &Rig) {
 pub fn gated_backward(rig: &Rig) {
     for (rows, cols) in rig.shapes_with_tall() {
         for activation in ACTIVATIONS {
-            let (gate, up, dy) =
-                (&gates(rig, rows, cols), &rig.uniform(rows, cols, 1.0), &rig.uniform(rows, cols, 1.0));
+            let inputs = [gates(rig, rows, cols), rig.uniform(rows, cols, 1.0), rig.uniform(rows, cols, 1.0)];
+            let [gate, up, dy] = &inputs.map(|x| rig.stored(DType::Bf16, x));
             let d_gate = gate.each(|i, j| dy.at(i, j) * up.at(i, j) * activate(activation, gate.at(i, j)).1);
             let d_up = up.each(|i, j| dy.at(i, j) * activate(activation, gate.at(i, j)).0);
+            if let [Some(a), Some(b), Some(y)] = &[gate; 3].map(|like| rig.output_for(like)) {
+                let value = y.each(|i, j| activate(activation, gate.at(i, j)).0 * up.at(i, j));
+                let expected = [expect(a, d_gate, 2e-5), expect(b, d_up, 5e-6), expect(y, value, 5e-6)];
+                let into = |y| Op::GatedBackwardInto { gate, up, dy, d_gate: a, d_up: b, y, activation };
+                rig.check(into(Some(y)), &expected);
+                rig.check(into(None), &expected[..2]);
+                continue;
+            }
             let expected = [expect(gate, d_gate, 2e-5), expect(up, d_up, 5e-6)];
             rig.check(Op::GatedBackward { gate, up, dy, activation }, &expected);
         }

@@ -97,9 +97,11 @@ pub fn loss_backward(rig: &Rig) {
                 let probability = (logit - stats.at(i, 0)).exp() / stats.at(i, 1);
                 f64::from(LOSS_SCALE) * weight(i) * slope * (probability - f64::from(tile.start + j == case.ids[i]))
             });
+            let into = rig.output_for(logits);
+            let into = into.as_ref();
             rig.check(
-                Op::LossBackward { targets, logits, stats, first_id: tile.start as u32, softcap: *softcap },
-                &[expect(logits, want, 1e-5)],
+                Op::LossBackward { targets, logits, stats, into, first_id: tile.start as u32, softcap: *softcap },
+                &[expect(into.unwrap_or(logits), want, 1e-5)],
             );
         }
     }
@@ -119,7 +121,8 @@ pub fn loss_gradient(rig: &Rig) {
         let stats = &fold(logits);
         let backward = |tile: &Range<usize>| {
             let (logits, first_id) = (&logits.columns(tile), tile.start as u32);
-            let [gradient] = rig.run(Op::LossBackward { targets, logits, stats, first_id, softcap }, [logits]);
+            let [gradient] =
+                rig.run(Op::LossBackward { targets, logits, stats, into: None, first_id, softcap }, [logits]);
             gradient
         };
         let pieces: Vec<_> = tiles.iter().map(backward).collect();

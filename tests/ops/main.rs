@@ -1,7 +1,8 @@
 //! Every op on every executor, against f64 references written from the formulas on [`willfit_graph::Op`].
 //!
 //! Each test exists as `cpu::…` and `gpu::…`. Those against a reference also exist as `agree::…`, which draws other
-//! shapes and compares the two executors with each other too. [`rig`] lists what is checked of every run.
+//! shapes and compares the two executors with each other too, and some as `narrow::…`, with the types of mixed
+//! precision. [`rig`] lists what is checked of every run.
 
 mod adapter;
 mod attention;
@@ -20,7 +21,7 @@ mod update;
 mod variants;
 
 macro_rules! suite {
-    (reference: $reference:tt, finite_differences: $differences:tt) => {
+    (reference: $reference:tt, narrow: [$($family:ident::$name:ident),+ $(,)?], finite_differences: $differences:tt) => {
         mod cpu {
             tests!([cpu], $reference);
             tests!([cpu], $differences);
@@ -31,6 +32,13 @@ macro_rules! suite {
         }
         mod agree {
             tests!([cpu, gpu], $reference);
+        }
+        mod narrow {
+            $(#[test]
+            fn $name() {
+                let devices = vec![crate::device::cpu(), crate::device::gpu()];
+                crate::$family::$name(&crate::rig::Rig::new(stringify!($name), devices).narrow());
+            })+
         }
     };
 }
@@ -76,7 +84,8 @@ suite! {
         rows::fill,
         rows::copy,
         rows::multiply,
-        rows::narrow_and_widen,
+        rows::convert,
+        rows::peak,
         rows::gather,
         rows::gather_backward,
         rows::bias,
@@ -87,6 +96,20 @@ suite! {
         update::adamw8,
         update::sgd,
         update::ema,
+    ],
+    narrow: [
+        adapter::dropout,
+        attention::attention,
+        attention::attention_stats,
+        attention::attention_backward,
+        gated::gated,
+        gated::gated_backward,
+        loss::loss_backward,
+        matmul::narrow_matmul,
+        norm::rms_norm,
+        norm::rms_norm_backward,
+        norm::rms_norm_weight_backward,
+        rope::rope,
     ],
     finite_differences: [
         adapter::dropout_gradient,

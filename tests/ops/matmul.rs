@@ -31,6 +31,11 @@ pub fn product(rig: &Rig, transpose: Transpose, dtype: DType, (m, n, k): (usize,
         (a, if transpose == Transpose::Nt { rig.weight(dtype, n, k) } else { rig.weight(dtype, k, n) })
     };
     let ((a, b), adapter) = (&sides(dtype, k), &rank.map(|rank| sides(DType::F32, rank)));
+    let a = &rig.stored(DType::Half, a.clone());
+    let peak = (rig.narrow && transpose != Transpose::Tn).then(|| peak_of(b));
+    let peak = peak.as_ref();
+    // One kind of product for each type of output.
+    let output = if transpose == Transpose::Nn { DType::Bf16 } else { DType::F32 };
     let scale = 1.5 / (k as f32).sqrt();
     let mut sums = multiply(a, b, transpose);
     match adapter {
@@ -40,16 +45,20 @@ pub fn product(rig: &Rig, transpose: Transpose, dtype: DType, (m, n, k): (usize,
         }
     }
     for accumulate in [false, true] {
-        let c = &rig.output(m, n, accumulate);
+        let c = &rig.stored(output, rig.output(m, n, accumulate));
         let want = c.each(|i, j| sums[i * n + j] + if accumulate { c.at(i, j) } else { 0.0 });
         let (op, magnitude) = match adapter {
-            None => (Op::Matmul { a, b, c, transpose, scale, accumulate }, 1.0),
+            None => (Op::Matmul { a, b, c, peak, transpose, scale, accumulate }, 1.0),
             Some((thin, factor)) => {
-                (Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate }, (k as f64).sqrt())
+                (Op::AdaptedMatmul { a, b, c, thin, factor, peak, transpose, scale, accumulate }, (k as f64).sqrt())
             }
         };
         rig.check(op, &[Expected { magnitude, ..expect(c, want, 1e-5) }]);
     }
+}
+
+pub fn peak_of(weight: &Tensor) -> Tensor {
+    Tensor::full(1, 1, weight.values.iter().fold(0.0, |peak, value| value.abs().max(peak)))
 }
 
 pub fn multiply(a: &Tensor, b: &Tensor, transpose: Transpose) -> Vec<f64> {
@@ -87,12 +96,21 @@ pub fn adapted_matmul(rig: &Rig) {
     }
 }
 
+/// The last shape is more than the CPU widens at once.
+pub fn narrow_matmul(rig: &Rig) {
+    for shape in [(3, 130, 75), (150, 6, 97), (70, 97, 150), (1100, 5, 1000)] {
+        product(rig, Transpose::Nt, DType::Bf16, shape, None);
+        product(rig, Transpose::Nn, DType::Nf4, shape, Some(7));
+        product(rig, Transpose::Tn, DType::Half, shape, None);
+    }
+}
+
 /// `Nn` and `Tn` are the backward pass of `Nt`.
 pub fn matmul_gradient(rig: &Rig) {
     let (m, n, k) = (21, 70, 37);
     let product = |a: &Tensor, b: &Tensor, transpose, rows, cols| {
         let c = &Tensor::nan(rows, cols);
-        let [c] = rig.run(Op::Matmul { a, b, c, transpose, scale: 0.5, accumulate: false }, [c]);
+        let [c] = rig.run(Op::Matmul { a, b, c, peak: None, transpose, scale: 0.5, accumulate: false }, [c]);
         c
     };
     let (x, weight, dy) = (&rig.uniform(m, k, 1.0), &rig.uniform(n, k, 1.0), &rig.uniform(m, n, 1.0));

@@ -1,6 +1,6 @@
 //! RMS normalisation.
 
-use willfit_graph::{Norm, Op};
+use willfit_graph::{DType, Norm, Op};
 
 use crate::rig::{Expected, Rig, expect};
 use crate::tensor::{Tensor, dot, table};
@@ -19,9 +19,13 @@ fn inverse_rms(x: &Tensor, norm: Norm) -> Vec<f64> {
 pub fn rms_norm(rig: &Rig) {
     for ((rows, cols), &(norm, size)) in rig.shapes_with_tall().into_iter().zip(NORMS.iter().cycle()) {
         let (x, weight, y) = (&rig.uniform(rows, cols, size), &rig.uniform(1, cols, 1.0), &Tensor::nan(rows, cols));
+        let (y, saved) = (&rig.stored(DType::Half, y.clone()), &y.stored_as(DType::Bf16));
         let inverse = inverse_rms(x, norm);
         let want = y.each(|i, j| x.at(i, j) * inverse[i] * (weight.at(0, j) + f64::from(norm.weight_offset)));
-        rig.check(Op::RmsNorm { x, weight, y, norm }, &[expect(y, want, 5e-6)]);
+        let saved = rig.narrow.then_some(saved);
+        let mut expected = vec![expect(y, want, 5e-6)];
+        expected.extend(saved.map(|saved| expect(saved, x.values.clone(), 0.0)));
+        rig.check(Op::RmsNorm { x, weight, y, saved, norm }, &expected);
     }
 }
 
@@ -29,6 +33,7 @@ pub fn rms_norm_backward(rig: &Rig) {
     for ((rows, cols), &(norm, size)) in rig.shapes_with_tall().into_iter().zip(NORMS.iter().cycle()) {
         let (x, weight, dy) =
             (&rig.uniform(rows, cols, size), &rig.uniform(1, cols, 1.0), &rig.uniform(rows, cols, size));
+        let x = &rig.stored(DType::Bf16, x.clone());
         let inverse = inverse_rms(x, norm);
         let scaled = |i, j| dy.at(i, j) * (weight.at(0, j) + f64::from(norm.weight_offset));
         let mean = table(rows, 1, |i, _| (0..cols).map(|j| scaled(i, j) * x.at(i, j)).sum::<f64>() / cols as f64);
@@ -47,7 +52,7 @@ pub fn rms_norm_backward(rig: &Rig) {
 
 pub fn rms_norm_weight_backward(rig: &Rig) {
     for (rows, cols) in rig.shapes() {
-        let (x, dy) = (&rig.uniform(rows, cols, 1.0), &rig.uniform(rows, cols, 1.0));
+        let (x, dy) = (&rig.stored(DType::Bf16, rig.uniform(rows, cols, 1.0)), &rig.uniform(rows, cols, 1.0));
         let (inverse_rms, d_weight) = (&rig.uniform(rows, 1, 1.0), &rig.uniform(1, cols, 1.0));
         let term = |i, j| dy.at(i, j) * x.at(i, j) * inverse_rms.at(i, 0);
         let want = d_weight.each(|_, j| d_weight.at(0, j) + (0..rows).map(|i| term(i, j)).sum::<f64>());
@@ -67,7 +72,7 @@ pub fn rms_norm_gradient(rig: &Rig) {
         let [d_weight] = &rig.run(Op::RmsNormWeightBackward { x, dy, inverse_rms, d_weight }, [d_weight]);
         let loss = |x: &Tensor, weight: &Tensor| {
             let y = &Tensor::nan(rows, cols);
-            dot(&rig.run(Op::RmsNorm { x, weight, y, norm }, [y])[0].values, &dy.values)
+            dot(&rig.run(Op::RmsNorm { x, weight, y, saved: None, norm }, [y])[0].values, &dy.values)
         };
         rig.check_gradient("x", x, dx, |x| loss(x, weight));
         rig.check_gradient("weight", weight, d_weight, |weight| loss(x, weight));

@@ -48,8 +48,12 @@ pub struct Rig {
     pub scalars: Cell<Scalars>,
     /// Whether the device rounds the inputs of products to f16.
     mixed: bool,
+    /// Whether operands have the types of mixed precision.
+    pub narrow: bool,
     /// The head sizes to try. Each costs three pipelines.
     pub head_dims: &'static [u32],
+    /// Keeps to the attention with a cap, or to that without, where each has pipelines of its own.
+    pub capped: Option<bool>,
 }
 
 impl Rig {
@@ -61,13 +65,33 @@ impl Rig {
             draws: Cell::new(0),
             scalars: Cell::default(),
             mixed: false,
+            narrow: false,
             head_dims: &[4, 16, 64, 72, 128, 256],
+            capped: None,
         }
     }
 
     /// For a device with other than the portable kernels.
     pub fn variant(self, mixed: bool) -> Self {
         Self { mixed, head_dims: &[16, 72], ..self }
+    }
+
+    pub fn each_device(&self) -> impl Iterator<Item = Self> {
+        self.devices.iter().map(|&device| Self::new(&self.draw().to_string(), vec![device]))
+    }
+
+    pub fn narrow(self) -> Self {
+        Self { narrow: true, head_dims: &[16], ..self }
+    }
+
+    /// `tensor` as this type, if operands are narrow.
+    pub fn stored(&self, dtype: DType, tensor: Tensor) -> Tensor {
+        if self.narrow { tensor.stored_as(dtype) } else { tensor }
+    }
+
+    /// Where an op that works in place in f32 puts its result in mixed precision.
+    pub fn output_for(&self, x: &Tensor) -> Option<Tensor> {
+        self.narrow.then(|| Tensor::nan(x.rows, x.cols).stored_as(DType::Half))
     }
 
     fn draw(&self) -> u64 {
@@ -105,7 +129,7 @@ impl Rig {
 
     /// Also more rows than one dimension of a dispatch has workgroups.
     pub fn shapes_with_tall(&self) -> Vec<(usize, usize)> {
-        [self.shapes(), vec![(66_000, 3)]].concat()
+        [self.shapes(), Vec::from_iter((!self.narrow).then_some((66_000, 3)))].concat()
     }
 
     /// Cuts `0..len` into at most `pieces` ranges, in order.
@@ -136,14 +160,14 @@ impl Rig {
                 assert_eq!(values.len(), expected.values.len());
                 for (at, (&value, &want)) in values.iter().zip(&expected.values).enumerate() {
                     let tolerance = expected.tolerance * if self.mixed { F16_SLACK } else { 1.0 };
-                    let bound = tolerance * (expected.magnitude + want.abs()) + expected.rounding;
+                    let rounding = expected.rounding + storing_error(expected.output.dtype) * want.abs();
+                    let bound = tolerance * (expected.magnitude + want.abs()) + rounding;
                     let (want, right) = match want.is_nan() {
                         true => (before[at], value.to_bits() == before[at].to_bits()),
                         false => (want, (value - want).abs() <= bound),
                     };
                     let first = got[0][at];
-                    let agrees =
-                        value.to_bits() == first.to_bits() || (value - first).abs() <= bound + expected.rounding;
+                    let agrees = value.to_bits() == first.to_bits() || (value - first).abs() <= bound + rounding;
                     assert!(
                         right && agrees,
                         "{device}: operand {}, value {at} (row {}, column {}) is {value}, but should be {want} within \
@@ -183,7 +207,8 @@ impl Rig {
         let mut ends_bytes = [ALIGN_BYTES; BUFFERS];
         let placed = op.map(|tensor| {
             let buffer = self.int(0..=BUFFERS - 1);
-            let whole_rows = tensor.dtype.is_quantised() || tensor.dtype == DType::U32 || self.int(0..=1) == 0;
+            let whole_rows =
+                tensor.dtype.is_quantised() || matches!(tensor.dtype, DType::U32 | DType::Half) || self.int(0..=1) == 0;
             let [left_bytes, right_bytes] = [(); 2].map(|()| if whole_rows { 0 } else { 16 * self.int(0..=3) });
             let stride_bytes = left_bytes + tensor.row_bytes() + right_bytes;
             let (above, below) = (self.int(0..=3), self.int(0..=3));
@@ -205,6 +230,15 @@ impl Rig {
     }
 }
 
+/// Half a unit in the last place, as a share of the value.
+fn storing_error(dtype: DType) -> f64 {
+    match dtype {
+        DType::Bf16 => 2f64.powi(-8),
+        DType::Half => 2f64.powi(-11),
+        _ => 0.0,
+    }
+}
+
 /// An op whose operands have been given places.
 struct Placed<'a> {
     op: Op<Matrix>,
@@ -217,26 +251,31 @@ impl Placed<'_> {
         self.tensors.iter().position(|&operand| ptr::eq(operand, tensor)).expect("an output must be an operand")
     }
 
-    /// Each row's buffer and its bytes there. Only `Fill` owns the padding.
-    fn rows(&self, tensor: &Tensor) -> impl Iterator<Item = (usize, Range<usize>)> {
+    /// Each run of a tensor's bytes: where it starts in them, and its buffer and place there. Only `Fill` owns the
+    /// padding.
+    fn runs(&self, tensor: &Tensor) -> Vec<(usize, usize, Range<usize>)> {
         let matrix = self.op.operands()[self.index_of(tensor)];
-        let len = if matches!(self.op, Op::Fill { .. }) { tensor.row_bytes() } else { tensor.used_bytes() };
-        (0..u64::from(matrix.rows)).map(move |row| {
-            let start = (matrix.region().offset_bytes + row * matrix.stride_bytes) as usize;
-            (matrix.binding.buffer as usize, start..start + len)
-        })
+        let row_bytes = tensor.row_bytes();
+        let mut in_row = vec![(0, if matches!(self.op, Op::Fill { .. }) { row_bytes } else { tensor.used_bytes() })];
+        in_row.extend((tensor.dtype == DType::Half).then(|| (row_bytes - DType::EXPONENT_BYTES as usize, 4)));
+        let of_row = |row: usize| {
+            let start = matrix.region().offset_bytes as usize + row * matrix.stride_bytes as usize;
+            let buffer = matrix.binding.buffer as usize;
+            in_row.iter().map(move |&(at, len)| (row * row_bytes + at, buffer, start + at..start + at + len))
+        };
+        (0..tensor.rows).flat_map(of_row).collect()
     }
 
     fn store(&self, place: &Tensor, bytes: &[u8], image: &mut Image) {
-        for ((buffer, range), row) in self.rows(place).zip(bytes.chunks(place.row_bytes())) {
-            image[buffer][range.clone()].copy_from_slice(&row[..range.len()]);
+        for (first, buffer, range) in self.runs(place) {
+            image[buffer][range.clone()].copy_from_slice(&bytes[first..][..range.len()]);
         }
     }
 
     fn load(&self, place: &Tensor, image: &Image) -> Vec<u8> {
         let mut bytes = vec![0; place.bytes.len()];
-        for ((buffer, range), row) in self.rows(place).zip(bytes.chunks_mut(place.row_bytes())) {
-            row[..range.len()].copy_from_slice(&image[buffer][range]);
+        for (first, buffer, range) in self.runs(place) {
+            bytes[first..][..range.len()].copy_from_slice(&image[buffer][range]);
         }
         bytes
     }

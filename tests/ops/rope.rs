@@ -32,7 +32,9 @@ pub fn rope(rig: &Rig) {
                 let (sin, cos) = (angle(i, j % half) * if inverse { -1.0 } else { 1.0 }).sin_cos();
                 y.at(i, j) * cos + sin * if j % head_dim < half { -y.at(i, j + half) } else { y.at(i, j - half) }
             });
-            rig.check(Op::Rope { tokens, frequencies, y, inverse }, &[expect(y, want, 1e-5)]);
+            let into = rig.output_for(y);
+            let into = into.as_ref();
+            rig.check(Op::Rope { tokens, frequencies, y, into, inverse }, &[expect(into.unwrap_or(y), want, 1e-5)]);
         }
     }
 }
@@ -41,8 +43,8 @@ pub fn rope_gradient(rig: &Rig) {
     let (count, head_dim, cols) = (13, 72, 3 * 72);
     let (tokens, frequencies, _) = &angles(rig, count, head_dim);
     let dy = &rig.uniform(count, cols, 1.0);
-    let [dx] = rig.run(Op::Rope { tokens, frequencies, y: dy, inverse: true }, [dy]);
+    let [dx] = rig.run(Op::Rope { tokens, frequencies, y: dy, into: None, inverse: true }, [dy]);
     rig.check_gradient("x", &rig.uniform(count, cols, 1.0), &dx, |y| {
-        dot(&rig.run(Op::Rope { tokens, frequencies, y, inverse: false }, [y])[0].values, &dy.values)
+        dot(&rig.run(Op::Rope { tokens, frequencies, y, into: None, inverse: false }, [y])[0].values, &dy.values)
     });
 }

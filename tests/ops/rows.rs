@@ -88,21 +88,36 @@ pub fn bias_gradient(rig: &Rig) {
     });
 }
 
-pub fn narrow_and_widen(rig: &Rig) {
-    let sizes = [1.0, 1e-30, 1e30].into_iter().cycle();
-    for ((rows, cols), size) in rig.shapes().into_iter().zip(sizes) {
-        // The second and third lie halfway between two bf16.
-        let special = [1.0 - 1e-7, 1.0 + 1.0 / 256.0, 1.0 + 3.0 / 256.0];
-        let values: Vec<_> = (0..rows * cols).map(|i| special.get(i).copied().unwrap_or(size * rig.signed())).collect();
-        let (x, wide) = (&Tensor::new(cols, &values), &Tensor::nan(rows, cols));
-        let want = x.each(|i, j| {
-            let unit = (x.at(i, j).abs().max(1e-300).log2().floor() - 7.0).exp2();
-            (x.at(i, j) / unit).round_ties_even() * unit
-        });
-        let y = &Tensor::encode(willfit_graph::DType::Bf16, cols, &wide.values);
-        rig.check(Op::Narrow { x, y }, &[expect(y, want.clone(), 0.0)]);
-        let x = &Tensor::encode(y.dtype, cols, &want);
-        rig.check(Op::Widen { x, y: wide }, &[expect(wide, want, 0.0)]);
+/// To each narrow type and back. Each row has a size of its own.
+pub fn convert(rig: &Rig) {
+    for (rows, cols) in rig.shapes() {
+        // The second and third lie halfway between two bf16, and the last two between two f16.
+        let special = [1.0 - 1e-7, 1.0 + 1.0 / 256.0, 1.0 + 3.0 / 256.0, 1.0 + 1.0 / 2048.0, 1.0 + 3.0 / 2048.0];
+        let value = |i: usize| {
+            let size = [1.0, 1e-30, 1e30, 0.0][i / cols % 4];
+            special.get(i).copied().filter(|_| i < cols).unwrap_or(size * rig.signed())
+        };
+        let (x, wide) = (&Tensor::new(cols, &Vec::from_iter((0..rows * cols).map(value))), &Tensor::nan(rows, cols));
+        for (dtype, fraction_bits) in [(DType::Bf16, 7.0), (DType::Half, 10.0)] {
+            let want = x.each(|i, j| {
+                let unit = (x.at(i, j).abs().max(1e-300).log2().floor() - fraction_bits).exp2();
+                (x.at(i, j) / unit).round_ties_even() * unit
+            });
+            let y = &wide.stored_as(dtype);
+            // The rig allows a narrow output its rounding, so it is widened again to be compared exactly.
+            for rig in rig.each_device() {
+                let [narrow] = &rig.run(Op::Copy { x, y, accumulate: false }, [y]);
+                rig.check(Op::Copy { x: narrow, y: wide, accumulate: false }, &[expect(wide, want.clone(), 0.0)]);
+            }
+        }
+    }
+}
+
+pub fn peak(rig: &Rig) {
+    for ((rows, cols), &dtype) in rig.shapes().into_iter().zip(WEIGHT_TYPES.iter().cycle()) {
+        let (x, peak) = (&rig.weight(dtype, rows, cols), &Tensor::full(1, 1, rig.signed().abs() * 1.5));
+        let want = x.values.iter().fold(peak.at(0, 0), |peak, value| value.abs().max(peak));
+        rig.check(Op::Peak { x, peak }, &[expect(peak, vec![want], 1e-6)]);
     }
 }
 

@@ -90,6 +90,11 @@ impl Tensor {
         Self { first_token: self.first_token, ..Self::new(self.cols, values) }
     }
 
+    /// The same values, rounded to another type.
+    pub fn stored_as(&self, dtype: DType) -> Self {
+        Self { first_token: self.first_token, ..Self::encode(dtype, self.cols, &self.values) }
+    }
+
     pub fn row_bytes(&self) -> usize {
         self.dtype.row_bytes(self.cols as u32) as usize
     }

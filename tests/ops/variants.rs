@@ -1,31 +1,42 @@
 //! The kernels that only the tuner or mixed precision picks, against the same references as the portable ones.
 
-use willfit_gpu::{Choices, Kind};
+use willfit_gpu::{Choices, Kind, Side};
 use willfit_graph::{DType, Op, Transpose};
 
 use crate::device::{adapter, variant};
-use crate::matmul::{multiply, product};
+use crate::matmul::{multiply, peak_of, product};
 use crate::rig::{Rig, WEIGHT_TYPES};
 use crate::tensor::{Tensor, table};
 use crate::{attention, loss, norm};
 
 fn rig(test: &str, choices: Choices) -> Rig {
-    Rig::new(test, vec![variant(choices)]).variant(choices.narrows())
+    let rig = Rig::new(test, vec![variant(choices)]).variant(choices.narrows());
+    if choices.narrows() { rig.narrow() } else { rig }
 }
 
-/// A card may lack cooperative matrices, and then has nothing here to test. The software driver must have them.
-fn cooperative(test: &str) -> Vec<Rig> {
-    let all = Choices::every(&adapter(), true).into_iter().filter(Choices::narrows);
-    let rigs: Vec<_> = all.map(|choices| rig(test, choices)).collect();
-    assert!(!rigs.is_empty() || adapter().info().kind != Kind::Software, "this lavapipe is too old; use Mesa 26");
-    rigs
+/// The adapter's own cooperative kernels. The software driver emulates those of 16, and also runs them as for subgroups of 64.
+fn cooperative() -> Vec<Choices> {
+    let mut all: Vec<_> = Choices::every(&adapter(), true).into_iter().filter(Choices::narrows).collect();
+    assert!(
+        !all.is_empty(),
+        "{} has no cooperative matrices. Test on Mesa 26's lavapipe, or leave these out: --skip cooperative",
+        adapter().info().name
+    );
+    all.extend(is_software().then(|| Choices::cooperative(Side::Emulated, 128, 256)));
+    all
 }
+
+fn is_software() -> bool {
+    adapter().info().kind == Kind::Software
+}
+
+const SHAPES: [(usize, usize, usize); 3] = [(33, 33, 33), (131, 197, 75), (9, 70, 301)];
 
 #[test]
-fn every_tiling() {
-    for choices in Choices::every(&adapter(), true) {
+fn every_portable_tiling() {
+    for choices in Choices::every(&adapter(), false) {
         let rig = &rig("tilings", choices);
-        for shape in [(33, 33, 33), (131, 197, 75), (9, 70, 301)] {
+        for shape in SHAPES {
             product(rig, Transpose::Nn, DType::Bf16, shape, Some(7));
             product(rig, Transpose::Tn, DType::F32, shape, None);
         }
@@ -33,43 +44,92 @@ fn every_tiling() {
 }
 
 #[test]
-fn cooperative_products_widen_every_weight_type() {
-    for rig in cooperative("types").iter().take(1) {
-        WEIGHT_TYPES.into_iter().for_each(|dtype| product(rig, Transpose::Nt, dtype, (70, 131, 203), None));
-    }
-}
-
-/// Rows of 1e-12 beside rows of 1e12, a row that starts with zeros, and one with an outlier late in its sum.
-#[test]
-fn cooperative_products_keep_f32s_range() {
-    let (m, n, k) = (70, 67, 150);
-    for rig in &cooperative("range") {
-        let size = |line: usize| [1e-12, 1.0, 7e4, 1e12][line % 4];
-        let a = &Tensor::new(
-            m,
-            &table(k, m, |step, row| match (row, step) {
-                (5, ..100) => 0.0,
-                (68, 140) => 1e-6,
-                _ => size(row) * rig.signed(),
-            }),
-        );
-        let (b, c) = (&Tensor::new(n, &table(k, n, |_, col| size(col) * rig.signed())), &Tensor::nan(m, n));
-        let op = Op::Matmul { a, b, c, transpose: Transpose::Tn, scale: 1.0, accumulate: false };
-        let ([got], want) = (rig.run(op, [c]), multiply(a, b, Transpose::Tn));
-        for (row, col) in (0..m * n).map(|index| (index / n, index % n)) {
-            let squares: f64 = (0..k).map(|step| (a.at(step, row) * b.at(step, col)).powi(2)).sum();
-            let (got, want) = (got.at(row, col), want[row * n + col]);
-            assert!((got - want).abs() <= 2e-3 * squares.sqrt(), "[{row}, {col}] is {got}, not {want}");
+fn cooperative_products() {
+    for choices in cooperative() {
+        let rig = &rig("products", choices);
+        // A rank that is no multiple of 4 has pipelines of its own.
+        for (shape, rank) in SHAPES.into_iter().chain([(64, 136, 64)]).zip([4, 16, 68, 32]) {
+            product(rig, Transpose::Nt, DType::Bf16, shape, Some(rank));
+            product(rig, Transpose::Nn, DType::Nf4, shape, Some(rank - 1));
+            product(rig, Transpose::Tn, DType::Half, shape, None);
         }
     }
 }
 
+/// Metal's matrices. The software driver has them too, but takes half a minute to compile one product.
+#[test]
+fn cooperative_matrices_of_the_driver_s_own() {
+    let choices = if is_software() { Choices::cooperative(Side::Eight, 64, 128) } else { cooperative()[0] };
+    product(&rig("own", choices), Transpose::Nt, DType::Bf16, (70, 131, 203), None);
+}
+
+/// The types are read by code that all tiles share, so the smallest will do.
+#[test]
+fn cooperative_products_take_every_weight_type() {
+    let rig = &rig("types", *Choices::every(&adapter(), true).iter().rfind(|choices| choices.narrows()).unwrap());
+    WEIGHT_TYPES.into_iter().for_each(|dtype| product(rig, Transpose::Nt, dtype, (70, 131, 203), None));
+}
+
+/// Tokens of 1e-12 beside tokens of 1e12, one that starts with zeros, one that is all zeros, and an outlier late in a
+/// sum; weights and adapters of any size.
+#[test]
+fn cooperative_products_keep_f32s_range() {
+    let (m, n, k) = (70, 67, 150);
+    let size = |token: usize| [1e-12, 1.0, 7e4, 1e12][token % 4];
+    for choices in cooperative() {
+        let rig = &rig("range", choices);
+        let tokens = |cols, size: &dyn Fn(usize) -> f64| {
+            let value = |token, col| match (token, col) {
+                (5, ..100) | (9, _) => 0.0,
+                (68, 60) => 1e6 * size(token),
+                _ => size(token) * rig.signed(),
+            };
+            Tensor::new(cols, &table(m, cols, value))
+        };
+        let assert_near = |got: &Tensor, terms: &[(&Tensor, &Tensor)], transpose| {
+            let squared = |x: &Tensor| Tensor { values: x.each(|i, j| x.at(i, j).powi(2)), ..x.clone() };
+            let (mut want, mut squares) = (vec![0.0; got.values.len()], vec![0.0; got.values.len()]);
+            for (a, b) in terms {
+                want.iter_mut().zip(multiply(a, b, transpose)).for_each(|(sum, term)| *sum += term);
+                let terms = multiply(&squared(a), &squared(b), transpose);
+                squares.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            }
+            for (index, got) in got.values.iter().enumerate() {
+                let want = want[index];
+                assert!((got - want).abs() <= 2e-3 * squares[index].sqrt(), "value {index} is {got}, not {want}");
+            }
+        };
+
+        let a = &tokens(k, &size).stored_as(DType::Half);
+        for (weights, factors) in [(1e-9, 1e-9), (1e9, 0.0), (1e-3, 1e3), (1e3, 1e-3)] {
+            let (b, factor) = (&rig.uniform(n, k, weights).stored_as(DType::Bf16), &rig.uniform(n, 16, factors));
+            let (thin, c, peak) = (&tokens(16, &size), &Tensor::nan(m, n), &peak_of(b));
+            let (peak, transpose) = (Some(peak), Transpose::Nt);
+            let op = Op::AdaptedMatmul { a, b, c, thin, factor, peak, transpose, scale: 1.0, accumulate: false };
+            assert_near(&rig.run(op, [c])[0], &[(a, b), (thin, factor)], transpose);
+        }
+
+        // Where large activations have small gradients, every token counts alike.
+        let (b, c) = (&tokens(n, &|token| 1e-9 / size(token)).stored_as(DType::Half), &Tensor::nan(k, n));
+        let (a, b) = (&a.block(&(0..68)), &b.block(&(0..68)));
+        let op = Op::Matmul { a, b, c, peak: None, transpose: Transpose::Tn, scale: 1.0, accumulate: false };
+        assert_near(&rig.run(op, [c])[0], &[(a, b)], Transpose::Tn);
+    }
+}
+
+/// Each set of kernels takes its turn at the sizes of head: a ragged one, the usual ones, and one with a cap.
 #[test]
 fn cooperative_attention() {
-    for rig in cooperative("attention").iter().take(1) {
-        attention::attention(rig);
-        attention::attention_backward(rig);
-        attention::attention_range(rig);
+    let all = cooperative();
+    let sizes: [(&[u32], _); 3] = [(&[72], false), (&[64], false), (&[256], true)];
+    for turn in 0..all.len().max(sizes.len()) {
+        let (head_dims, capped) = sizes[turn % sizes.len()];
+        let mut rig = rig("attention", all[turn % all.len()]);
+        (rig.head_dims, rig.capped) = (head_dims, Some(capped));
+        attention::attention(&rig);
+        attention::attention_backward(&rig);
+        attention::attention_copies(&rig);
+        attention::attention_range(&rig);
     }
 }
 

@@ -25,6 +25,12 @@ TORCH_GPU = (
     "import json, torch;"
     "print(json.dumps('cuda' if torch.cuda.is_available() else 'mps' if torch.backends.mps.is_available() else None))"
 )
+# How many times as long as in f32 a product takes in bf16 on this CPU.
+TORCH_BF16_COST = """
+import timeit, torch
+def seconds(a): return min(timeit.repeat(lambda: a @ a, number=1, repeat=3))
+print(seconds(torch.rand(512, 512).bfloat16()) / seconds(torch.rand(512, 512)))
+"""
 
 
 def llama(width: int, mlp_width: int, layers: int, tied: bool) -> dict[str, Any]:
@@ -112,12 +118,23 @@ def write_job(job: Job, steps: int, folder: Path) -> list[str]:
     return ["--model", *model, "--data", str(data), "--rank", str(RANK), "--batch", str(job.batch), *job.flags]
 
 
+def cpu_dtypes() -> list[str]:
+    """Without instructions for it, bf16 cannot win, and one step could take an hour."""
+    cost, _ = call([sys.executable, "-c", TORCH_BF16_COST])
+    if cost < 3:
+        return ["f32", "bf16"]
+    print(f"A product takes PyTorch {cost:.0f} times as long in bf16 here, so only f32 runs.", file=sys.stderr)
+    return ["f32"]
+
+
 def compare(name: str, torch_device: str, devices: list[dict[str, Any]], args: argparse.Namespace) -> None:
     job, on_gpu = JOBS[name], torch_device != "cpu"
     script = str(Path(__file__).with_name("train_pytorch.py"))
     peers = [
-        Trainer(f"PyTorch + PEFT, {dtype}", [sys.executable, script, "--device", torch_device, "--dtype", dtype], on_gpu)
-        for dtype in (["bf16"] if on_gpu else ["f32", "bf16"])
+        Trainer(
+            f"PyTorch + PEFT, {dtype}", [sys.executable, script, "--device", torch_device, "--dtype", dtype], on_gpu
+        )
+        for dtype in (["bf16"] if on_gpu else cpu_dtypes())
     ]
     trainers = list(peers)
     for device in devices:

@@ -10,7 +10,6 @@ use std::ops::Range;
 use willfit_graph::{Heads, LOG_ZERO, Token};
 
 use crate::math::{cap_all, cap_slope, dot, exp, larger};
-use crate::memory::Operand;
 use crate::simd::{transpose, vectorised};
 use crate::threads::{for_each, for_rows_costing, with_scratch};
 use crate::view::Left::{Plain, Transposed};
@@ -52,9 +51,10 @@ impl Mask {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(tokens: Operand<'a>, q: Operand<'a>, k: Operand<'a>, v: Operand<'a>, heads: Heads) -> Self {
-        let (first_query, first_key) = (q.matrix.first_token, k.matrix.first_token);
-        Self { tokens: tokens.view(), q: q.view(), k: k.view(), v: v.view(), first_query, first_key, heads }
+    /// `firsts` are the tokens that the first rows of `q` and of `k` stand for.
+    pub fn new(tokens: View<'a>, [q, k, v]: [View<'a>; 3], firsts: [usize; 2], heads: Heads) -> Self {
+        let [first_query, first_key] = firsts.map(|token| token as u32);
+        Self { tokens, q, k, v, first_query, first_key, heads }
     }
 
     /// The query heads that share a key head.

@@ -1,13 +1,13 @@
 //! Ops that fill, add, multiply or move rows.
 
 use std::iter::{repeat, zip};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use half::bf16;
 use willfit_graph::Target;
 
 use crate::math::add_scaled;
-use crate::threads::for_rows;
-use crate::view::{View, ViewMut};
+use crate::threads::{TASK_ELEMENTS, for_each, for_rows};
+use crate::view::{View, ViewMut, pieces};
 use crate::weights::Weights;
 
 pub fn fill(y: ViewMut, value: f32) {
@@ -39,25 +39,17 @@ pub fn multiply(a: View, b: View, y: ViewMut, offset: f32, accumulate: bool) {
     );
 }
 
-/// `y` comes as whole rows of words, two elements to each.
-pub fn narrow(x: View, y: ViewMut) {
-    for_rows(
-        [y],
-        #[inline(always)]
-        |i, [y]| {
-            for (y, &x) in bytemuck::cast_slice_mut::<f32, bf16>(y).iter_mut().zip(x.row(i)) {
-                *y = bf16::from_f32(x);
-            }
-        },
-    );
-}
-
-pub fn widen(x: Weights, y: ViewMut) {
-    for_rows(
-        [y],
-        #[inline(always)]
-        |i, [y]| x.widen(i, 0, y),
-    );
+/// As bits, so that NaN is the largest.
+pub fn peak(x: Weights, peak: &mut f32) {
+    let bits = AtomicU32::new(peak.to_bits());
+    for_each(pieces(0..x.rows, TASK_ELEMENTS.div_ceil(x.cols)), |rows| {
+        let mut values = vec![0.0; x.cols];
+        for row in rows {
+            x.widen(row, 0, &mut values);
+            bits.fetch_max(values.iter().fold(0, |bits, value| value.abs().to_bits().max(bits)), Ordering::Relaxed);
+        }
+    });
+    *peak = f32::from_bits(bits.into_inner());
 }
 
 pub fn gather(targets: View, x: View, y: ViewMut) {

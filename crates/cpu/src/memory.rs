@@ -1,5 +1,7 @@
 //! The plan's buffers, and how an op borrows its operands from them.
 
+use std::ops::Range;
+
 use willfit_graph::{DeviceError, Matrix, Op, Region};
 
 use crate::view::{View, ViewMut};
@@ -51,12 +53,22 @@ impl<'a> Operand<'a> {
 
     /// Whole rows as 4-byte words, with their padding and, if they are quantised, their scales.
     pub fn words_mut(mut self) -> ViewMut<'a> {
-        self.matrix.cols = (self.matrix.dtype.row_bytes(self.matrix.cols) / 4) as u32;
+        self.matrix.cols = (self.matrix.row_bytes() / 4) as u32;
         self.view_mut()
     }
 
     pub fn weights(self) -> Weights<'a> {
         Weights::new(self.bytes, &self.matrix)
+    }
+
+    /// As [`Self::weights`], for a while.
+    pub fn rows(&self) -> Weights<'_> {
+        Weights::new(self.bytes, &self.matrix)
+    }
+
+    pub fn part(&mut self, rows: &Range<usize>) -> Operand<'_> {
+        let bytes = &mut self.bytes[rows.start * self.matrix.stride_bytes as usize..];
+        Operand { matrix: Matrix { rows: rows.len() as u32, ..self.matrix }, bytes }
     }
 }
 

@@ -53,6 +53,10 @@ impl<'a> View<'a> {
         assert!(rows.end <= self.rows && cols.end <= self.cols);
         Self::new(&self.values[rows.start * self.stride + cols.start..], rows.len(), cols.len(), self.stride)
     }
+
+    pub fn some_rows(self, rows: &Range<usize>) -> Self {
+        self.part(rows.clone(), 0..self.cols)
+    }
 }
 
 /// A row-major matrix to write. It borrows its elements but not the gaps between its rows, which no slice can do, so
@@ -97,6 +101,10 @@ impl<'a> ViewMut<'a> {
 
     pub fn part(&mut self, rows: Range<usize>, cols: Range<usize>) -> ViewMut<'_> {
         self.alias(rows, cols)
+    }
+
+    pub fn whole(&mut self) -> ViewMut<'_> {
+        self.alias(0..self.rows, 0..self.cols)
     }
 
     /// Cuts the view into tiles of at most `[rows, cols]`, row by row. Each comes with the rows and columns it covers.

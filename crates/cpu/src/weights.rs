@@ -1,8 +1,10 @@
-//! Widens pieces of a weight of any type to f32.
+//! Widens pieces of a weight or an activation of any type to f32.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use willfit_graph::{DType, Matrix, NF4_LEVELS, QUANT_BLOCK};
+
+use crate::view::View;
 
 const BLOCK: usize = QUANT_BLOCK as usize;
 
@@ -30,13 +32,34 @@ pub struct Weights<'a> {
     stride_bytes: usize,
     /// Where a quantised row's scales start.
     code_bytes: usize,
+    /// Where a `Half` row's exponent is.
+    exponent_bytes: usize,
     pub rows: usize,
+    pub cols: usize,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(bytes: &'a [u8], &Matrix { dtype, stride_bytes, rows, cols, .. }: &Matrix) -> Self {
-        let code_bytes = dtype.code_bytes(cols) as usize;
-        Self { bytes, dtype, stride_bytes: stride_bytes as usize, code_bytes, rows: rows as usize }
+    pub fn new(bytes: &'a [u8], matrix: &Matrix) -> Self {
+        Self {
+            bytes,
+            dtype: matrix.dtype,
+            stride_bytes: matrix.stride_bytes as usize,
+            code_bytes: matrix.dtype.code_bytes(matrix.cols) as usize,
+            exponent_bytes: (matrix.row_bytes() - DType::EXPONENT_BYTES) as usize,
+            rows: matrix.rows as usize,
+            cols: matrix.cols as usize,
+        }
+    }
+
+    /// The values as they lie, if they are f32.
+    pub fn view(&self) -> Option<View<'a>> {
+        let view = || View::new(bytemuck::cast_slice(self.bytes), self.rows, self.cols, self.stride_bytes / 4);
+        (self.dtype == DType::F32).then(view)
+    }
+
+    /// The rows from `first` on.
+    pub fn starting_at(self, first: usize) -> Self {
+        Self { bytes: &self.bytes[first * self.stride_bytes..], rows: self.rows - first, ..self }
     }
 
     /// Fills `values` from a row, starting at `first_col`, a multiple of [`QUANT_BLOCK`].
@@ -47,6 +70,11 @@ impl<'a> Weights<'a> {
         match self.dtype {
             DType::F32 => values.copy_from_slice(&bytemuck::cast_slice(codes)[cols]),
             DType::F16 => bytemuck::cast_slice::<u8, f16>(codes)[cols].convert_to_f32_slice(values),
+            DType::Half => {
+                let scale = DType::half_scale(&self.bytes[row * self.stride_bytes + self.exponent_bytes..]);
+                bytemuck::cast_slice::<u8, f16>(codes)[cols].convert_to_f32_slice(values);
+                values.iter_mut().for_each(|value| *value *= scale);
+            }
             DType::Bf16 => {
                 for (value, &code) in values.iter_mut().zip(&bytemuck::cast_slice::<u8, u16>(codes)[cols]) {
                     *value = f32::from_bits(u32::from(code) << 16);

@@ -74,7 +74,7 @@ fn memory_after_ops() -> Vec<u8> {
     block_on(executor.write(tokens.binding, bytemuck::cast_slice(&causal))).unwrap();
 
     let heads = Heads { heads: 3, kv_heads: 1, head_dim: 24, scale: 0.2, softcap: None, window: None };
-    let product = |a, b, c, transpose| Op::Matmul { a, b, c, transpose, scale: 0.3, accumulate: true };
+    let product = |a, b, c, transpose| Op::Matmul { a, b, c, peak: None, transpose, scale: 0.3, accumulate: true };
     for op in [
         product(x, weight, y, Transpose::Nt),
         product(y, weight, dx, Transpose::Nn),

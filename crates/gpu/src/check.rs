@@ -102,7 +102,7 @@ async fn multiplies(gpu: &mut GpuExecutor) -> Result<bool, DeviceError> {
         matrix.dtype.encode_row(values, &mut bytes);
         gpu.write(matrix.binding, &bytes).await?;
     }
-    let product = Op::Matmul { a, b, c, transpose: Transpose::Nt, scale: 1.0, accumulate: false };
+    let product = Op::Matmul { a, b, c, peak: None, transpose: Transpose::Nt, scale: 1.0, accumulate: false };
     gpu.run(&product, &Scalars::default()).await?;
 
     let dot = |x: &[f32], y: &[f32]| x.iter().zip(y).map(|(x, y)| x * y).sum::<f32>();

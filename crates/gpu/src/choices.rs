@@ -1,7 +1,7 @@
 //! Which variant of each kernel runs, and which ones an adapter can run.
 
 use serde::{Deserialize, Serialize};
-use willfit_graph::{Matrix, Transpose};
+use willfit_graph::{DType, Matrix, Transpose};
 use willfit_shaders::{Side, Style, Tiling};
 
 use crate::Adapter;
@@ -35,6 +35,12 @@ impl Choices {
     pub const PORTABLE: Self =
         Self { products: [[DEEP; 3], [WIDE; 3], [WIDE; 3]], attention: Style::Tiles, subgroups: false };
 
+    /// For tests: these cooperative kernels for everything that they can do.
+    pub fn cooperative(side: Side, tile: u32, threads: u32) -> Self {
+        let products = [[Tiling::Cooperative { side, tile, threads }; 3]; 3];
+        Self { products, attention: Style::Cooperative { side, threads }, subgroups: false }
+    }
+
     /// Sets of choices that between them use all of an adapter's variants, for tests.
     pub fn every(adapter: &Adapter, mixed: bool) -> Vec<Self> {
         let offers = Offers::of(adapter, mixed);
@@ -43,8 +49,10 @@ impl Choices {
             offers.tilings(Size::Thin).into_iter().filter(|tiling| !offers.tilings(Size::Large).contains(tiling)),
         );
         let with = |tiling| {
-            let attention =
-                if let Tiling::Cooperative { side, .. } = tiling { Style::Cooperative(side) } else { Style::Rows };
+            let attention = match tiling {
+                Tiling::Cooperative { side, threads, .. } => Style::Cooperative { side, threads },
+                _ => Style::Rows,
+            };
             Self { products: [[tiling; 3]; 3], attention, subgroups: offers.subgroups }
         };
         tilings.into_iter().map(with).collect()
@@ -57,15 +65,24 @@ impl Choices {
     /// Whether any product rounds its inputs to f16.
     pub fn narrows(&self) -> bool {
         let narrows = |tiling: &Tiling| matches!(tiling, Tiling::Cooperative { .. });
-        self.products.as_flattened().iter().any(narrows) || matches!(self.attention, Style::Cooperative(_))
+        self.products.as_flattened().iter().any(narrows) || matches!(self.attention, Style::Cooperative { .. })
     }
 
-    pub(crate) fn style(&self, head_dim: u32) -> Style {
-        if self.attention == Style::Rows && head_dim > Style::ROWS_HEAD_DIM { Style::Tiles } else { self.attention }
+    pub(crate) fn style(&self, head_dim: u32, inputs: DType) -> Style {
+        let suits = match self.attention {
+            Style::Tiles => true,
+            Style::Rows => head_dim <= Style::ROWS_HEAD_DIM,
+            Style::Cooperative { .. } => inputs == DType::Half && head_dim.is_multiple_of(8),
+        };
+        if suits { self.attention } else { Style::Tiles }
     }
 
-    pub(crate) fn tiling(&self, transpose: Transpose, c: &Matrix, k: u32) -> Tiling {
+    /// `scaled` says whether both sides come with what brings them into f16's range.
+    pub(crate) fn tiling(&self, transpose: Transpose, c: &Matrix, k: u32, scaled: bool) -> Tiling {
         let (thin, tiles) = (c.rows.min(c.cols) <= 32, c.rows.div_ceil(64) * c.cols.div_ceil(64));
+        let is_cooperative = |tiling| matches!(tiling, Tiling::Cooperative { .. });
+        // Even a few tiles are done sooner on matrices than many by plain arithmetic.
+        let has_matrices = scaled && is_cooperative(self.products[Size::Medium as usize][transpose as usize]);
         let size = if c.rows <= 4 && transpose != Transpose::Tn {
             return Tiling::Vector;
         } else if k <= 32 {
@@ -74,14 +91,15 @@ impl Choices {
         } else if cfg!(target_arch = "wasm32") && tiles <= 4 && k <= 256 {
             // In a browser, compiling another variant takes longer than all of a tiny model's products.
             return WIDE;
-        } else if thin || tiles <= 16 && k >= 512 {
+        } else if thin || tiles <= 16 && k >= 512 && !has_matrices {
             Size::Thin
         } else if tiles < 512 {
             Size::Medium
         } else {
             Size::Large
         };
-        self.products[size as usize][transpose as usize]
+        let chosen = self.products[size as usize][transpose as usize];
+        if is_cooperative(chosen) && !scaled { WIDE } else { chosen }
     }
 }
 
@@ -91,19 +109,24 @@ pub struct Offers {
     pub subgroups: bool,
     /// Of its cooperative matrices, if the precision allows them.
     pub side: Option<Side>,
-    subgroup_sizes: [u32; 2],
+    /// The invocations of a cooperative workgroup.
+    threads: u32,
     large_workgroups: bool,
 }
 
 impl Offers {
-    pub const NOTHING: Self = Self { subgroups: false, side: None, subgroup_sizes: [0; 2], large_workgroups: false };
+    pub const NOTHING: Self = Self { subgroups: false, side: None, threads: 0, large_workgroups: false };
 
     pub fn of(adapter: &Adapter, mixed: bool) -> Self {
         let (info, limits) = (adapter.0.get_info(), adapter.0.limits());
+        let is_software = info.device_type == wgpu::DeviceType::Cpu;
+        // The driver picks the size of a subgroup, and the kernels need four. Metal reports up to 64 for every card,
+        // but Apple's own have 32.
+        let is_apple = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple");
         Self {
             subgroups: adapter.0.features().contains(wgpu::Features::SUBGROUP),
-            side: adapter.matrix_side().filter(|_| mixed),
-            subgroup_sizes: [info.subgroup_min_size, info.subgroup_max_size],
+            side: adapter.matrix_side().filter(|_| mixed).map(|side| if is_software { Side::Emulated } else { side }),
+            threads: if is_apple || info.subgroup_max_size <= 32 { 128 } else { 256 },
             large_workgroups: limits.max_compute_workgroup_storage_size >= LARGE_WORKGROUP_BYTES,
         }
     }
@@ -122,14 +145,9 @@ impl Offers {
         }
         let mut tilings = vec![WIDE];
         if let Some(side) = self.side {
-            // Four subgroups. Most drivers that leave the size open pick 32.
-            let [least, most] = self.subgroup_sizes;
-            let mut sizes = [32, 64].map(|size| size.min(most).max(least).min(64)).to_vec();
-            sizes.dedup();
-            for threads in sizes.into_iter().map(|size| 4 * size) {
-                let tiles = [64, if side == Side::Eight { 32 } else { 128 }];
-                tilings.extend(tiles.map(|tile| Tiling::Cooperative { side, tile, threads }));
-            }
+            // A quarter of 128 × 128 would be 64 matrices of 8 × 8, more than Apple's registers hold.
+            let tiles = if side == Side::Eight { &[64][..] } else { &[128, 64] };
+            tilings.extend(tiles.iter().map(|&tile| Tiling::Cooperative { side, tile, threads: self.threads }));
         }
         tilings.extend([Tiling::Strip, Tiling::Deep { tile: 32 }]);
         tilings.extend(self.large_workgroups.then_some(Tiling::Wide { tile: 128 }));
@@ -138,11 +156,20 @@ impl Offers {
 
     /// In the same order.
     pub fn styles(&self) -> Vec<Style> {
-        [Style::Tiles].into_iter().chain(self.side.map(Style::Cooperative)).chain([Style::Rows]).collect()
+        [Style::Tiles]
+            .into_iter()
+            .chain(self.side.map(|side| Style::Cooperative { side, threads: self.threads }))
+            .chain([Style::Rows])
+            .collect()
     }
 
     pub fn allow(&self, choices: &Choices) -> bool {
         let tilings = [self.tilings(Size::Thin), self.tilings(Size::Large)].concat();
+        // A software driver can also run the kernels of other adapters, but for matrices of 16.
+        let borrowed = [Choices::cooperative(Side::Emulated, 128, 256), Choices::cooperative(Side::Eight, 64, 128)];
+        if self.side == Some(Side::Emulated) && borrowed.contains(choices) {
+            return true;
+        }
         choices.products.as_flattened().iter().all(|tiling| tilings.contains(tiling))
             && self.styles().contains(&choices.attention)
             && (self.subgroups || !choices.subgroups)
@@ -157,16 +184,18 @@ impl Adapter {
 
         let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP;
         if !self.0.features().contains(needed)
+            || self.0.get_info().subgroup_max_size > 64
             || self.0.limits().max_compute_workgroup_storage_size < LARGE_WORKGROUP_BYTES
         {
             return None;
         }
         let shapes = self.0.cooperative_matrix_properties();
-        [Side::Sixteen, Side::Eight].into_iter().find(|&side| {
+        let found = [(Side::Sixteen, 16), (Side::Eight, 8)].into_iter().find(|&(_, size)| {
             shapes.iter().any(|shape| {
-                [shape.m_size, shape.n_size, shape.k_size] == [side as u32; 3]
+                [shape.m_size, shape.n_size, shape.k_size] == [size; 3]
                     && (shape.ab_type, shape.cr_type, shape.saturating_accumulation) == (F16, F32, false)
             })
-        })
+        });
+        found.map(|(side, _)| side)
     }
 }

@@ -45,13 +45,13 @@ pub async fn compile(
 
     let mut made = HashSet::new();
     let dispatches = ops.iter().flat_map(|op| lower(op, &Scalars::default(), choices));
-    for mut dispatch in dispatches.filter(|dispatch| made.insert(dispatch.kernel)) {
-        let (started, kernel) = (Instant::now(), format!("{:?}", dispatch.kernel));
+    for mut dispatch in dispatches.filter(|dispatch| made.insert(dispatch.pipeline)) {
+        let (started, kernel) = (Instant::now(), dispatch.pipeline.to_string());
         dispatch.bindings = dispatch.bindings.map(|region| region.and(Some(NOWHERE)));
         kernels.prepare(&dispatch, &arena);
         let compile_seconds = started.elapsed().as_secs_f64();
         device.check().map_err(|error| DeviceError::Failed(format!("{kernel}: {error}")))?;
-        pipelines.push(Compiled { kernel, entry_point: dispatch.kernel.shader().entry_point, compile_seconds });
+        pipelines.push(Compiled { kernel, entry_point: dispatch.pipeline.shader().entry_point, compile_seconds });
     }
     Ok(pipelines)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use willfit_graph::{Matrix, Op, Scalars, Transpose};
-use willfit_shaders::{Kernel, Style, Tiling};
+use willfit_shaders::{Pipeline, Style, Tiling};
 
 use crate::choices::{Offers, Size};
 use crate::lower::lower;
@@ -54,18 +54,16 @@ impl Variant {
 pub struct Contest {
     /// The portable one, then the others from the likeliest to win.
     pub variants: Vec<Variant>,
-    /// One for each set of pipelines, the costliest first.
+    /// The first of each set of pipelines.
     pub ops: Vec<Op<Matrix>>,
 }
 
 impl Contest {
-    /// Those that `ops` have a stake in, the costliest first.
+    /// Those that `ops` have a stake in, in the order of their first ops.
     pub fn all(offers: &Offers, ops: &[Op<Matrix>]) -> Vec<Self> {
-        let mut ops = ops.to_vec();
-        ops.sort_by_cached_key(|op| Reverse(flops(op)));
-        let contests = entries(offers).into_iter().map(|variants| Self::over(variants, &ops));
+        let contests = entries(offers).into_iter().map(|variants| Self::over(variants, ops));
         let mut contests: Vec<_> = contests.filter(|contest| !contest.ops.is_empty()).collect();
-        contests.sort_by_cached_key(|contest| Reverse(flops(&contest.ops[0])));
+        contests.sort_by_cached_key(|contest| ops.iter().position(|op| *op == contest.ops[0]));
         contests
     }
 
@@ -81,7 +79,7 @@ impl Contest {
         self.kernels_by_variant(op).windows(2).any(|pair| pair[0] != pair[1])
     }
 
-    fn kernels_by_variant(&self, op: &Op<Matrix>) -> Vec<Vec<Kernel>> {
+    fn kernels_by_variant(&self, op: &Op<Matrix>) -> Vec<Vec<Pipeline>> {
         self.variants.iter().map(|variant| kernels(op, &variant.apply(Choices::PORTABLE))).collect()
     }
 }
@@ -116,10 +114,14 @@ pub fn untimed_choices(adapter: &Adapter, mixed: bool) -> Choices {
     entries(&offers).iter().fold(Choices::PORTABLE, |choices, entry| untimed_order(entry, &offers)[0].apply(choices))
 }
 
-pub fn kernels(op: &Op<Matrix>, choices: &Choices) -> Vec<Kernel> {
-    lower(op, &Scalars::default(), choices).iter().map(|dispatch| dispatch.kernel).collect()
+pub fn kernels(op: &Op<Matrix>, choices: &Choices) -> Vec<Pipeline> {
+    lower(op, &Scalars::default(), choices).iter().map(|dispatch| dispatch.pipeline).collect()
 }
 
-fn flops(op: &Op<Matrix>) -> u64 {
-    lower(op, &Scalars::default(), &Choices::PORTABLE).iter().map(|dispatch| dispatch.flops).sum()
+pub fn costliest_first(mut ops: Vec<Op<Matrix>>) -> Vec<Op<Matrix>> {
+    let flops = |op: &Op<Matrix>| {
+        lower(op, &Scalars::default(), &Choices::PORTABLE).iter().map(|dispatch| dispatch.flops).sum::<u64>()
+    };
+    ops.sort_by_cached_key(|op| Reverse(flops(op)));
+    ops
 }

@@ -218,8 +218,8 @@ fn encode(device: &wgpu::Device, tally: &mut Tally, commands: impl Iterator<Item
                 let pass = pass.get_or_insert_with(|| tally.begin_pass(&mut encoder));
                 pass.set_pipeline(&pipeline);
                 pass.set_bind_group(0, &bind_group, &[params_offset]);
-                let folds = workgroups.div_ceil(MAX_WORKGROUPS).max(1);
-                pass.dispatch_workgroups(workgroups.div_ceil(folds), folds, 1);
+                let width = if workgroups > MAX_WORKGROUPS { willfit_shaders::FOLD } else { workgroups.max(1) };
+                pass.dispatch_workgroups(width, workgroups.div_ceil(width), 1);
             }
             Command::Copy { from, to, size_bytes } => {
                 if let Some(pass) = pass.take() {

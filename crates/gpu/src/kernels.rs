@@ -5,10 +5,10 @@ use std::num::NonZeroU64;
 
 use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, ComputePipeline};
 use willfit_graph::Region;
-use willfit_shaders::{Kernel, PARAMS_BINDING};
+use willfit_shaders::{Bindings, PARAMS_BINDING, Pipeline};
 
 use crate::arena::Arena;
-use crate::lower::{Bindings, Dispatch, PARAMS_BYTES};
+use crate::lower::{Dispatch, PARAMS_BYTES};
 
 pub struct Kernels {
     device: wgpu::Device,
@@ -16,7 +16,7 @@ pub struct Kernels {
     pub uniform: wgpu::Buffer,
     /// By which bindings are in use, so that kernels with the same operands share a bind group.
     layouts: HashMap<Bindings<()>, BindGroupLayout>,
-    pub pipelines: HashMap<Kernel, ComputePipeline>,
+    pub pipelines: HashMap<Pipeline, ComputePipeline>,
     pub bind_groups: HashMap<Bindings<Region>, BindGroup>,
 }
 
@@ -30,7 +30,7 @@ impl Kernels {
         let used = dispatch.bindings.map(|region| region.map(drop));
         let layout = self.layouts.entry(used).or_insert_with(|| create_layout(device, used));
         let pipeline =
-            self.pipelines.entry(dispatch.kernel).or_insert_with(|| compile(device, dispatch.kernel, layout));
+            self.pipelines.entry(dispatch.pipeline).or_insert_with(|| compile(device, dispatch.pipeline, layout));
         let bind_group = self.bind_groups.entry(dispatch.bindings).or_insert_with(|| {
             let entry = |binding, (buffer, offset), size_bytes| wgpu::BindGroupEntry {
                 binding,
@@ -66,14 +66,18 @@ fn create_layout(device: &wgpu::Device, used: Bindings<()>) -> BindGroupLayout {
     device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
 }
 
-fn compile(device: &wgpu::Device, kernel: Kernel, layout: &BindGroupLayout) -> ComputePipeline {
-    let shader = kernel.shader();
+fn compile(device: &wgpu::Device, pipeline: Pipeline, layout: &BindGroupLayout) -> ComputePipeline {
+    let shader = pipeline.shader();
     let label = Some(shader.entry_point);
     let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(shader.source.into()) };
     // The counter that wgpu would add to each loop keeps drivers from unrolling it.
-    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    let mut checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    // Between matrix instructions, the checks would be half of all the others.
+    checks.bounds_checks = pipeline.kernel.cooperative().is_none();
     #[expect(unsafe_code)]
     // SAFETY: every loop in the kernels counts up to a size of its operands, or halves down to 0, so each one ends.
+    // The cooperative kernels index workgroup memory by constants and their own place alone, and their operands by
+    // rows and columns that they hold to the operand's layout, which the plan has put inside its binding.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label,
@@ -86,7 +90,7 @@ fn compile(device: &wgpu::Device, kernel: Kernel, layout: &BindGroupLayout) -> C
         module: &module,
         entry_point: label,
         compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &shader.constants,
+            constants: &[],
             // No kernel reads workgroup memory that it has not written.
             zero_initialize_workgroup_memory: false,
         },

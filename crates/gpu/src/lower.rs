@@ -3,7 +3,7 @@
 use willfit_graph::{
     ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region, Scalars, Transpose,
 };
-use willfit_shaders::{Kernel, Style};
+use willfit_shaders::{Bindings, KEY_GRADIENT_COLS, Kernel, Pipeline, Style, Tiling};
 
 use crate::Choices;
 
@@ -18,12 +18,9 @@ const COLUMN_TILE: u32 = 32;
 /// About how many FLOPs a device does while it moves one element.
 const FLOPS_PER_ELEMENT: u64 = 16;
 
-/// By binding number. Attention's backward pass has the most, and none of its kernels uses all.
-pub type Bindings<T> = [Option<T>; 9];
-
 #[derive(Clone, Copy)]
 pub struct Dispatch {
-    pub kernel: Kernel,
+    pub pipeline: Pipeline,
     pub bindings: Bindings<Region>,
     pub params: [u32; PARAMS_BYTES as usize / 4],
     words_used: usize,
@@ -38,7 +35,7 @@ impl Dispatch {
     /// `None` stands for an operand of the kernel's family that this kernel does not use.
     pub fn new(kernel: Kernel, workgroups: u32, operands: &[Option<&Matrix>]) -> Self {
         let mut dispatch = Self {
-            kernel,
+            pipeline: Pipeline { kernel, types: [None; _] },
             bindings: [None; _],
             params: [0; _],
             words_used: 0,
@@ -48,9 +45,9 @@ impl Dispatch {
         };
         for (binding, operand) in operands.iter().enumerate() {
             dispatch.bindings[binding] = operand.map(|matrix| matrix.binding);
+            dispatch.pipeline.types[binding] = operand.map(|matrix| matrix.dtype);
             dispatch.flops += operand.map_or(0, |m| FLOPS_PER_ELEMENT * u64::from(m.rows) * u64::from(m.cols));
-            let layout = operand.map(|m| [(m.offset_bytes / 16) as u32, (m.stride_bytes / 16) as u32, m.rows, m.cols]);
-            dispatch = dispatch.words(layout.unwrap_or_default());
+            dispatch = dispatch.words(operand.map(layout).unwrap_or_default());
         }
         dispatch
     }
@@ -89,9 +86,16 @@ impl Dispatch {
     }
 }
 
-/// Lists operands by binding number, with `_` for those that the kernel does not use.
+/// The twin of `Layout` in `common.wgsl`, and of `half_row` in `formats.wgsl`.
+fn layout(m: &Matrix) -> [u32; 4] {
+    let to_exponent_bytes = if m.dtype == DType::Half { m.row_bytes() - DType::EXPONENT_BYTES } else { 0 };
+    [(m.offset_bytes / 16) as u32, (m.stride_bytes / 16 + ((to_exponent_bytes / 16) << 16)) as u32, m.rows, m.cols]
+}
+
+/// Lists operands by binding number, with `_` for those that the kernel does not use, and optional ones in brackets.
 macro_rules! bind {
     (@one _) => { None };
+    (@one [$operand:ident]) => { $operand.as_ref() };
     (@one $operand:tt) => { Some($operand) };
     ($($operand:tt),+) => { &[$(bind!(@one $operand)),+] };
 }
@@ -103,28 +107,26 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             let words = &Matrix { cols: (y.dtype.row_bytes(y.cols) / 4) as u32, dtype: DType::U32, ..*y };
             new(Kernel::Fill, per_quad(words), bind![words]).floats([*value])
         }
-        Op::Copy { x, y, accumulate } => new(Kernel::Copy, per_quad(y), bind![x, y, _]).words([u32::from(*accumulate)]),
+        Op::Copy { x, y, accumulate } => new(Kernel::Copy, per_output(y), bind![x, y]).words([u32::from(*accumulate)]),
         Op::Multiply { a, b, y, offset, accumulate } => {
             new(Kernel::Multiply, per_quad(y), bind![a, b, y]).floats([*offset]).words([u32::from(*accumulate)])
         }
-        Op::Narrow { x, y } => new(Kernel::Narrow, per_quad(x), bind![x, y]),
-        Op::Widen { x, y } => new(Kernel::Widen, per_quad(y), bind![y, x]),
+        Op::Peak { x, peak } => new(Kernel::Peak, x.rows, bind![x, peak]),
         Op::Gather { targets, x, y } => new(Kernel::Gather, per_quad(y), bind![x, y, targets]),
         Op::GatherBackward { targets, dy, dx } => new(Kernel::GatherBackward, per_quad(dy), bind![dy, dx, targets]),
 
         Op::Embed { tokens, table, y, first_id, scale } => {
-            let kernel = Kernel::Embed { table: table.dtype };
-            new(kernel, per_quad(y), bind![tokens, table, y, _]).words([*first_id]).floats([*scale])
+            new(Kernel::Embed, per_quad(y), bind![tokens, table, y, _]).words([*first_id]).floats([*scale])
         }
         Op::EmbedBackward { tokens, dy, d_table, first_id, scale } => {
             new(Kernel::EmbedBackward, dy.rows, bind![tokens, _, dy, d_table]).words([*first_id]).floats([*scale])
         }
 
-        Op::Matmul { a, b, c, transpose, scale, accumulate } => {
-            matmul([a, b, c], None, *transpose, choices).words([scale.to_bits(), u32::from(*accumulate)])
+        Op::Matmul { a, b, c, peak, transpose, scale, accumulate } => {
+            matmul([a, b, c], None, peak, *transpose, choices).words([scale.to_bits(), u32::from(*accumulate)])
         }
-        Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate } => {
-            matmul([a, b, c], Some([thin, factor]), *transpose, choices).words([
+        Op::AdaptedMatmul { a, b, c, thin, factor, peak, transpose, scale, accumulate } => {
+            matmul([a, b, c], Some([thin, factor]), peak, *transpose, choices).words([
                 1f32.to_bits(),
                 u32::from(*accumulate),
                 scale.to_bits(),
@@ -132,31 +134,31 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
         }
         Op::Bias { bias, y } => {
             let repeated = &Matrix { stride_bytes: 0, ..*bias };
-            new(Kernel::Copy, per_quad(y), bind![repeated, y, _]).words([u32::from(true)])
+            new(Kernel::Copy, per_quad(y), bind![repeated, y]).words([u32::from(true)])
         }
         Op::BiasBackward { dy, d_bias } => {
             new(Kernel::BiasBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_bias, _, _])
         }
 
-        Op::Dropout { noise, x, y, dropout, accumulate } => new(Kernel::Dropout, per_quad(y), bind![noise, x, y])
+        Op::Dropout { noise, x, y, dropout, accumulate } => new(Kernel::Dropout, per_output(y), bind![noise, x, y])
             .words([dropout.threshold(), dropout.stream])
             .floats(dropout.factors())
             .words([u32::from(*accumulate)]),
-        Op::RowNorms { weight, delta, norms } => {
-            new(Kernel::RowNorms { weight: weight.dtype }, delta.rows, bind![delta, weight, norms, _, _])
-        }
+        Op::RowNorms { weight, delta, norms } => new(Kernel::RowNorms, delta.rows, bind![delta, weight, norms, _, _]),
         Op::Rescale { x, magnitude, norms, y } => new(Kernel::Rescale, per_quad(y), bind![x, _, norms, magnitude, y]),
         Op::MagnitudeBackward { x, dy, norms, d_magnitude } => {
             new(Kernel::MagnitudeBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_magnitude, x, norms])
         }
 
         Op::Center { x, y, accumulate } => {
-            new(Kernel::Center, x.rows, bind![x, _, y, _, _]).floats([0.0; 2]).words([u32::from(*accumulate)])
+            new(Kernel::Center, x.rows, bind![x, _, y, _, _, _]).floats([0.0; 2]).words([u32::from(*accumulate)])
         }
-        Op::RmsNorm { x, weight, y, norm } => new(Kernel::RmsNorm { subgroups }, x.rows, bind![x, weight, y, _, _])
-            .floats([norm.epsilon, norm.weight_offset]),
+        Op::RmsNorm { x, weight, y, saved, norm } => {
+            new(Kernel::RmsNorm { subgroups }, x.rows, bind![x, weight, y, _, _, [saved]])
+                .floats([norm.epsilon, norm.weight_offset])
+        }
         Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate } => {
-            new(Kernel::RmsNormBackward { subgroups }, x.rows, bind![x, weight, dx, dy, inverse_rms])
+            new(Kernel::RmsNormBackward { subgroups }, x.rows, bind![x, weight, dx, dy, inverse_rms, _])
                 .floats([norm.epsilon, norm.weight_offset])
                 .words([u32::from(*accumulate)])
         }
@@ -164,60 +166,61 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             new(Kernel::RmsNormWeightBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_weight, x, inverse_rms])
         }
 
-        Op::Rope { tokens, frequencies, y, inverse } => {
+        Op::Rope { tokens, frequencies, y, into, inverse } => {
             let direction = if *inverse { -1.0 } else { 1.0 };
-            new(Kernel::Rope, per_item(y.rows, y.cols / 2), bind![tokens, frequencies, y]).floats([direction])
+            let (kernel, workgroups) = match into {
+                Some(into) => (Kernel::RopeInto, per_output(into)),
+                None => (Kernel::Rope, per_item(y.rows, y.cols / 2)),
+            };
+            new(kernel, workgroups, bind![tokens, frequencies, y, [into]]).floats([direction])
         }
 
         Op::Attention { tokens, q, k, v, o, lse, heads } => {
-            let (head_dim, style) = (heads.head_dim, choices.style(heads.head_dim));
-            let operands = bind![tokens, q, k, v, o, lse, _, _, _];
-            attention(new(Kernel::Attention { head_dim, style }, per_head(q, heads, style), operands), q, k, heads)
+            let (style, capped) = attention_style(q, heads, choices);
+            let kernel = Kernel::Attention { head_dim: heads.head_dim, style, capped };
+            attention(new(kernel, per_head(q, heads, style), bind![tokens, q, k, v, o, lse, _, _, _]), q, k, heads)
         }
         Op::AttentionStats { o, d_o, lse, stats } => {
             new(Kernel::AttentionStats, per_item(o.rows, lse.cols), bind![o, d_o, lse, stats])
         }
         Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads } => {
-            let (head_dim, style) = (heads.head_dim, choices.style(heads.head_dim));
+            let (head_dim, (style, capped)) = (heads.head_dim, attention_style(q, heads, choices));
             let by_query = bind![tokens, q, k, v, d_o, stats, dq, _, _];
+            let by_query = new(Kernel::AttentionDq { head_dim, style, capped }, per_head(q, heads, style), by_query);
+            // Only the cooperative kernel spreads its work over copies of `dk`. The others use the first.
+            let owned = if matches!(style, Style::Cooperative { .. }) { dk } else { k };
+            let workgroups = per_head(owned, heads, style) * head_dim.div_ceil(KEY_GRADIENT_COLS);
             let by_key = bind![tokens, q, k, v, d_o, stats, _, dk, dv];
-            return vec![
-                attention(
-                    new(Kernel::AttentionDq { head_dim, style }, per_head(q, heads, style), by_query),
-                    q,
-                    k,
-                    heads,
-                ),
-                attention(
-                    new(Kernel::AttentionDkv { head_dim, style }, per_head(k, heads, style), by_key),
-                    q,
-                    k,
-                    heads,
-                ),
-            ];
+            let by_key = new(Kernel::AttentionDkv { head_dim, style, capped }, workgroups, by_key);
+            return [by_query, by_key].map(|dispatch| attention(dispatch, q, k, heads)).to_vec();
         }
 
         Op::Activate { x, y, activation } => {
-            new(Kernel::Activate, per_quad(y), bind![x, _, y]).words([is_gelu(*activation), u32::from(false)])
+            new(Kernel::Activate, per_quad(y), bind![x, y]).words([is_gelu(*activation), u32::from(false)])
         }
         Op::ActivateBackward { x, dy, activation } => {
-            new(Kernel::Activate, per_quad(dy), bind![x, _, dy]).words([is_gelu(*activation), u32::from(true)])
+            new(Kernel::Activate, per_quad(dy), bind![x, dy]).words([is_gelu(*activation), u32::from(true)])
         }
         Op::Gated { gate, up, y, activation } => {
-            new(Kernel::Gated, per_quad(y), bind![gate, up, y]).words([is_gelu(*activation)])
+            new(Kernel::Gated, per_output(y), bind![gate, up, y, _, _, _]).words([is_gelu(*activation)])
         }
         Op::GatedBackward { gate, up, dy, activation } => {
-            new(Kernel::GatedBackward, per_quad(dy), bind![gate, up, dy]).words([is_gelu(*activation)])
+            new(Kernel::GatedBackward, per_quad(dy), bind![gate, up, _, dy, _, _]).words([is_gelu(*activation)])
+        }
+        Op::GatedBackwardInto { gate, up, dy, d_gate, d_up, y, activation } => {
+            new(Kernel::GatedBackwardInto, dy.rows, bind![gate, up, [y], dy, d_gate, d_up])
+                .words([is_gelu(*activation)])
         }
 
         Op::LossStats { targets, logits, stats, first_id, softcap } => {
-            new(Kernel::LossStats { subgroups }, logits.rows, bind![stats, targets, logits, _])
+            new(Kernel::LossStats { subgroups }, logits.rows, bind![stats, targets, logits, _, _])
                 .words([*first_id])
                 .floats([softcap.unwrap_or(0.0)])
         }
-        Op::LossSum { stats, metrics } => new(Kernel::LossSum, 1, bind![stats, _, _, metrics]),
-        Op::LossBackward { targets, logits, stats, first_id, softcap } => {
-            new(Kernel::LossBackward, per_quad(logits), bind![stats, targets, logits, _])
+        Op::LossSum { stats, metrics } => new(Kernel::LossSum, 1, bind![stats, _, _, metrics, _]),
+        Op::LossBackward { targets, logits, stats, into, first_id, softcap } => {
+            let kernel = if into.is_some() { Kernel::LossBackwardInto } else { Kernel::LossBackward };
+            new(kernel, per_output(into.as_ref().unwrap_or(logits)), bind![stats, targets, logits, _, [into]])
                 .words([*first_id])
                 .floats([softcap.unwrap_or(0.0), scalars.loss_scale])
         }
@@ -252,19 +255,43 @@ fn per_quad(matrix: &Matrix) -> u32 {
     per_item(matrix.rows, matrix.cols.div_ceil(4))
 }
 
+/// For `each_quad.wgsl`, or `each_row.wgsl`.
+fn per_output(y: &Matrix) -> u32 {
+    if y.dtype == DType::Half { y.rows } else { per_quad(y) }
+}
+
+/// The style, and whether its kernels are compiled for a cap.
+fn attention_style(q: &Matrix, heads: &Heads, choices: &Choices) -> (Style, bool) {
+    let style = choices.style(heads.head_dim, q.dtype);
+    (style, heads.softcap.is_some() && matches!(style, Style::Cooperative { .. }))
+}
+
 fn per_head(matrix: &Matrix, heads: &Heads, style: Style) -> u32 {
     matrix.rows.div_ceil(style.rows()) * (matrix.cols / heads.head_dim)
 }
 
-fn matmul([a, b, c]: [&Matrix; 3], adapter: Option<[&Matrix; 2]>, transpose: Transpose, choices: &Choices) -> Dispatch {
+fn matmul(
+    [a, b, c]: [&Matrix; 3],
+    adapter: Option<[&Matrix; 2]>,
+    peak: &Option<Matrix>,
+    transpose: Transpose,
+    choices: &Choices,
+) -> Dispatch {
     let k = if transpose == Transpose::Tn { a.rows } else { a.cols };
-    let tiling = choices.tiling(transpose, c, k);
-    let kernel = Kernel::Matmul { tiling, transpose, b: b.dtype, adapted: adapter.is_some() };
+    let b_is_scaled = if transpose == Transpose::Tn { b.dtype == DType::Half } else { peak.is_some() };
+    let tiling = choices.tiling(transpose, c, k, a.dtype == DType::Half && b_is_scaled);
+    let is_cooperative = matches!(tiling, Tiling::Cooperative { .. });
+    let peak = peak.as_ref().filter(|_| is_cooperative);
+    let ragged_rank = is_cooperative && adapter.is_some_and(|[thin, _]| !thin.cols.is_multiple_of(4));
     let (rows, cols) = tiling.tile();
-    let operands = [Some(a), Some(b), Some(c), adapter.map(|[thin, _]| thin), adapter.map(|[_, factor]| factor)];
-    Dispatch::new(kernel, c.rows.div_ceil(rows) * c.cols.div_ceil(cols), &operands)
-        .product([c.rows, c.cols, k])
-        .words([k])
+    let operands = [Some(a), Some(b), Some(c), adapter.map(|[thin, _]| thin), adapter.map(|[_, factor]| factor), peak];
+    Dispatch::new(
+        Kernel::Matmul { tiling, transpose, ragged_rank },
+        c.rows.div_ceil(rows) * c.cols.div_ceil(cols),
+        &operands,
+    )
+    .product([c.rows, c.cols, k])
+    .words([k])
 }
 
 fn attention(dispatch: Dispatch, q: &Matrix, k: &Matrix, heads: &Heads) -> Dispatch {

@@ -149,7 +149,7 @@ impl<'a, E: Executor> Tester<'a, E> {
 
 /// The names of a trial's pipelines.
 pub fn pipelines(trial: &Trial, choices: &Choices) -> String {
-    Vec::from_iter(kernels(&trial.op, choices).iter().map(|kernel| format!("{kernel:?}"))).join(" and ")
+    Vec::from_iter(kernels(&trial.op, choices).iter().map(ToString::to_string)).join(" and ")
 }
 
 /// A NaN gives the largest error there is.

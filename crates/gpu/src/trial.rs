@@ -72,7 +72,8 @@ impl Trial {
         // Sums, norms and bounds must be positive. As attention's `lse`, this also keeps its weights below 1.
         const POSITIVE: Contents = Contents::Around(4.0);
         match &self.op {
-            Op::Matmul { .. } | Op::AdaptedMatmul { .. } if (operand.rows, operand.cols) == (1, 1) => POSITIVE,
+            Op::Matmul { peak, .. } | Op::AdaptedMatmul { peak, .. } if *peak == Some(*operand) => POSITIVE,
+            Op::Peak { peak, .. } if operand == peak => Contents::Zeros,
             Op::AttentionBackward { stats, .. }
             | Op::LossStats { stats, .. }
             | Op::LossSum { stats, .. }

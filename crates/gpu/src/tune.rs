@@ -51,6 +51,8 @@ pub struct Tuned {
     pub cut_short: bool,
 }
 
+/// Variants are timed on the first of `ops` that they bear on, so those that matter most should come first.
+///
 /// Makes the trials that `findings` lacks, and adds them to it. With no budget it times nothing. `announce` is called
 /// before the first timing.
 pub async fn tune<E: Executor>(

@@ -114,7 +114,7 @@ fn more_workgroups_than_one_dimension_holds_each_run_once() {
     for (y, value) in [(a, 2.0), (b, 3.0), (c, 1.0)] {
         run(&mut gpu, Op::Fill { y, value });
     }
-    run(&mut gpu, Op::Matmul { a, b, c, transpose: Transpose::Nn, scale: 1.0, accumulate: true });
+    run(&mut gpu, Op::Matmul { a, b, c, peak: None, transpose: Transpose::Nn, scale: 1.0, accumulate: true });
     for offset in (0..c.stride_bytes).step_by(MIB as usize) {
         let values = read(&mut gpu, c.binding.slice(offset, MIB.min(c.stride_bytes - offset)));
         assert!(values.iter().all(|&value| value == 7.0), "at {offset}");
@@ -130,7 +130,7 @@ fn a_repeated_step_creates_nothing() {
         write(&mut gpu, a.binding, &[1.0; 64 * 64]);
         run(&mut gpu, Op::Fill { y: b, value: 2.0 });
         let (a, c) = (Matrix { rows, ..a }, Matrix { rows, ..c });
-        run(&mut gpu, Op::Matmul { a, b, c, transpose: Transpose::Nt, scale: 1.0, accumulate: false });
+        run(&mut gpu, Op::Matmul { a, b, c, peak: None, transpose: Transpose::Nt, scale: 1.0, accumulate: false });
         assert_eq!(read(&mut gpu, c.binding.slice(0, 4)), [128.0]);
         Stats { submissions: 0, ..gpu.stats() }
     };
@@ -195,7 +195,7 @@ fn a_long_product_is_cut_up_and_each_tile_runs_once() {
     }
     block_on(gpu.finish()).unwrap();
     let before = gpu.stats().submissions;
-    run(&mut gpu, Op::Matmul { a, b, c, transpose: Transpose::Nt, scale: 1.0, accumulate: true });
+    run(&mut gpu, Op::Matmul { a, b, c, peak: None, transpose: Transpose::Nt, scale: 1.0, accumulate: true });
     block_on(gpu.finish()).unwrap();
     assert!(gpu.stats().submissions >= before + 2);
     for offset in (0..c.binding.size_bytes).step_by(MIB as usize) {

@@ -1,5 +1,6 @@
 //! Element types, and how one row of each lies in memory.
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 /// Quantised rows share one scale between this many neighbours.
@@ -25,6 +26,11 @@ pub const NF4_LEVELS: [f32; 16] = [
     1.0,
 ];
 
+/// A `Half` row's largest code is at least 2 to this power, and about half of f16's largest value at most.
+const CODE_EXPONENT: i32 = 14;
+/// `Half` rows are whole multiples of this, so that the 32 codes which a product fetches together share a cache sector.
+const HALF_ALIGN_BYTES: u64 = 64;
+
 /// The type of a tensor's elements.
 ///
 /// Every row starts on a 16-byte boundary, so kernels can use vector loads. A quantised row holds the codes of
@@ -36,6 +42,10 @@ pub enum DType {
     U32,
     Bf16,
     F16,
+    /// What products and attention read in mixed precision: f16 codes, with a power of two as each row's scale. So it
+    /// has f32's range from row to row. The scale's exponent is one more f16, [`Self::EXPONENT_BYTES`] before the
+    /// row's end.
+    Half,
     /// A signed byte; the value is `code * scale`.
     Int8,
     /// Four bits, the even element in the low half of its byte; the value is `NF4_LEVELS[code] * scale`.
@@ -43,12 +53,15 @@ pub enum DType {
 }
 
 impl DType {
+    pub const EXPONENT_BYTES: u64 = 16;
+
     pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
             Self::U32 => "u32",
             Self::Bf16 => "bf16",
             Self::F16 => "f16",
+            Self::Half => "scaled f16",
             Self::Int8 => "int8",
             Self::Nf4 => "nf4",
         }
@@ -63,7 +76,7 @@ impl DType {
         let blocks = u64::from(cols.div_ceil(QUANT_BLOCK));
         match self {
             Self::F32 | Self::U32 => 4 * u64::from(cols),
-            Self::Bf16 | Self::F16 => 2 * u64::from(cols),
+            Self::Bf16 | Self::F16 | Self::Half => 2 * u64::from(cols),
             Self::Int8 => 64 * blocks,
             Self::Nf4 => 32 * blocks,
         }
@@ -71,6 +84,9 @@ impl DType {
 
     /// The distance between two rows of `cols` elements.
     pub fn row_bytes(self, cols: u32) -> u64 {
+        if self == Self::Half {
+            return (self.code_bytes(cols) + Self::EXPONENT_BYTES).next_multiple_of(HALF_ALIGN_BYTES);
+        }
         let scales = if self.is_quantised() { 4 * u64::from(cols.div_ceil(QUANT_BLOCK)) } else { 0 };
         (self.code_bytes(cols) + scales).next_multiple_of(16)
     }
@@ -87,6 +103,11 @@ impl DType {
             Self::U32 => each(values, codes, |value| (value as u32).to_le_bytes()),
             Self::Bf16 => each(values, codes, |value| bf16::from_f32(value).to_le_bytes()),
             Self::F16 => each(values, codes, |value| f16::from_f32(value).to_le_bytes()),
+            Self::Half => {
+                let exponent = Self::encode_half(values, codes);
+                let place = scales.len() - Self::EXPONENT_BYTES as usize;
+                scales[place..][..2].copy_from_slice(&exponent);
+            }
             Self::Int8 | Self::Nf4 => {
                 let blocks = values.chunks(QUANT_BLOCK as usize).zip(codes.chunks_mut(self.code_bytes(1) as usize));
                 for ((block, codes), scale) in blocks.zip(scales.as_chunks_mut().0) {
@@ -94,6 +115,28 @@ impl DType {
                 }
             }
         }
+    }
+
+    /// Writes the codes of a `Half` row, and returns its exponent as it is stored.
+    #[inline]
+    pub fn encode_half(values: &[f32], codes: &mut [u8]) -> [u8; 2] {
+        // As bits, NaN is the largest.
+        let peak_bits = values.iter().fold(0, |peak, value| value.abs().to_bits().max(peak));
+        let exponent = ((peak_bits >> 23) as i32 - 127 - CODE_EXPONENT).max(-126);
+        let gain = power_of_two(-exponent);
+        for (values, codes) in values.chunks(64).zip(codes.chunks_mut(128)) {
+            let (mut scaled, mut halves) = ([0.0; 64], [f16::ZERO; 64]);
+            scaled.iter_mut().zip(values).for_each(|(scaled, value)| *scaled = value * gain);
+            halves.convert_from_f32_slice(&scaled);
+            codes[..2 * values.len()].copy_from_slice(bytemuck::cast_slice(&halves[..values.len()]));
+        }
+        f16::from_f32(exponent as f32).to_le_bytes()
+    }
+
+    /// The scale of a `Half` row, from bytes that start with its exponent.
+    #[inline]
+    pub fn half_scale(exponent: &[u8]) -> f32 {
+        power_of_two(f16::from_le_bytes([exponent[0], exponent[1]]).to_f32() as i32)
     }
 
     /// Writes a block's codes and returns its scale.
@@ -115,7 +158,7 @@ impl DType {
         largest
     }
 
-    /// Widens a row. `row` needs no padding at its end, so a row of a checkpoint will do.
+    /// Widens a row. Unless it is `Half`, `row` needs no padding at its end, so a row of a checkpoint will do.
     pub fn decode_row(self, row: &[u8], values: &mut [f32]) {
         fn each<const N: usize>(codes: &[u8], values: &mut [f32], decode: impl Fn([u8; N]) -> f32) {
             values.iter_mut().zip(codes.as_chunks().0).for_each(|(value, &code)| *value = decode(code));
@@ -126,6 +169,10 @@ impl DType {
             Self::U32 => each(codes, values, |code| u32::from_le_bytes(code) as f32),
             Self::Bf16 => each(codes, values, |code| bf16::from_le_bytes(code).to_f32()),
             Self::F16 => each(codes, values, |code| f16::from_le_bytes(code).to_f32()),
+            Self::Half => {
+                let scale = Self::half_scale(&scales[scales.len() - Self::EXPONENT_BYTES as usize..]);
+                each(codes, values, |code| f16::from_le_bytes(code).to_f32() * scale);
+            }
             Self::Int8 => each(codes, values, |[code]| f32::from(code as i8)),
             Self::Nf4 => {
                 for (i, value) in values.iter_mut().enumerate() {
@@ -139,4 +186,8 @@ impl DType {
             }
         }
     }
+}
+
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits(((exponent + 127).clamp(0, 254) as u32) << 23)
 }

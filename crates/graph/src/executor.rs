@@ -44,8 +44,16 @@ pub struct Matrix {
 impl Matrix {
     /// From the first element to the end of the last row's padding.
     pub fn region(&self) -> Region {
-        let size_bytes = u64::from(self.rows - 1) * self.stride_bytes + self.dtype.row_bytes(self.cols);
-        self.binding.slice(self.offset_bytes, size_bytes)
+        self.binding.slice(self.offset_bytes, u64::from(self.rows - 1) * self.stride_bytes + self.row_bytes())
+    }
+
+    /// From a row's first element to the end of its padding. A range of `Half` columns reaches on to the end of the
+    /// tensor's row, where its exponent is.
+    pub fn row_bytes(&self) -> u64 {
+        match self.dtype {
+            DType::Half => self.stride_bytes - self.offset_bytes % self.stride_bytes,
+            dtype => dtype.row_bytes(self.cols),
+        }
     }
 }
 

@@ -134,7 +134,7 @@ pub struct Graph {
     pub decoder: Net,
     /// Each decoder layer's sliding window.
     pub windows: Vec<Option<u32>>,
-    /// Mixed precision: what the backward pass needs is kept as bf16, and products may round their inputs to f16.
+    /// Mixed precision: values pass from op to op in 16 bits. The residual stream, sums and the optimizer stay f32.
     pub mixed: bool,
 }
 

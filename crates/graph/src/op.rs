@@ -1,6 +1,8 @@
 //! The ops that both executors run. The formulas here are their specification.
 //!
-//! Shapes use `n` for tokens, `d` for a head's size, and `m`, `n`, `k` in products. Operands are f32 unless stated.
+//! Shapes use `n` for tokens, `d` for a head's size, and `m`, `n`, `k` in products. Operands are f32 unless stated. Those
+//! that "may be narrow" are bf16 or [`DType::Half`](crate::DType::Half) in mixed precision. An op computes in f32 whatever
+//! it reads, and rounds to nearest as it stores. It writes `Half` only in whole rows, and never adds to it.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -90,15 +92,18 @@ pub struct Heads {
     pub window: Option<u32>,
 }
 
-/// Declares [`Op`] along with the functions that visit its operands, which stand before each `;`.
+/// Declares [`Op`] along with the functions that visit its operands, which stand before each `;`. Those in
+/// brackets are optional.
 macro_rules! ops {
-    ($($(#[$doc:meta])* $name:ident { $($operand:ident),+; $($field:ident: $type:ty),* })+) => {
+    ($($(#[$doc:meta])* $name:ident {
+        $($operand:ident),+ $([$($optional:ident),+])?; $($field:ident: $type:ty),*
+    })+) => {
         /// One unit of work. `T` names an operand: symbolic in a program, a [`Matrix`](crate::Matrix) when it runs.
         ///
         /// Where `accumulate` is false the output is overwritten, and is never read.
         #[derive(Clone, Debug, PartialEq)]
         pub enum Op<T> {
-            $($(#[$doc])* $name { $($operand: T,)+ $($field: $type),* }),+
+            $($(#[$doc])* $name { $($operand: T,)+ $($($optional: Option<T>,)+)? $($field: $type),* }),+
         }
 
         impl<T> Op<T> {
@@ -108,13 +113,21 @@ macro_rules! ops {
 
             /// In the order of their declaration.
             pub fn operands(&self) -> Vec<&T> {
-                match self { $(Self::$name { $($operand,)+ .. } => vec![$($operand),+]),+ }
+                match self {
+                    $(Self::$name { $($operand,)+ $($($optional,)+)? .. } => {
+                        [$(Some($operand),)+ $($($optional.as_ref(),)+)?].into_iter().flatten().collect()
+                    })+
+                }
             }
 
             pub fn map<U>(&self, mut f: impl FnMut(&T) -> U) -> Op<U> {
                 match self {
-                    $(Self::$name { $($operand,)+ $($field),* } => {
-                        Op::$name { $($operand: f($operand),)+ $($field: *$field),* }
+                    $(Self::$name { $($operand,)+ $($($optional,)+)? $($field),* } => {
+                        Op::$name {
+                            $($operand: f($operand),)+
+                            $($($optional: $optional.as_ref().map(&mut f),)+)?
+                            $($field: *$field),*
+                        }
                     })+
                 }
             }
@@ -125,14 +138,12 @@ macro_rules! ops {
 ops! {
     /// Sets every 4-byte word of `y`'s rows to `value`, padding included. With 0, `y` may be of any type.
     Fill { y; value: f32 }
-    /// `y = x`, or `y += x`.
+    /// `y = x`, or `y += x`. Both may be narrow.
     Copy { x, y; accumulate: bool }
     /// `y = a * (b + offset)`, or `+=`. `b` is as wide as `a`, or one column wide: a factor for each row.
     Multiply { a, b, y; offset: f32, accumulate: bool }
-    /// `y = x`, rounded to the nearest bf16, which `y` is stored as.
-    Narrow { x, y; }
-    /// `y = x`, where `x` is bf16.
-    Widen { x, y; }
+    /// `peak[0, 0] = max(peak[0, 0], max |x|)`. `x` may be of any weight type.
+    Peak { x, peak; }
     /// `y[i] = x[targets[i].row]`.
     Gather { targets, x, y; }
     /// `dx[targets[i].row] = dy[i]`. Other rows stay.
@@ -144,17 +155,20 @@ ops! {
     /// `d_table[tokens[i].id - first_id] += scale * dy[i]`, for the ids that this piece holds.
     EmbedBackward { tokens, dy, d_table; first_id: u32, scale: f32 }
 
-    /// `c[m, n] = scale * a·b`, or `+=`.
-    Matmul { a, b, c; transpose: Transpose, scale: f32, accumulate: bool }
+    /// `c[m, n] = scale * a·b`, or `+=`. `a` and `b` may be `Half`, and `c` bf16. Where `a` is `Half`, and `b` is too
+    /// or has its [`Op::Peak`] in `peak`, an executor may round `b` to f16's digits.
+    Matmul { a, b, c [peak]; transpose: Transpose, scale: f32, accumulate: bool }
     /// `c[m, n] = a·b + scale * thin·factor`, or `+=`: a projection and its adapter in one pass over `c`. Both products
-    /// are `Nt`, or both `Nn`.
-    AdaptedMatmul { a, b, c, thin, factor; transpose: Transpose, scale: f32, accumulate: bool }
+    /// are `Nt`, or both `Nn`. Types are as in `Matmul`. `thin` may be `Half`, and is a projection of `a`: it has
+    /// no row that is vastly larger than `a`'s.
+    AdaptedMatmul { a, b, c, thin, factor [peak]; transpose: Transpose, scale: f32, accumulate: bool }
     /// `y[i] += bias[0]`.
     Bias { bias, y; }
     /// `d_bias[0] += Σ dy[i]`.
     BiasBackward { dy, d_bias; }
 
     /// `y[i, j] = x[i, j] * dropout.factor(noise[i], j)`, or `+=`. With `dy` for `x`, it is its own backward pass.
+    /// `x` and `y` may be narrow.
     Dropout { noise, x, y; dropout: Dropout, accumulate: bool }
     /// `norms[0, j] = max(‖weight[j] + delta[j]‖, SMALLEST_NORM)`. `weight` may be of any weight type.
     RowNorms { weight, delta, norms; }
@@ -166,35 +180,43 @@ ops! {
     /// `y[i] = x[i] - mean(x[i])`, or `+=`. With `dy` for `x`, it is its own backward pass. Followed by `RmsNorm` and
     /// `Bias`, it makes a layer norm.
     Center { x, y; accumulate: bool }
-    /// See [`Norm`]. `weight` is `[1, cols]`.
-    RmsNorm { x, weight, y; norm: Norm }
-    /// The gradient of `x`. Also stores `1 / sqrt(mean(x²) + epsilon)` in `inverse_rms[n, 1]`.
+    /// See [`Norm`]. `weight` is `[1, cols]`. `x` may be bf16, and `y` narrow. `saved` is bf16, and gets a copy of `x`.
+    RmsNorm { x, weight, y [saved]; norm: Norm }
+    /// The gradient of `x`. Also stores `1 / sqrt(mean(x²) + epsilon)` in `inverse_rms[n, 1]`. Here and in
+    /// the next, `x` may be bf16.
     RmsNormBackward { x, weight, dy, dx, inverse_rms; norm: Norm, accumulate: bool }
     /// `d_weight[0] += Σ dy[i] * x[i] * inverse_rms[i]`.
     RmsNormWeightBackward { x, dy, inverse_rms, d_weight; }
 
     /// Rotates the pairs `(j, j + d/2)` of each head of `y[n, heads * d]` in place. `frequencies[1, d/2]` is u32, in
     /// 2⁻³² turns a position, so the angle `position * frequencies[j]` wraps exactly. `inverse` rotates back, which
-    /// is the backward pass.
-    Rope { tokens, frequencies, y; inverse: bool }
+    /// is the backward pass. With `into`, which is `Half`, the result goes there and `y` stays.
+    Rope { tokens, frequencies, y [into]; inverse: bool }
 
     /// Attends from `q[n, heads * d]` to one range of keys, `k` and `v` `[keys, kv_heads * d]`, and merges that into
     /// `o[n, heads * d]` (normalised) and `lse[n, heads]` (the log of the softmax's sum). Before the first range, `o`
     /// is 0 and `lse` is [`LOG_ZERO`]. A query that sees no key of the range is left as it is.
+    ///
+    /// `q`, `k`, `v` and, going backward, `d_o` may be `Half`, all together. An executor may then round the softmax's
+    /// weights and their gradients to f16's digits.
     Attention { tokens, q, k, v, o, lse; heads: Heads }
-    /// `stats[n, 2 * heads]` gets, for each head, the pair of `lse` and `Σ o * d_o`.
+    /// `stats[n, 2 * heads]` gets, for each head, the pair of `lse` and `Σ o * d_o`. `o` and `d_o` may be narrow.
     AttentionStats { o, d_o, lse, stats; }
-    /// Adds what one range of keys gives to `dq`, `dk` and `dv`.
+    /// Adds what one range of keys gives to `dq`, `dk` and `dv`. The last two may be several copies wide, if that
+    /// number divides `heads / kv_heads`. What they get is then spread over the copies in any fixed way.
     AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv; heads: Heads }
 
     /// `y = activation(x)`.
     Activate { x, y; activation: Activation }
     /// Replaces `x` with its gradient.
     ActivateBackward { x, dy; activation: Activation }
-    /// `y = activation(gate) * up`.
+    /// `y = activation(gate) * up`. All may be narrow.
     Gated { gate, up, y; activation: Activation }
     /// Replaces `gate` and `up` with their gradients.
     GatedBackward { gate, up, dy; activation: Activation }
+    /// Puts the gradients of `gate` and `up` in `d_gate` and `d_up`, and `Gated`'s result in `y`. The inputs may be
+    /// narrow, and the outputs are `Half`.
+    GatedBackwardInto { gate, up, dy, d_gate, d_up [y]; activation: Activation }
 
     /// Folds the logits of the ids from `first_id` on, capped as in [`Heads`], into `stats[n, 4]`: the largest logit
     /// so far, the sum of `exp(logit - largest)`, the target's logit (0 until it is met), and the target's weight.
@@ -202,8 +224,9 @@ ops! {
     LossStats { targets, logits, stats; first_id: u32, softcap: Option<f32> }
     /// `metrics.loss_sum += Σ weight * (largest + ln(sum) - target's logit)`.
     LossSum { stats, metrics; }
-    /// Replaces `logits` (before the cap) with the gradient of `loss_scale` times the summed loss.
-    LossBackward { targets, logits, stats; first_id: u32, softcap: Option<f32> }
+    /// Replaces `logits` (before the cap) with the gradient of `loss_scale` times the summed loss. With `into`, which
+    /// is `Half`, the gradient goes there and `logits` stays.
+    LossBackward { targets, logits, stats [into]; first_id: u32, softcap: Option<f32> }
     /// Sets `stats[i] = (Σ (prediction[i] - target[i])², 1, 0, weight[i])`, which `LossSum` reads as that sum, weighted.
     /// Replaces `prediction` with the gradient of `loss_scale` times the summed loss. `weight` is `[n, 1]`.
     SquaredError { target, weight, prediction, stats; }

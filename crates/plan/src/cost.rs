@@ -222,8 +222,8 @@ impl Tally<'_> {
             Op::Fill { .. }
             | Op::Copy { .. }
             | Op::Multiply { .. }
-            | Op::Narrow { .. }
-            | Op::Widen { .. }
+            | Op::Peak { .. }
+            | Op::GatedBackwardInto { .. }
             | Op::Gather { .. }
             | Op::GatherBackward { .. }
             | Op::Embed { .. }

@@ -122,11 +122,18 @@ async fn kernel_speeds(device: &Chosen, setup: &Setup) -> Result<Vec<KernelSpeed
         (Transpose::Tn, DType::F32, [16, side, side]),
         (Transpose::Nt, DType::Bf16, [1, side, side]),
     ]);
+    let mixed = setup.solution.choice.plan.program.mixed;
     let product = |(transpose, dtype, [m, n, k]): (Transpose, DType, [u32; 3])| {
         let matrix = |[rows, cols]: [u32; 2], dtype| ops::unplaced(rows, cols, dtype);
-        let a = matrix(if transpose == Transpose::Tn { [k, m] } else { [m, k] }, DType::F32);
-        let b = matrix(if transpose == Transpose::Nt { [n, k] } else { [k, n] }, dtype);
-        let op = Op::Matmul { a, b, c: matrix([m, n], DType::F32), transpose, scale: 1.0, accumulate: false };
+        // In mixed precision a run's activations are narrow, and its weights come with their peak.
+        let activation = if mixed { DType::Half } else { DType::F32 };
+        let (a, b, peak) = match transpose {
+            Transpose::Nt => (matrix([m, k], activation), matrix([n, k], dtype), mixed),
+            Transpose::Nn => (matrix([m, k], activation), matrix([k, n], dtype), mixed),
+            Transpose::Tn => (matrix([k, m], activation), matrix([k, n], activation), false),
+        };
+        let (c, peak) = (matrix([m, n], DType::F32), peak.then(|| matrix([1, 1], DType::F32)));
+        let op = Op::Matmul { a, b, c, peak, transpose, scale: 1.0, accumulate: false };
         (Trial::new(&op, side), [m, n, k])
     };
     let trials: Vec<_> = cases.into_iter().map(product).collect();

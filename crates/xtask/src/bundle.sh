@@ -56,12 +56,14 @@ step() {
 }
 
 if $small; then
-  tests=(gpu::fill gpu::matmul_nt subgroup_reductions)
-  job=(--job tiny)
-  profile=(--model smollm2-135m --max-length 16 --steps 2 --no-tune --compile-only)
+  tests=(gpu::fill gpu::copy)
+  executor_tests=(self_check)
+  job=(--job tiny --cpu --no-software)
+  profile=(--model smollm2-135m --max-length 16 --compile-only)
 else
   # The tests under mixed:: read fixtures, and those under cpu:: and agree:: add nothing about the card.
   tests=(--skip mixed:: --skip cpu:: --skip agree::)
+  executor_tests=(--test-threads 1)
   job=(--job llama-3.2-1b --gpu)
   profile=(--model llama-3.2-1b --batch 4 --max-length 2048 --steps 3)
 fi
@@ -70,10 +72,13 @@ step devices 15 "$here/willfit" devices
 # After a crash of the driver, the next start leaves out the kernels that caused it.
 for _ in 1 2 3; do
   step doctor 150 "$here/willfit" doctor --device gpu
-  (($? > 128)) || break
+  case $? in
+    101 | 134 | 135 | 139) ;; # a panic, SIGABRT, SIGBUS or SIGSEGV
+    *) break ;;
+  esac
 done
 step kernels 110 "$here/ops" "${tests[@]}"
 step peft 190 "$python" "$here/bench.py" "$here/willfit" "${job[@]}" --rounds 1 --steps 4
 step profile 60 "$here/willfit" bench --device gpu "${profile[@]}"
-step executor 40 "$here/executor" --test-threads 1
+step executor 40 "$here/executor" "${executor_tests[@]}"
 exit $failed

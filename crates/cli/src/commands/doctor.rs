@@ -40,6 +40,15 @@ fn report(found: &Diagnosis) -> String {
         let errors: Vec<_> = found.kernels.iter().filter_map(|checked| checked.verdict.error_if_right()).collect();
         let (right, all, largest) = (errors.len(), found.kernels.len(), errors.iter().copied().fold(0.0, f32::max));
         line("Kernels", format!("{right} of {all} agree with the CPU, to {largest:.1e} of the largest value"));
+        if found.kernels_not_reached > 0 {
+            line(
+                "",
+                format!(
+                    "every variant ran, but {} further types and head sizes were not reached",
+                    found.kernels_not_reached
+                ),
+            );
+        }
     }
     if let Some(training) = &found.training {
         let (losses, gap) = (&training.losses, 100.0 * training.largest_gap);

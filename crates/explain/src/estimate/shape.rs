@@ -74,7 +74,7 @@ impl Allocation {
         match self.dtype {
             DType::Nf4 => elements / 2,
             DType::Int8 => elements,
-            DType::Bf16 | DType::F16 => elements.saturating_mul(2),
+            DType::Bf16 | DType::F16 | DType::Half => elements.saturating_mul(2),
             DType::F32 | DType::U32 => elements.saturating_mul(4),
         }
     }

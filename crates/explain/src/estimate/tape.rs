@@ -211,8 +211,12 @@ impl Kind {
             Self::Fill => Op::Fill { y: (), value: 0.0 },
             Self::Copy | Self::Add => Op::Copy { x: (), y: (), accumulate: false },
             Self::Multiply => Op::Multiply { a: (), b: (), y: (), offset: 0.0, accumulate: false },
-            Self::Matmul => Op::Matmul { a: (), b: (), c: (), transpose: Transpose::Nt, scale: 1.0, accumulate: false },
-            Self::Norm => Op::RmsNorm { x: (), weight: (), y: (), norm: Norm { epsilon: 0.0, weight_offset: 0.0 } },
+            Self::Matmul => {
+                Op::Matmul { a: (), b: (), c: (), peak: None, transpose: Transpose::Nt, scale: 1.0, accumulate: false }
+            }
+            Self::Norm => {
+                Op::RmsNorm { x: (), weight: (), y: (), saved: None, norm: Norm { epsilon: 0.0, weight_offset: 0.0 } }
+            }
             Self::Gated => Op::Gated { gate: (), up: (), y: (), activation: Activation::Silu },
             Self::Attention => {
                 let heads = Heads { heads: 1, kv_heads: 1, head_dim: 4, scale: 1.0, softcap: None, window: None };

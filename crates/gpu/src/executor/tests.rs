@@ -71,7 +71,8 @@ fn nothing_is_read_once_the_driver_has_dropped_work() {
 #[test]
 fn the_size_of_submissions_changes_no_bit() {
     let [a, b, c] = [square(200); 3];
-    let trial = Trial::new(&Op::Matmul { a, b, c, transpose: Transpose::Nt, scale: 1.0, accumulate: true }, 200);
+    let trial =
+        Trial::new(&Op::Matmul { a, b, c, peak: None, transpose: Transpose::Nt, scale: 1.0, accumulate: true }, 200);
     let results = [1 << 40, 1 << 20].map(|flops_per_submission| {
         let mut gpu = open(trial.size_bytes());
         gpu.pace.flops_per_submission = flops_per_submission;

@@ -38,7 +38,7 @@ fn product(rows: u32, dtype: DType) -> Op<Matrix> {
         Matrix { binding, offset_bytes: 0, stride_bytes: 0, rows, cols, dtype, first_token: 0 }
     };
     let (a, b, c) = (matrix(rows, 4096, DType::F32), matrix(1024, 4096, dtype), matrix(rows, 1024, DType::F32));
-    Op::Matmul { a, b, c, transpose: Transpose::Nt, scale: 1.0, accumulate: true }
+    Op::Matmul { a, b, c, peak: None, transpose: Transpose::Nt, scale: 1.0, accumulate: true }
 }
 
 fn tuned(ops: &[Op<Matrix>], notes: &mut Notes, findings: &mut Findings, budget: Budget) -> Tuned {
@@ -55,14 +55,14 @@ fn wrong_and_refused_variants_are_rejected() {
     let tilings =
         [Tiling::Wide { tile: 64 }, Tiling::Wide { tile: 32 }, Tiling::Wide { tile: 4096 }, Tiling::Deep { tile: 8 }];
     let variants = tilings.map(|tiling| Variant::Product(Size::Medium, Transpose::Nt, tiling)).to_vec();
-    let contest = Contest { variants: variants.clone(), ops: vec![product(72, DType::Nf4)] };
+    let contest = Contest { variants: variants.clone(), ops: vec![product(72, DType::Bf16)] };
     assert_eq!(block_on(tuner.first_right(&contest, variants[1..].to_vec())).unwrap(), variants[3]);
     assert_eq!(tuner.tuned.rejected.len(), 2, "{:?}", tuner.tuned.rejected);
 }
 
 #[test]
 fn tuning_that_is_cut_short_goes_on_at_the_next_start_and_compiling_is_not_counted() {
-    let (ops, mut findings) = ([product(16, DType::Nf4)], Findings::default());
+    let (ops, mut findings) = ([product(16, DType::Bf16)], Findings::default());
     let variants = Offers::of(&adapter(), false).tilings(Size::Thin).len();
     // Less than any compilation takes, and than any timing.
     let brief = Budget { timing: Duration::from_nanos(1), ..AMPLE };
@@ -77,7 +77,7 @@ fn tuning_that_is_cut_short_goes_on_at_the_next_start_and_compiling_is_not_count
 
 #[test]
 fn the_winner_is_checked_on_each_of_a_runs_types_and_a_family_that_crashed_is_left_out() {
-    let ops = [product(16, DType::Nf4), product(8, DType::Int8)];
+    let ops = [product(16, DType::Bf16), product(8, DType::F32)];
     let trial = Trial::new(&ops[0], timed_side(&adapter()));
     let mut findings = Findings::default();
     for tiling in Offers::of(&adapter(), false).tilings(Size::Thin) {

@@ -2,8 +2,9 @@
 
 use super::emitter::Emitter;
 use super::forward::Values;
+use super::types::THIN_COLS;
 use crate::net::NodeKind;
-use crate::{Graph, Net, Op, Operand, ParamKind, Rows, Transpose, Value};
+use crate::{DType, Graph, Net, Op, Operand, Rows, Value};
 
 /// Where each value's gradient is, once something has been added to it.
 pub(super) type Gradients = Vec<Option<Operand>>;
@@ -50,7 +51,7 @@ pub(super) fn needed_by_backward(graph: &Graph, net: &Net) -> Vec<Value> {
     }
     needed.retain(|value| !matches!(kind(value), NodeKind::Condition | NodeKind::Fed(_)));
     if graph.mixed {
-        // One pass makes these again from what is kept anyway, where narrowing and widening them would take two.
+        // One pass makes these again from what is kept anyway, which is worth the memory.
         for value in &mut needed {
             if let NodeKind::Dropout { x, .. } = kind(value) {
                 *value = x;
@@ -63,37 +64,81 @@ pub(super) fn needed_by_backward(graph: &Graph, net: &Net) -> Vec<Value> {
     needed
 }
 
+pub(super) fn hand_on(grads: &mut Gradients, value: Value, gradient: Operand) {
+    assert!(grads[value.0].replace(gradient).is_none(), "a value that is used up has no other use");
+}
+
 impl Emitter<'_> {
     /// Carries the gradients in `grads` down to the layer's input, but not on through the values in `held`.
     pub fn differentiate(&mut self, values: &mut Values, mut grads: Gradients, wants: &[bool], held: &[Value]) {
         if let Some(condition) = self.net.find(|kind| matches!(kind, NodeKind::Condition)) {
             grads[condition.0] = self.context.condition_gradient;
         }
+        // Projections whose weights' gradients wait for the gated activation, which makes their input on its way.
+        let mut waiting = Vec::new();
         for value in (1..wants.len()).rev().map(Value).filter(|value| wants[value.0] && !held.contains(value)) {
-            if let Some(dy) = grads[value.0] {
-                self.differentiate_node(values, &mut grads, wants, value, dy);
+            let Some(dy) = grads[value.0] else { continue };
+            match self.net.nodes[value.0].kind {
+                NodeKind::Linear { x, weight, .. } => {
+                    let dy = if self.peaks[weight.0].is_some() { self.cast(dy, DType::Half) } else { dy };
+                    if !self.gradients[weight.0].is_empty() && self.comes_from_gated(x, wants) {
+                        waiting.push((value, dy));
+                    } else {
+                        self.weight_gradient(values, value, dy);
+                    }
+                    self.input_gradient(&mut grads, wants, value, dy);
+                }
+                NodeKind::Gated { .. } if self.graph.mixed => {
+                    self.gated_backward_into(values, &mut grads, value, !waiting.is_empty());
+                    waiting.drain(..).for_each(|(projection, dy)| self.weight_gradient(values, projection, dy));
+                }
+                _ => {
+                    let dy = if self.reads_narrow_gradient(value) { dy } else { self.cast(dy, DType::F32) };
+                    self.differentiate_node(values, &mut grads, wants, value, dy);
+                }
             }
         }
     }
 
-    /// Room for a value's gradient, and whether it already holds some.
-    fn gradient_of(&mut self, grads: &mut Gradients, value: Value) -> (Operand, bool) {
-        let node = &self.net.nodes[value.0];
-        let started = grads[value.0].is_some();
-        let fresh = || self.scratch(format!("{} gradient", node.name), Rows::Block, node.cols);
-        (*grads[value.0].get_or_insert_with(fresh), started)
+    fn comes_from_gated(&self, value: Value, wants: &[bool]) -> bool {
+        match self.net.nodes[value.0].kind {
+            NodeKind::Dropout { x, .. } => self.comes_from_gated(x, wants),
+            NodeKind::Gated { .. } => self.graph.mixed && wants[value.0],
+            _ => false,
+        }
     }
 
-    /// The `A` of the adapter that follows a projection, if it reads the same input and is in one piece.
-    fn adapter_beside(&self, projection: Value) -> Option<Operand> {
-        let kind = |index: usize| self.net.nodes.get(index).map(|node| node.kind);
-        let (NodeKind::Linear { x, scale: 1.0, .. }, NodeKind::Linear { x: input, weight, scale: 1.0, .. }) =
-            (kind(projection.0)?, kind(projection.0 + 1)?)
-        else {
-            return None;
-        };
-        let [a] = self.weights[weight.0][..] else { return None };
-        (x == input && self.graph.param(weight).kind == ParamKind::LoraA).then(|| self.whole(a.tensor))
+    /// Products give these their gradients as bf16. Other gradients are sums of several terms, and stay f32.
+    fn reads_narrow_gradient(&self, value: Value) -> bool {
+        let node = &self.net.nodes[value.0];
+        let narrow = matches!(node.kind, NodeKind::Gated { .. } | NodeKind::Attention { .. });
+        narrow && self.type_of(value) == DType::Half && node.cols > THIN_COLS
+    }
+
+    /// With `remakes`, it also gives the activation's own value.
+    fn gated_backward_into(&mut self, values: &mut Values, grads: &mut Gradients, gated: Value, remakes: bool) {
+        let node = &self.net.nodes[gated.0];
+        let NodeKind::Gated { gate, up, activation } = node.kind else { unreachable!() };
+        let dy = grads[gated.0].expect("it is being differentiated");
+        let [[gate, d_gate], [up, d_up]] = [gate, up].map(|input| {
+            let at = self.value(values, input);
+            let name = format!("{} gradient", self.net.nodes[input.0].name);
+            let gradient = self.scratch_of(DType::Half, name, Rows::Block, at.cols);
+            hand_on(grads, input, gradient);
+            [at, gradient]
+        });
+        let y = remakes.then(|| self.scratch_of(DType::Half, node.name.clone(), Rows::Block, node.cols));
+        values.at[gated.0] = y;
+        self.push(Op::GatedBackwardInto { gate, up, dy, d_gate, d_up, y, activation });
+    }
+
+    /// Room for a value's gradient, and whether it already holds some.
+    pub fn gradient_of(&mut self, grads: &mut Gradients, value: Value) -> (Operand, bool) {
+        let node = &self.net.nodes[value.0];
+        let started = grads[value.0].is_some();
+        let dtype = if self.reads_narrow_gradient(value) { DType::Bf16 } else { DType::F32 };
+        let fresh = || self.scratch_of(dtype, format!("{} gradient", node.name), Rows::Block, node.cols);
+        (*grads[value.0].get_or_insert_with(fresh), started)
     }
 
     fn differentiate_node(
@@ -104,35 +149,10 @@ impl Emitter<'_> {
         y: Value,
         dy: Operand,
     ) {
-        let mut hand_on = |value: Value, gradient| {
-            assert!(grads[value.0].replace(gradient).is_none(), "a value that is used up has no other use");
-        };
+        let mut hand_on = |value, gradient| hand_on(grads, value, gradient);
         match self.net.nodes[y.0].kind {
             NodeKind::Input | NodeKind::Condition | NodeKind::Fed(_) | NodeKind::LogSumExp => {}
-            NodeKind::Linear { x, weight, scale, onto } => {
-                if let Some(onto) = onto {
-                    hand_on(onto, dy);
-                }
-                for part in self.gradients[weight.0].clone() {
-                    let operands = [self.outputs_of(part, dy), self.value(values, x), self.whole(part.tensor)];
-                    self.matmul(operands, Transpose::Tn, scale, true);
-                }
-                // An adapter's share of `dx` waits for its projection, which comes just before it.
-                if !wants[x.0] || self.adapter_beside(Value(y.0 - 1)).is_some() {
-                    return;
-                }
-                let mut adapter = self.adapter_beside(y).zip(grads.get(y.0 + 1).copied().flatten());
-                for part in self.weights[weight.0].clone() {
-                    let (c, accumulate) = self.gradient_of(grads, x);
-                    let (a, b, transpose) = (self.outputs_of(part, dy), self.whole(part.tensor), Transpose::Nn);
-                    self.push(match adapter.take() {
-                        Some((factor, thin)) => {
-                            Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate }
-                        }
-                        None => Op::Matmul { a, b, c, transpose, scale, accumulate },
-                    });
-                }
-            }
+            NodeKind::Linear { .. } => unreachable!("`differentiate` takes it in two steps"),
             NodeKind::Bias { x, bias } => {
                 hand_on(x, dy);
                 if self.graph.param(bias).trained {
@@ -149,34 +169,20 @@ impl Emitter<'_> {
                 self.dropout(dy, dx, dropout, started);
             }
             NodeKind::Rescale { x, magnitude, norms } => {
-                let (input, d_magnitude) = (self.value(values, x), self.vector(&self.gradients[magnitude.0]));
+                let (input, d_magnitude) = (self.wide(values, x), self.vector(&self.gradients[magnitude.0]));
                 let [magnitude, norms] = [magnitude, norms].map(|id| self.vector(&self.weights[id.0]));
                 self.push(Op::MagnitudeBackward { x: input, dy, norms, d_magnitude });
                 let (dx, _) = self.gradient_of(grads, x);
                 self.push(Op::Rescale { x: dy, magnitude, norms, y: dx });
             }
             NodeKind::Rope { x, frequencies } => {
-                hand_on(x, dy);
+                let to_product = matches!(self.net.nodes[x.0].kind, NodeKind::Linear { .. });
+                let into = (self.graph.mixed && to_product).then(|| self.scratch_like(dy, DType::Half, ""));
+                hand_on(x, into.unwrap_or(dy));
                 let (tokens, frequencies) = (self.tokens(), self.vector(&self.weights[frequencies.0]));
-                self.push(Op::Rope { tokens, frequencies, y: dy, inverse: true });
+                self.push(Op::Rope { tokens, frequencies, y: dy, into, inverse: true });
             }
-            NodeKind::Attention { q: q_value, k, v, lse, heads } => {
-                let own = [k, v].map(|keys| grads[keys.0].expect("the layer made room"));
-                let [o, lse, q, k, v] = [y, lse, q_value, k, v].map(|input| self.value(values, input));
-                let stats = self.scratch("attention statistics".to_owned(), Rows::Block, 2 * lse.cols);
-                self.push(Op::AttentionStats { o, d_o: dy, lse, stats });
-                let (dq, started) = self.gradient_of(grads, q_value);
-                if !started {
-                    self.zero(dq);
-                }
-                let sinks = self.key_sources(own, self.context.text_gradients);
-                for ((over, tokens, [k, v]), (_, _, [dk, dv])) in
-                    self.key_sources([k, v], self.context.text).into_iter().zip(sinks)
-                {
-                    let op = Op::AttentionBackward { tokens, q, k, v, d_o: dy, stats, dq, dk, dv, heads };
-                    self.repeat(over, |emitter| emitter.push(op));
-                }
-            }
+            NodeKind::Attention { .. } => self.attention_backward(values, grads, y, dy),
             NodeKind::Gated { gate, up, activation } => {
                 let [gate, up] = [gate, up].map(|input| {
                     let at = self.value(values, input);
@@ -190,7 +196,7 @@ impl Emitter<'_> {
                 self.push(Op::Center { x: dy, y: dx, accumulate });
             }
             NodeKind::Activate { x: input, activation } => {
-                let x = self.value(values, input);
+                let x = self.wide(values, input);
                 hand_on(input, x);
                 self.push(Op::ActivateBackward { x, dy, activation });
             }
@@ -209,7 +215,7 @@ impl Emitter<'_> {
             NodeKind::Product { a, b, offset } => {
                 for (input, factor, offset) in [(a, b, offset), (b, a, 0.0)] {
                     if wants[input.0] {
-                        let (b, (y, accumulate)) = (self.value(values, factor), self.gradient_of(grads, input));
+                        let (b, (y, accumulate)) = (self.wide(values, factor), self.gradient_of(grads, input));
                         self.push(Op::Multiply { a: dy, b, y, offset, accumulate });
                     }
                 }

@@ -16,6 +16,8 @@ pub(super) struct Emitter<'a> {
     pub weights: Vec<Vec<Part>>,
     /// For each parameter, where ops add its gradient now.
     pub gradients: Vec<Vec<Part>>,
+    /// For each parameter, its largest magnitude, if products with it take `Half` operands.
+    pub peaks: Vec<Option<Operand>>,
     /// The net being written, whose lane the blocks are of.
     pub net: &'a Net,
     /// What the expert reads besides its own stream.
@@ -85,7 +87,7 @@ impl<'a> Emitter<'a> {
             ports,
             weights: none.clone(),
             gradients: none,
-
+            peaks: vec![None; graph.params.len()],
             net: &graph.decoder,
             context: Context::default(),
             row_tokens: levers.micro_batch_tokens,
@@ -171,11 +173,11 @@ impl<'a> Emitter<'a> {
 
     /// Saves a block's rows of an activation, in the type and the space of `to`.
     pub fn save(&mut self, from: Operand, to: Operand) {
-        if self.tensor(to.tensor).dtype == DType::F32 {
+        if self.dtype(from) == self.dtype(to) {
             return self.copy(from, to, false);
         }
         let y = self.device_side_of(to);
-        self.push(Op::Narrow { x: from, y });
+        self.copy(from, y, false);
         if y != to {
             self.copy(y, to, false);
         }
@@ -183,25 +185,20 @@ impl<'a> Emitter<'a> {
 
     /// Undoes [`Self::save`].
     pub fn restore(&mut self, from: Operand, to: Operand) {
-        if self.tensor(from.tensor).dtype == DType::F32 {
+        if self.dtype(from) == self.dtype(to) {
             return self.copy(from, to, false);
         }
         let x = self.device_side_of(from);
         if x != from {
             self.copy(from, x, false);
         }
-        self.push(Op::Widen { x, y: to });
+        self.copy(x, to, false);
     }
 
     /// A saved activation itself or, if it lives on the host, room for a block of it to pass through.
     fn device_side_of(&mut self, saved: Operand) -> Operand {
-        let Tensor { space, dtype, name, .. } = self.tensor(saved.tensor).clone();
-        if space == Space::Device {
-            return saved;
-        }
-        let passing = self.scratch(name, Rows::Block, saved.cols);
-        self.tensors[passing.tensor.0].dtype = dtype;
-        passing
+        let Tensor { space, dtype, .. } = *self.tensor(saved.tensor);
+        if space == Space::Device { saved } else { self.scratch_like(saved, dtype, "") }
     }
 
     /// Within a space or between the two.
@@ -236,7 +233,12 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn matmul(&mut self, [a, b, c]: [Operand; 3], transpose: Transpose, scale: f32, accumulate: bool) {
-        self.push(Op::Matmul { a, b, c, transpose, scale, accumulate });
+        self.push(Op::Matmul { a, b, c, peak: None, transpose, scale, accumulate });
+    }
+
+    /// The peak of `weight`, if that lets its product with `a` run on cooperative matrices.
+    pub fn peak_for(&self, a: Operand, weight: ParamId) -> Option<Operand> {
+        self.peaks[weight.0].filter(|_| self.dtype(a) == DType::Half)
     }
 
     pub fn dropout(&mut self, x: Operand, y: Operand, dropout: Dropout, accumulate: bool) {
@@ -258,13 +260,31 @@ impl<'a> Emitter<'a> {
         zeros
     }
 
-    pub fn norm(&mut self, x: Operand, weight: Option<ParamId>, norm: Norm, y: Operand) {
+    /// Heads must start on 16 bytes to be read as rows of their own.
+    fn foldable(&mut self, x: Operand, cols: u32) -> Operand {
+        if cols == x.cols || cols.is_multiple_of(8) { x } else { self.cast(x, DType::F32) }
+    }
+
+    /// With `saved`, it also saves `x` there, as bf16.
+    pub fn norm(&mut self, [x, y]: [Operand; 2], weight: Option<ParamId>, norm: Norm, saved: Option<Operand>) {
         let weight = self.norm_weight(weight, x.cols);
-        self.push(Op::RmsNorm { x: x.folded_to(weight.cols), weight, y: y.folded_to(weight.cols), norm });
+        if weight.cols < x.cols {
+            saved.into_iter().for_each(|saved| self.save(x, saved));
+            let x = self.foldable(x, weight.cols).folded_to(weight.cols);
+            return self.by_way_of_f32(y, |emitter, y| {
+                emitter.push(Op::RmsNorm { x, weight, y: y.folded_to(weight.cols), saved: None, norm });
+            });
+        }
+        let on_device = saved.map(|saved| self.device_side_of(saved));
+        self.push(Op::RmsNorm { x, weight, y, saved: on_device, norm });
+        if let Some((from, to)) = on_device.zip(saved).filter(|(from, to)| from != to) {
+            self.copy(from, to, false);
+        }
     }
 
     pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], param: Option<ParamId>, norm: Norm, accumulate: bool) {
         let weight = self.norm_weight(param, x.cols);
+        let x = self.foldable(x, weight.cols);
         let [x, dy, dx] = [x, dy, dx].map(|operand| operand.folded_to(weight.cols));
         // One value a folded row, and each row takes four floats' room.
         let inverse_rms = self.scratch("inverse rms".to_owned(), x.rows, 4 * x.fold).folded_to(4).columns(0, 1);

@@ -5,7 +5,7 @@
 
 use super::emitter::Emitter;
 use crate::net::NodeKind;
-use crate::{LOG_ZERO, Lane, Loop, Op, Operand, Rows, Signal, Transpose, Value};
+use crate::{DType, LOG_ZERO, Lane, Loop, Op, Operand, ParamId, Rows, Signal, Transpose, Value};
 
 /// What is known of each of the net's values.
 pub(super) struct Values {
@@ -15,14 +15,14 @@ pub(super) struct Values {
     pub home: Vec<Option<Operand>>,
     /// Where it must be copied for the backward pass.
     pub save_to: Vec<Option<Operand>>,
-    /// Where it was saved as bf16, to be widened when it is asked for.
-    pub narrowed: Vec<Option<Operand>>,
+    /// Its copy in another type, if a reader in this block has needed one.
+    cast: Vec<Option<Operand>>,
 }
 
 impl Values {
     pub fn new(count: usize) -> Self {
         let none = vec![None; count];
-        Self { at: none.clone(), home: none.clone(), save_to: none.clone(), narrowed: none }
+        Self { at: none.clone(), home: none.clone(), save_to: none.clone(), cast: none }
     }
 }
 
@@ -30,11 +30,13 @@ impl Emitter<'_> {
     /// A loop over the blocks. Scratch does not outlive it.
     pub fn for_blocks(&mut self, values: &mut Values, write: impl FnOnce(&mut Self, &mut Values)) {
         self.blocks(|emitter| write(emitter, values));
+        values.cast.fill(None);
         for at in &mut values.at {
             *at = at.filter(|operand| self.tensor(operand.tensor).by_token);
         }
     }
 
+    /// In whatever type it was made or saved.
     pub fn value(&mut self, values: &mut Values, value: Value) -> Operand {
         if let Some(at) = values.at[value.0] {
             return at;
@@ -42,33 +44,69 @@ impl Emitter<'_> {
         let node = &self.net.nodes[value.0];
         match node.kind {
             NodeKind::Dropout { x, .. } if !self.training => return self.value(values, x),
-            NodeKind::Columns { x, first } => return self.value(values, x).columns(first, node.cols),
+            NodeKind::Columns { x, first } => return self.wide(values, x).columns(first, node.cols),
             NodeKind::Fed(signal) => return self.signal(signal, node.cols),
             NodeKind::Condition => return self.context.condition.expect("the expert has made it"),
             _ => {}
         }
         let y = self.room_for(values, value);
-        match values.narrowed[value.0] {
-            Some(saved) => self.restore(saved, y),
-            None => self.compute(values, value, y),
-        }
+        self.compute(values, value, y);
         self.record(values, value, y);
         y
     }
 
+    fn value_as(&mut self, values: &mut Values, value: Value, dtype: DType) -> Operand {
+        let at = self.value(values, value);
+        if self.dtype(at) == dtype {
+            return at;
+        }
+        let known = values.cast[value.0].filter(|&cast| self.dtype(cast) == dtype);
+        *values.cast[value.0].insert(known.unwrap_or_else(|| self.cast(at, dtype)))
+    }
+
+    /// For an op that reads only f32.
+    pub fn wide(&mut self, values: &mut Values, value: Value) -> Operand {
+        self.value_as(values, value, DType::F32)
+    }
+
+    /// For a product with `weight`, or with its gradient.
+    pub fn factor_for(&mut self, values: &mut Values, value: Value, weight: ParamId) -> Operand {
+        match self.peaks[weight.0] {
+            Some(_) => self.value_as(values, value, DType::Half),
+            None => self.value(values, value),
+        }
+    }
+
     pub fn record(&mut self, values: &mut Values, value: Value, at: Operand) {
         values.at[value.0] = Some(at);
-        if let Some(saved) = values.save_to[value.0].take() {
+        // A norm reads the whole value anyway, so it narrows it too.
+        let normed = self.net.find(|kind| matches!(kind, NodeKind::Norm { x, .. } if x == value)).is_some();
+        let by_norm = |saved: Operand| normed && self.dtype(saved) != self.dtype(at);
+        if let Some(saved) = values.save_to[value.0].take_if(|saved| !by_norm(*saved)) {
             self.save(at, saved);
         }
     }
 
     fn room_for(&mut self, values: &Values, value: Value) -> Operand {
         let node = &self.net.nodes[value.0];
-        values.home[value.0].unwrap_or_else(|| self.scratch(node.name.clone(), Rows::Block, node.cols))
+        values.home[value.0]
+            .unwrap_or_else(|| self.scratch_of(self.type_of(value), node.name.clone(), Rows::Block, node.cols))
     }
 
     fn compute(&mut self, values: &mut Values, value: Value, y: Operand) {
+        let narrows = match self.net.nodes[value.0].kind {
+            NodeKind::Norm { .. } | NodeKind::Dropout { .. } | NodeKind::Rope { .. } | NodeKind::Gated { .. } => true,
+            NodeKind::Linear { .. } => self.dtype(y) == DType::Bf16 && self.only_adds(value),
+            _ => false,
+        };
+        if narrows {
+            self.write(values, value, y);
+        } else {
+            self.by_way_of_f32(y, |emitter, y| emitter.write(values, value, y));
+        }
+    }
+
+    fn write(&mut self, values: &mut Values, value: Value, y: Operand) {
         match self.net.nodes[value.0].kind {
             NodeKind::Input | NodeKind::Condition | NodeKind::Fed(_) | NodeKind::Columns { .. } => {
                 unreachable!("it is always at hand")
@@ -76,22 +114,24 @@ impl Emitter<'_> {
             NodeKind::LogSumExp => unreachable!("attention records it"),
             NodeKind::Linear { .. } | NodeKind::Bias { .. } => self.project(values, value, y, false),
             NodeKind::Norm { x, weight, norm } => {
-                let x = self.value(values, x);
-                self.norm(x, weight, norm, y);
+                let input = self.value(values, x);
+                self.norm([input, y], weight, norm, values.save_to[x.0].take());
             }
             NodeKind::Dropout { x, dropout } => {
                 let x = self.value(values, x);
                 self.dropout(x, y, dropout, false);
             }
             NodeKind::Rescale { x, magnitude, norms } => {
-                let x = self.value(values, x);
+                let x = self.wide(values, x);
                 let [magnitude, norms] = [magnitude, norms].map(|id| self.vector(&self.weights[id.0]));
                 self.push(Op::Rescale { x, magnitude, norms, y });
             }
             NodeKind::Rope { x, frequencies } => {
+                let into = Some(y).filter(|&y| self.dtype(y) != DType::F32);
+                let y = into.map_or(y, |into| self.scratch_like(into, DType::F32, ""));
                 self.compute(values, x, y);
                 let (tokens, frequencies) = (self.tokens(), self.vector(&self.weights[frequencies.0]));
-                self.push(Op::Rope { tokens, frequencies, y, inverse: false });
+                self.push(Op::Rope { tokens, frequencies, y, into, inverse: false });
             }
             NodeKind::Attention { q, k, v, lse: lse_value, heads } => {
                 let [q, k, v] = [q, k, v].map(|input| self.value(values, input));
@@ -108,11 +148,11 @@ impl Emitter<'_> {
                 self.push(Op::Gated { gate, up, y, activation });
             }
             NodeKind::Center { x } => {
-                let x = self.value(values, x);
+                let x = self.wide(values, x);
                 self.push(Op::Center { x, y, accumulate: false });
             }
             NodeKind::Activate { x, activation } => {
-                let x = self.value(values, x);
+                let x = self.wide(values, x);
                 self.push(Op::Activate { x, y, activation });
             }
             NodeKind::Joined { left, right } => {
@@ -121,7 +161,7 @@ impl Emitter<'_> {
                 self.copy(right, y.columns(left.cols, right.cols), false);
             }
             NodeKind::Product { a, b, offset } => {
-                let [a, b] = [a, b].map(|input| self.value(values, input));
+                let [a, b] = [a, b].map(|input| self.wide(values, input));
                 self.push(Op::Multiply { a, b, y, offset, accumulate: false });
             }
             NodeKind::Sum { x, other } => {
@@ -175,13 +215,13 @@ impl Emitter<'_> {
                         self.net.nodes[base.0].kind
                         && let [factor] = self.weights[weight.0][..]
                     {
-                        let [a, thin] = [input, x].map(|input| self.value(values, input));
+                        let (a, thin) = (self.factor_for(values, input, base), self.value(values, x));
+                        let (peak, transpose) = (self.peak_for(a, base), Transpose::Nt);
                         for part in self.weights[base.0].clone() {
                             let (b, c) = (self.whole(part.tensor), self.outputs_of(part, y));
                             let factor =
                                 self.whole(factor.tensor).over(Rows::Some { first: part.first, count: c.cols });
-                            let transpose = Transpose::Nt;
-                            self.push(Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate });
+                            self.push(Op::AdaptedMatmul { a, b, c, thin, factor, peak, transpose, scale, accumulate });
                         }
                         return;
                     }
@@ -194,10 +234,11 @@ impl Emitter<'_> {
                 {
                     return;
                 }
-                let x = self.value(values, x);
+                let a = self.factor_for(values, x, weight);
+                let (peak, accumulate) = (self.peak_for(a, weight), accumulate || onto.is_some());
                 for part in self.weights[weight.0].clone() {
-                    let operands = [x, self.whole(part.tensor), self.outputs_of(part, y)];
-                    self.matmul(operands, Transpose::Nt, scale, accumulate || onto.is_some());
+                    let (b, c) = (self.whole(part.tensor), self.outputs_of(part, y));
+                    self.push(Op::Matmul { a, b, c, peak, transpose: Transpose::Nt, scale, accumulate });
                 }
             }
             _ => self.compute(values, value, y),

@@ -4,7 +4,7 @@
 //! gradient and are spent before the next tile's are made, so they are computed once and never exist whole.
 
 use super::emitter::Emitter;
-use crate::{Embedding, Head, Loop, Op, Operand, Part, Role, Rows, Scope, Space, Tensor, Transpose};
+use crate::{DType, Embedding, Head, Loop, Op, Operand, Part, Role, Rows, Scope, Space, Tensor, Transpose};
 
 impl Emitter<'_> {
     pub fn embed(&mut self, x: Operand) {
@@ -75,11 +75,12 @@ impl Emitter<'_> {
         let targets = tile.targets;
         let d_normed = self.scratch("final norm gradient".to_owned(), Rows::Tile, dx.cols);
         for (index, (part, &logits)) in self.ports.params[table.0].clone().into_iter().zip(all_logits).enumerate() {
-            self.push(Op::LossBackward { targets, logits, stats, first_id: part.first, softcap });
-            let weight = self.fetch(part);
-            self.matmul([logits, self.whole(weight.tensor), d_normed], Transpose::Nn, 1.0, index > 0);
+            let into = self.peaks[table.0].map(|_| self.scratch_like(logits, DType::Half, " gradient"));
+            self.push(Op::LossBackward { targets, logits, stats, into, first_id: part.first, softcap });
+            let d_logits = into.unwrap_or(logits);
+            self.head_product(d_logits, part, d_normed, Transpose::Nn, index > 0);
             if let Some(gradient) = self.gradients[table.0].get(index) {
-                self.matmul([logits, tile.normed, self.whole(gradient.tensor)], Transpose::Tn, 1.0, true);
+                self.matmul([d_logits, tile.normed, self.whole(gradient.tensor)], Transpose::Tn, 1.0, true);
             }
         }
         let dy = self.scratch("trained positions gradient".to_owned(), Rows::Tile, dx.cols);
@@ -109,18 +110,24 @@ impl Emitter<'_> {
     fn gather(&mut self, x: Operand) -> Tile {
         let targets = self.whole(self.ports.targets).over(Rows::Tile);
         let gathered = self.scratch("trained positions".to_owned(), Rows::Tile, x.cols);
-        let normed = self.scratch("final norm".to_owned(), Rows::Tile, x.cols);
+        let dtype = if self.peaks[self.head().table.0].is_some() { DType::Half } else { DType::F32 };
+        let normed = self.scratch_of(dtype, "final norm".to_owned(), Rows::Tile, x.cols);
         self.push(Op::Gather { targets, x, y: gathered });
-        self.norm(gathered, Some(self.head().norm_weight), self.head().norm, normed);
+        self.norm([gathered, normed], Some(self.head().norm_weight), self.head().norm, None);
         Tile { targets, gathered, normed }
     }
 
     fn logits(&mut self, normed: Operand, part: Part) -> Operand {
         let logits = self.scratch("logits".to_owned(), Rows::Tile, self.tensor(part.tensor).rows);
         self.tensors[logits.tensor.0].role = Role::Logits;
-        let weight = self.fetch(part);
-        self.matmul([normed, self.whole(weight.tensor), logits], Transpose::Nt, 1.0, false);
+        self.head_product(normed, part, logits, Transpose::Nt, false);
         logits
+    }
+
+    fn head_product(&mut self, a: Operand, part: Part, c: Operand, transpose: Transpose, accumulate: bool) {
+        let weight = self.fetch(part);
+        let (b, peak) = (self.whole(weight.tensor), self.peaks[self.head().table.0]);
+        self.push(Op::Matmul { a, b, c, peak, transpose, scale: 1.0, accumulate });
     }
 }
 

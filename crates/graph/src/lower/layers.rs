@@ -8,11 +8,9 @@ use std::ops::Range;
 use super::backward::{needed_by_backward, wants_gradient};
 use super::emitter::Emitter;
 use super::forward::Values;
+use super::types::THIN_COLS;
 use crate::net::{INPUT, NodeKind};
 use crate::{DType, Lane, Loop, Operand, Recompute, Role, Space, Tensor, Value};
-
-/// A narrower value, such as an adapter's, would save less than the two dispatches are worth.
-const NARROWED_FROM_COLS: u32 = 33;
 
 /// Values that outlive their layer's forward pass, and where they are put.
 type Kept = Vec<(Value, Operand)>;
@@ -83,17 +81,16 @@ impl Emitter<'_> {
 
     pub fn keeper(&self, value: Value, purpose: &str, role: Role) -> Tensor {
         let node = &self.net.nodes[value.0];
-        self.by_token(format!("{} {purpose}", node.name), role, node.cols)
+        Tensor { dtype: self.type_of(value), ..self.by_token(format!("{} {purpose}", node.name), role, node.cols) }
     }
 
     fn saved(&self, value: Value, layers: Option<Range<u32>>) -> Tensor {
         let space = if self.levers.offload.activations { Space::Host } else { Space::Device };
         let tensor = self.keeper(value, "of each layer", Role::SavedActivations);
-        // The backward pass rebuilds the softmax from these three. Rounded, they would no longer agree.
-        let rebuilds_softmax = matches!(self.net.nodes[self.net.attention()[0].0].kind,
-            NodeKind::Attention { q, k, lse, .. } if [q, k, lse].contains(&value));
-        let narrow = self.graph.mixed && !rebuilds_softmax && tensor.cols >= NARROWED_FROM_COLS;
-        Tensor { space, layers, dtype: if narrow { DType::Bf16 } else { DType::F32 }, ..tensor }
+        // The backward pass rebuilds the softmax from its sums. Rounded, they would no longer agree with the scores.
+        let exact = tensor.cols <= THIN_COLS || matches!(self.net.nodes[value.0].kind, NodeKind::LogSumExp);
+        let narrowed = self.graph.mixed && tensor.dtype == DType::F32 && !exact;
+        Tensor { space, layers, dtype: if narrowed { DType::Bf16 } else { tensor.dtype }, ..tensor }
     }
 
     fn forward_keeping(&mut self, layers: Range<u32>, x: Operand, values: &[Value]) -> Kept {
@@ -115,8 +112,11 @@ impl Emitter<'_> {
         }
         for &(value, place) in kept.iter().chain(&self.shared(self.context.text)) {
             let Tensor { space, dtype, .. } = *self.tensor(place.tensor);
-            let direct = values.home[value.0].is_none() && space == Space::Device && dtype == DType::F32;
-            *if direct { &mut values.home[value.0] } else { &mut values.save_to[value.0] } = Some(place);
+            if values.home[value.0].is_none() && space == Space::Device && dtype == self.type_of(value) {
+                values.home[value.0] = Some(place);
+            } else {
+                values.save_to[value.0] = Some(place);
+            }
         }
         self.repeat(Loop::Layers(layers), |emitter| {
             emitter.fetch_weights();
@@ -136,7 +136,8 @@ impl Emitter<'_> {
         for &value in &self.net.attention()[1..] {
             if values.home[value.0].or(values.at[value.0]).is_none() {
                 let node = &self.net.nodes[value.0];
-                values.home[value.0] = Some(self.stream(node.name.clone(), node.cols));
+                let stream = self.by_token(node.name.clone(), Role::Stream, node.cols);
+                values.home[value.0] = Some(self.declare(Tensor { dtype: self.type_of(value), ..stream }));
             }
             self.value(values, value);
         }
@@ -190,13 +191,13 @@ impl Emitter<'_> {
                     let restored = emitter.declare(Tensor { dtype, ..emitter.keeper(value, "restored", Role::Stream) });
                     emitter.copy(std::mem::replace(&mut place, restored), restored, false);
                 }
-                *if dtype == DType::F32 { &mut values.at[value.0] } else { &mut values.narrowed[value.0] } =
-                    Some(place);
+                values.at[value.0] = Some(place);
             }
             emitter.keys_and_values(values);
             for value in [k, v] {
                 keys[value.0].get_or_insert_with(|| {
-                    let gradient = emitter.declare(emitter.keeper(value, "gradient", Role::Stream));
+                    let gradient = emitter
+                        .declare(Tensor { dtype: DType::F32, ..emitter.keeper(value, "gradient", Role::Stream) });
                     emitter.zero(gradient);
                     gradient
                 });

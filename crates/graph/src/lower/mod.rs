@@ -1,5 +1,6 @@
 //! Turns a forward graph into the program of a whole run.
 
+mod attention;
 mod backward;
 mod derive;
 mod emitter;
@@ -7,11 +8,14 @@ mod forward;
 mod head;
 mod layers;
 mod passes;
+mod peaks;
 mod policy;
+mod projection;
 mod shards;
 mod state;
+mod types;
 
-use crate::{Graph, Job, Levers, Limits, Phase, Program};
+use crate::{DType, Graph, Job, Levers, Limits, Phase, Program};
 use emitter::Emitter;
 
 /// The vocabulary is cut into parts of at most this many ids, for the tables and the logits alike.
@@ -21,21 +25,31 @@ const VOCABULARY_TILE: u32 = 8192;
 pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Program {
     let mut emitter = Emitter::new(graph, job, levers);
     emitter.declare_params(limits);
+    emitter.declare_peaks();
     let mut phases = Vec::new();
-    if let Some(optimizer) = job.optimizer {
-        let loading = emitter.capture(|emitter| {
+    let loading = emitter.capture(|emitter| {
+        emitter.find_peaks(false);
+        if let Some(optimizer) = job.optimizer {
             if job.fresh_adapter {
                 emitter.derive(true);
             }
             emitter.declare_training_state(optimizer);
-        });
+        }
+    });
+    if job.optimizer.is_some() || !loading.is_empty() {
         phases.push((Phase::Loading, loading));
+    }
+    if let Some(optimizer) = job.optimizer {
         emitter.training = true;
         phases.extend(emitter.micro_batch());
         emitter.training = false;
         phases.push((Phase::Update, emitter.capture(|emitter| emitter.update(optimizer))));
     }
-    phases.push((Phase::Derive, emitter.capture(|emitter| emitter.derive(false))));
+    let derive = emitter.capture(|emitter| {
+        emitter.derive(false);
+        emitter.find_peaks(true);
+    });
+    phases.push((Phase::Derive, derive));
     if job.validates {
         phases.push((Phase::Validation, emitter.capture(Emitter::validation)));
     }
@@ -57,7 +71,9 @@ pub fn lower(graph: &Graph, job: &Job, levers: &Levers, limits: Limits) -> Progr
 
 /// The most tokens for which every activation, and each part of the logits, fits one binding.
 pub fn largest_block(graph: &Graph, limits: Limits) -> u32 {
-    let logits = graph.head.map_or(0, |head| state::rows_in_part(graph.param(head.table), limits));
+    let logits = graph.head.map_or(0, |head| state::rows_in_part(graph, graph.param(head.table), limits));
     let widest = graph.nets().into_iter().flat_map(|net| &net.nodes).map(|node| node.cols).fold(logits, u32::max);
-    (limits.binding_bytes / crate::DType::F32.row_bytes(widest)).clamp(1, u32::MAX.into()) as u32
+    // A very narrow `Half` row is longer than its f32 twin.
+    let half_bytes = if graph.mixed { DType::Half.row_bytes(widest) } else { 0 };
+    (limits.binding_bytes / DType::F32.row_bytes(widest).max(half_bytes)).clamp(1, u32::MAX.into()) as u32
 }

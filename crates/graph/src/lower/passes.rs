@@ -1,7 +1,7 @@
 //! The order in which a model's parts run, for training, validation and sampling.
 
 use super::emitter::{Context, Emitter};
-use crate::{Expert, Lane, Loop, Operand, Phase, Role, Scope, Statement, Tensor};
+use crate::{DType, Expert, Lane, Loop, Operand, Phase, Role, Scope, Statement, Tensor};
 
 impl<'a> Emitter<'a> {
     pub fn micro_batch(&mut self) -> [(Phase, Vec<Statement>); 3] {
@@ -13,6 +13,7 @@ impl<'a> Emitter<'a> {
         if self.expert().is_some() {
             self.context.text = Some(self.keys_and_values_of_layers("for the expert", Role::SavedActivations));
             let gradients = self.keys_and_values_of_layers("gradient from the expert", Role::SavedActivations);
+            gradients.iter().for_each(|gradient| self.tensors[gradient.tensor.0].dtype = DType::F32);
             // Attention needs somewhere to put them even if nothing reads them, but then one layer's room will do.
             for gradient in gradients.iter().filter(|_| !decoder_trains) {
                 self.tensors[gradient.tensor.0].layers = None;

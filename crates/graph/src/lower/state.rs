@@ -3,20 +3,21 @@
 use super::VOCABULARY_TILE;
 use super::emitter::Emitter;
 use crate::{
-    DType, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Rows, Scope, Space,
-    Statement, Tensor,
+    DType, Graph, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Rows, Scope,
+    Space, Statement, Tensor,
 };
 
 /// How many of a parameter's rows go into each of its tensors.
-pub(super) fn rows_in_part(param: &Param, limits: Limits) -> u32 {
+pub(super) fn rows_in_part(graph: &Graph, param: &Param, limits: Limits) -> u32 {
     // The 8-bit moments of a very narrow adapter have wider rows than it has.
     let moment_bytes = if param.trained { DType::Int8.row_bytes(param.cols) } else { 0 };
     let fitting = limits.binding_bytes / param.dtype.row_bytes(param.cols).max(moment_bytes);
     let wanted = if param.kind == ParamKind::Table { VOCABULARY_TILE } else { u32::MAX };
     let most = fitting.min(wanted.into()) as u32;
     // A part's outputs are a range of columns, which must start on a 16-byte boundary; whole tiles are better still.
-    let step = if most >= 128 { 128 } else { 4 };
-    if param.rows <= most { param.rows } else { (most / step * step).max(4) }
+    let least = if graph.mixed { 8 } else { 4 };
+    let step = if most >= 128 { 128 } else { least };
+    if param.rows <= most { param.rows } else { (most / step * step).max(least) }
 }
 
 impl Emitter<'_> {
@@ -30,7 +31,7 @@ impl Emitter<'_> {
                 ParamKind::Magnitude => format!("{}.lora_magnitude_vector", param.name),
                 _ => param.name.clone(),
             };
-            let step = rows_in_part(param, limits);
+            let step = rows_in_part(self.graph, param, limits);
             for first in (0..param.rows).step_by(step as usize) {
                 let whole = self.declare(Tensor {
                     name: name.clone(),

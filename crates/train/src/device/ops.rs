@@ -9,7 +9,7 @@ pub fn at_every_size(program: &Program, wanted: impl Fn(Phase) -> bool) -> Vec<O
     counts.flat_map(|tokens| at_size(program, &wanted, tokens)).collect()
 }
 
-/// For blocks of this many tokens. The operands have no addresses.
+/// For blocks of this many tokens, the costliest first. The operands have no addresses.
 pub fn at_size(program: &Program, wanted: impl Fn(Phase) -> bool, tokens: u32) -> Vec<Op<Matrix>> {
     let mut written = Vec::new();
     program.phases.iter().filter(|(phase, _)| wanted(*phase)).for_each(|(_, body)| collect(body, &mut written));
@@ -20,7 +20,7 @@ pub fn at_size(program: &Program, wanted: impl Fn(Phase) -> bool, tokens: u32) -
             ops.push(op);
         }
     }
-    ops
+    willfit_gpu::costliest_first(ops)
 }
 
 fn collect<'a>(body: &'a [Statement], ops: &mut Vec<&'a Op<Operand>>) {

@@ -13,8 +13,8 @@ pub type Job = (&'static str, DType, &'static str);
 pub const QLORA: Job = ("qwen3-8b", DType::Bf16, "quantize = 'nf4'");
 pub const FULL: Job = ("llama-3.2-1b", DType::Bf16, "method = 'full'\nema = 0.99");
 const JOBS: [Job; 6] = [
-    QLORA,
     FULL,
+    QLORA,
     ("gemma-2-2b", DType::Bf16, "optimizer = 'adamw8bit'"),
     ("qwen2.5-0.5b", DType::Bf16, "quantize = 'int8'\ndora = true\nlora_dropout = 0.1\noptimizer = 'sgd'"),
     ("smollm2-135m", DType::F16, ""),
@@ -31,13 +31,13 @@ pub fn program((name, stored_as, own): Job, device: &Chosen, precision: Precisio
     Ok(Problem::of_sizes(model, &settings, device.hardware())?.solve(&settings)?.choice.plan.program)
 }
 
-/// At full size, and for the first job's forward pass also one token at a time, as in sampling.
+/// At full size, and for one job's forward pass also one token at a time, as in sampling.
 pub fn ops(device: &Chosen, precision: Precision) -> Result<Vec<Op<Matrix>>> {
     let mut all = Vec::new();
     for job in JOBS {
         let program = program(job, device, precision)?;
         all.extend(ops::at_size(&program, |_| true, program.block_tokens));
-        if job == JOBS[0] {
+        if job == QLORA {
             all.extend(ops::at_size(&program, |phase| phase == Phase::Forward, 1));
         }
     }

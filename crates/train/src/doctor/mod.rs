@@ -5,6 +5,7 @@ mod rates;
 mod training;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use web_time::Instant;
@@ -14,6 +15,9 @@ use willfit_gpu::{Adapter, Checked, Tester, Verdict, survey};
 use crate::device::{Chosen, tuning};
 use crate::event::Events;
 use crate::{Device, DeviceInfo, Event, Precision, Result};
+
+/// Past this, a driver that compiles slowly is spared the further types and head sizes of kernels that it has passed.
+const PATIENCE: Duration = Duration::from_secs(45);
 
 /// A part is `None` if it was not reached, and `faults` then says why.
 #[derive(Debug, Serialize)]
@@ -28,6 +32,8 @@ pub struct Diagnosis {
     pub faults: Vec<String>,
     /// Against the CPU, so there are none for the CPU itself.
     pub kernels: Vec<Checked>,
+    /// The further types and head sizes that there was no time for.
+    pub kernels_not_reached: usize,
     pub training: Option<training::Training>,
     pub memory: Option<training::Memory>,
     pub rates: Option<rates::Rates>,
@@ -52,6 +58,7 @@ pub async fn doctor(
         ok: false,
         faults: Vec::new(),
         kernels: Vec::new(),
+        kernels_not_reached: 0,
         training: None,
         memory: None,
         rates: None,
@@ -89,8 +96,9 @@ impl Diagnosis {
         events.send(Event::Working(0.0));
         let (ops, mut journal) = (jobs::ops(chosen, self.precision)?, tuning::journal(adapter, mixed));
         let tester = Tester::new(adapter, mixed, CpuExecutor::new, &mut journal);
-        self.kernels = survey(tester, &ops, |share| events.send(Event::Working(share))).await?;
-        for Checked { pipelines, verdict } in &self.kernels {
+        (self.kernels, self.kernels_not_reached) =
+            survey(tester, &ops, PATIENCE, |share| events.send(Event::Working(share))).await?;
+        for Checked { pipelines, verdict, .. } in &self.kernels {
             let fault = match verdict {
                 Verdict::Right { .. } => continue,
                 Verdict::Wrong { error } => format!("{pipelines} is off by {error:.1e} of the largest value."),

@@ -21,7 +21,7 @@ pub struct Rate {
 
 #[derive(Debug, Serialize)]
 pub struct Rates {
-    /// The costliest product of each kind in Qwen3 8B with NF4 and in Llama 3.2 1B in full, and Qwen3's attention.
+    /// The costliest product of each kind in Llama 3.2 1B in full and in Qwen3 8B with NF4, and Llama's attention.
     pub kernels: Vec<Rate>,
     /// Read and written, by a copy within the device.
     pub memory_bytes_per_second: f64,
@@ -42,7 +42,7 @@ pub async fn measure(device: &Chosen, precision: Precision) -> Result<Rates> {
     let mut row = Feed::default();
     row.push_row(&vec![0; side as usize], &[], Random::new(0));
     let mut trials: Vec<Trial> = Vec::new();
-    for job in [QLORA, FULL] {
+    for job in [FULL, QLORA] {
         let program = jobs::program(job, device, precision)?;
         let all = ops::at_size(&program, |_| true, side).into_iter().map(|op| Trial::new(&op, side));
         let mut costly: Vec<_> = all.filter(|trial| flops(&trial.op, &row) > 0.0).collect();

@@ -42,8 +42,8 @@ impl Backend {
         let backend = Self::open(device, plan, inputs, &plan.device_buffers, plan.staging).await?;
         if plan.program.mixed && !matches!(&backend, Self::Gpu(gpu) if gpu.executor.choices().narrows()) {
             inputs.events.note(
-                "This device has no cooperative matrices that are right and faster, so mixed precision narrows only \
-                the saved activations. Products stay in f32.",
+                "This device has no cooperative matrices that are right and faster, so mixed precision only stores \
+                values in 16 bits. The arithmetic stays in f32.",
             );
         }
         Ok(backend)

@@ -58,7 +58,8 @@ impl Problem {
         // A weight's piece on its way in or out, in two forms. Among ranks it also passes through the link's buffer.
         let piece_bytes = PIECE_BYTES * if job.rank.is_some() { 3 } else { 2 };
         let header_bytes = HEADER_ENTRY_BYTES * graph.params.iter().map(|param| u64::from(param.copies)).sum::<u64>();
-        let scratch_bytes = if self.hardware.staged { 0 } else { CpuExecutor::scratch_bytes() };
+        let kernel_bytes = CpuExecutor::scratch_bytes() + u64::from(graph.mixed) * CpuExecutor::MIXED_SCRATCH_BYTES;
+        let scratch_bytes = if self.hardware.staged { 0 } else { kernel_bytes };
         let running_bytes = step_bytes + validation_bytes + sampling_bytes + piece_bytes + header_bytes + scratch_bytes;
 
         let robot_bytes = self.lengths.as_ref().map_or(0, |lengths| lengths.robot_bytes);

@@ -1,23 +1,8 @@
-// c[m, n] = scale · a·b, or +=. What the matmul kernels share.
-//
-//   Nt   a[m, k] · b[n, k]ᵀ   a layer's output
-//   Nn   a[m, k] · b[k, n]    its input's gradient
-//   Tn   a[k, m]ᵀ · b[k, n]   its weight's gradient
-//
-// `b` is the `weights` operand, of any weight type. Both sides are fetched in blocks of 4 × 4: four vector loads along
+// How the portable kernels see a product's two sides. Both are fetched in blocks of 4 × 4: four vector loads along
 // whichever way the rows lie, turned in registers if need be. Past this file the three products look the same.
 
-override A_TRANSPOSED: bool = false;
-override B_TRANSPOSED: bool = false;
-
-// `thin` and `factor` belong to adapted.wgsl. A long product is cut into dispatches, each from its `first_group` on.
-struct Params {
-    a: Layout, weights: Layout, c: Layout, thin: Layout, factor: Layout,
-    first_group: u32, k: u32, scale: f32, accumulate: u32, adapter_scale: f32,
-}
-
-@group(0) @binding(0) var<storage, read_write> a: array<vec4f>;
-@group(0) @binding(2) var<storage, read_write> c: array<vec4f>;
+#quads 0 a
+#quads 1 b
 
 // Loads past an edge are moved back inside. Along m and n that only feeds sums which are never stored. Along k it
 // would feed every sum, so those steps become zero.
@@ -33,19 +18,14 @@ fn within(block: mat4x4f, k_quad: u32, k: u32) -> mat4x4f {
 
 fn a_rows(row_quad: u32, col_quad: u32) -> mat4x4f {
     let rows = min(4u * row_quad + LANES, vec4u(p.a.rows - 1u));
-    let index = at(p.a, 0u, min(col_quad, quads(p.a) - 1u)) + rows * p.a.stride;
-    return mat4x4f(a[index.x], a[index.y], a[index.z], a[index.w]);
+    let quad = min(col_quad, quads(p.a) - 1u);
+    return mat4x4f(load_a(rows.x, quad), load_a(rows.y, quad), load_a(rows.z, quad), load_a(rows.w, quad));
 }
 
 fn b_rows(row_quad: u32, col_quad: u32) -> mat4x4f {
-    let rows = min(4u * row_quad + LANES, vec4u(p.weights.rows - 1u));
-    let quad = min(col_quad, quads(p.weights) - 1u);
-    return mat4x4f(
-        weight_quad(rows.x, quad),
-        weight_quad(rows.y, quad),
-        weight_quad(rows.z, quad),
-        weight_quad(rows.w, quad),
-    );
+    let rows = min(4u * row_quad + LANES, vec4u(p.b.rows - 1u));
+    let quad = min(col_quad, quads(p.b) - 1u);
+    return mat4x4f(load_b(rows.x, quad), load_b(rows.y, quad), load_b(rows.z, quad), load_b(rows.w, quad));
 }
 
 // The next two turn four rows of a side into a block whose `[i]` holds four neighbours along m or n, at step
@@ -58,13 +38,6 @@ fn a_steps(m_quad: u32, k_quad: u32) -> mat4x4f {
 fn b_steps(n_quad: u32, k_quad: u32) -> mat4x4f {
     if B_TRANSPOSED { return transpose(b_rows(n_quad, k_quad)); }
     return b_rows(k_quad, n_quad);
-}
-
-// Where this workgroup's square of `c` starts, in quads. Workgroups that run together share their weights in the cache.
-fn own_corner(grid: Grid, side: u32) -> vec2u {
-    let tiles_down = div_ceil(p.c.rows, side);
-    let tile = p.first_group + group_index(grid);
-    return side / 4u * vec2u(tile % tiles_down, tile / tiles_down);
 }
 
 // An invocation's 8 × 8 sums, as four blocks whose `[i]` is a row. Never indexed by a variable, they stay in registers.
@@ -87,17 +60,6 @@ fn add_step(sums: Sums, top: vec4f, bottom: vec4f, left: vec4f, right: vec4f) ->
         add_outer(sums.bottom_left, bottom, left),
         add_outer(sums.bottom_right, bottom, right),
     );
-}
-
-fn store(row: u32, quad: u32, sum: vec4f) {
-    if row >= p.c.rows || quad >= quads(p.c) { return; }
-    let i = at(p.c, row, quad);
-    var value = p.scale * sum;
-    if p.accumulate != 0u || !all(live(p.c, quad)) {
-        let old = c[i];
-        value = select(old, select(value, old + value, p.accumulate != 0u), live(p.c, quad));
-    }
-    c[i] = value;
 }
 
 fn store_block(m_quad: u32, n_quad: u32, sums: mat4x4f) {

@@ -1,0 +1,188 @@
+//! Hands each op to its kernel.
+
+use std::ops::Range;
+
+use willfit_graph::{Activation, Op, Scalars, Transpose};
+
+use crate::attention::{self, Inputs};
+use crate::linear::Term;
+use crate::memory::Operand;
+use crate::narrow::in_f32;
+use crate::view::ViewMut;
+use crate::{adapter, copy, embed, gated, linear, loss, norm, optimizer, rope};
+
+pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
+    match op {
+        Op::Fill { y, value } => copy::fill(y.words_mut(), value),
+        Op::Copy { x, mut y, accumulate } => convert(&x, &mut y, accumulate),
+        Op::Multiply { a, b, y, offset, accumulate } => {
+            copy::multiply(a.view(), b.view(), y.view_mut(), offset, accumulate);
+        }
+        Op::Peak { x, peak } => copy::peak(x.weights(), &mut peak.view_mut().row(0)[0]),
+        Op::Gather { targets, x, y } => copy::gather(targets.view(), x.view(), y.view_mut()),
+        Op::GatherBackward { targets, dy, dx } => copy::gather_backward(targets.view(), dy.view(), dx.view_mut()),
+
+        Op::Embed { tokens, table, y, first_id, scale } => {
+            embed::forward(tokens.view(), table.weights(), y.view_mut(), first_id, scale);
+        }
+        Op::EmbedBackward { tokens, dy, d_table, first_id, scale } => {
+            embed::backward(tokens.view(), dy.view(), d_table.view_mut(), first_id, scale);
+        }
+
+        Op::Matmul { a, b, c, transpose: Transpose::Tn, scale, accumulate, .. } => {
+            let (b, mut c) = (b.weights(), c.view_mut());
+            in_f32([a.rows()], [], false, |steps, [a], []| {
+                let term = Term { a, b: b.starting_at(steps.start), scale };
+                linear::matmul(&[term], c.whole(), Transpose::Tn, accumulate || steps.start > 0);
+            });
+        }
+        Op::Matmul { a, b, mut c, transpose, scale, accumulate, .. } => {
+            in_f32([a.rows()], [&mut c], accumulate, |_, [a], [c]| {
+                linear::matmul(&[Term { a, b: b.rows(), scale }], c, transpose, accumulate);
+            });
+        }
+        Op::AdaptedMatmul { a, b, mut c, thin, factor, transpose, scale, accumulate, .. } => {
+            in_f32([a.rows(), thin.rows()], [&mut c], accumulate, |_, [a, thin], [c]| {
+                let terms = [Term { a, b: b.rows(), scale: 1.0 }, Term { a: thin, b: factor.rows(), scale }];
+                linear::matmul(&terms, c, transpose, accumulate);
+            });
+        }
+        Op::Bias { bias, y } => linear::bias(bias.view().row(0), y.view_mut()),
+        Op::BiasBackward { dy, d_bias } => linear::bias_backward(dy.view(), d_bias.view_mut().row(0)),
+
+        Op::Dropout { noise, x, mut y, dropout, accumulate } => {
+            let noise = noise.view();
+            in_f32([x.rows()], [&mut y], accumulate, |rows, [x], [y]| {
+                adapter::dropout(noise.some_rows(&rows), x, y, dropout, accumulate);
+            });
+        }
+        Op::RowNorms { weight, delta, norms } => {
+            adapter::row_norms(weight.weights(), delta.view(), norms.view_mut().row(0))
+        }
+        Op::Rescale { x, magnitude, norms, y } => {
+            adapter::rescale(x.view(), magnitude.view().row(0), norms.view().row(0), y.view_mut());
+        }
+        Op::MagnitudeBackward { x, dy, norms, d_magnitude } => {
+            adapter::magnitude_backward(x.view(), dy.view(), norms.view().row(0), d_magnitude.view_mut().row(0));
+        }
+
+        Op::Center { x, y, accumulate } => norm::center(x.view(), y.view_mut(), accumulate),
+        Op::RmsNorm { x, weight, mut y, saved, norm } => {
+            saved.into_iter().for_each(|mut saved| convert(&x, &mut saved, false));
+            let weight = weight.view().row(0);
+            in_f32([x.rows()], [&mut y], false, |_, [x], [y]| norm::forward(x, weight, y, norm));
+        }
+        Op::RmsNormBackward { x, weight, dy, mut dx, mut inverse_rms, norm, accumulate } => {
+            let weight = weight.view().row(0);
+            in_f32([x.rows(), dy.rows()], [&mut dx, &mut inverse_rms], accumulate, |_, [x, dy], outputs| {
+                norm::backward(x, weight, dy, outputs, norm, accumulate);
+            });
+        }
+        Op::RmsNormWeightBackward { x, dy, inverse_rms, d_weight } => {
+            let mut d_weight = d_weight.view_mut();
+            in_f32([x.rows(), dy.rows(), inverse_rms.rows()], [], false, |_, [x, dy, inverse_rms], []| {
+                norm::weight_backward(x, dy, inverse_rms, d_weight.row(0));
+            });
+        }
+
+        Op::Rope { tokens, frequencies, y, into, inverse } => {
+            let (tokens, frequencies) = (tokens.view(), bytemuck::cast_slice(frequencies.view().row(0)));
+            replace(y, into, |rows, y| rope::rotate(tokens.some_rows(rows), frequencies, y, inverse));
+        }
+
+        Op::Attention { tokens, q, k, v, mut o, mut lse, heads } => {
+            let (tokens, [first_query, first_key]) = (tokens.view(), [&q, &k].map(|x| x.matrix.first_token as usize));
+            in_f32([q.rows()], [&mut o, &mut lse], true, |queries, [q], [mut o, mut lse]| {
+                in_f32([k.rows(), v.rows()], [], false, |keys, [k, v], []| {
+                    let firsts = [first_query + queries.start, first_key + keys.start];
+                    let inputs = Inputs::new(tokens.some_rows(&queries), [q, k, v], firsts, heads);
+                    attention::forward(&inputs, o.whole(), lse.whole());
+                });
+            });
+        }
+        Op::AttentionStats { o, d_o, lse, mut stats } => {
+            in_f32([o.rows(), d_o.rows(), lse.rows()], [&mut stats], false, |_, [o, d_o, lse], [stats]| {
+                attention::stats(o, d_o, lse, stats);
+            });
+        }
+        Op::AttentionBackward { tokens, q, k, v, d_o, stats, mut dq, mut dk, mut dv, heads } => {
+            let (tokens, [first_query, first_key]) = (tokens.view(), [&q, &k].map(|x| x.matrix.first_token as usize));
+            // The first copy takes all.
+            (dk.matrix.cols, dv.matrix.cols) = (k.matrix.cols, v.matrix.cols);
+            in_f32([q.rows(), d_o.rows(), stats.rows()], [&mut dq], true, |queries, [q, d_o, stats], [mut dq]| {
+                in_f32([k.rows(), v.rows()], [&mut dk, &mut dv], true, |keys, [k, v], [dk, dv]| {
+                    let firsts = [first_query + queries.start, first_key + keys.start];
+                    let inputs = Inputs::new(tokens.some_rows(&queries), [q, k, v], firsts, heads);
+                    attention::backward(&inputs, d_o, stats, [dq.whole(), dk, dv]);
+                });
+            });
+        }
+
+        Op::Activate { x, y, activation } => gated::plain(x.view(), y.view_mut(), activation),
+        Op::ActivateBackward { x, dy, activation } => gated::plain_backward(x.view_mut(), dy.view(), activation),
+        Op::Gated { gate, up, mut y, activation } => gate_rows([&gate, &up], &mut y, activation),
+        Op::GatedBackwardInto { gate, up, dy, mut d_gate, mut d_up, y, activation } => {
+            y.into_iter().for_each(|mut y| gate_rows([&gate, &up], &mut y, activation));
+            let inputs = [gate.rows(), up.rows(), dy.rows()];
+            in_f32(inputs, [&mut d_gate, &mut d_up], false, |_, [gate, up, dy], [mut d_gate, mut d_up]| {
+                copy::copy(gate, d_gate.whole(), false);
+                copy::copy(up, d_up.whole(), false);
+                gated::backward(d_gate, d_up, dy, activation);
+            });
+        }
+        Op::GatedBackward { gate, up, dy, activation } => {
+            gated::backward(gate.view_mut(), up.view_mut(), dy.view(), activation);
+        }
+
+        Op::LossStats { targets, logits, stats, first_id, softcap } => {
+            loss::stats(targets.view(), logits.view(), stats.view_mut(), first_id, softcap);
+        }
+        Op::LossSum { stats, metrics } => loss::sum(stats.view(), metrics.view_mut().record(0)),
+        Op::LossBackward { targets, logits, stats, into, first_id, softcap } => {
+            let (targets, stats) = (targets.view(), stats.view());
+            replace(logits, into, |rows, logits| {
+                let (targets, stats) = (targets.some_rows(rows), stats.some_rows(rows));
+                loss::backward(targets, logits, stats, first_id, softcap, scalars.loss_scale);
+            });
+        }
+        Op::SquaredError { target, weight, prediction, stats } => {
+            let outputs = [prediction.view_mut(), stats.view_mut()];
+            loss::squared_error(target.view(), weight.view(), outputs, scalars.loss_scale);
+        }
+
+        Op::SumSquares { x, partials } => optimizer::sum_squares(x.view(), partials.view_mut().row(0)),
+        Op::Clip { partials, metrics } => {
+            optimizer::clip(partials.view().row(0), metrics.view_mut().record(0), scalars.clip);
+        }
+        Op::AdamW { metrics, weight, grad, m, v } => {
+            optimizer::adamw(metrics.view().record(0), [weight, grad, m, v].map(Operand::view_mut), scalars);
+        }
+        Op::AdamW8 { metrics, weight, grad, m, v } => {
+            let state = [weight.view_mut(), grad.view_mut(), m.words_mut(), v.words_mut()];
+            optimizer::adamw8(metrics.view().record(0), state, scalars);
+        }
+        Op::Sgd { metrics, weight, grad } => {
+            optimizer::sgd(metrics.view().record(0), weight.view_mut(), grad.view_mut(), scalars);
+        }
+        Op::Ema { metrics, weight, average, decay } => {
+            optimizer::ema(metrics.view().record(0), weight.view(), average.view_mut(), decay);
+        }
+    }
+}
+
+fn convert(x: &Operand, y: &mut Operand, accumulate: bool) {
+    in_f32([x.rows()], [y], accumulate, |_, [x], [y]| copy::copy(x, y, accumulate));
+}
+
+fn gate_rows(inputs: [&Operand; 2], y: &mut Operand, activation: Activation) {
+    in_f32(inputs.map(Operand::rows), [y], false, |_, [gate, up], [y]| gated::forward(gate, up, y, activation));
+}
+
+/// Runs a kernel that works in place: on `x` itself, or on a copy that then goes `into` another operand.
+fn replace(x: Operand, into: Option<Operand>, kernel: impl Fn(&Range<usize>, ViewMut)) {
+    let Some(mut into) = into else { return kernel(&(0..x.matrix.rows as usize), x.view_mut()) };
+    in_f32([x.rows()], [&mut into], false, |rows, [x], [mut y]| {
+        copy::copy(x, y.whole(), false);
+        kernel(&rows, y);
+    });
+}

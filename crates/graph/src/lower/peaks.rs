@@ -1,0 +1,54 @@
+//! The largest magnitude of each weight, by which mixed precision brings it into f16's range as a product loads it.
+
+use super::emitter::Emitter;
+use super::types::takes_half;
+use crate::net::NodeKind;
+use crate::{DType, Loop, Op, Operand, ParamId, Role, Scope, Space, Tensor};
+
+impl Emitter<'_> {
+    pub fn declare_peaks(&mut self) {
+        let graph = self.graph;
+        let nodes = graph.nets().into_iter().flat_map(|net| &net.nodes);
+        let projections = nodes.filter_map(|node| match node.kind {
+            NodeKind::Linear { weight, .. } => Some(weight),
+            _ => None,
+        });
+        for id in projections.chain(graph.head.map(|head| head.table)) {
+            let param = graph.param(id);
+            if takes_half(graph, param) && self.peaks[id.0].is_none() {
+                let weight = self.tensor(self.ports.params[id.0][0].tensor);
+                self.peaks[id.0] = Some(self.declare(Tensor {
+                    name: format!("{} peak", weight.name),
+                    role: Role::Inputs,
+                    space: Space::Device,
+                    scope: Scope::Run,
+                    rows: 1,
+                    cols: 1,
+                    dtype: DType::F32,
+                    layers: weight.layers.clone(),
+                    by_token: false,
+                }));
+            }
+        }
+    }
+
+    /// Those of frozen weights are found once, and those of `trained` ones after each update.
+    pub fn find_peaks(&mut self, trained: bool) {
+        for (id, param) in self.graph.params.iter().enumerate().filter(|(_, param)| param.trained == trained) {
+            let Some(peak) = self.peaks[id] else { continue };
+            if param.per_layer {
+                self.repeat(Loop::Layers(0..param.copies), |emitter| emitter.find_peak(ParamId(id), peak));
+            } else {
+                self.find_peak(ParamId(id), peak);
+            }
+        }
+    }
+
+    fn find_peak(&mut self, weight: ParamId, peak: Operand) {
+        self.zero(peak);
+        for part in self.ports.params[weight.0].clone() {
+            let part = self.fetch(part);
+            self.push(Op::Peak { x: self.whole(part.tensor), peak });
+        }
+    }
+}

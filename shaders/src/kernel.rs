@@ -1,0 +1,121 @@
+//! The kernels and their variants.
+
+use serde::{Deserialize, Serialize};
+use willfit_graph::Transpose;
+
+/// The cooperative matrices that a driver offers. Kernels are written for 16 × 16, and make one of four of 8 × 8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Side {
+    Eight,
+    Sixteen,
+    /// Those of 16 × 16 in plain arithmetic, by which a software driver runs the kernels that cards do.
+    Emulated,
+}
+
+/// How a product is shared out among workgroups. Where there is a `tile`, each owns a square of that side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Tiling {
+    /// 64, or 128, which needs a little more than 16 KiB of workgroup memory.
+    Wide { tile: u32 },
+    /// 8, 16 or 32.
+    Deep { tile: u32 },
+    /// 16 rows of 256.
+    Strip,
+    /// One row of 16. Not for [`Transpose::Tn`].
+    Vector,
+    /// 64 or 128, by 128 or 256 invocations, which must make at least four subgroups.
+    Cooperative { side: Side, tile: u32, threads: u32 },
+}
+
+impl Tiling {
+    /// The rows and columns of the output that a workgroup owns.
+    pub fn tile(self) -> (u32, u32) {
+        match self {
+            Self::Wide { tile } | Self::Deep { tile } | Self::Cooperative { tile, .. } => (tile, tile),
+            Self::Strip => (16, 256),
+            Self::Vector => (1, 16),
+        }
+    }
+}
+
+/// How attention is shared out among invocations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Style {
+    Tiles,
+    /// For heads of a multiple of 8, with `threads` as in [`Tiling::Cooperative`].
+    Cooperative {
+        side: Side,
+        threads: u32,
+    },
+    /// For heads of up to [`Style::ROWS_HEAD_DIM`].
+    Rows,
+}
+
+impl Style {
+    pub const ROWS_HEAD_DIM: u32 = 64;
+
+    /// The queries or keys that a workgroup owns.
+    pub fn rows(self) -> u32 {
+        if self == Self::Tiles { 32 } else { 64 }
+    }
+}
+
+/// One entry point, whatever the types of its operands.
+///
+/// Only cooperative kernels are compiled for a cap on scores, or for a rank that is no multiple of 4. Others ask as they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Fill,
+    Copy,
+    Multiply,
+    Peak,
+    Gather,
+    GatherBackward,
+    Embed,
+    EmbedBackward,
+    Matmul { tiling: Tiling, transpose: Transpose, ragged_rank: bool },
+    BiasBackward,
+    Dropout,
+    RowNorms,
+    Rescale,
+    MagnitudeBackward,
+    Center,
+    RmsNorm { subgroups: bool },
+    RmsNormBackward { subgroups: bool },
+    RmsNormWeightBackward,
+    Rope,
+    RopeInto,
+    Attention { head_dim: u32, style: Style, capped: bool },
+    AttentionStats,
+    AttentionDq { head_dim: u32, style: Style, capped: bool },
+    AttentionDkv { head_dim: u32, style: Style, capped: bool },
+    Activate,
+    Gated,
+    GatedBackward,
+    GatedBackwardInto,
+    LossStats { subgroups: bool },
+    LossSum,
+    LossBackward,
+    LossBackwardInto,
+    SquaredError,
+    SumSquares,
+    Clip,
+    AdamW,
+    AdamW8,
+    Sgd,
+    Ema,
+    Probe,
+}
+
+impl Kernel {
+    /// Its matrices and its workgroup's size, if it is cooperative.
+    pub fn cooperative(self) -> Option<(Side, u32)> {
+        match self {
+            Self::Matmul { tiling: Tiling::Cooperative { side, threads, .. }, .. }
+            | Self::Attention { style: Style::Cooperative { side, threads }, .. }
+            | Self::AttentionDq { style: Style::Cooperative { side, threads }, .. }
+            | Self::AttentionDkv { style: Style::Cooperative { side, threads }, .. } => Some((side, threads)),
+            _ => None,
+        }
+    }
+}
