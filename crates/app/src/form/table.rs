@@ -39,6 +39,7 @@ const OPTIMIZERS: Control = Choice(&[("adamw", "AdamW"), ("adamw8bit", "8-bit"),
 const SCHEDULES: Control =
     Choice(&[("cosine", "Cosine"), ("linear", "Linear"), ("constant", "Flat"), ("one-cycle", "Cycle")]);
 const PACKS: Control = Choice(&[("none", "No"), ("whole", "Whole"), ("split", "Split"), ("stream", "Stream")]);
+const RESIZINGS: Control = Choice(&[("auto", "Auto"), ("antialiased", "Smooth"), ("bilinear", "Bilinear")]);
 const PRECISIONS: Control = Choice(&[("auto", "Auto"), ("f32", "f32"), ("mixed", "Mixed")]);
 
 pub const MODEL: &[Field] = &[field("model", "Model", Control::Model, "A built-in size, a hub id or a folder.")];
@@ -108,7 +109,7 @@ const ROBOT: &[Field] = &[
     field("action_column", "Action", Text("column name"), "The column that holds the action."),
     field("action_tokenizer", "FAST tokens", Text("the usual ones"), "A hub id or folder with the FAST tokenizer."),
     field("aloha", "Aloha's joints and grippers", Switch, "Convert them to the space that the base models know."),
-    field("resize", "Resizing", Text("as the server does"), "antialiased, as openpi, or bilinear, as LeRobot."),
+    field("resize", "Resizing", RESIZINGS, "As the server does: openpi antialiases, and LeRobot does not."),
     field("no_augment", "Leave the images as they are", Switch, "Do not crop, rotate or recolour them."),
     field("no_state", "Leave the state out", Switch, "Of pi0.5's text."),
 ];
