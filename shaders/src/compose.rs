@@ -4,7 +4,7 @@ use std::fmt;
 
 use willfit_graph::{DType, Transpose};
 
-use crate::{Bindings, Kernel, Side, Style, Tiling};
+use crate::{Bindings, Kernel, Side, Style, Tiling, is_written_by_row};
 
 /// A kernel for operands of these types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,11 +53,6 @@ impl Pipeline {
             source.push('\n');
         }
         Shader { source, entry_point }
-    }
-
-    /// Whether a workgroup owns a whole row of the output at this binding, as it must to find the row's scale.
-    pub fn writes_by_row(self, output: usize) -> bool {
-        self.types[output] == Some(DType::Half)
     }
 
     /// What a line such as `#quads 2 y` stands for; see `operands/f32.wgsl`.
@@ -109,7 +104,8 @@ impl Pipeline {
 
     /// The entry point, and the files that make it.
     fn files(self) -> (&'static str, Vec<&'static str>) {
-        let each = |output| if self.writes_by_row(output) { wgsl!("each_row") } else { wgsl!("each_quad") };
+        let by_row = |output: usize| self.types[output].is_some_and(is_written_by_row);
+        let each = |output| if by_row(output) { wgsl!("each_row") } else { wgsl!("each_quad") };
         let reduce = |subgroups| if subgroups { wgsl!("reduce_subgroups") } else { wgsl!("reduce") };
         let (entry_point, file) = match self.kernel {
             Kernel::Matmul { tiling, transpose, .. } => return self.product(tiling, transpose),

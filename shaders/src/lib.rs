@@ -8,6 +8,7 @@ mod kernel;
 
 pub use compose::{Pipeline, Shader};
 pub use kernel::{Kernel, Side, Style, Tiling};
+use willfit_graph::DType;
 
 /// Where `common.wgsl` binds the uniform. Operands are bound from 0.
 pub const PARAMS_BINDING: u32 = 15;
@@ -18,3 +19,8 @@ pub const KEY_GRADIENT_COLS: u32 = 128;
 
 /// By binding number. Attention's backward pass has the most, and none of its kernels uses all.
 pub type Bindings<T> = [Option<T>; 9];
+
+/// Whether a workgroup owns a whole row of an output of this type, as it must to find the row's scale.
+pub fn is_written_by_row(output: DType) -> bool {
+    output == DType::Half
+}

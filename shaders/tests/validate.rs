@@ -38,13 +38,20 @@ fn products(tiling: Tiling) -> Vec<Pipeline> {
     all
 }
 
-/// The sizes are those on either side of where a kernel changes its shape.
-fn attention(style: Style, inputs: DType) -> Vec<Pipeline> {
+/// The head sizes on either side of where a kernel changes its shape.
+const EDGE_SIZES: &[u32] = &[4, 8, 32, 40, 64, 72, 128, 136, 192, 200, MAX_HEAD_DIM];
+
+fn every_size() -> Vec<u32> {
+    (4..=MAX_HEAD_DIM).step_by(4).collect()
+}
+
+/// At those of `head_dims` that the style takes.
+fn attention(style: Style, inputs: DType, head_dims: &[u32]) -> Vec<Pipeline> {
     use Kernel::*;
-    let (least, most) = match style {
-        Style::Tiles => (4, MAX_HEAD_DIM),
-        Style::Rows => (4, Style::ROWS_HEAD_DIM),
-        Style::Cooperative { .. } => (8, MAX_HEAD_DIM),
+    let takes = |head_dim: &u32| match style {
+        Style::Tiles => true,
+        Style::Rows => *head_dim <= Style::ROWS_HEAD_DIM,
+        Style::Cooperative { .. } => head_dim.is_multiple_of(8),
     };
     let of_size = |head_dim: u32| {
         let capped = head_dim > 128;
@@ -55,11 +62,7 @@ fn attention(style: Style, inputs: DType) -> Vec<Pipeline> {
         ];
         kernels.map(|kernel| on(kernel, &[1, 2, 3, 4].map(|binding| (binding, Some(inputs)))))
     };
-    [least, 32, 40, 64, 72, 128, 136, 192, 200, MAX_HEAD_DIM]
-        .into_iter()
-        .filter(|&size| size <= most)
-        .flat_map(of_size)
-        .collect()
+    head_dims.iter().copied().filter(takes).flat_map(of_size).collect()
 }
 
 fn reductions(subgroups: bool) -> Vec<Pipeline> {
@@ -90,7 +93,7 @@ fn the_portable_kernels_need_no_feature() {
     all.extend(
         [Style::Tiles, Style::Rows]
             .into_iter()
-            .flat_map(|style| [attention(style, F32), attention(style, Half)].concat()),
+            .flat_map(|style| [attention(style, F32, &every_size()), attention(style, Half, EDGE_SIZES)].concat()),
     );
     all.extend(reductions(false));
     validate(all, Capabilities::empty(), 16 << 10, &[Backend::Metal, Backend::Direct3d]);
@@ -107,8 +110,8 @@ fn large_tiles_and_subgroups_translate_for_every_back_end() {
 fn cooperative_kernels_translate_where_they_exist() {
     let features = Capabilities::SUBGROUP | Capabilities::SHADER_FLOAT16 | Capabilities::COOPERATIVE_MATRIX;
     for (side, tiles, backends) in [(Side::Eight, &[64][..], &[Backend::Metal][..]), (Side::Sixteen, &[64, 128], &[])] {
-        for threads in [128, 256] {
-            let mut all = attention(Style::Cooperative { side, threads }, Half);
+        for (threads, head_dims) in [(128, &every_size()[..]), (256, EDGE_SIZES)] {
+            let mut all = attention(Style::Cooperative { side, threads }, Half, head_dims);
             all.extend(tiles.iter().flat_map(|&tile| products(Tiling::Cooperative { side, tile, threads })));
             validate(all, features, 32 << 10, backends);
         }

@@ -3,7 +3,7 @@
 use willfit_graph::{
     ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region, Scalars, Transpose,
 };
-use willfit_shaders::{Bindings, KEY_GRADIENT_COLS, Kernel, Pipeline, Style, Tiling};
+use willfit_shaders::{Bindings, KEY_GRADIENT_COLS, Kernel, Pipeline, Style, Tiling, is_written_by_row};
 
 use crate::Choices;
 
@@ -257,7 +257,7 @@ fn per_quad(matrix: &Matrix) -> u32 {
 
 /// For `each_quad.wgsl`, or `each_row.wgsl`.
 fn per_output(y: &Matrix) -> u32 {
-    if y.dtype == DType::Half { y.rows } else { per_quad(y) }
+    if is_written_by_row(y.dtype) { y.rows } else { per_quad(y) }
 }
 
 /// The style, and whether its kernels are compiled for a cap.
