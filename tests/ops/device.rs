@@ -62,6 +62,11 @@ pub fn cpu() -> Named {
     ("cpu", &*CPU)
 }
 
+/// As a run in mixed precision has it.
+pub fn cpu_with_bf16_products() -> Named {
+    ("cpu", Box::leak(Box::new(Mutex::new(CpuExecutor::new(&BUFFER_BYTES).unwrap().with_bf16_products()))))
+}
+
 pub fn adapter() -> Adapter {
     let best = pollster::block_on(willfit_gpu::adapters()).into_iter().next();
     best.expect("wgpu found no adapter; `cargo xtask test` sets up a software one")

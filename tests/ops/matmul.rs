@@ -37,11 +37,13 @@ pub fn product(rig: &Rig, transpose: Transpose, dtype: DType, (m, n, k): (usize,
     // One kind of product for each type of output.
     let output = if transpose == Transpose::Nn { DType::Bf16 } else { DType::F32 };
     let scale = 1.5 / (k as f32).sqrt();
-    let mut sums = multiply(a, b, transpose);
+    let side = |x: &Tensor| if rig.bf16_products { x.clone().stored_as(DType::Bf16) } else { x.clone() };
+    let multiply = |a, b| multiply(&side(a), &side(b), transpose);
+    let mut sums = multiply(a, b);
     match adapter {
         None => sums.iter_mut().for_each(|sum| *sum *= f64::from(scale)),
         Some((thin, factor)) => {
-            zip(&mut sums, multiply(thin, factor, transpose)).for_each(|(sum, more)| *sum += f64::from(scale) * more);
+            zip(&mut sums, multiply(thin, factor)).for_each(|(sum, more)| *sum += f64::from(scale) * more);
         }
     }
     for accumulate in [false, true] {

@@ -22,7 +22,7 @@ pub const KEPT: f64 = f64::NAN;
 const FILLERS: [u8; 2] = [0xff, 0x3f];
 
 /// Tolerances are some hundred times f32's rounding; this makes them a few times f16's.
-const F16_SLACK: f64 = 200.0;
+pub const F16_SLACK: f64 = 200.0;
 
 /// What one output should hold: each value within `tolerance * (magnitude + |value|) + rounding`.
 pub struct Expected<'a> {
@@ -46,10 +46,12 @@ pub struct Rig {
     random: Random,
     draws: Cell<u64>,
     pub scalars: Cell<Scalars>,
-    /// Whether the device rounds the inputs of products to f16.
-    mixed: bool,
+    /// Multiplies every tolerance, for a device that rounds the inputs of products.
+    pub slack: f64,
     /// Whether operands have the types of mixed precision.
     pub narrow: bool,
+    /// Whether the device rounds both sides of a product to bf16.
+    pub bf16_products: bool,
     /// The head sizes to try. Each costs three pipelines.
     pub head_dims: &'static [u32],
     /// Keeps to the attention with a cap, or to that without, where each has pipelines of its own.
@@ -64,8 +66,9 @@ impl Rig {
             random,
             draws: Cell::new(0),
             scalars: Cell::default(),
-            mixed: false,
+            slack: 1.0,
             narrow: false,
+            bf16_products: false,
             head_dims: &[4, 16, 64, 72, 128, 256],
             capped: None,
         }
@@ -73,7 +76,7 @@ impl Rig {
 
     /// For a device with other than the portable kernels.
     pub fn variant(self, mixed: bool) -> Self {
-        Self { mixed, head_dims: &[16, 72], ..self }
+        Self { slack: if mixed { F16_SLACK } else { 1.0 }, head_dims: &[16, 72], ..self }
     }
 
     pub fn each_device(&self) -> impl Iterator<Item = Self> {
@@ -159,7 +162,7 @@ impl Rig {
             for ((device, _), values) in self.devices.iter().zip(&got) {
                 assert_eq!(values.len(), expected.values.len());
                 for (at, (&value, &want)) in values.iter().zip(&expected.values).enumerate() {
-                    let tolerance = expected.tolerance * if self.mixed { F16_SLACK } else { 1.0 };
+                    let tolerance = expected.tolerance * self.slack;
                     let rounding = expected.rounding + storing_error(expected.output.dtype) * want.abs();
                     let bound = tolerance * (expected.magnitude + want.abs()) + rounding;
                     let (want, right) = match want.is_nan() {

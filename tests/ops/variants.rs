@@ -1,11 +1,12 @@
 //! The kernels that only the tuner or mixed precision picks, against the same references as the portable ones.
 
+use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Choices, Kind, Side};
 use willfit_graph::{DType, Op, Transpose};
 
-use crate::device::{adapter, variant};
+use crate::device::{adapter, cpu_with_bf16_products, variant};
 use crate::matmul::{multiply, peak_of, product};
-use crate::rig::{Rig, WEIGHT_TYPES};
+use crate::rig::{F16_SLACK, Rig, WEIGHT_TYPES};
 use crate::tensor::{Tensor, table};
 use crate::{attention, loss, norm};
 
@@ -41,6 +42,33 @@ fn every_portable_tiling() {
             product(rig, Transpose::Tn, DType::F32, shape, None);
         }
     }
+}
+
+/// The reference rounds both sides only if the processor has bf16 products, so either way the sums must be f32's. The
+/// last shapes have several runs of rows, of steps, and of tasks.
+#[test]
+fn the_cpu_rounds_the_sides_to_bf16_if_it_multiplies_that() {
+    let mut rig = Rig::new("bf16", vec![cpu_with_bf16_products()]).narrow();
+    rig.bf16_products = CpuExecutor::has_bf16_products();
+    for shape in SHAPES.into_iter().chain([(5, 1, 1), (70, 16, 1031), (530, 3, 4201), (601, 131, 17)]) {
+        product(&rig, Transpose::Nt, DType::Bf16, shape, Some(7));
+        product(&rig, Transpose::Nn, DType::Nf4, shape, Some(16));
+        product(&rig, Transpose::Tn, DType::Half, shape, None);
+    }
+    for dtype in WEIGHT_TYPES {
+        product(&rig, Transpose::Nt, dtype, (7, 67, 1101), None);
+        product(&rig, Transpose::Nn, dtype, (7, 579, 67), None);
+    }
+}
+
+/// bf16 has three bits less than f16.
+#[test]
+fn the_cpu_attends_with_bf16_products() {
+    let mut rig = Rig::new("bf16", vec![cpu_with_bf16_products()]).narrow();
+    (rig.slack, rig.head_dims) = (8.0 * F16_SLACK, &[72, 4, 256]);
+    attention::attention(&rig);
+    attention::attention_backward(&rig);
+    attention::attention_range(&rig);
 }
 
 #[test]

@@ -9,16 +9,19 @@ use std::ops::Range;
 
 use willfit_graph::{Heads, LOG_ZERO, Token};
 
+use crate::bf16::Bf16Units;
 use crate::math::{cap_all, cap_slope, dot, exp, larger};
 use crate::simd::{transpose, vectorised};
 use crate::threads::{for_each, for_rows_costing, with_scratch};
 use crate::view::Left::{Plain, Transposed};
-use crate::view::{View, ViewMut, pieces, product};
+use crate::view::{self, Left, View, ViewMut, pieces};
 
 const TILE_QUERIES: usize = 64;
 const TILE_KEYS: usize = 96;
 /// The keys of a tile in the backward pass.
 const LANES: usize = 64;
+/// Room for both sides of any tile's product in bf16.
+const SPARE_WORDS: usize = 24 << 10;
 
 /// One value for each query of a tile.
 type Lanes<T> = [T; TILE_QUERIES];
@@ -32,6 +35,7 @@ pub struct Inputs<'a> {
     first_query: u32,
     first_key: u32,
     heads: Heads,
+    units: Option<Bf16Units>,
 }
 
 /// The rows of `k` that each query of a tile sees.
@@ -52,9 +56,23 @@ impl Mask {
 
 impl<'a> Inputs<'a> {
     /// `firsts` are the tokens that the first rows of `q` and of `k` stand for.
-    pub fn new(tokens: View<'a>, [q, k, v]: [View<'a>; 3], firsts: [usize; 2], heads: Heads) -> Self {
+    pub fn new(
+        tokens: View<'a>,
+        [q, k, v]: [View<'a>; 3],
+        firsts: [usize; 2],
+        heads: Heads,
+        units: Option<Bf16Units>,
+    ) -> Self {
         let [first_query, first_key] = firsts.map(|token| token as u32);
-        Self { tokens, q, k, v, first_query, first_key, heads }
+        Self { tokens, q, k, v, first_query, first_key, heads, units }
+    }
+
+    /// `c = scale * a·b`, or `+=`, in bf16 if there are units for it.
+    fn product(&self, spare: &mut [f32]) -> impl FnMut(Left, View, ViewMut, f32, bool) {
+        move |a, b, c, scale, accumulate| match self.units {
+            Some(units) => units.product(a, b, c, scale, accumulate, spare),
+            None => view::product(a, b, c, scale, accumulate),
+        }
     }
 
     /// The query heads that share a key head.
@@ -101,7 +119,8 @@ pub fn forward(inputs: &Inputs, o: ViewMut, lse: ViewMut) {
     for_each(zip(o.tiles(TILE_QUERIES, d), lse.tiles(TILE_QUERIES, 1)), |((queries, cols, mut o), (_, _, mut lse))| {
         let Some(mask) = inputs.mask(queries.clone(), 0..inputs.k.rows()) else { return };
         let (n, kv_cols) = (queries.len(), inputs.head_cols(cols.start / d / inputs.group()));
-        with_scratch([d * n, TILE_KEYS * n, n * d], |[q_t, p, weighted]| {
+        with_scratch([d * n, TILE_KEYS * n, n * d, SPARE_WORDS], |[q_t, p, weighted, spare]| {
+            let mut product = inputs.product(spare);
             transpose(inputs.q.part(queries, cols), q_t, n);
             let mut softmax = Softmax { largest: [LOG_ZERO; _], sum: [1.0; _] };
             for (i, weighted) in weighted.chunks_exact_mut(d).enumerate() {
@@ -203,7 +222,8 @@ pub fn backward(inputs: &Inputs, d_o: View, stats: View, [dq, dk, dv]: [ViewMut;
         for_each(zip(&mut query_tiles, &mut key_parts), |((queries, _, dq), ((part, kv_cols, dk), (_, _, dv)))| {
             let Some(mask) = inputs.mask(queries.clone(), part.clone()) else { return };
             let (n, scale) = (queries.len(), inputs.heads.scale);
-            with_scratch([d * LANES, d * LANES, n * LANES, n * LANES], |[k_t, v_t, p, ds]| {
+            with_scratch([d * LANES, d * LANES, n * LANES, n * LANES, SPARE_WORDS], |[k_t, v_t, p, ds, spare]| {
+                let mut product = inputs.product(spare);
                 for keys in pieces(mask.keys.clone(), LANES) {
                     let [k, v] = [inputs.k, inputs.v].map(|x| x.part(keys.clone(), kv_cols.clone()));
                     let (m, rows) = (keys.len(), keys.start - part.start..keys.end - part.start);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars};
 
+use crate::bf16::Bf16Units;
 use crate::kernels::run_kernel;
 use crate::memory::{self, Buffer};
 use crate::narrow::RUN_BYTES;
@@ -14,6 +15,7 @@ pub struct CpuExecutor {
     buffers: Vec<Buffer>,
     /// Copies, because a later op may overwrite what was requested.
     requests: VecDeque<Vec<u8>>,
+    units: Option<Bf16Units>,
 }
 
 impl CpuExecutor {
@@ -25,7 +27,17 @@ impl CpuExecutor {
             Buffer::new(requested_bytes).ok_or_else(refused)
         };
         let buffers = buffers.iter().enumerate().map(allocate).collect::<Result<_, _>>()?;
-        Ok(Self { buffers, requests: VecDeque::new() })
+        Ok(Self { buffers, requests: VecDeque::new(), units: None })
+    }
+
+    /// Lets the products of mixed precision round their sides to bf16, if this processor multiplies that type.
+    /// Otherwise all arithmetic is f32, which makes this executor the reference for a GPU's kernels.
+    pub fn with_bf16_products(self) -> Self {
+        Self { units: Bf16Units::detect(), ..self }
+    }
+
+    pub fn has_bf16_products() -> bool {
+        Bf16Units::detect().is_some()
     }
 
     pub fn bytes(&self, region: Region) -> &[u8] {
@@ -54,7 +66,7 @@ impl CpuExecutor {
 
 impl Executor for CpuExecutor {
     async fn run(&mut self, op: &Op<Matrix>, scalars: &Scalars) -> Result<(), DeviceError> {
-        run_kernel(memory::bind(&mut self.buffers, op)?, scalars);
+        run_kernel(memory::bind(&mut self.buffers, op)?, scalars, self.units);
         Ok(())
     }
 

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Activation, Op, Scalars, Transpose};
+use willfit_graph::{Activation, DType, Op, Scalars};
 
 use crate::attention::{self, Inputs};
+use crate::bf16::Bf16Units;
 use crate::linear::Term;
 use crate::memory::Operand;
-use crate::narrow::in_f32;
+use crate::narrow::{in_f32, rows_in_f32};
+use crate::products::multiply;
 use crate::view::ViewMut;
 use crate::{adapter, copy, embed, gated, linear, loss, norm, optimizer, rope};
 
-pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
+pub fn run_kernel(op: Op<Operand>, scalars: &Scalars, units: Option<Bf16Units>) {
     match op {
         Op::Fill { y, value } => copy::fill(y.words_mut(), value),
         Op::Copy { x, mut y, accumulate } => convert(&x, &mut y, accumulate),
@@ -29,31 +31,20 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
             embed::backward(tokens.view(), dy.view(), d_table.view_mut(), first_id, scale);
         }
 
-        Op::Matmul { a, b, c, transpose: Transpose::Tn, scale, accumulate, .. } => {
-            let (b, mut c) = (b.weights(), c.view_mut());
-            in_f32([a.rows()], [], false, |steps, [a], []| {
-                let term = Term { a, b: b.starting_at(steps.start), scale };
-                linear::matmul(&[term], c.whole(), Transpose::Tn, accumulate || steps.start > 0);
-            });
+        Op::Matmul { a, b, c, transpose, scale, accumulate, .. } => {
+            multiply(units, [Term { a: a.rows(), b: b.rows(), scale }], c, transpose, accumulate);
         }
-        Op::Matmul { a, b, mut c, transpose, scale, accumulate, .. } => {
-            in_f32([a.rows()], [&mut c], accumulate, |_, [a], [c]| {
-                linear::matmul(&[Term { a, b: b.rows(), scale }], c, transpose, accumulate);
-            });
-        }
-        Op::AdaptedMatmul { a, b, mut c, thin, factor, transpose, scale, accumulate, .. } => {
-            in_f32([a.rows(), thin.rows()], [&mut c], accumulate, |_, [a, thin], [c]| {
-                let terms = [Term { a, b: b.rows(), scale: 1.0 }, Term { a: thin, b: factor.rows(), scale }];
-                linear::matmul(&terms, c, transpose, accumulate);
-            });
+        Op::AdaptedMatmul { a, b, c, thin, factor, transpose, scale, accumulate, .. } => {
+            let adapter = Term { a: thin.rows(), b: factor.rows(), scale };
+            multiply(units, [Term { a: a.rows(), b: b.rows(), scale: 1.0 }, adapter], c, transpose, accumulate);
         }
         Op::Bias { bias, y } => linear::bias(bias.view().row(0), y.view_mut()),
         Op::BiasBackward { dy, d_bias } => linear::bias_backward(dy.view(), d_bias.view_mut().row(0)),
 
         Op::Dropout { noise, x, mut y, dropout, accumulate } => {
             let noise = noise.view();
-            in_f32([x.rows()], [&mut y], accumulate, |rows, [x], [y]| {
-                adapter::dropout(noise.some_rows(&rows), x, y, dropout, accumulate);
+            rows_in_f32([x.rows()], [&mut y], accumulate, |rows, [x], [y]| {
+                adapter::dropout(noise.some_rows(rows), x, y, dropout, accumulate);
             });
         }
         Op::RowNorms { weight, delta, norms } => {
@@ -70,11 +61,11 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
         Op::RmsNorm { x, weight, mut y, saved, norm } => {
             saved.into_iter().for_each(|mut saved| convert(&x, &mut saved, false));
             let weight = weight.view().row(0);
-            in_f32([x.rows()], [&mut y], false, |_, [x], [y]| norm::forward(x, weight, y, norm));
+            rows_in_f32([x.rows()], [&mut y], false, |_, [x], [y]| norm::forward(x, weight, y, norm));
         }
         Op::RmsNormBackward { x, weight, dy, mut dx, mut inverse_rms, norm, accumulate } => {
             let weight = weight.view().row(0);
-            in_f32([x.rows(), dy.rows()], [&mut dx, &mut inverse_rms], accumulate, |_, [x, dy], outputs| {
+            rows_in_f32([x.rows(), dy.rows()], [&mut dx, &mut inverse_rms], accumulate, |_, [x, dy], outputs| {
                 norm::backward(x, weight, dy, outputs, norm, accumulate);
             });
         }
@@ -91,28 +82,30 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
         }
 
         Op::Attention { tokens, q, k, v, mut o, mut lse, heads } => {
+            let units = units.filter(|_| q.matrix.dtype == DType::Half);
             let (tokens, [first_query, first_key]) = (tokens.view(), [&q, &k].map(|x| x.matrix.first_token as usize));
             in_f32([q.rows()], [&mut o, &mut lse], true, |queries, [q], [mut o, mut lse]| {
                 in_f32([k.rows(), v.rows()], [], false, |keys, [k, v], []| {
                     let firsts = [first_query + queries.start, first_key + keys.start];
-                    let inputs = Inputs::new(tokens.some_rows(&queries), [q, k, v], firsts, heads);
+                    let inputs = Inputs::new(tokens.some_rows(&queries), [q, k, v], firsts, heads, units);
                     attention::forward(&inputs, o.whole(), lse.whole());
                 });
             });
         }
         Op::AttentionStats { o, d_o, lse, mut stats } => {
-            in_f32([o.rows(), d_o.rows(), lse.rows()], [&mut stats], false, |_, [o, d_o, lse], [stats]| {
+            rows_in_f32([o.rows(), d_o.rows(), lse.rows()], [&mut stats], false, |_, [o, d_o, lse], [stats]| {
                 attention::stats(o, d_o, lse, stats);
             });
         }
         Op::AttentionBackward { tokens, q, k, v, d_o, stats, mut dq, mut dk, mut dv, heads } => {
+            let units = units.filter(|_| q.matrix.dtype == DType::Half);
             let (tokens, [first_query, first_key]) = (tokens.view(), [&q, &k].map(|x| x.matrix.first_token as usize));
             // The first copy takes all.
             (dk.matrix.cols, dv.matrix.cols) = (k.matrix.cols, v.matrix.cols);
             in_f32([q.rows(), d_o.rows(), stats.rows()], [&mut dq], true, |queries, [q, d_o, stats], [mut dq]| {
                 in_f32([k.rows(), v.rows()], [&mut dk, &mut dv], true, |keys, [k, v], [dk, dv]| {
                     let firsts = [first_query + queries.start, first_key + keys.start];
-                    let inputs = Inputs::new(tokens.some_rows(&queries), [q, k, v], firsts, heads);
+                    let inputs = Inputs::new(tokens.some_rows(&queries), [q, k, v], firsts, heads, units);
                     attention::backward(&inputs, d_o, stats, [dq.whole(), dk, dv]);
                 });
             });
@@ -124,7 +117,7 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
         Op::GatedBackwardInto { gate, up, dy, mut d_gate, mut d_up, y, activation } => {
             y.into_iter().for_each(|mut y| gate_rows([&gate, &up], &mut y, activation));
             let inputs = [gate.rows(), up.rows(), dy.rows()];
-            in_f32(inputs, [&mut d_gate, &mut d_up], false, |_, [gate, up, dy], [mut d_gate, mut d_up]| {
+            rows_in_f32(inputs, [&mut d_gate, &mut d_up], false, |_, [gate, up, dy], [mut d_gate, mut d_up]| {
                 copy::copy(gate, d_gate.whole(), false);
                 copy::copy(up, d_up.whole(), false);
                 gated::backward(d_gate, d_up, dy, activation);
@@ -171,18 +164,18 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars) {
 }
 
 fn convert(x: &Operand, y: &mut Operand, accumulate: bool) {
-    in_f32([x.rows()], [y], accumulate, |_, [x], [y]| copy::copy(x, y, accumulate));
+    rows_in_f32([x.rows()], [y], accumulate, |_, [x], [y]| copy::copy(x, y, accumulate));
 }
 
 fn gate_rows(inputs: [&Operand; 2], y: &mut Operand, activation: Activation) {
-    in_f32(inputs.map(Operand::rows), [y], false, |_, [gate, up], [y]| gated::forward(gate, up, y, activation));
+    rows_in_f32(inputs.map(Operand::rows), [y], false, |_, [gate, up], [y]| gated::forward(gate, up, y, activation));
 }
 
 /// Runs a kernel that works in place: on `x` itself, or on a copy that then goes `into` another operand.
-fn replace(x: Operand, into: Option<Operand>, kernel: impl Fn(&Range<usize>, ViewMut)) {
+fn replace(x: Operand, into: Option<Operand>, kernel: impl Fn(&Range<usize>, ViewMut) + Sync) {
     let Some(mut into) = into else { return kernel(&(0..x.matrix.rows as usize), x.view_mut()) };
-    in_f32([x.rows()], [&mut into], false, |rows, [x], [mut y]| {
+    rows_in_f32([x.rows()], [&mut into], false, |rows, [x], [mut y]| {
         copy::copy(x, y.whole(), false);
-        kernel(&rows, y);
+        kernel(rows, y);
     });
 }

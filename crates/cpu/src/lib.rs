@@ -5,9 +5,12 @@
 
 mod adapter;
 mod attention;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_bf16.rs")]
+mod bf16;
 mod copy;
 mod embed;
 mod executor;
+mod f16;
 mod gated;
 mod kernels;
 mod linear;
@@ -17,6 +20,7 @@ mod memory;
 mod narrow;
 mod norm;
 mod optimizer;
+mod products;
 mod rope;
 mod simd;
 mod threads;

@@ -14,7 +14,7 @@ use crate::view::{Left, View, ViewMut, pieces, product};
 use crate::weights::Weights;
 
 /// The width of gemm's widest register tile, and of a quantised block.
-const PANEL_COLS: usize = 64;
+pub const PANEL_COLS: usize = 64;
 /// The most of `k` that a panel covers.
 const PANEL_DEPTH: usize = 512;
 /// The rows of `a` that go to gemm at once. With more, it would copy the panel first.
@@ -22,20 +22,20 @@ const STRIP_ROWS: usize = 48;
 /// The most rows that share one widening of a panel.
 const TASK_ROWS: usize = 12 * STRIP_ROWS;
 /// Up to this `m`, transposing the weights would cost more than gemm gains.
-const FEW_ROWS: usize = 4;
+pub const FEW_ROWS: usize = 4;
 /// The multiplications that are worth waking a thread for.
 const TASK_PRODUCTS: usize = 1 << 20;
 
 /// `scale * a·b`.
 #[derive(Clone, Copy)]
-pub struct Term<'a> {
-    pub a: View<'a>,
+pub struct Term<'a, A> {
+    pub a: A,
     pub b: Weights<'a>,
     pub scale: f32,
 }
 
 /// `c[m, n] = Σ terms`, or `+=`. A task owns one panel's columns of some rows of `c`.
-pub fn matmul(terms: &[Term], mut c: ViewMut, transpose: Transpose, accumulate: bool) {
+pub fn matmul(terms: &[Term<View>], mut c: ViewMut, transpose: Transpose, accumulate: bool) {
     let depth_of = |a: View| if transpose == Transpose::Tn { a.rows() } else { a.cols() };
     let (m, n, k) = (c.rows(), c.cols(), depth_of(terms[0].a));
     if transpose == Transpose::Nt && m <= FEW_ROWS {
@@ -44,12 +44,7 @@ pub fn matmul(terms: &[Term], mut c: ViewMut, transpose: Transpose, accumulate: 
         }
         return;
     }
-    // Tasks are whole strips, so gemm gets the same calls whatever the number of threads.
-    let tasks = (4 * threads::count()).min(m.saturating_mul(n).saturating_mul(k).div_ceil(TASK_PRODUCTS));
-    let tasks_down = tasks.div_ceil(n.div_ceil(PANEL_COLS)).max(m.div_ceil(TASK_ROWS));
-    let task_rows = m.div_ceil(tasks_down).next_multiple_of(STRIP_ROWS);
-
-    for_each(c.tiles(task_rows, PANEL_COLS), |(rows, cols, mut c)| {
+    for_each(c.tiles(task_rows(m, n, k), PANEL_COLS), |(rows, cols, mut c)| {
         with_scratch([PANEL_DEPTH * PANEL_COLS, PANEL_DEPTH * STRIP_ROWS], |[panel, spare]| {
             let mut accumulate = accumulate;
             for &Term { a, b, scale } in terms {
@@ -73,6 +68,13 @@ pub fn matmul(terms: &[Term], mut c: ViewMut, transpose: Transpose, accumulate: 
             }
         });
     });
+}
+
+/// The rows of `c` that one task takes. They are whole strips, so gemm gets the same calls on any number of threads.
+pub fn task_rows(m: usize, n: usize, k: usize) -> usize {
+    let tasks = (4 * threads::count()).min(m.saturating_mul(n).saturating_mul(k).div_ceil(TASK_PRODUCTS));
+    let tasks_down = tasks.div_ceil(n.div_ceil(PANEL_COLS)).max(m.div_ceil(TASK_ROWS));
+    m.div_ceil(tasks_down).next_multiple_of(STRIP_ROWS)
 }
 
 /// `panel = b[rows, cols]`.

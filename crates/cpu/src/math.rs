@@ -11,6 +11,14 @@ pub fn nearest_byte(x: f32) -> u8 {
     (x + ROUND).to_bits() as u8
 }
 
+/// The nearest bf16, with ties to even, in the low half.
+#[inline(always)]
+pub fn bf16_bits(x: f32) -> u32 {
+    const QUIET_NAN: u32 = 0x7fc0;
+    let bits = x.to_bits();
+    if x.is_nan() { QUIET_NAN } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16 }
+}
+
 /// `a * b + c`, in one instruction. WebAssembly has none, and would emulate it.
 #[inline(always)]
 fn multiply_add(a: f32, b: f32, c: f32) -> f32 {

@@ -1,10 +1,11 @@
 //! The plan's buffers, and how an op borrows its operands from them.
 
+use std::iter::zip;
 use std::ops::Range;
 
 use willfit_graph::{DeviceError, Matrix, Op, Region};
 
-use crate::view::{View, ViewMut};
+use crate::view::{View, ViewMut, pieces};
 use crate::weights::Weights;
 
 const CACHE_LINE_BYTES: usize = 64;
@@ -64,6 +65,14 @@ impl<'a> Operand<'a> {
     /// As [`Self::weights`], for a while.
     pub fn rows(&self) -> Weights<'_> {
         Weights::new(self.bytes, &self.matrix)
+    }
+
+    /// Cuts it into runs of at most `rows`.
+    pub fn runs(&mut self, rows: usize) -> impl Iterator<Item = Operand<'_>> {
+        let matrix = self.matrix;
+        let runs =
+            zip(pieces(0..matrix.rows as usize, rows), self.bytes.chunks_mut(rows * matrix.stride_bytes as usize));
+        runs.map(move |(run, bytes)| Operand { matrix: Matrix { rows: run.len() as u32, ..matrix }, bytes })
     }
 
     pub fn part(&mut self, rows: &Range<usize>) -> Operand<'_> {

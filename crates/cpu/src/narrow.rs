@@ -1,12 +1,14 @@
 //! Lets the f32 kernels work on narrow operands, a bounded run of rows at a time.
 
+use std::iter::zip;
 use std::ops::Range;
 
-use half::bf16;
 use willfit_graph::DType;
 
+use crate::f16;
+use crate::math::bf16_bits;
 use crate::memory::Operand;
-use crate::threads::{for_rows, for_rows_costing};
+use crate::threads::{TASK_ELEMENTS, for_each, for_rows, for_rows_costing, with_copies};
 use crate::view::{View, ViewMut, pieces};
 use crate::weights::Weights;
 
@@ -21,45 +23,75 @@ pub fn in_f32<const I: usize, const O: usize>(
     accumulate: bool,
     mut work: impl FnMut(Range<usize>, [View; I], [ViewMut; O]),
 ) {
-    let narrow_cols = |rows: Weights| if rows.view().is_some() { 0 } else { rows.cols };
     let input_cols = inputs.map(narrow_cols);
     let output_cols = outputs.each_ref().map(|output| narrow_cols(output.rows()));
     let (rows, row_floats) = (inputs[0].rows, input_cols.iter().chain(&output_cols).sum::<usize>());
     let run_rows = (RUN_BYTES / 4).checked_div(row_floats).unwrap_or(rows).clamp(1, rows);
-    let mut input_copies = input_cols.map(|cols| vec![0.0; run_rows * cols]);
-    let mut output_copies = output_cols.map(|cols| vec![0.0; run_rows * cols]);
-    let mut outputs: Vec<_> = outputs.into_iter().zip(&mut output_copies).collect();
+    let floats = [&input_cols[..], &output_cols].map(|cols| run_rows * cols.iter().sum::<usize>());
+    with_copies(floats, |[mut for_inputs, mut for_outputs]| {
+        let mut input_copies =
+            input_cols.map(|cols| for_inputs.split_off_mut(..run_rows * cols).expect("it is counted"));
+        let output_copies =
+            output_cols.map(|cols| for_outputs.split_off_mut(..run_rows * cols).expect("it is counted"));
+        let mut outputs: Vec<_> = outputs.into_iter().zip(output_copies).collect();
 
-    for run in pieces(0..rows, run_rows) {
-        let mut sources = inputs.iter().zip(&mut input_copies);
-        let views = std::array::from_fn(|_| {
-            let (input, copy) = sources.next().expect("there are I");
-            match input.view() {
-                Some(view) => view.part(run.clone(), 0..input.cols),
-                None => {
-                    widen(*input, &run, copy);
-                    View::new(copy, run.len(), input.cols, input.cols)
+        for run in pieces(0..rows, run_rows) {
+            let mut sources = inputs.iter().zip(&mut input_copies);
+            let views = std::array::from_fn(|_| {
+                let (input, copy) = sources.next().expect("there are I");
+                match input.view() {
+                    Some(view) => view.part(run.clone(), 0..input.cols),
+                    None => {
+                        widen(*input, &run, copy);
+                        View::new(copy, run.len(), input.cols, input.cols)
+                    }
                 }
+            });
+            let mut sinks = outputs.iter_mut();
+            let results = std::array::from_fn(|_| {
+                let (output, copy) = sinks.next().expect("there are O");
+                let cols = output.matrix.cols as usize;
+                if copy.is_empty() {
+                    return output.part(&run).view_mut();
+                }
+                if accumulate {
+                    widen(output.rows(), &run, copy);
+                }
+                ViewMut::new(copy, run.len(), cols, cols)
+            });
+            work(run.clone(), views, results);
+            for (output, copy) in outputs.iter_mut().filter(|(_, copy)| !copy.is_empty()) {
+                let cols = output.matrix.cols as usize;
+                narrow(View::new(copy, run.len(), cols, cols), output.part(&run));
             }
-        });
-        let mut sinks = outputs.iter_mut();
-        let results = std::array::from_fn(|_| {
-            let (output, copy) = sinks.next().expect("there are O");
-            let cols = output.matrix.cols as usize;
-            if copy.is_empty() {
-                return output.part(&run).view_mut();
-            }
-            if accumulate {
-                widen(output.rows(), &run, copy);
-            }
-            ViewMut::new(copy, run.len(), cols, cols)
-        });
-        work(run.clone(), views, results);
-        for (output, copy) in outputs.iter_mut().filter(|(_, copy)| !copy.is_empty()) {
-            let cols = output.matrix.cols as usize;
-            narrow(View::new(copy, run.len(), cols, cols), output.part(&run));
         }
-    }
+    });
+}
+
+/// As [`in_f32`], for work that treats each row alone. Each thread takes a few rows from their stored form to their
+/// result, so the f32 copies stay in its cache.
+pub fn rows_in_f32<const I: usize, const O: usize>(
+    inputs: [Weights; I],
+    outputs: [&mut Operand; O],
+    accumulate: bool,
+    work: impl Fn(&Range<usize>, [View; I], [ViewMut; O]) + Sync,
+) {
+    let all = inputs.into_iter().chain(outputs.iter().map(|output| output.rows()));
+    let (rows, row_floats) = (inputs[0].rows, all.map(narrow_cols).sum());
+    let task_rows = TASK_ELEMENTS.checked_div(row_floats).unwrap_or(rows).clamp(1, rows);
+    let mut runs = outputs.map(|output| output.runs(task_rows));
+    let tasks = pieces(0..rows, task_rows)
+        .map(|rows| (rows, runs.each_mut().map(|runs| runs.next().expect("the outputs have as many rows"))));
+    for_each(tasks, |(rows, mut outputs)| {
+        let inputs = inputs.map(|input| input.some_rows(&rows));
+        in_f32(inputs, outputs.each_mut(), accumulate, |run, inputs, outputs| {
+            work(&(rows.start + run.start..rows.start + run.end), inputs, outputs);
+        });
+    });
+}
+
+fn narrow_cols(operand: Weights) -> usize {
+    if operand.view().is_some() { 0 } else { operand.cols }
 }
 
 fn widen(from: Weights, rows: &Range<usize>, to: &mut [f32]) {
@@ -80,13 +112,20 @@ fn narrow(from: View, to: Operand) {
             if dtype == DType::Half {
                 let bytes: &mut [u8] = bytemuck::cast_slice_mut(words);
                 let (codes, tail) = bytes.split_at_mut(bytes.len() - DType::EXPONENT_BYTES as usize);
-                let [low, high] = DType::encode_half(from.row(i), codes);
+                let (gain, [low, high]) = DType::half_gain(from.row(i));
+                f16::narrow(from.row(i), gain, bytemuck::cast_slice_mut(codes));
                 tail[..4].copy_from_slice(&[low, high, 0, 0]);
             } else {
-                for (code, &value) in bytemuck::cast_slice_mut::<f32, bf16>(words).iter_mut().zip(from.row(i)) {
-                    *code = bf16::from_f32(value);
-                }
+                store_bf16(from.row(i), words, false);
             }
         },
     );
+}
+
+/// Rounds `values` into the start of `words`, or adds them to what is there.
+#[inline(always)]
+pub fn store_bf16(values: &[f32], words: &mut [f32], accumulate: bool) {
+    for (code, value) in zip(bytemuck::cast_slice_mut::<f32, u16>(words), values) {
+        *code = bf16_bits(if accumulate { value + f32::from_bits(u32::from(*code) << 16) } else { *value }) as u16;
+    }
 }

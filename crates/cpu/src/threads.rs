@@ -11,8 +11,9 @@ use crate::view::{ViewMut, pieces};
 /// The elements of an elementwise task. Less is not worth waking a thread for.
 pub const TASK_ELEMENTS: usize = 1 << 15;
 /// Each thread's own scratch, which is small enough to stay in a core's cache.
-const SCRATCH_BYTES: u64 = 256 << 10;
-/// Covers the scratch, the stack, and gemm's copies of a product's two sides, which fit the scratch too.
+const SCRATCH_BYTES: u64 = 288 << 10;
+const LINE_FLOATS: usize = 16;
+/// Covers the scratch, the stack, one task's copies, and gemm's copies of a product's two sides.
 pub const BYTES_PER_THREAD: u64 = 2 << 20;
 
 pub fn count() -> usize {
@@ -85,10 +86,23 @@ pub fn with_scratch<const N: usize>(lengths: [usize; N], work: impl FnOnce([&mut
     thread_local! {
         static SCRATCH: RefCell<Buffer> = RefCell::new(Buffer::new(SCRATCH_BYTES).expect("no memory for scratch"));
     }
-    SCRATCH.with_borrow_mut(|scratch| {
-        let mut rest: &mut [f32] = bytemuck::cast_slice_mut(scratch.bytes_mut());
-        work(lengths.map(|length| {
-            &mut rest.split_off_mut(..length.next_multiple_of(16)).expect("tiles fit the scratch")[..length]
-        }));
-    });
+    SCRATCH.with_borrow_mut(|scratch| work(cut(bytemuck::cast_slice_mut(scratch.bytes_mut()), lengths)));
+}
+
+/// As [`with_scratch`], for copies of operands, whose sizes follow the op. Calls may nest. The memory is kept for the
+/// next call, since getting it zeroed would take a tenth of a product's time.
+pub fn with_copies<const N: usize>(lengths: [usize; N], work: impl FnOnce([&mut [f32]; N])) {
+    thread_local! {
+        static KEPT: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };
+    }
+    let needed = lengths.iter().sum::<usize>() + (N + 1) * LINE_FLOATS;
+    let kept = KEPT.with_borrow_mut(Vec::pop).filter(|kept| kept.len() >= needed);
+    let mut floats = kept.unwrap_or_else(|| vec![0.0; needed]);
+    let start = floats.as_ptr().align_offset(4 * LINE_FLOATS).min(LINE_FLOATS);
+    work(cut(&mut floats[start..], lengths));
+    KEPT.with_borrow_mut(|kept| kept.push(floats));
+}
+
+fn cut<const N: usize>(mut floats: &mut [f32], lengths: [usize; N]) -> [&mut [f32]; N] {
+    lengths.map(|length| &mut floats.split_off_mut(..length.next_multiple_of(LINE_FLOATS)).expect("they fit")[..length])
 }

@@ -1,4 +1,4 @@
-//! Strided f32 matrices and their product. All of the crate's `unsafe` is here.
+//! Strided f32 matrices and their product.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -19,10 +19,10 @@ fn span(rows: usize, cols: usize, stride: usize) -> usize {
 /// A row-major matrix to read.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    values: &'a [f32],
+    pub values: &'a [f32],
     rows: usize,
     cols: usize,
-    stride: usize,
+    pub stride: usize,
 }
 
 impl<'a> View<'a> {

@@ -1,9 +1,10 @@
 //! Widens pieces of a weight or an activation of any type to f32.
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use std::ops::Range;
+
 use willfit_graph::{DType, Matrix, NF4_LEVELS, QUANT_BLOCK};
 
+use crate::f16;
 use crate::view::View;
 
 const BLOCK: usize = QUANT_BLOCK as usize;
@@ -28,7 +29,7 @@ fn nf4_levels(codes: &[u8; BLOCK / 2]) -> [[f32; 2]; BLOCK / 2] {
 #[derive(Clone, Copy)]
 pub struct Weights<'a> {
     bytes: &'a [u8],
-    dtype: DType,
+    pub dtype: DType,
     stride_bytes: usize,
     /// Where a quantised row's scales start.
     code_bytes: usize,
@@ -57,9 +58,8 @@ impl<'a> Weights<'a> {
         (self.dtype == DType::F32).then(view)
     }
 
-    /// The rows from `first` on.
-    pub fn starting_at(self, first: usize) -> Self {
-        Self { bytes: &self.bytes[first * self.stride_bytes..], rows: self.rows - first, ..self }
+    pub fn some_rows(self, rows: &Range<usize>) -> Self {
+        Self { bytes: &self.bytes[rows.start * self.stride_bytes..], rows: rows.len(), ..self }
     }
 
     /// Fills `values` from a row, starting at `first_col`, a multiple of [`QUANT_BLOCK`].
@@ -69,11 +69,10 @@ impl<'a> Weights<'a> {
         let (cols, first_block) = (first_col..first_col + values.len(), first_col / BLOCK);
         match self.dtype {
             DType::F32 => values.copy_from_slice(&bytemuck::cast_slice(codes)[cols]),
-            DType::F16 => bytemuck::cast_slice::<u8, f16>(codes)[cols].convert_to_f32_slice(values),
+            DType::F16 => f16::widen(&bytemuck::cast_slice(codes)[cols], 1.0, values),
             DType::Half => {
                 let scale = DType::half_scale(&self.bytes[row * self.stride_bytes + self.exponent_bytes..]);
-                bytemuck::cast_slice::<u8, f16>(codes)[cols].convert_to_f32_slice(values);
-                values.iter_mut().for_each(|value| *value *= scale);
+                f16::widen(&bytemuck::cast_slice(codes)[cols], scale, values);
             }
             DType::Bf16 => {
                 for (value, &code) in values.iter_mut().zip(&bytemuck::cast_slice::<u8, u16>(codes)[cols]) {
@@ -99,5 +98,13 @@ impl<'a> Weights<'a> {
             }
             DType::U32 => unreachable!("u32 is no weight type"),
         }
+    }
+}
+
+impl<'a> From<View<'a>> for Weights<'a> {
+    fn from(view: View<'a>) -> Self {
+        let (bytes, rows, cols) = (bytemuck::cast_slice(view.values), view.rows(), view.cols());
+        let (stride_bytes, code_bytes) = (4 * view.stride, 4 * cols);
+        Self { bytes, dtype: DType::F32, stride_bytes, code_bytes, exponent_bytes: 0, rows, cols }
     }
 }

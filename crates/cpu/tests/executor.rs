@@ -55,7 +55,7 @@ fn overlapping_operands_are_an_error() {
 fn memory_after_ops() -> Vec<u8> {
     const N: u32 = 290;
     let whole = region(0, 0, 8 << 20);
-    let mut executor = CpuExecutor::new(&[whole.size_bytes]).unwrap();
+    let mut executor = CpuExecutor::new(&[whole.size_bytes]).unwrap().with_bf16_products();
     let mut end_bytes = 0;
     let mut new = |rows: u32, cols: u32, dtype: DType| {
         let binding = whole.slice(end_bytes, u64::from(rows) * dtype.row_bytes(cols));
@@ -70,6 +70,7 @@ fn memory_after_ops() -> Vec<u8> {
     let [q, o, d_o, dq, k, v, dk, dv, lse, stats, x, y, dx] =
         [72, 72, 72, 72, 24, 24, 24, 24, 3, 6, 600, 130, 600].map(|cols| new(N, cols, DType::F32));
     let (d_weight, partials) = (new(130, 600, DType::F32), new(1, PARTIALS, DType::F32));
+    let [narrow_x, narrow_y] = [600, 130].map(|cols| new(N, cols, DType::Half));
     let causal = Vec::from_iter((0..N).map(|i| Token { end_key: i + 1, ..Token::default() }));
     block_on(executor.write(tokens.binding, bytemuck::cast_slice(&causal))).unwrap();
 
@@ -79,6 +80,10 @@ fn memory_after_ops() -> Vec<u8> {
         product(x, weight, y, Transpose::Nt),
         product(y, weight, dx, Transpose::Nn),
         product(y, x, d_weight, Transpose::Tn),
+        Op::Copy { x: dx, y: narrow_x, accumulate: false },
+        product(narrow_x, weight, y, Transpose::Nt),
+        product(narrow_y, weight, dx, Transpose::Nn),
+        product(narrow_y, narrow_x, d_weight, Transpose::Tn),
         Op::Attention { tokens, q, k, v, o, lse, heads },
         Op::AttentionStats { o, d_o, lse, stats },
         Op::AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv, heads },

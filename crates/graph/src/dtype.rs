@@ -1,6 +1,5 @@
 //! Element types, and how one row of each lies in memory.
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 /// Quantised rows share one scale between this many neighbours.
@@ -104,7 +103,8 @@ impl DType {
             Self::Bf16 => each(values, codes, |value| bf16::from_f32(value).to_le_bytes()),
             Self::F16 => each(values, codes, |value| f16::from_f32(value).to_le_bytes()),
             Self::Half => {
-                let exponent = Self::encode_half(values, codes);
+                let (gain, exponent) = Self::half_gain(values);
+                each(values, codes, |value| f16::from_f32(gain * value).to_le_bytes());
                 let place = scales.len() - Self::EXPONENT_BYTES as usize;
                 scales[place..][..2].copy_from_slice(&exponent);
             }
@@ -117,26 +117,22 @@ impl DType {
         }
     }
 
-    /// Writes the codes of a `Half` row, and returns its exponent as it is stored.
-    #[inline]
-    pub fn encode_half(values: &[f32], codes: &mut [u8]) -> [u8; 2] {
+    /// What turns a row's values into `Half` codes, and the row's exponent as it is stored.
+    #[inline(always)] // so that the CPU executor's vectors reach it
+    pub fn half_gain(values: &[f32]) -> (f32, [u8; 2]) {
         // As bits, NaN is the largest.
-        let peak_bits = values.iter().fold(0, |peak, value| value.abs().to_bits().max(peak));
-        let exponent = ((peak_bits >> 23) as i32 - 127 - CODE_EXPONENT).max(-126);
-        let gain = power_of_two(-exponent);
-        for (values, codes) in values.chunks(64).zip(codes.chunks_mut(128)) {
-            let (mut scaled, mut halves) = ([0.0; 64], [f16::ZERO; 64]);
-            scaled.iter_mut().zip(values).for_each(|(scaled, value)| *scaled = value * gain);
-            halves.convert_from_f32_slice(&scaled);
-            codes[..2 * values.len()].copy_from_slice(bytemuck::cast_slice(&halves[..values.len()]));
+        let mut peak_bits = 0;
+        for value in values {
+            peak_bits = value.abs().to_bits().max(peak_bits);
         }
-        f16::from_f32(exponent as f32).to_le_bytes()
+        let exponent = ((peak_bits >> 23) as i32 - 127 - CODE_EXPONENT).max(-126);
+        (power_of_two(-exponent), f16::from_f32_const(exponent as f32).to_le_bytes())
     }
 
     /// The scale of a `Half` row, from bytes that start with its exponent.
-    #[inline]
+    #[inline(always)]
     pub fn half_scale(exponent: &[u8]) -> f32 {
-        power_of_two(f16::from_le_bytes([exponent[0], exponent[1]]).to_f32() as i32)
+        power_of_two(f16::from_le_bytes([exponent[0], exponent[1]]).to_f32_const() as i32)
     }
 
     /// Writes a block's codes and returns its scale.
@@ -188,6 +184,7 @@ impl DType {
     }
 }
 
+#[inline]
 fn power_of_two(exponent: i32) -> f32 {
     f32::from_bits(((exponent + 127).clamp(0, 254) as u32) << 23)
 }

@@ -156,7 +156,8 @@ ops! {
     EmbedBackward { tokens, dy, d_table; first_id: u32, scale: f32 }
 
     /// `c[m, n] = scale * a·b`, or `+=`. `a` and `b` may be `Half`, and `c` bf16. Where `a` is `Half`, and `b` is too
-    /// or has its [`Op::Peak`] in `peak`, an executor may round `b` to f16's digits.
+    /// or has its [`Op::Peak`] in `peak`, a GPU may round `b` to f16's digits. Where either is `Half`, the CPU may round
+    /// both to bf16.
     Matmul { a, b, c [peak]; transpose: Transpose, scale: f32, accumulate: bool }
     /// `c[m, n] = a·b + scale * thin·factor`, or `+=`: a projection and its adapter in one pass over `c`. Both products
     /// are `Nt`, or both `Nn`. Types are as in `Matmul`. `thin` may be `Half`, and is a projection of `a`: it has
@@ -198,7 +199,7 @@ ops! {
     /// is 0 and `lse` is [`LOG_ZERO`]. A query that sees no key of the range is left as it is.
     ///
     /// `q`, `k`, `v` and, going backward, `d_o` may be `Half`, all together. An executor may then round the softmax's
-    /// weights and their gradients to f16's digits.
+    /// weights and their gradients to f16's digits, and the CPU both sides of each product to bf16.
     Attention { tokens, q, k, v, o, lse; heads: Heads }
     /// `stats[n, 2 * heads]` gets, for each head, the pair of `lse` and `Σ o * d_o`. `o` and `d_o` may be narrow.
     AttentionStats { o, d_o, lse, stats; }

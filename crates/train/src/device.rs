@@ -40,7 +40,7 @@ pub struct DeviceInfo {
     pub binding_bytes: u64,
     /// The largest single allocation.
     pub buffer_bytes: u64,
-    /// Some of `f16`, `subgroups` and `cooperative-matrices`.
+    /// Some of `f16`, `subgroups` and `cooperative-matrices`; for the CPU, `bf16`.
     pub features: Vec<&'static str>,
     /// Such as `0000:01:00.0`. It tells equal cards apart, where the driver gives it.
     pub pci_address: Option<String>,
@@ -115,7 +115,7 @@ impl Chosen {
                 free_bytes: memory.map(|memory| memory.free_bytes),
                 binding_bytes: Limits::NATIVE.binding_bytes,
                 buffer_bytes: Limits::NATIVE.buffer_bytes,
-                features: Vec::new(),
+                features: Vec::from_iter(CpuExecutor::has_bf16_products().then_some("bf16")),
                 pci_address: None,
                 uuid: None,
                 passed_over: None,

@@ -59,7 +59,7 @@ pub async fn measure(device: &Chosen, precision: Precision) -> Result<Rates> {
 
     let buffers = [trials.iter().chain([&copy]).map(Trial::size_bytes).fold(0, u64::max)];
     let Chosen::Gpu(_, adapter) = device else {
-        return time(&mut CpuExecutor::new(&buffers)?, &trials, &row, &copy).await;
+        return time(&mut CpuExecutor::new(&buffers)?.with_bf16_products(), &trials, &row, &copy).await;
     };
     let mixed = precision == Precision::Mixed;
     let mut gpu = GpuExecutor::tunable(adapter, mixed, &buffers, Trial::STAGING).await?;

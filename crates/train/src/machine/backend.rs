@@ -40,11 +40,17 @@ macro_rules! either {
 impl Backend {
     pub async fn for_plan(device: &Chosen, plan: &Plan, inputs: &Inputs) -> Result<Self> {
         let backend = Self::open(device, plan, inputs, &plan.device_buffers, plan.staging).await?;
-        if plan.program.mixed && !matches!(&backend, Self::Gpu(gpu) if gpu.executor.choices().narrows()) {
-            inputs.events.note(
-                "This device has no cooperative matrices that are right and faster, so mixed precision only stores \
-                values in 16 bits. The arithmetic stays in f32.",
-            );
+        let lacks = match &backend {
+            Self::Cpu(_) => (!CpuExecutor::has_bf16_products()).then_some("AVX-512 bf16"),
+            Self::Gpu(gpu) => {
+                (!gpu.executor.choices().narrows()).then_some("cooperative matrices that are right and faster")
+            }
+        };
+        if let Some(lacks) = lacks.filter(|_| plan.program.mixed) {
+            inputs.events.note(format!(
+                "This device has no {lacks}, so mixed precision only stores values in 16 bits. The arithmetic stays \
+                in f32."
+            ));
         }
         Ok(backend)
     }
@@ -57,7 +63,9 @@ impl Backend {
         buffers: &[u64],
         staging: Option<Staging>,
     ) -> Result<Self> {
-        let Chosen::Gpu(_, adapter) = device else { return Ok(Self::Cpu(CpuExecutor::new(buffers)?)) };
+        let Chosen::Gpu(_, adapter) = device else {
+            return Ok(Self::Cpu(CpuExecutor::new(buffers)?.with_bf16_products()));
+        };
         willfit_gpu::self_check(adapter).await?;
         let mixed = plan.program.mixed;
         let choices = tuning::kernels(adapter, plan, inputs).await?;
