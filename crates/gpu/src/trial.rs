@@ -148,9 +148,10 @@ impl Trial {
                 executor.request(whole.slice(start, slot_bytes.min(whole.size_bytes - start))).await?;
                 executor.receive(|piece| bytes.extend_from_slice(piece)).await?;
             }
-            // The gradient of keys or values may be several copies wide, and only their sum is defined.
+            // Some results may be spread over several copies in any way, and only their sum is defined.
             let copy_cols = match &self.op {
                 Op::AttentionBackward { k, dk, dv, .. } if [dk, dv].contains(&matrix) => k.cols,
+                Op::SumSquares { partials, .. } if matrix == partials => 1,
                 _ => matrix.cols,
             } as usize;
             let (mut values, mut sums) = (vec![0.0; matrix.cols as usize], Vec::new());

@@ -112,3 +112,32 @@ impl Diagnosis {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use willfit_graph::Op;
+
+    use super::*;
+
+    /// Runs check products and attention themselves, so other tests show that those trials are sound.
+    #[test]
+    fn a_sound_gpu_passes_the_trials_that_only_the_doctor_makes() {
+        pollster::block_on(async {
+            let chosen = Chosen::pick(Device::Gpu, 0, &Events(Arc::new(drop))).await.unwrap();
+            let Chosen::Gpu(_, adapter) = &chosen else { panic!("a GPU was asked for") };
+            let mut ops = [Precision::F32, Precision::Mixed].map(|it| jobs::ops(&chosen, it).unwrap()).concat();
+            ops.retain(|op| {
+                !matches!(
+                    op,
+                    Op::Matmul { .. } | Op::AdaptedMatmul { .. } | Op::Attention { .. } | Op::AttentionBackward { .. }
+                )
+            });
+            let mut journal = tuning::journal(adapter, true);
+            let tester = Tester::new(adapter, true, CpuExecutor::new, &mut journal);
+            let (checked, not_reached) = survey(tester, &ops, Duration::MAX, drop).await.unwrap();
+            assert!(not_reached == 0 && checked.iter().any(|it| it.pipelines.starts_with("SumSquares")));
+            let wrong = Vec::from_iter(checked.iter().filter(|it| !matches!(it.verdict, Verdict::Right { .. })));
+            assert!(wrong.is_empty(), "{wrong:#?}");
+        });
+    }
+}
