@@ -80,15 +80,15 @@ fn test(arguments: &[OsString]) -> Result<()> {
             lint_without_compiling()?;
             let (cross, browser) = (CrossCompiler::set_up()?, Browser::set_up()?);
             cross.check_desktops(&target_folder()?)?;
-            web(&[]).map(|()| browser)
+            web(&[])?;
+            browser.test(&[])
         });
         (tests.args(arguments).run(), others.join().expect("no task panics"))
     });
     if let (Err(_), Err(error)) = (&native, &others) {
         eprintln!("error: {error:#}");
     }
-    native?;
-    others?.test(&[])
+    native.and(others)
 }
 
 /// Always of the whole workspace, since cargo would build the dependencies again for each choice of crates.
