@@ -49,6 +49,8 @@ fn a_card_is_found_by_what_people_and_drivers_call_it() {
         ("Intel(R) Arc(TM) B580 Graphics", "arc-b580"),
         ("MacBook Pro M4 Pro 48 GB", "m4-pro-48gb"),
         ("MacBook Pro M4", "m4-16gb"),
+        ("m3 air 16gb", "m3-16gb"),
+        ("MacBook Air M2 24GB", "m2-24gb"),
         ("64GB M5 Max", "m5-max-64gb"),
         ("Mac Studio with M3 Ultra, 512GB", "m3-ultra-512gb"),
         ("Ryzen AI Max+ 395 128GB", "strix-halo-128gb"),
@@ -79,6 +81,8 @@ fn estimates_follow_each_cards_matrix_rate() {
     // torchtune publishes 3,083 tokens a second for LoRA on this model and card.
     assert!((0.4..1.0).contains(&(mixed.estimated_tokens_per_second / 3083.0)), "{mixed:#?}");
     assert_close("a step's tokens", mixed.estimated_tokens_per_second * mixed.estimated_step_seconds, 8192.0, 1e-9);
+    let unnamed = ["auto", "mixed"].map(|it| plan("llama-3.2-1b", &format!("memory = '24GiB'; precision = '{it}'")));
+    assert_eq!(unnamed.map(|plan| plan.estimate_assumes.matrix_units), [false, true]);
     let without_units = plan("llama-3.2-1b", "gpu = 'arc-b580'; precision = 'mixed'").estimate_assumes;
     assert!(!without_units.matrix_units && without_units.product_flops_per_second < 14e12);
 }

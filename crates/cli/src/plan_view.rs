@@ -145,7 +145,7 @@ fn verdict(plan: &PlanReport) -> Vec<String> {
         rate => format!("{:.0} GFLOP/s", rate / 1e9),
     };
     let source = if basis.products_measured { "a measured" } else { "an assumed" };
-    let units = if basis.matrix_units { "on matrix units" } else { "in f32" };
+    let units = if basis.matrix_units { "in 16 bits" } else { "in f32" };
     let [memory, bus] = [basis.memory_bytes_per_second, basis.bus_bytes_per_second].map(|rate| rate / 1e9);
     let bus = if plan.levers.offload.is_empty() { String::new() } else { format!(" and {bus:.0} GB/s over the bus") };
     vec![

@@ -7,12 +7,12 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use willfit_graph::{Heads, LOG_ZERO, Token};
+use willfit_graph::{Heads, LOG_ZERO, MAX_HEAD_DIM, Token};
 
 use crate::bf16::Bf16Units;
 use crate::math::{cap_all, cap_slope, dot, exp, larger};
 use crate::simd::{transpose, vectorised};
-use crate::threads::{for_each, for_rows_costing, with_scratch};
+use crate::threads::{SCRATCH_BYTES, for_each, for_rows_costing, with_scratch};
 use crate::view::Left::{Plain, Transposed};
 use crate::view::{self, Left, View, ViewMut, pieces};
 
@@ -20,8 +20,11 @@ const TILE_QUERIES: usize = 64;
 const TILE_KEYS: usize = 96;
 /// The keys of a tile in the backward pass.
 const LANES: usize = 64;
-/// Room for both sides of any tile's product in bf16.
-const SPARE_WORDS: usize = 24 << 10;
+/// Room for both sides of any tile's product in bf16: half a word for each value, and up to 32 more for each row.
+const SPARE_WORDS: usize = (TILE_KEYS + LANES) * (MAX_HEAD_DIM as usize / 2 + 32);
+/// What either pass asks of a thread's scratch, at most.
+const SCRATCH_FLOATS: usize = 2 * LANES * (MAX_HEAD_DIM as usize + TILE_QUERIES) + SPARE_WORDS;
+const _: () = assert!(4 * SCRATCH_FLOATS as u64 <= SCRATCH_BYTES, "larger heads need more scratch");
 
 /// One value for each query of a tile.
 type Lanes<T> = [T; TILE_QUERIES];

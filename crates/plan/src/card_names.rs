@@ -3,7 +3,7 @@
 use crate::{CARDS, Card};
 
 /// Words that say nothing about a card's memory, or about which chip it is.
-const IDLE_WORDS: [&str; 10] = ["tm", "r", "with", "gpu", "sxm", "sxm4", "sxm5", "pcie", "hbm3", "hbm3e"];
+const IDLE_WORDS: [&str; 11] = ["tm", "r", "with", "air", "gpu", "sxm", "sxm4", "sxm5", "pcie", "hbm3", "hbm3e"];
 /// The same, but they may be run together with the rest.
 const BRANDS: [&str; 17] = [
     "nvidia",
@@ -15,7 +15,7 @@ const BRANDS: [&str; 17] = [
     "intel",
     "apple",
     "macbookpro",
-    "macbookair",
+    "macbook",
     "macmini",
     "macstudio",
     "imac",

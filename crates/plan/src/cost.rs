@@ -6,7 +6,7 @@ use willfit_graph::{Lane, Levers, Loop, Op, Operand, Phase, Program, Route, Rows
 use crate::Rates;
 
 /// Offloaded updates are bound by memory, so the number of cores hardly matters.
-const HOST: Rates = Rates::cpu(4);
+const HOST: Rates = Rates::cpu(4, false);
 
 /// An assumption: what each rank can send, and receive, at once. It is 25 Gbit/s.
 pub const LINK_BYTES_PER_SECOND: f64 = 3.125e9;

@@ -2,6 +2,8 @@
 
 mod price;
 
+pub use price::CROWDED_HOST_SHARE;
+
 use willfit_graph::{Graph, Job, Levers, Limits, Offload, Param, Program, Recompute, largest_block, lower};
 
 use crate::{Cost, Plan, Rates, TooLarge, Workload};

@@ -13,7 +13,7 @@ mod walk;
 pub use card_names::cards_named;
 pub use cards::{CARDS, Card, usable_bytes};
 pub use cost::{Cost, LINK_BYTES_PER_SECOND, Workload};
-pub use fit::{Budget, Choice, Pins, RecomputePin, Request};
+pub use fit::{Budget, CROWDED_HOST_SHARE, Choice, Pins, RecomputePin, Request};
 pub use lifetimes::Lifetime;
 pub use offsets::Placement;
 pub use plan::{Plan, TooLarge};

@@ -50,8 +50,10 @@ impl Rates {
         Self { has_matrix_units: true, matrix_flops_per_second: MATRIX_SHARE * 1e12 * peak_teraflops, ..self }
     }
 
-    pub const fn cpu(threads: u32) -> Self {
-        Self::on_cores(50e9 * threads as f64)
+    /// Its bf16 products, if it has them, count as matrix units.
+    pub const fn cpu(threads: u32, has_bf16_products: bool) -> Self {
+        let in_f32 = Self::on_cores(50e9 * threads as f64);
+        Self { has_matrix_units: has_bf16_products, matrix_flops_per_second: 90e9 * threads as f64, ..in_f32 }
     }
 
     /// A Vulkan driver that runs on the CPU.

@@ -152,7 +152,7 @@ impl Chosen {
         let info = self.info();
         let threads = rayon::current_num_threads() as u32;
         let (mut rates, unified) = match self {
-            Self::Cpu => (Rates::cpu(threads), true),
+            Self::Cpu => (Rates::cpu(threads, CpuExecutor::has_bf16_products()), true),
             Self::Gpu(_, adapter) => match adapter.info().kind {
                 Kind::Software => (Rates::software(threads), true),
                 Kind::Integrated => (rates_by_name(&info.name).unwrap_or(Rates::gpu(3.0, 100.0)), true),

@@ -49,7 +49,13 @@ impl Machine {
     /// Which variant of each kernel runs, and on what. With these and the same levers, a run repeats bit for bit.
     pub fn kernel_choices(&self) -> Value {
         match &self.memory.device {
-            Backend::Cpu(_) => json!({"for": {"version": 1, "backend": "cpu", "precision": self.precision()}}),
+            Backend::Cpu(_) => {
+                let mut identity = json!({"version": 1, "backend": "cpu", "precision": self.precision()});
+                if self.plan.program.mixed {
+                    identity["bf16_products"] = CpuExecutor::has_bf16_products().into();
+                }
+                json!({"for": identity})
+            }
             Backend::Gpu(gpu) => json!({"for": gpu.identity, "choices": gpu.executor.choices()}),
         }
     }

@@ -1,5 +1,7 @@
 //! Everything up to the first allocation: the config, the data, the device and the plan.
 
+mod warnings;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -14,9 +16,6 @@ use crate::source::{AdapterSource, ModelSource, Origin, TrainedBase};
 use crate::storage::Storage;
 use crate::weights::Stored;
 use crate::{DataReport, Device, Error, ErrorKind, Event, PlanReport, Result, Settings, Size, StopHandle, Task};
-
-/// A moving average that keeps more than this of its first value is warned of.
-const MOST_START_SHARE: f64 = 0.1;
 
 /// A planned run. No weight has been read, and nothing allocated.
 pub struct Setup {
@@ -146,7 +145,7 @@ impl Setup {
         {
             setup.inputs.events.warn(format!("The plan is from the config alone, and could not start: {error}"));
         }
-        setup.warn_of_doubts();
+        setup.give_warnings();
         Ok(setup)
     }
 
@@ -207,56 +206,5 @@ impl Setup {
         }
         self.base = Some(base);
         Ok(())
-    }
-
-    fn warn_of_doubts(&self) {
-        let (Inputs { settings, events, source, .. }, plan) = (&self.inputs, self.plan());
-        if let Some(positions) = source.model.max_positions.filter(|&positions| plan.longest_row > positions) {
-            events.warn(format!(
-                "Rows of {} tokens are longer than the {positions} that the model knows.",
-                plan.longest_row
-            ));
-        }
-        if let Some(free_bytes) = self.problem.hardware.free_bytes.filter(|&free| plan.fits && plan.device_bytes > free)
-        {
-            let (needed, free) = (Size(plan.device_bytes), Size(free_bytes));
-            events.warn(format!("--memory allows this plan of {needed}, but the device has only {free} free."));
-        }
-        if self.device.is_some() && self.problem.hardware.free_bytes.is_none() && settings.memory.is_none() {
-            events.note("The device does not say how much memory is free, so the budget is cautious. Set --memory.");
-        }
-        crate::planning::other_sizes(settings).into_iter().for_each(|note| events.note(note));
-        let needs_host = !plan.levers.offload.is_empty() || plan.host_shortfall_bytes > 0;
-        if self.device.is_none() && settings.host_memory.is_none() && needs_host {
-            let budget = Size(plan.host_budget_bytes);
-            events.note(format!("The host's budget is taken to be {budget}. For another machine, give --host-memory."));
-        }
-        if let Some((warmup, steps)) = settings.warmup.zip(plan.steps).filter(|(warmup, steps)| warmup > steps) {
-            events.warn(format!("--warmup {warmup} outlasts the {steps} steps, so the rate never reaches --lr."));
-        }
-        if self.problem.task.trains() {
-            self.warn_of_idle_training();
-        }
-    }
-
-    /// Settings under which the result would hardly differ from the start.
-    fn warn_of_idle_training(&self) {
-        let Inputs { settings, events, .. } = &self.inputs;
-        if [Some(settings.lr()), settings.start_lr, settings.final_lr].into_iter().flatten().all(|rate| rate == 0.0) {
-            events.warn("--lr is 0, so no weight will change.");
-        }
-        let Some((decay, steps)) = settings.ema().zip(self.plan().steps) else { return };
-        let start_share = decay.powf(steps.into());
-        if start_share > MOST_START_SHARE {
-            // The decay that leaves a hundredth, with as many digits as it takes to tell it from 1.
-            let suited = 0.01f64.powf(1.0 / f64::from(steps));
-            let scale = 10f64.powf((-(1.0 - suited).log10()).ceil() + 1.0);
-            events.warn(format!(
-                "With --ema {decay}, the result after {steps} steps is still {:.0}% the weights that the run starts \
-                 from. Give --ema {} or less, or more steps.",
-                100.0 * start_share,
-                (suited * scale).floor() / scale
-            ));
-        }
     }
 }

@@ -32,8 +32,8 @@ pub fn describe(device: &DeviceInfo) -> String {
         ));
         let ids = Vec::from_iter([&device.pci_address, &device.uuid].into_iter().flatten().map(|id| inert(id)));
         lines.extend((!ids.is_empty()).then(|| ids.join(", ")));
-        lines.extend((!device.features.is_empty()).then(|| device.features.join(", ")));
     }
+    lines.extend((!device.features.is_empty()).then(|| device.features.join(", ")));
     lines.extend(device.passed_over.iter().map(|why| format!("not taken by --device auto: {}", inert(why))));
     lines.join("\n    ") + "\n\n"
 }

@@ -73,7 +73,7 @@ fn completions_know_the_commands_and_flags() {
 fn a_plan_gives_its_pace_what_that_assumes_and_a_least_memory_that_works() {
     let (desk, plan) = (Desk::new(), "plan --model llama-3.2-1b --gpu 5060Ti --host-memory 8GiB");
     let finished = desk.run(plan);
-    let parts = ["rtx-5060-ti-8gb", "tokens a second", "an assumed 24 TFLOP/s", "on matrix units"];
+    let parts = ["rtx-5060-ti-8gb", "tokens a second", "an assumed 24 TFLOP/s", "in 16 bits"];
     assert!(parts.iter().all(|part| finished.stdout.contains(part)), "{finished:#?}");
     assert!(finished.stderr.contains("There is also rtx-5060-ti-16gb"), "{finished:#?}");
     let (_, rest) = finished.stdout.split_once("The least that would do: ").unwrap();

@@ -43,3 +43,28 @@ fn help_shows_only_the_flags_that_apply() {
     let finished = desk.run("data --model model --data rows.jsonl --rank 2 --quantize nf4");
     assert!(finished.status == Some(0) && finished.stderr.contains("--rank has no effect"), "{finished:#?}");
 }
+
+#[test]
+fn an_unknown_card_is_not_taken_for_another_and_the_advice_plans_it() {
+    let desk = Desk::new();
+    let plan = "plan --model model --max-length 16 --json";
+    desk.run(&format!("{plan} --gpu rtz-4090")).fails(2, &["The nearest is `rtx-4090`"]);
+    let unknown = desk.run(&format!("{plan} --gpu rtx-5060"));
+    unknown.fails(2, &["--memory", "--precision mixed"]);
+    assert!(!unknown.stderr.contains("nearest"), "{unknown:#?}");
+    let advised = desk.run(&format!("{plan} --memory 8GiB --precision mixed")).json(0);
+    assert_eq!(advised["estimate_assumes"]["matrix_units"], true);
+}
+
+#[test]
+fn a_plan_that_crowds_the_host_says_so_and_the_advice_frees_it() {
+    let desk = Desk::new();
+    let plan = "plan --model llama-3.1-8b --gpu rtx-4060 --host-memory 16GiB --batch 1 --max-length 256";
+    let crowded = desk.run(plan);
+    assert!(
+        crowded.stderr.contains("of the host's budget") && crowded.stderr.contains("--quantize nf4"),
+        "{crowded:#?}"
+    );
+    let advised = desk.run(&format!("{plan} --quantize nf4"));
+    assert!(advised.status == Some(0) && !advised.stderr.contains("of the host's budget"), "{advised:#?}");
+}

@@ -9,7 +9,7 @@ use super::{Choice, Request};
 const GAIN_PER_HOST_UNIT: f64 = 0.01;
 const HOST_UNITS_IN_BUDGET: u64 = 32;
 /// Past this share of the host's budget, each further hundredth must make a step a tenth faster.
-const CROWDED_HOST_SHARE: f64 = 0.75;
+pub const CROWDED_HOST_SHARE: f64 = 0.75;
 const CROWDING_GAIN: f64 = 10.0;
 
 impl Request<'_> {

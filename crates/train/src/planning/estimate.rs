@@ -15,7 +15,7 @@ pub struct EstimateBasis {
     pub product_flops_per_second: f64,
     /// Whether the tuner measured that on this device. If not, it is a share of the maker's peak.
     pub products_measured: bool,
-    /// Whether the products take 16-bit inputs on matrix units, such as tensor cores.
+    /// Whether the products take 16-bit inputs on matrix units, such as tensor cores or a processor's bf16 products.
     pub matrix_units: bool,
     /// Within the device.
     pub memory_bytes_per_second: f64,

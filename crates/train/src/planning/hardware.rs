@@ -5,7 +5,7 @@ use willfit_graph::{Limits, Rank};
 use willfit_plan::{Budget, CARDS, Card, Rates, cards_named, usable_bytes};
 
 use crate::error::did_you_mean;
-use crate::{Error, Offload, Result, Settings};
+use crate::{Error, Offload, Precision, Result, Settings};
 
 /// Where a driver or a browser will not say what is free.
 const ASSUMED_FREE_BYTES: u64 = 2560 << 20;
@@ -81,10 +81,12 @@ impl Hardware {
             Some(card) if card.limits == Limits::WEBGPU => None,
             _ => crate::device::host_memory().map(|memory| memory.free_bytes),
         };
+        // Whoever asks for mixed precision on a card that is not named has one that gains by it.
+        let typical = Rates { has_matrix_units: settings.precision == Some(Precision::Mixed), ..Self::TYPICAL_RATES };
         Ok(Self {
             name: card.map_or("a discrete card", |card| card.name).to_owned(),
             limits: card.map_or(Limits::NATIVE, |card| card.limits),
-            rates: card.map_or(Self::TYPICAL_RATES, |card| card.rates),
+            rates: card.map_or(typical, |card| card.rates),
             staged: true,
             unified,
             free_bytes: card.map(|card| card.size_bytes),
@@ -171,9 +173,14 @@ pub(crate) fn other_sizes(settings: &Settings) -> Option<String> {
 fn named_card(settings: &Settings) -> Result<Option<&'static Card>> {
     let Some(name) = &settings.gpu else { return Ok(None) };
     cards_named(name).first().copied().map(Some).ok_or_else(|| {
-        let nearest = did_you_mean(name, CARDS.iter().map(|card| card.name)).map(|text| text + "; ");
-        let next_step =
-            format!("{}`willfit devices` lists them, and --memory plans for any other", nearest.unwrap_or_default());
+        // A card with another number is another card, however alike the names are.
+        let number = |name: &str| String::from_iter(name.chars().filter(char::is_ascii_digit));
+        let alike = CARDS.iter().filter(|card| number(card.name) == number(name)).map(|card| card.name);
+        let next_step = format!(
+            "{}`willfit devices` lists them. For any other, give its size as --memory, with --precision mixed if it \
+             has tensor cores",
+            did_you_mean(name, alike).map(|text| text + "; ").unwrap_or_default()
+        );
         Error::bad_input(format!("--gpu {name}"), "it is not a known card", next_step)
     })
 }

@@ -136,7 +136,8 @@ impl Problem {
             param.trained &= self.task.trains();
         }
         graph.mixed = match settings.precision.unwrap_or_default() {
-            Precision::Auto => self.hardware.rates.has_matrix_units,
+            // The CPU stays in f32, so that the same command gives the same result on any processor.
+            Precision::Auto => self.hardware.rates.has_matrix_units && self.hardware.staged,
             Precision::F32 => false,
             Precision::Mixed => true,
         };
