@@ -20,7 +20,7 @@ const PANEL_DEPTH: usize = 512;
 /// The rows of `a` that go to gemm at once. With more, it would copy the panel first.
 const STRIP_ROWS: usize = 48;
 /// The most rows that share one widening of a panel.
-const TASK_ROWS: usize = 12 * STRIP_ROWS;
+pub const TASK_ROWS: usize = 12 * STRIP_ROWS;
 /// Up to this `m`, transposing the weights would cost more than gemm gains.
 pub const FEW_ROWS: usize = 4;
 /// The multiplications that are worth waking a thread for.

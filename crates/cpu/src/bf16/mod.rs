@@ -16,7 +16,7 @@ use self::pairs::{Side, Steps};
 use self::panel::Packed;
 pub use self::units::Bf16Units;
 use self::units::LANES;
-use crate::linear::{PANEL_COLS, Term, task_rows};
+use crate::linear::{PANEL_COLS, TASK_ROWS, Term, task_rows};
 use crate::memory::Operand;
 use crate::narrow::{RUN_BYTES, store_bf16};
 use crate::threads::{TASK_ELEMENTS, for_each, with_copies, with_scratch};
@@ -53,8 +53,8 @@ impl Bf16Units {
 
         let multiply_run = |(rows, c): (Range<usize>, Operand)| {
             let sides = terms.map(|term| Side { values: term.a, way, lines: rows.clone(), steps: 0..steps(term.a) });
-            let shared_steps = if is_thin { 1 } else { row_bytes / 2 };
-            let task_rows = task_rows(rows.len(), c.matrix.cols as usize, shared_steps);
+            let task_rows =
+                if is_thin { TASK_ROWS } else { task_rows(rows.len(), c.matrix.cols as usize, row_bytes / 2) };
             with_copies(sides.each_ref().map(Side::packed_words), |copies| {
                 let packed = zip(zip(&sides, copies), terms).map(|((side, words), term)| PackedTerm {
                     term: Term { a: self.pack(side, words, is_thin), b: term.b, scale: term.scale },
