@@ -49,9 +49,11 @@ fn an_unknown_card_is_not_taken_for_another_and_the_advice_plans_it() {
     let desk = Desk::new();
     let plan = "plan --model model --max-length 16 --json";
     desk.run(&format!("{plan} --gpu rtz-4090")).fails(2, &["The nearest is `rtx-4090`"]);
-    let unknown = desk.run(&format!("{plan} --gpu rtx-5060"));
-    unknown.fails(2, &["--memory", "--precision mixed"]);
-    assert!(!unknown.stderr.contains("nearest"), "{unknown:#?}");
+    for card in ["rtx-5060", "v100"] {
+        let unknown = desk.run(&format!("{plan} --gpu {card}"));
+        unknown.fails(2, &["--memory", "--precision mixed"]);
+        assert!(!unknown.stderr.contains("nearest"), "{unknown:#?}");
+    }
     let advised = desk.run(&format!("{plan} --memory 8GiB --precision mixed")).json(0);
     assert_eq!(advised["estimate_assumes"]["matrix_units"], true);
 }

@@ -173,9 +173,9 @@ pub(crate) fn other_sizes(settings: &Settings) -> Option<String> {
 fn named_card(settings: &Settings) -> Result<Option<&'static Card>> {
     let Some(name) = &settings.gpu else { return Ok(None) };
     cards_named(name).first().copied().map(Some).ok_or_else(|| {
-        // A card with another number is another card, however alike the names are.
-        let number = |name: &str| String::from_iter(name.chars().filter(char::is_ascii_digit));
-        let alike = CARDS.iter().filter(|card| number(card.name) == number(name)).map(|card| card.name);
+        // Other digits make another card, however alike the names are. So does the letter before three: V100, H100.
+        let digits = sorted_digits(name);
+        let alike = CARDS.iter().map(|card| card.name).filter(|name| digits.len() > 3 && sorted_digits(name) == digits);
         let next_step = format!(
             "{}`willfit devices` lists them. For any other, give its size as --memory, with --precision mixed if it \
              has tensor cores",
@@ -183,4 +183,10 @@ fn named_card(settings: &Settings) -> Result<Option<&'static Card>> {
         );
         Error::bad_input(format!("--gpu {name}"), "it is not a known card", next_step)
     })
+}
+
+fn sorted_digits(name: &str) -> Vec<u8> {
+    let mut digits = Vec::from_iter(name.bytes().filter(u8::is_ascii_digit));
+    digits.sort_unstable();
+    digits
 }
