@@ -10,6 +10,7 @@ mod interrupted;
 mod ranks;
 mod recovery;
 mod refusals;
+mod released;
 mod rig;
 mod stopped;
 mod validation;
