@@ -17,6 +17,7 @@ mod policy;
 mod program;
 mod random;
 mod ranks;
+mod text;
 mod tuning;
 
 pub use builder::*;

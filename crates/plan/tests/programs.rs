@@ -1,0 +1,118 @@
+//! Pins the program and the plan's sizes of every family and policy, so that a refactoring can show that it changed
+//! nothing. Other tests show that they are right.
+//!
+//! Each case's text is left in `target/tmp/programs`. When a digest changes, compare that folder with the last commit's.
+
+use std::fs;
+use std::path::Path;
+
+use willfit_graph::{
+    ALL_LINEAR, Graph, Job, Lane, Levers, Limits, Lora, Offload, Optimizer, Rank, Recompute, Tuning, lower,
+};
+use willfit_models::Model;
+use willfit_plan::Plan;
+use xxhash_rust::xxh3::xxh3_64;
+
+const FAMILIES: [&str; 7] = ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"];
+const POLICIES: [&str; 3] = ["policies/pi0", "policies/pi05", "policies/fast"];
+/// Each is a list of changes to a plain LoRA run.
+const CASES: [&str; 12] = [
+    "plain",
+    "mixed",
+    "dora dropout tables",
+    "dropout mixed blocks recompute",
+    "blocks nested offload",
+    "vision 8-bit small-buffers",
+    "ranks",
+    "full ema",
+    "full mixed blocks recompute offload",
+    "full sgd ranks",
+    "untrained",
+    "untrained mixed blocks",
+];
+
+fn graph(fixture: &str, has: impl Fn(&str) -> bool) -> Graph {
+    let config =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/{fixture}/model/config.json"));
+    let model = Model::from_config(&serde_json::from_slice(&fs::read(config).unwrap()).unwrap()).unwrap();
+    let lora = Lora {
+        rank: 4,
+        alpha: 8.0,
+        targets: vec![ALL_LINEAR.to_owned()],
+        dropout: if has("dropout") { 0.25 } else { 0.0 },
+        dora: has("dora"),
+        tables: Vec::from_iter(has("tables").then(|| "embed_tokens".to_owned())),
+        train_vision: has("vision") && model.policy.is_some(),
+        ..Lora::default()
+    };
+    let tuning = match (has("untrained"), has("full")) {
+        (true, _) => Tuning::Nothing,
+        (_, true) => Tuning::Full,
+        _ => Tuning::Lora(lora),
+    };
+    Graph { mixed: has("mixed"), ..model.graph(&tuning).unwrap() }
+}
+
+fn plan(fixture: &str, case: &str) -> Plan {
+    let has = |change: &str| case.split(' ').any(|word| word == change);
+    let graph = graph(fixture, has);
+    let row_tokens = graph.policy.as_ref().map_or(40, |policy| policy.shape.tokens(Lane::Text));
+    let optimizer = match (has("sgd"), has("8-bit")) {
+        (true, _) => Optimizer::Sgd,
+        (_, true) => Optimizer::AdamW8,
+        _ => Optimizer::AdamW,
+    };
+    let job = Job {
+        optimizer: (!has("untrained")).then_some(optimizer),
+        ema_decay: has("ema").then_some(0.5),
+        fresh_adapter: true,
+        validates: has("untrained"),
+        sample_tokens: if has("untrained") { row_tokens } else { 0 },
+        rank: has("ranks").then_some(Rank { index: 1, count: 3 }),
+    };
+    let block_tokens = if has("blocks") || has("small-buffers") { 7 } else { 2 * row_tokens };
+    let levers = Levers {
+        micro_batch_tokens: 2 * row_tokens,
+        block_tokens,
+        tile_tokens: block_tokens,
+        recompute: if has("nested") { Recompute::Nested(2) } else { Recompute::Layers(has("recompute").into()) },
+        offload: if has("offload") { Offload { weights: !has("full"), ..Offload::ALL } } else { Offload::NONE },
+    };
+    let small = Limits { binding_bytes: 8 << 10, buffer_bytes: 8 << 10 };
+    let limits = if has("small-buffers") { small } else { Limits::NATIVE };
+    Plan::new(lower(&graph, &job, &levers, limits), levers, limits, false).unwrap()
+}
+
+/// A line for each case. The digest leaves out the tensors' names.
+fn summary(fixtures: &[&str]) -> String {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs");
+    fs::create_dir_all(&folder).unwrap();
+    let mut lines = vec![format!("{:52}{:>18}{:>10}{:>10}", "case", "digest", "device", "host")];
+    for fixture in fixtures {
+        for case in CASES {
+            let (name, plan) = (format!("{}: {case}", fixture.trim_start_matches("policies/")), plan(fixture, case));
+            let text = plan.program.to_string();
+            fs::write(folder.join(name.replace(": ", "-").replace(' ', "-") + ".txt"), &text).unwrap();
+            let nameless = Vec::from_iter(text.lines().map(|line| line.split_once(" # ").map_or(line, |cut| cut.0)));
+            let digest = format!("{:016x}", xxh3_64(nameless.join("\n").as_bytes()));
+            lines.push(format!("{name:52}{digest:>18}{:>10}{:>10}", plan.device_bytes(), plan.host_bytes()));
+        }
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn families() {
+    insta::assert_snapshot!(summary(&FAMILIES));
+}
+
+#[test]
+fn policies() {
+    insta::assert_snapshot!(summary(&POLICIES));
+}
+
+/// One in full, to show what the digests cover.
+#[test]
+fn llama_with_an_adapter() {
+    insta::assert_snapshot!(plan("llama", "plain").program);
+}
