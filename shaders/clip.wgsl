@@ -7,7 +7,7 @@ struct Params { partials: Layout, x: Layout, metrics: Layout, clip: f32 }
 @group(0) @binding(1) var<storage, read_write> x: array<vec4f>;
 @group(0) @binding(2) var<storage, read_write> metrics: array<Metrics>;
 
-// Also the number of partials: the twin of PARTIALS in crates/graph/src/op.rs.
+// Also the number of partials: the twin of PARTIALS in crates/ops/src/op.rs.
 const THREADS = 256u;
 
 // Adds Σ x² to the partials. A workgroup owns one of them, and the workgroups take turns along `x`.

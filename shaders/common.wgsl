@@ -17,7 +17,7 @@ struct Layout { offset: u32, stride: u32, rows: u32, cols: u32 }
 struct Grid { @builtin(workgroup_id) id: vec3u }
 const FOLD = 4096u;
 
-// Twins of the types in crates/graph/src/op.rs.
+// Twins of the types in crates/ops/src/op.rs.
 struct Token { id: u32, position: u32, first_key: u32, end_key: u32 }
 struct Target { row: u32, id: u32, weight: f32, padding: u32 }
 struct Metrics { loss_sum: f32, grad_norm: f32, clip_factor: f32, skip: f32 }

@@ -12,7 +12,7 @@ struct Params {
 
 const THREADS = 256u;
 
-// The twin of `scramble` in crates/graph/src/dropout.rs.
+// The twin of `scramble` in crates/ops/src/dropout.rs.
 fn scramble(value: vec4u) -> vec4u {
     let a = (value ^ (value >> vec4u(16u))) * 0x85ebca6bu;
     let b = (a ^ (a >> vec4u(13u))) * 0xc2b2ae35u;

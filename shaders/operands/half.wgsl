@@ -1,4 +1,4 @@
-// Rows of f16 codes, each row with a power of two as its scale: `DType::Half` in crates/graph/src/dtype.rs.
+// Rows of f16 codes, each row with a power of two as its scale: `DType::Half` in crates/ops/src/dtype.rs.
 //
 // f16 holds only 6e-5 to 65,504 at full precision, while activations pass 1e5 and gradients fall below 1e-9. So whoever
 // writes a row first finds its largest value, and scales that to between 2¹⁴ and 2¹⁵.

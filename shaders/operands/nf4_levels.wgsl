@@ -1,4 +1,4 @@
-// The twin of NF4_LEVELS in crates/graph/src/dtype.rs.
+// The twin of NF4_LEVELS in crates/ops/src/dtype.rs.
 var<private> levels: array<f32, 16> = array<f32, 16>(
     -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
     0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,

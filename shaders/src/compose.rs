@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use willfit_graph::{DType, Transpose};
+use willfit_ops::{DType, Transpose};
 
 use crate::{Bindings, Kernel, Side, Style, Tiling, is_written_by_row};
 

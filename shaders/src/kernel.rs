@@ -1,7 +1,7 @@
 //! The kernels and their variants.
 
 use serde::{Deserialize, Serialize};
-use willfit_graph::Transpose;
+use willfit_ops::Transpose;
 
 /// The cooperative matrices that a driver offers. Kernels are written for 16 × 16, and make one of four of 8 × 8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ mod kernel;
 
 pub use compose::{Pipeline, Shader};
 pub use kernel::{Kernel, Side, Style, Tiling};
-use willfit_graph::DType;
+use willfit_ops::DType;
 
 /// Where `common.wgsl` binds the uniform. Operands are bound from 0.
 pub const PARAMS_BINDING: u32 = 15;

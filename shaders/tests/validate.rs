@@ -5,10 +5,11 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use naga::AddressSpace;
-use naga::back::{hlsl, msl, pipeline_constants::process_overrides, spv};
+use naga::back::pipeline_constants::process_overrides;
+use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
-use willfit_graph::DType::{self, Bf16, F16, F32, Half, Int8, Nf4};
-use willfit_graph::{MAX_HEAD_DIM, Transpose};
+use willfit_ops::DType::{self, Bf16, F16, F32, Half, Int8, Nf4};
+use willfit_ops::{MAX_HEAD_DIM, Transpose};
 use willfit_shaders::{Kernel, Pipeline, Side, Style, Tiling};
 
 const WEIGHT_TYPES: [DType; 5] = [F32, Bf16, F16, Int8, Nf4];

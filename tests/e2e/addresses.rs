@@ -1,7 +1,8 @@
 //! No tensor is ever given bytes that another still needs.
 
 use proptest::prelude::*;
-use willfit_graph::{ALIGN_BYTES, Feed, Limits, Operand, Phase, Random, Region, Scope, Space, Statement, TensorId};
+use willfit_graph::{Feed, Operand, Phase, Scope, Space, Statement, TensorId};
+use willfit_ops::{ALIGN_BYTES, Limits, Random, Region};
 use willfit_plan::{Action, Plan};
 
 use crate::cases;

@@ -4,7 +4,7 @@ use std::fs;
 
 use pollster::block_on;
 use serde_json::json;
-use willfit_graph::DType;
+use willfit_ops::DType;
 use willfit_train::Task;
 
 use crate::fixture::{self, CPU, Fixture, GPU, Outcome};

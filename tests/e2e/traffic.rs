@@ -1,6 +1,7 @@
 //! The bytes that a step moves in ops other than products and attention, all of which are bound by memory.
 
-use willfit_graph::{Feed, Matrix, Offload, Op, Phase, Random};
+use willfit_graph::{Feed, Offload, Phase};
+use willfit_ops::{Matrix, Op, Random};
 use willfit_plan::{Action, Plan};
 
 use crate::problem::{self, built_in};

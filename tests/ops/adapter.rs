@@ -1,6 +1,6 @@
 //! Dropout, and DoRA's magnitudes.
 
-use willfit_graph::{DType, Dropout, NoiseKey, Op, SMALLEST_NORM};
+use willfit_ops::{DType, Dropout, NoiseKey, Op, SMALLEST_NORM};
 
 use crate::rig::{Expected, Rig, WEIGHT_TYPES, expect};
 use crate::tensor::{Tensor, dot};

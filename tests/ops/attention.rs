@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{DType, Heads, LOG_ZERO, Op, Token};
+use willfit_ops::{DType, Heads, LOG_ZERO, Op, Token};
 
 use crate::loss::cap;
 use crate::rig::{Expected, KEPT, Rig, expect};

@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Adapter, Choices, GpuExecutor};
-use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
+use willfit_ops::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
 
 pub const BUFFERS: usize = 2;
 const BUFFER_BYTES: [u64; BUFFERS] = [32 << 20; BUFFERS];

@@ -1,6 +1,6 @@
 //! Looking tokens up in one piece of a table.
 
-use willfit_graph::{Op, Token};
+use willfit_ops::{Op, Token};
 
 use crate::rig::{KEPT, Rig, WEIGHT_TYPES, expect};
 use crate::tensor::{Tensor, dot};

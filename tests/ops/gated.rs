@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use willfit_graph::{Activation, DType, Op};
+use willfit_ops::{Activation, DType, Op};
 
 use crate::rig::{Rig, expect};
 use crate::tensor::{Tensor, dot, table};

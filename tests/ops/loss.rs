@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Op, Scalars, Target};
+use willfit_ops::{Op, Scalars, Target};
 
 use crate::rig::{KEPT, Rig, expect};
 use crate::tensor::{Tensor, dot, table};

@@ -1,4 +1,4 @@
-//! Every op on every executor, against f64 references written from the formulas on [`willfit_graph::Op`].
+//! Every op on every executor, against f64 references written from the formulas on [`willfit_ops::Op`].
 //!
 //! Each test exists as `cpu::…` and `gpu::…`. Those against a reference also exist as `agree::…`, which draws other
 //! shapes and compares the two executors with each other too, and some as `narrow::…`, with the types of mixed

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::{DType, Op, Transpose};
+use willfit_ops::{DType, Op, Transpose};
 
 use crate::rig::{Expected, Rig, WEIGHT_TYPES, expect};
 use crate::tensor::{Tensor, dot, table};

@@ -1,6 +1,6 @@
 //! RMS normalisation.
 
-use willfit_graph::{DType, Norm, Op};
+use willfit_ops::{DType, Norm, Op};
 
 use crate::rig::{Expected, Rig, expect};
 use crate::tensor::{Tensor, dot, table};

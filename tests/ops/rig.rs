@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ops::{Range, RangeInclusive};
 use std::ptr;
 
-use willfit_graph::{ALIGN_BYTES, DType, Matrix, Op, Random, Region, Scalars};
+use willfit_ops::{ALIGN_BYTES, DType, Matrix, Op, Random, Region, Scalars};
 
 use crate::device::{BUFFERS, Image, Named};
 use crate::tensor::{Tensor, dot, table};

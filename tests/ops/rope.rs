@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use willfit_graph::{DType, Op, Token};
+use willfit_ops::{DType, Op, Token};
 
 use crate::rig::{Rig, expect};
 use crate::tensor::{Tensor, dot};

@@ -1,6 +1,6 @@
 //! Ops that move or add whole rows.
 
-use willfit_graph::{DType, Op, Target};
+use willfit_ops::{DType, Op, Target};
 
 use crate::rig::{Expected, KEPT, Rig, WEIGHT_TYPES, expect};
 use crate::tensor::{Tensor, dot};

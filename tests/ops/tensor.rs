@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use willfit_graph::{DType, QUANT_BLOCK};
+use willfit_ops::{DType, QUANT_BLOCK};
 
 #[derive(Clone)]
 pub struct Tensor {

@@ -1,6 +1,6 @@
 //! Clipping and the optimizers.
 
-use willfit_graph::{DType, Op, PARTIALS, QUANT_BLOCK, Scalars};
+use willfit_ops::{DType, Op, PARTIALS, QUANT_BLOCK, Scalars};
 
 use crate::rig::{Expected, KEPT, Rig, expect};
 use crate::tensor::{Tensor, dot, table};

@@ -2,7 +2,7 @@
 
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Choices, Kind, Side};
-use willfit_graph::{DType, Op, Transpose};
+use willfit_ops::{DType, Op, Transpose};
 
 use crate::device::{adapter, cpu_with_bf16_products, variant};
 use crate::matmul::{multiply, peak_of, product};

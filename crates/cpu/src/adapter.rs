@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::{Dropout, SMALLEST_NORM};
+use willfit_ops::{Dropout, SMALLEST_NORM};
 
 use crate::math::sum;
 use crate::threads::{for_columns, for_each, for_rows};

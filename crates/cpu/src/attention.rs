@@ -7,7 +7,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use willfit_graph::{Heads, LOG_ZERO, MAX_HEAD_DIM, Token};
+use willfit_ops::{Heads, LOG_ZERO, MAX_HEAD_DIM, Token};
 
 use crate::bf16::Bf16Units;
 use crate::math::{cap_all, cap_slope, dot, exp, larger};

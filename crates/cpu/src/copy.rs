@@ -3,7 +3,7 @@
 use std::iter::{repeat, zip};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use willfit_graph::Target;
+use willfit_ops::Target;
 
 use crate::math::add_scaled;
 use crate::threads::{TASK_ELEMENTS, for_each, for_rows};

@@ -1,6 +1,6 @@
 //! The embedding table, one piece of the vocabulary at a time.
 
-use willfit_graph::Token;
+use willfit_ops::Token;
 
 use crate::math::add_scaled;
 use crate::threads::for_rows;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars};
+use willfit_ops::{DeviceError, Executor, Matrix, Op, Region, Scalars};
 
 use crate::bf16::Bf16Units;
 use crate::kernels::run_kernel;

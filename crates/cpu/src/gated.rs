@@ -3,7 +3,7 @@
 use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use std::iter::zip;
 
-use willfit_graph::Activation;
+use willfit_ops::Activation;
 
 use crate::math::sigmoid;
 use crate::threads::for_rows;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Activation, DType, Op, Scalars};
+use willfit_ops::{Activation, DType, Op, Scalars};
 
 use crate::attention::{self, Inputs};
 use crate::bf16::Bf16Units;

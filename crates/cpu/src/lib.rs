@@ -1,7 +1,7 @@
 //! The CPU executor. Internal to willfit: no stable API.
 //!
 //! Each kernel cuts its output into pieces and sums within a piece in an order that only the shapes decide, so results
-//! repeat bit for bit on any number of threads. The formulas are in [`willfit_graph::Op`].
+//! repeat bit for bit on any number of threads. The formulas are in [`willfit_ops::Op`].
 
 mod adapter;
 mod attention;

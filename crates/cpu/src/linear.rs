@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::Transpose;
+use willfit_ops::Transpose;
 
 use crate::math::{add_scaled, dot};
 use crate::simd::{transpose, vectorised};

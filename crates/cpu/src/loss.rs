@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::{LOG_ZERO, Metrics, Target};
+use willfit_ops::{LOG_ZERO, Metrics, Target};
 
 use crate::math::{self, cap_all, cap_slope, capped, exp, larger, reduce};
 use crate::threads::{for_rows, for_rows_costing};

@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use willfit_graph::{DeviceError, Matrix, Op, Region};
+use willfit_ops::{DeviceError, Matrix, Op, Region};
 
 use crate::view::{View, ViewMut, pieces};
 use crate::weights::Weights;

@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use willfit_graph::DType;
+use willfit_ops::DType;
 
 use crate::f16;
 use crate::math::bf16_bits;

@@ -1,6 +1,6 @@
 //! Stands for `bf16/` on processors for which that has no instructions.
 
-use willfit_graph::Transpose;
+use willfit_ops::Transpose;
 
 use crate::linear::Term;
 use crate::memory::Operand;

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::Norm;
+use willfit_ops::Norm;
 
 use crate::math::{dot, sum};
 use crate::threads::{for_columns, for_rows};

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::{Metrics, QUANT_BLOCK, Scalars};
+use willfit_ops::{Metrics, QUANT_BLOCK, Scalars};
 
 use crate::copy::fill;
 use crate::math::{dot, larger, nearest_byte, reduce};

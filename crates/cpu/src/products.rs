@@ -1,6 +1,6 @@
 //! Hands a product to the kernel that suits its operands' types.
 
-use willfit_graph::{DType, Transpose};
+use willfit_ops::{DType, Transpose};
 
 use crate::bf16::Bf16Units;
 use crate::linear::{self, FEW_ROWS, Term};

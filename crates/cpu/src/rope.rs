@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use willfit_graph::Token;
+use willfit_ops::Token;
 
 use crate::math::sin_cos;
 use crate::threads::for_rows;

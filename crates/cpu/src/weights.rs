@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{DType, Matrix, NF4_LEVELS, QUANT_BLOCK};
+use willfit_ops::{DType, Matrix, NF4_LEVELS, QUANT_BLOCK};
 
 use crate::f16;
 use crate::view::View;

@@ -2,7 +2,7 @@
 
 use pollster::block_on;
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{DType, DeviceError, Executor, Heads, Matrix, Op, PARTIALS, Region, Scalars, Token, Transpose};
+use willfit_ops::{DType, DeviceError, Executor, Heads, Matrix, Op, PARTIALS, Region, Scalars, Token, Transpose};
 
 const fn region(buffer: u32, offset_bytes: u64, size_bytes: u64) -> Region {
     Region { buffer, offset_bytes, size_bytes }

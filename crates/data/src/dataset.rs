@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use serde::Serialize;
-use willfit_graph::Random;
+use willfit_ops::Random;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::order::permute;

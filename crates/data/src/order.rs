@@ -1,6 +1,6 @@
 //! Which rows each step trains. There is no state to save: a resumed run asks for its step.
 
-use willfit_graph::Random;
+use willfit_ops::Random;
 
 const FEISTEL_ROUNDS: u64 = 12;
 

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use willfit_graph::Random;
+use willfit_ops::Random;
 
 use crate::order::permute;
 use crate::{Dataset, Result, Row, RowSize};

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
-use willfit_graph::DType;
 use willfit_models::Model;
+use willfit_ops::DType;
 
 use crate::cause::{Room, expected_stage};
 use crate::estimate::{Allocation, Estimate, NoEstimate, Shape, estimate};

@@ -1,6 +1,7 @@
 //! Each trainer's own settings that save memory, in its own words.
 
-use willfit_graph::{DType, Optimizer, Tuning};
+use willfit_graph::{Optimizer, Tuning};
+use willfit_ops::DType;
 
 use crate::Trainer;
 use crate::estimate::{AlsoTrained, Habits, Loss, Update};

@@ -1,7 +1,7 @@
 //! Finds the machine's adapters and describes them.
 
 use serde::Serialize;
-use willfit_graph::Limits;
+use willfit_ops::Limits;
 
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,7 +1,7 @@
 //! The plan's buffers on the device.
 
 use wgpu::BufferUsages;
-use willfit_graph::{ALIGN_BYTES, DeviceError, Region};
+use willfit_ops::{ALIGN_BYTES, DeviceError, Region};
 
 use crate::device::{BLOCK_BYTES, Device};
 

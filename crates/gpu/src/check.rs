@@ -1,6 +1,6 @@
 //! Tries a driver on sums whose answers are known, before a run trusts it.
 
-use willfit_graph::{DType, DeviceError, Executor, Matrix, Metrics, Op, PARTIALS, Region, Scalars, Staging, Transpose};
+use willfit_ops::{DType, DeviceError, Executor, Matrix, Metrics, Op, PARTIALS, Region, Scalars, Staging, Transpose};
 use willfit_shaders::Kernel;
 
 use crate::lower::Dispatch;

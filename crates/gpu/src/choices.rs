@@ -1,7 +1,7 @@
 //! Which variant of each kernel runs, and which ones an adapter can run.
 
 use serde::{Deserialize, Serialize};
-use willfit_graph::{DType, Matrix, Transpose};
+use willfit_ops::{DType, Matrix, Transpose};
 use willfit_shaders::{Side, Style, Tiling};
 
 use crate::Adapter;

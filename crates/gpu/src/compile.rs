@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 use web_time::Instant;
 use wgpu::BufferUsages;
-use willfit_graph::{ALIGN_BYTES, DeviceError, Matrix, Op, Region, Scalars};
+use willfit_ops::{ALIGN_BYTES, DeviceError, Matrix, Op, Region, Scalars};
 
 use crate::arena::Arena;
 use crate::choices::Offers;

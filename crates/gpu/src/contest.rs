@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use willfit_graph::{Matrix, Op, Scalars, Transpose};
+use willfit_ops::{Matrix, Op, Scalars, Transpose};
 use willfit_shaders::{Pipeline, Style, Tiling};
 
 use crate::choices::{Offers, Size};

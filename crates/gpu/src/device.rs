@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_channel::oneshot::Receiver;
-use willfit_graph::DeviceError;
+use willfit_ops::DeviceError;
 
 use crate::{Adapter, Kind};
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use wgpu::{Buffer, BufferUsages, MapMode, SubmissionIndex};
-use willfit_graph::{DeviceError, Staging};
+use willfit_ops::{DeviceError, Staging};
 
 use crate::device::Device;
 use crate::ring::Mapping;

@@ -6,7 +6,7 @@ mod tests;
 use futures_channel::oneshot;
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages};
-use willfit_graph::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
+use willfit_ops::{DeviceError, Executor, Matrix, Op, Region, Scalars, Staging};
 
 use crate::arena::Arena;
 use crate::choices::Offers;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 
 use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, ComputePipeline};
-use willfit_graph::Region;
+use willfit_ops::Region;
 use willfit_shaders::{Bindings, PARAMS_BINDING, Pipeline};
 
 use crate::arena::Arena;

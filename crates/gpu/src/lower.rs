@@ -1,6 +1,6 @@
 //! Turns an op into dispatches. The operands and scalars of each are in the order of its kernel's `Params`.
 
-use willfit_graph::{
+use willfit_ops::{
     ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region, Scalars, Transpose,
 };
 use willfit_shaders::{Bindings, KEY_GRADIENT_COLS, Kernel, Pipeline, Style, Tiling, is_written_by_row};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use futures_channel::oneshot::{self, Receiver};
 use wgpu::{Buffer, BufferUsages, MapMode, SubmissionIndex};
-use willfit_graph::DeviceError;
+use willfit_ops::DeviceError;
 
 use crate::device::Device;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use web_time::Instant;
-use willfit_graph::{DeviceError, Executor, Matrix, Op, Transpose};
+use willfit_ops::{DeviceError, Executor, Matrix, Op, Transpose};
 
 use crate::choices::Offers;
 use crate::contest::{Contest, Variant, kernels, untimed_order};

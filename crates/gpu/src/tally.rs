@@ -5,7 +5,7 @@
 //! than that. If either is dropped, the count stays short from then on, and the next read shows it.
 
 use wgpu::{Buffer, BufferUsages, CommandEncoder, ComputePass};
-use willfit_graph::DeviceError;
+use willfit_ops::DeviceError;
 
 use crate::device::Device;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use web_time::Instant;
-use willfit_graph::{DType, DeviceError, Executor};
+use willfit_ops::{DType, DeviceError, Executor};
 
 use crate::contest::kernels;
 use crate::{Adapter, Choices, GpuExecutor, Trial};

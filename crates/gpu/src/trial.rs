@@ -1,7 +1,7 @@
 //! An op cut to a bounded size and given random operands, by which a kernel is checked and timed on any executor.
 
 use web_time::Instant;
-use willfit_graph::{
+use willfit_ops::{
     ALIGN_BYTES, DType, DeviceError, Executor, Matrix, Metrics, Op, Random, Region, Scalars, Staging, Target, Token,
 };
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use web_time::Instant;
-use willfit_graph::{DeviceError, Executor, Matrix, Op, Transpose};
+use willfit_ops::{DeviceError, Executor, Matrix, Op, Transpose};
 
 use crate::choices::Offers;
 use crate::contest::{Contest, Variant, untimed_order};

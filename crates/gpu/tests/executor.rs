@@ -2,7 +2,7 @@
 
 use pollster::block_on;
 use willfit_gpu::{Adapter, GpuExecutor, Stats, adapters, self_check};
-use willfit_graph::{DType, DeviceError, Executor, Matrix, Op, Region, Scalars, Staging, Transpose};
+use willfit_ops::{DType, DeviceError, Executor, Matrix, Op, Region, Scalars, Staging, Transpose};
 
 const MIB: u64 = 1 << 20;
 const SMALL: Staging = Staging { slot_bytes: 1024, upload_slots: 2, download_slots: 2 };

@@ -2,10 +2,12 @@
 
 mod policy;
 
+use willfit_ops::{Activation, DType, Dropout, Heads, Norm};
+
 use crate::net::{Node, NodeKind};
 use crate::{
-    ALL_LINEAR, Activation, DType, Dora, Dropout, Embedding, Graph, Head, Heads, Lane, Lora, Net, Norm, Param, ParamId,
-    ParamKind, TargetError, Treatment, Tuning, Value,
+    ALL_LINEAR, Dora, Embedding, Graph, Head, Lane, Lora, Net, Param, ParamId, ParamKind, TargetError, Treatment,
+    Tuning, Value,
 };
 
 pub struct Builder<'a> {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use willfit_ops::{NoiseKey, Random, Target, Token};
+
+use crate::Lane;
 use crate::policy::PolicyFeed;
-use crate::{Lane, NoiseKey, Random, Target, Token};
 
 #[derive(Clone, Debug, Default)]
 pub struct Feed {

@@ -1,8 +1,10 @@
 //! A model's forward pass: an embedding, one layer that repeats, and a head. A robot policy adds a vision tower before
 //! them, and may have an action expert in place of the head.
 
+use willfit_ops::{DType, Norm};
+
 use crate::net::NodeKind;
-use crate::{DType, Lane, Net, Norm, PolicyShape};
+use crate::{Lane, Net, PolicyShape};
 
 /// An index into [`Graph::params`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub enum ParamKind {
     Magnitude,
     /// The norms of the rows of DoRA's adapted weight, which the program derives.
     RowNorms,
-    /// Each layer's RoPE frequencies, as [`Op::Rope`](crate::Op::Rope) takes them.
+    /// Each layer's RoPE frequencies, as [`Op::Rope`](willfit_ops::Op::Rope) takes them.
     Frequencies(Vec<Vec<u32>>),
 }
 

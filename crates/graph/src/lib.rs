@@ -4,34 +4,24 @@
 //! a [`Program`]. An [`Executor`] runs that program's [`Op`]s once a plan has given them addresses.
 
 mod builder;
-mod dropout;
-mod dtype;
-mod executor;
 mod feed;
 mod graph;
 mod levers;
 mod lower;
 mod net;
-mod op;
 mod policy;
 mod program;
-mod random;
 mod ranks;
 mod text;
 mod tuning;
 
 pub use builder::*;
-pub use dropout::*;
-pub use dtype::*;
-pub use executor::*;
 pub use feed::Feed;
 pub use graph::*;
 pub use levers::*;
 pub use lower::{largest_block, lower};
 pub use net::*;
-pub use op::*;
 pub use policy::{ImageRun, PolicyRow, PolicyShape, Signal};
 pub use program::*;
-pub use random::Random;
 pub use ranks::{Rank, Slot};
 pub use tuning::*;

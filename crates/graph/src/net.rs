@@ -1,6 +1,8 @@
 //! A piece of a forward pass over one run of tokens: a layer that repeats, or what stands before or after the layers.
 
-use crate::{Activation, Dropout, Heads, Norm, ParamId, Signal};
+use willfit_ops::{Activation, Dropout, Heads, Norm};
+
+use crate::{ParamId, Signal};
 
 /// A node's output, `[tokens, cols]`; an index into its net's nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

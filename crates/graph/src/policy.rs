@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::{DType, Feed, Lane, Random, Token};
+use willfit_ops::{DType, Random, Token};
+
+use crate::{Feed, Lane};
 
 /// An id that no table holds, so that the embedding leaves the token's row to the tower.
 const IMAGE_ID: u32 = u32::MAX;

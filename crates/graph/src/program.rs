@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use serde::Serialize;
+use willfit_ops::{DType, Op};
 
-use crate::{DType, Lane, Op, PolicyShape, Rank, Signal, Slot};
+use crate::{Lane, PolicyShape, Rank, Signal, Slot};
 
 /// An index into [`Program::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

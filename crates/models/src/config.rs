@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use willfit_graph::DType;
+use willfit_ops::DType;
 
 /// Of parameters. It is over twice the largest released dense model, and bounds the time that planning takes.
 pub(crate) const MAX_BILLIONS: u64 = 1000;

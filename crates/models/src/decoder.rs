@@ -1,9 +1,8 @@
 //! The decoder that all the language-model families share. A family's file says where it differs.
 
 use serde_json::{Value, json};
-use willfit_graph::{
-    Activation, Builder, DType, Embedding, Graph, Head, Heads, MAX_HEAD_DIM, Norm, TargetError, Tuning,
-};
+use willfit_graph::{Builder, Embedding, Graph, Head, TargetError, Tuning};
+use willfit_ops::{Activation, DType, Heads, MAX_HEAD_DIM, Norm};
 
 use crate::config::{Config, ConfigError};
 use crate::policy::Policy;

@@ -2,7 +2,7 @@
 //! a window in every other layer. Gemma 3 trades the attention cap for normalised queries and keys, and gives its
 //! windowed layers a RoPE of their own.
 
-use willfit_graph::Activation;
+use willfit_ops::Activation;
 
 use crate::config::{Config, ConfigError};
 use crate::decoder::{Defaults, Model};

@@ -1,7 +1,7 @@
 //! A model in llama.cpp's terms. Each of its architectures fixes most choices, so a config that departs from them is
 //! refused here: its GGUF file would load, and compute something else.
 
-use willfit_graph::Activation;
+use willfit_ops::Activation;
 
 use crate::Model;
 use crate::rope::{Rope, Scaling};

@@ -1,7 +1,7 @@
 //! Mistral's own layout: `params.json`, its tensors' names, and a RoPE that turns neighbours.
 
 use serde_json::{Value, json};
-use willfit_graph::Activation;
+use willfit_ops::Activation;
 
 use crate::config::{Config, ConfigError};
 use crate::decoder::Model;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use willfit_graph::Limits;
+use willfit_ops::Limits;
 
 use crate::Rates;
 

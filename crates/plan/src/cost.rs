@@ -1,7 +1,8 @@
 //! A fixed model of how long a step takes, from the program's arithmetic and bytes. It ranks the levers, and gives
 //! the run a rough length.
 
-use willfit_graph::{Lane, Levers, Loop, Op, Operand, Phase, Program, Route, Rows, Space, Statement, Transpose};
+use willfit_graph::{Lane, Levers, Loop, Operand, Phase, Program, Route, Rows, Space, Statement};
+use willfit_ops::{Op, Transpose};
 
 use crate::Rates;
 

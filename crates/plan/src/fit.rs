@@ -4,7 +4,8 @@ mod price;
 
 pub use price::CROWDED_HOST_SHARE;
 
-use willfit_graph::{Graph, Job, Levers, Limits, Offload, Param, Program, Recompute, largest_block, lower};
+use willfit_graph::{Graph, Job, Levers, Offload, Param, Program, Recompute, largest_block, lower};
+use willfit_ops::Limits;
 
 use crate::{Cost, Plan, Rates, TooLarge, Workload};
 

@@ -4,7 +4,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use willfit_graph::{ALIGN_BYTES, Limits, Program, Region, Scope, Space, Tensor};
+use willfit_graph::{Program, Scope, Space, Tensor};
+use willfit_ops::{ALIGN_BYTES, Limits, Region};
 
 use crate::lifetimes::{Lifetime, overlap};
 

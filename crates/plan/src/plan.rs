@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use willfit_graph::{
-    ALIGN_BYTES, Levers, Limits, Offload, Phase, Program, Region, Role, Route, Scope, Space, Staging, Statement,
-    Tensor, TensorId,
-};
+use willfit_graph::{Levers, Offload, Phase, Program, Role, Route, Scope, Space, Statement, Tensor, TensorId};
+use willfit_ops::{ALIGN_BYTES, Limits, Region, Staging};
 
 use crate::lifetimes::{Lifetime, Timeline};
 use crate::offsets::{Placement, place};

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use willfit_graph::{
-    Feed, ImageRun, Lane, Loop, Matrix, Op, Operand, Phase, Region, Route, Rows, Slot, Space, Statement,
-};
+use willfit_graph::{Feed, ImageRun, Lane, Loop, Operand, Phase, Route, Rows, Slot, Space, Statement};
+use willfit_ops::{Matrix, Op, Region};
 
 use crate::Plan;
 

@@ -6,10 +6,9 @@
 use std::fs;
 use std::path::Path;
 
-use willfit_graph::{
-    ALL_LINEAR, Graph, Job, Lane, Levers, Limits, Lora, Offload, Optimizer, Rank, Recompute, Tuning, lower,
-};
+use willfit_graph::{ALL_LINEAR, Graph, Job, Lane, Levers, Lora, Offload, Optimizer, Rank, Recompute, Tuning, lower};
 use willfit_models::Model;
+use willfit_ops::Limits;
 use willfit_plan::Plan;
 use xxhash_rust::xxh3::xxh3_64;
 

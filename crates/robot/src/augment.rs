@@ -1,6 +1,6 @@
 //! openpi's changes to a training picture, on planes `[3, side, side]` from 0 to 1.
 
-use willfit_graph::Random;
+use willfit_ops::Random;
 
 const CROP_SHARE: f64 = 0.95;
 const TURN_DEGREES: f32 = 5.0;

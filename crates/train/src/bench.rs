@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use web_time::Instant;
 use willfit_gpu::{Compiled, Trial};
-use willfit_graph::{DType, Executor, Feed, Levers, Matrix, Offload, Op, Phase, Recompute, Space, Transpose, lower};
+use willfit_graph::{Feed, Levers, Offload, Phase, Recompute, Space, lower};
+use willfit_ops::{DType, Executor, Matrix, Op, Transpose};
 use willfit_plan::{Action, Plan};
 
 use crate::device::{Chosen, ops};
@@ -164,7 +165,7 @@ const MICRO_BATCH: [Phase; 3] = [Phase::Forward, Phase::Loss, Phase::Backward];
 fn model_flops(run: &Run) -> Result<f64> {
     let levers = Levers { recompute: Recompute::Layers(0), offload: Offload::NONE, ..run.machine.plan.levers };
     let job = willfit_graph::Job { optimizer: Some(willfit_graph::Optimizer::Sgd), ..Default::default() };
-    let limits = willfit_graph::Limits::NATIVE;
+    let limits = willfit_ops::Limits::NATIVE;
     let plan = Plan::new(lower(&run.graph, &job, &levers, limits), levers, limits, false)
         .map_err(|error| Error::new(ErrorKind::BadInput, error))?;
     let of_feed = |feed: &Feed| {

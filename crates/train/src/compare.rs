@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use willfit_graph::{Feed, ParamId, ParamKind, Phase, Random, Scalars, TensorId};
+use willfit_graph::{Feed, ParamId, ParamKind, Phase, TensorId};
+use willfit_ops::{Random, Scalars};
 
 use crate::event::Events;
 use crate::weights::Loader;

@@ -11,7 +11,7 @@ use choice::{PassedOver, Standing};
 use serde::Serialize;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Adapter, Kind};
-use willfit_graph::Limits;
+use willfit_ops::Limits;
 use willfit_plan::{CARDS, Rates, cards_named};
 
 use crate::event::Events;

@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-use willfit_graph::DeviceError;
+use willfit_ops::DeviceError;
 
 /// What the library's functions return.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

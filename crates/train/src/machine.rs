@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 pub(crate) use shards::Piece;
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{DeviceError, Executor, Feed, Metrics, Phase, Region, Role, Scalars, Space, Staging, TensorId};
+use willfit_graph::{Feed, Phase, Role, Space, TensorId};
+use willfit_ops::{DeviceError, Executor, Metrics, Region, Scalars, Staging};
 use willfit_plan::Plan;
 
 use crate::Event;

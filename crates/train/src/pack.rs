@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use willfit_data::Row;
-use willfit_graph::{Feed, Random, Rank};
+use willfit_graph::{Feed, Rank};
+use willfit_ops::Random;
 
 /// Validation packs at most this many rows at a time, and this many tokens for each rank, so that its feeds stay small.
 const VALIDATION_ROWS: usize = 256;

@@ -1,7 +1,8 @@
 //! Answers, a token at a time, with cached keys and values.
 
 use serde::Serialize;
-use willfit_graph::{Feed, Phase, Random, Scalars};
+use willfit_graph::{Feed, Phase};
+use willfit_ops::{Random, Scalars};
 
 use crate::inputs::SAMPLE_ANSWER_TOKENS;
 use crate::{Error, Result, Run};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use willfit_graph::DType;
 use willfit_models::Model;
+use willfit_ops::DType;
 
 use crate::event::Events;
 use crate::inputs::{Inputs, RowSet};

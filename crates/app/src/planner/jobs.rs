@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use willfit_graph::{Limits, Tuning};
+use willfit_graph::Tuning;
 use willfit_models::Model;
+use willfit_ops::Limits;
 use willfit_train::Settings;
 use willfit_train::internal::{Hardware, Problem, Solution};
 use willfit_train::snapshot::Snapshot;

@@ -10,7 +10,7 @@ mod units;
 use std::iter::zip;
 use std::ops::Range;
 
-use willfit_graph::{DType, Matrix, Transpose};
+use willfit_ops::{DType, Matrix, Transpose};
 
 use self::pairs::{Side, Steps};
 use self::panel::Packed;

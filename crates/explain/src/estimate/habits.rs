@@ -1,6 +1,7 @@
 //! What another trainer does with a model, as far as it changes memory.
 
-use willfit_graph::{DType, Optimizer, Tuning};
+use willfit_graph::{Optimizer, Tuning};
+use willfit_ops::DType;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Habits {

@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 pub(crate) use habits::{AlsoTrained, Habits, Loss, Update};
 use serde::Serialize;
 pub(crate) use shape::{Allocation, Extent, Shape};
-use willfit_graph::{Levers, Limits, Offload, Phase, Ports, Program, Recompute, Role, Space, TargetError, TensorId};
+use willfit_graph::{Levers, Offload, Phase, Ports, Program, Recompute, Role, Space, TargetError, TensorId};
 use willfit_models::Model;
+use willfit_ops::Limits;
 use willfit_plan::Plan;
 
 use self::passes::Step;

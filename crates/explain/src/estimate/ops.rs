@@ -1,6 +1,6 @@
 //! The graph's parts as other trainers write them: the small ops of each, and what those keep.
 
-use willfit_graph::{DType, Heads, Norm};
+use willfit_ops::{DType, Heads, Norm};
 
 use super::tape::{Kind, Tape, Var};
 use super::{Allocation, Extent, Loss, Shape};

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use willfit_graph::{DType, Graph, Loop, Net, Phase, Role, Route, Space, Statement, Tensor, TensorId};
+use willfit_graph::{Graph, Loop, Net, Phase, Role, Route, Space, Statement, Tensor, TensorId};
+use willfit_ops::DType;
 
 use super::state::State;
 use super::tape::{Kind, Record, Tape, Var};

@@ -1,6 +1,7 @@
 //! A tensor's shape in terms of the batch and the row's length, so that either can be solved for.
 
-use willfit_graph::{DType, Role};
+use willfit_graph::Role;
+use willfit_ops::DType;
 
 use crate::Stage;
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use willfit_graph::{DType, Lane, Optimizer, Param, ParamKind, Role, Scope, Space, Tensor, TensorId};
+use willfit_graph::{Lane, Optimizer, Param, ParamKind, Role, Scope, Space, Tensor, TensorId};
+use willfit_ops::DType;
 
 use super::tape::{Kind, Tape};
 use super::{Allocation, Habits, Shape, Update};

@@ -1,10 +1,8 @@
 //! Automatic differentiation as PyTorch and JAX do it: every op makes a new tensor, and holds what its gradient needs
 //! until the backward pass has been through it. The tape writes a program, and the planner finds the lifetimes.
 
-use willfit_graph::{
-    Activation, DType, Graph, Heads, Norm, Op, Operand, Role, Rows, Scope, Space, Statement, Tensor, TensorId,
-    Transpose,
-};
+use willfit_graph::{Graph, Operand, Role, Rows, Scope, Space, Statement, Tensor, TensorId};
+use willfit_ops::{Activation, DType, Heads, Norm, Op, Transpose};
 
 use super::{Allocation, Habits, Shape};
 use crate::Stage;

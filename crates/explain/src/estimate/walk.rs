@@ -1,6 +1,7 @@
 //! Runs the graph's nets on the tape, node by node.
 
-use willfit_graph::{DType, Lane, Net, NodeKind, ParamId, ParamKind, Value};
+use willfit_graph::{Lane, Net, NodeKind, ParamId, ParamKind, Value};
+use willfit_ops::DType;
 
 use super::tape::{Kind, Tape, Var};
 use super::{Extent, Shape};

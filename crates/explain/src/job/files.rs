@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::regex;
 use serde_json::{Value, json};
-use willfit_graph::DType;
+use willfit_ops::DType;
 use willfit_train::internal::foreign::{self, Foreign};
 use willfit_train::{Method, Quantize};
 

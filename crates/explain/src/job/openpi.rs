@@ -1,7 +1,8 @@
 //! openpi's `TrainConfig`, read as text, or the name of one of its own.
 
 use regex::regex;
-use willfit_graph::{DType, Tuning};
+use willfit_graph::Tuning;
+use willfit_ops::DType;
 use willfit_train::{Method, Optimizer, Quantize, Settings};
 
 use super::keys::{Keys, expression, uncommented};

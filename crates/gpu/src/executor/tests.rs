@@ -1,5 +1,5 @@
 use pollster::block_on;
-use willfit_graph::{DType, Transpose};
+use willfit_ops::{DType, Transpose};
 
 use super::*;
 use crate::Trial;

@@ -1,6 +1,6 @@
 use pollster::block_on;
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{DType, Region};
+use willfit_ops::{DType, Region};
 use willfit_shaders::Tiling;
 
 use super::*;

@@ -1,8 +1,10 @@
 //! The words that only robot policies need.
 
+use willfit_ops::{Activation, Norm};
+
 use super::Builder;
 use crate::net::NodeKind;
-use crate::{Activation, Lane, Norm, ParamId, ParamKind, Signal, Value};
+use crate::{Lane, ParamId, ParamKind, Signal, Value};
 
 impl Builder<'_> {
     /// A learned embedding of each patch's place in its image.

@@ -1,10 +1,12 @@
 //! The backward pass of attention.
 
+use willfit_ops::{Heads, Op};
+
 use super::backward::Gradients;
 use super::emitter::Emitter;
 use super::forward::Values;
 use crate::net::NodeKind;
-use crate::{Heads, Op, Operand, Rows, Tensor, Value};
+use crate::{Operand, Rows, Tensor, Value};
 
 /// The keys' gradients take a workgroup for each tile of each key head. Fewer heads would leave a large card idle.
 const BUSY_KEY_HEADS: u32 = 4;

@@ -1,10 +1,12 @@
 //! Reverse-mode differentiation of a net, for one block.
 
+use willfit_ops::{DType, Op};
+
 use super::emitter::Emitter;
 use super::forward::Values;
 use super::types::THIN_COLS;
 use crate::net::NodeKind;
-use crate::{DType, Graph, Net, Op, Operand, Rows, Value};
+use crate::{Graph, Net, Operand, Rows, Value};
 
 /// Where each value's gradient is, once something has been added to it.
 pub(super) type Gradients = Vec<Option<Operand>>;

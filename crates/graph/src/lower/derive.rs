@@ -1,7 +1,9 @@
 //! What follows from the weights alone: the row norms of DoRA's adapted weights.
 
+use willfit_ops::{Op, Transpose};
+
 use super::emitter::Emitter;
-use crate::{Dora, Loop, Op, Operand, Part, Rows, Tensor, Transpose};
+use crate::{Dora, Loop, Operand, Part, Rows, Tensor};
 
 /// The adapter's product is made this many rows at a time, so that no f32 copy of a whole weight exists.
 const DELTA_ROWS: u32 = 256;

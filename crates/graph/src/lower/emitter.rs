@@ -1,9 +1,11 @@
 //! Collects a program's tensors and statements.
 
+use willfit_ops::{DType, Dropout, Norm, Op, Transpose};
+
 use crate::net::NodeKind;
 use crate::{
-    DType, Dropout, Graph, Job, Lane, Levers, Loop, Net, Norm, Op, Operand, ParamId, Part, Ports, Role, Route, Rows,
-    Scope, Signal, Space, Statement, Tensor, TensorId, Transpose,
+    Graph, Job, Lane, Levers, Loop, Net, Operand, ParamId, Part, Ports, Role, Route, Rows, Scope, Signal, Space,
+    Statement, Tensor, TensorId,
 };
 
 pub(super) struct Emitter<'a> {

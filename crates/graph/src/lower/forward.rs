@@ -3,9 +3,11 @@
 //! The backward pass asks in the same way, so recomputation needs no code of its own: whatever was not kept is made
 //! again from what was.
 
+use willfit_ops::{DType, LOG_ZERO, Op, Transpose};
+
 use super::emitter::Emitter;
 use crate::net::NodeKind;
-use crate::{DType, LOG_ZERO, Lane, Loop, Op, Operand, ParamId, Rows, Signal, Transpose, Value};
+use crate::{Lane, Loop, Operand, ParamId, Rows, Signal, Value};
 
 /// What is known of each of the net's values.
 pub(super) struct Values {

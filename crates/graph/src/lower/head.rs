@@ -3,8 +3,10 @@
 //! Only trained positions go through the head, a tile of them at a time. A tile's logits turn into their own
 //! gradient and are spent before the next tile's are made, so they are computed once and never exist whole.
 
+use willfit_ops::{DType, Op, Transpose};
+
 use super::emitter::Emitter;
-use crate::{DType, Embedding, Head, Loop, Op, Operand, Part, Role, Rows, Scope, Space, Tensor, Transpose};
+use crate::{Embedding, Head, Loop, Operand, Part, Role, Rows, Scope, Space, Tensor};
 
 impl Emitter<'_> {
     pub fn embed(&mut self, x: Operand) {

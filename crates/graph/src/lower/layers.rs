@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 
+use willfit_ops::DType;
+
 use super::backward::{needed_by_backward, wants_gradient};
 use super::emitter::Emitter;
 use super::forward::Values;
 use super::types::THIN_COLS;
 use crate::net::{INPUT, NodeKind};
-use crate::{DType, Lane, Loop, Operand, Recompute, Role, Space, Tensor, Value};
+use crate::{Lane, Loop, Operand, Recompute, Role, Space, Tensor, Value};
 
 /// Values that outlive their layer's forward pass, and where they are put.
 type Kept = Vec<(Value, Operand)>;

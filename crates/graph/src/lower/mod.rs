@@ -15,8 +15,10 @@ mod shards;
 mod state;
 mod types;
 
-use crate::{DType, Graph, Job, Levers, Limits, Phase, Program};
 use emitter::Emitter;
+use willfit_ops::{DType, Limits};
+
+use crate::{Graph, Job, Levers, Phase, Program};
 
 /// The vocabulary is cut into parts of at most this many ids, for the tables and the logits alike.
 const VOCABULARY_TILE: u32 = 8192;

@@ -1,7 +1,9 @@
 //! The order in which a model's parts run, for training, validation and sampling.
 
+use willfit_ops::DType;
+
 use super::emitter::{Context, Emitter};
-use crate::{DType, Expert, Lane, Loop, Operand, Phase, Role, Scope, Statement, Tensor};
+use crate::{Expert, Lane, Loop, Operand, Phase, Role, Scope, Statement, Tensor};
 
 impl<'a> Emitter<'a> {
     pub fn micro_batch(&mut self) -> [(Phase, Vec<Statement>); 3] {

@@ -1,9 +1,11 @@
 //! The largest magnitude of each weight, by which mixed precision brings it into f16's range as a product loads it.
 
+use willfit_ops::{DType, Op};
+
 use super::emitter::Emitter;
 use super::types::takes_half;
 use crate::net::NodeKind;
-use crate::{DType, Loop, Op, Operand, ParamId, Role, Scope, Space, Tensor};
+use crate::{Loop, Operand, ParamId, Role, Scope, Space, Tensor};
 
 impl Emitter<'_> {
     pub fn declare_peaks(&mut self) {

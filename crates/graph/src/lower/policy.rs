@@ -1,11 +1,13 @@
 //! A robot policy's parts around the decoder: the vision tower before it, and the action expert with its loss after.
 
+use willfit_ops::Op;
+
 use super::backward::wants_gradient;
 use super::emitter::Emitter;
 use super::forward::Values;
 use super::layers::Span;
 use crate::net::INPUT;
-use crate::{Embedding, Expert, Loop, Net, Op, Operand, Rows, Scope, Signal, Tower};
+use crate::{Embedding, Expert, Loop, Net, Operand, Rows, Scope, Signal, Tower};
 
 /// A stack after its forward pass.
 pub(super) struct Pass<Part> {

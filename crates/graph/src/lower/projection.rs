@@ -1,10 +1,12 @@
 //! The backward pass of a projection, with its adapter.
 
+use willfit_ops::{Op, Transpose};
+
 use super::backward::{Gradients, hand_on};
 use super::emitter::Emitter;
 use super::forward::Values;
 use crate::net::NodeKind;
-use crate::{Op, Operand, ParamKind, Transpose, Value};
+use crate::{Operand, ParamKind, Value};
 
 impl Emitter<'_> {
     pub fn weight_gradient(&mut self, values: &mut Values, projection: Value, dy: Operand) {

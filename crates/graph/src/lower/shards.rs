@@ -5,8 +5,10 @@
 //!
 //! No lever changes the buckets or their order. That is what lets ranks with unlike plans work together.
 
+use willfit_ops::Op;
+
 use super::emitter::Emitter;
-use crate::{Loop, Op, Operand, Optimizer, Part, Rank, Route, Rows, Scope, Slot, Space, Statement, Tensor};
+use crate::{Loop, Operand, Optimizer, Part, Rank, Route, Rows, Scope, Slot, Space, Statement, Tensor};
 
 /// A layer with more than this travels in several buckets.
 const BUCKET_BYTES: u64 = 1 << 30;

@@ -1,10 +1,11 @@
 //! What lasts for the whole run: weights, gradients and the optimizer's state, and the update that changes them.
 
+use willfit_ops::{DType, Limits, Op, PARTIALS};
+
 use super::VOCABULARY_TILE;
 use super::emitter::Emitter;
 use crate::{
-    DType, Graph, Limits, Loop, Op, Operand, Optimizer, PARTIALS, Param, ParamId, ParamKind, Part, Role, Rows, Scope,
-    Space, Statement, Tensor,
+    Graph, Loop, Operand, Optimizer, Param, ParamId, ParamKind, Part, Role, Rows, Scope, Space, Statement, Tensor,
 };
 
 /// How many of a parameter's rows go into each of its tensors.

@@ -1,8 +1,10 @@
 //! Each value's type. In mixed precision, whoever makes a value writes it as its readers need it.
 
+use willfit_ops::{DType, Op};
+
 use super::emitter::Emitter;
 use crate::net::NodeKind;
-use crate::{DType, Graph, Net, Op, Operand, Param, Rows, Tensor, Value};
+use crate::{Graph, Net, Operand, Param, Rows, Tensor, Value};
 
 /// Up to this many columns, such as an adapter's rank, a value would gain nothing from 16 bits or from matrix units.
 pub(super) const THIN_COLS: u32 = 32;

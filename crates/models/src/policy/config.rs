@@ -2,7 +2,7 @@
 //! transformers' `vlm_config` and `dit_config` beside it to depart from it.
 
 use serde_json::{Map, Value, json};
-use willfit_graph::{Activation, DType, MAX_HEAD_DIM};
+use willfit_ops::{Activation, DType, MAX_HEAD_DIM};
 
 use super::{Expert, Layout, Policy, PolicyKind, Tower};
 use crate::config::{Config, ConfigError};

@@ -1,9 +1,9 @@
 //! A policy's forward pass, under the names of openpi's PyTorch checkpoints.
 
 use willfit_graph::{
-    Activation, Builder, Embedding, Graph, Head, Heads, Lane, Norm, PolicyParts, PolicyShape, Signal, TargetError,
-    Treatment, Tuning, Value,
+    Builder, Embedding, Graph, Head, Lane, PolicyParts, PolicyShape, Signal, TargetError, Treatment, Tuning, Value,
 };
+use willfit_ops::{Activation, Heads, Norm};
 
 use super::{Expert, Policy, PolicyKind};
 use crate::Model;

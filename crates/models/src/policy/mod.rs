@@ -9,7 +9,7 @@ use std::fmt;
 pub(crate) use config::read;
 pub use config::{PALIGEMMA_ROWS, POLICY_ROWS};
 pub use names::PolicyNames;
-use willfit_graph::{Heads, Norm};
+use willfit_ops::{Heads, Norm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PolicyKind {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use willfit_data::{Tokenizer, TokenizerFiles};
-use willfit_graph::Random;
+use willfit_ops::Random;
 use willfit_robot::{Fast, Joints, Recipe, Samples, Scaling, Statistics, Text, Wording};
 
 use super::*;

@@ -1,6 +1,7 @@
 //! The ops that a program can give its device, by shape and type alone. They decide which pipelines a run uses.
 
-use willfit_graph::{DType, Matrix, Op, Operand, Phase, Program, Region, Rows, Space, Statement};
+use willfit_graph::{Operand, Phase, Program, Rows, Space, Statement};
+use willfit_ops::{DType, Matrix, Op, Region};
 
 /// Every op of these phases, for a full block and for each halving of it: a step's real counts depend on its rows, and
 /// a product's kernel on its size.
@@ -52,8 +53,9 @@ pub fn unplaced(rows: u32, cols: u32, dtype: DType) -> Matrix {
 
 #[cfg(test)]
 mod tests {
-    use willfit_graph::{Feed, Random};
+    use willfit_graph::Feed;
     use willfit_models::{Model, built_ins};
+    use willfit_ops::Random;
     use willfit_plan::Action;
 
     use super::*;

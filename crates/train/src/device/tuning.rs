@@ -23,7 +23,7 @@ pub async fn kernels(
     _: &Adapter,
     _: &willfit_plan::Plan,
     _: &crate::inputs::Inputs,
-) -> Result<willfit_gpu::Choices, willfit_graph::DeviceError> {
+) -> Result<willfit_gpu::Choices, willfit_ops::DeviceError> {
     Ok(willfit_gpu::Choices::PORTABLE)
 }
 
@@ -41,7 +41,8 @@ mod native {
     use serde_json::{Value, json};
     use willfit_cpu::CpuExecutor;
     use willfit_gpu::{Adapter, Budget, Choices, Findings, Tester, tune, untimed_choices};
-    use willfit_graph::{DeviceError, Scope};
+    use willfit_graph::Scope;
+    use willfit_ops::DeviceError;
     use willfit_plan::Plan;
 
     use super::identity;

@@ -1,7 +1,8 @@
 //! Runs that are only planned, for their ops. Between them they have every op, weight type and usual head size.
 
-use willfit_graph::{DType, Matrix, Op, Phase, Program};
+use willfit_graph::{Phase, Program};
 use willfit_models::{Model, built_ins};
+use willfit_ops::{DType, Matrix, Op};
 
 use crate::device::{Chosen, ops};
 use crate::planning::Problem;

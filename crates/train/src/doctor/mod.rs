@@ -115,7 +115,7 @@ impl Diagnosis {
 
 #[cfg(test)]
 mod tests {
-    use willfit_graph::Op;
+    use willfit_ops::Op;
 
     use super::*;
 

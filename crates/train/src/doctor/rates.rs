@@ -4,7 +4,8 @@ use serde::Serialize;
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{GpuExecutor, Kind, Trial, untimed_choices};
-use willfit_graph::{DType, Executor, Feed, Matrix, Op, Random};
+use willfit_graph::Feed;
+use willfit_ops::{DType, Executor, Matrix, Op, Random};
 
 use super::jobs::{self, FULL, QLORA};
 use crate::bench::{flops, label, seconds};

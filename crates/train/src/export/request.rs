@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use willfit_formats::Encoding;
-use willfit_graph::DType;
+use willfit_ops::DType;
 
 use crate::{Error, Result, StopHandle};
 

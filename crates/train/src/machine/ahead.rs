@@ -3,7 +3,8 @@
 //! Only the start of a forward pass runs ahead. It changes nothing that lasts, so it can be forgotten if the run stops,
 //! saves or validates instead.
 
-use willfit_graph::{Executor, Feed, Metrics, Phase, Scalars, Space};
+use willfit_graph::{Feed, Phase, Space};
+use willfit_ops::{Executor, Metrics, Scalars};
 use willfit_plan::Action;
 
 use super::{Backend, Machine, Result};

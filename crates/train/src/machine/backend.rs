@@ -3,7 +3,7 @@
 use serde_json::Value;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::GpuExecutor;
-use willfit_graph::{Executor, Matrix, Op, Region, Scalars, Staging};
+use willfit_ops::{Executor, Matrix, Op, Region, Scalars, Staging};
 use willfit_plan::Plan;
 
 use super::{Result, UNSTAGED};

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Executor, Rank, Region, Slot};
+use willfit_graph::{Rank, Slot};
+use willfit_ops::{Executor, Region};
 
 use super::memory::{Landing, Memory, add};
 use super::{Backend, Result};

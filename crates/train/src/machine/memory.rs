@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{Executor, Region, Scalars, Space, Staging};
+use willfit_graph::Space;
+use willfit_ops::{Executor, Region, Scalars, Staging};
 use willfit_plan::Action;
 
 use super::buckets::{Buckets, Parcel};

@@ -1,7 +1,8 @@
 //! What a plan is made for, and the budget that follows from it.
 
 use serde::Serialize;
-use willfit_graph::{Limits, Rank};
+use willfit_graph::Rank;
+use willfit_ops::Limits;
 use willfit_plan::{Budget, CARDS, Card, Rates, cards_named, usable_bytes};
 
 use crate::error::did_you_mean;

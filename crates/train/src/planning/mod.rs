@@ -19,8 +19,9 @@ pub use host::InputBytes;
 pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, TensorReport};
 pub use suggest::Suggestion;
 pub use textbook::Textbook;
-use willfit_graph::{DType, Graph, Job, ParamKind, Tuning};
+use willfit_graph::{Graph, Job, ParamKind, Tuning};
 use willfit_models::Model;
+use willfit_ops::DType;
 use willfit_plan::{Choice, Pins, RecomputePin, Request, TooLarge, Workload};
 
 use crate::{Error, ErrorKind, Offload, Optimizer, Precision, Quantize, Recompute, Result, Settings};
@@ -228,7 +229,7 @@ fn offload_set(list: &[Offload]) -> willfit_graph::Offload {
     willfit_graph::Offload { activations, optimizer, weights }
 }
 
-fn check_pins(pins: &Pins, graph: &Graph, workload: &Workload, limits: willfit_graph::Limits) -> Result<()> {
+fn check_pins(pins: &Pins, graph: &Graph, workload: &Workload, limits: willfit_ops::Limits) -> Result<()> {
     let (longest, most, layers) = (workload.longest_row, willfit_graph::largest_block(graph, limits), graph.layers());
     if pins.micro_batch_tokens.is_some_and(|tokens| tokens < longest) {
         let cause = format!("a row of {longest} tokens must fit in one micro-batch");

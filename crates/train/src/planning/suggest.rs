@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use serde::Serialize;
-use willfit_graph::DType;
+use willfit_ops::DType;
 use willfit_plan::Choice;
 
 use super::estimate::Estimator;

@@ -1,6 +1,7 @@
 //! What an ordinary trainer would allocate, through the same graph and planner. These plans never run.
 
-use willfit_graph::{Levers, Limits, Offload, Recompute};
+use willfit_graph::{Levers, Offload, Recompute};
+use willfit_ops::Limits;
 use willfit_plan::Request;
 
 use super::{PlanReport, Problem, Solution, too_large};

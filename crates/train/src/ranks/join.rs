@@ -1,7 +1,7 @@
 //! Setting up together: what the ranks must have in common, and what they share.
 
 use serde_json::{Map, Value, json};
-use willfit_graph::Limits;
+use willfit_ops::Limits;
 
 use super::Ranks;
 use crate::event::Events;

@@ -15,8 +15,9 @@ mod view;
 
 use std::f32::consts::TAU;
 
-use willfit_graph::{PolicyRow, Random};
+use willfit_graph::PolicyRow;
 use willfit_models::{Layout, Model, Policy, PolicyKind};
+use willfit_ops::Random;
 
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use self::departures::RECIPE;

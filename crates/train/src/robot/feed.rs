@@ -1,6 +1,7 @@
 //! A policy's rows into micro-batches.
 
-use willfit_graph::{Feed, PolicyShape, Random};
+use willfit_graph::{Feed, PolicyShape};
+use willfit_ops::Random;
 
 use super::RobotData;
 use crate::inputs::RowSet;

@@ -1,7 +1,8 @@
 //! Allocates a plan and loads the weights into it.
 
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{DeviceError, Feed, Phase, Random, Scalars};
+use willfit_graph::{Feed, Phase};
+use willfit_ops::{DeviceError, Random, Scalars};
 
 use super::{Fingerprints, Progress};
 use crate::machine::{Backend, Machine};

@@ -1,8 +1,8 @@
 //! One optimizer step.
 
 use web_time::Instant;
-
-use willfit_graph::{Feed, Lane, Metrics, Phase, Random, Scalars};
+use willfit_graph::{Feed, Lane, Phase};
+use willfit_ops::{Metrics, Random, Scalars};
 
 use super::result::{COLLAPSED, LastLosses};
 use crate::inputs::RowSet;

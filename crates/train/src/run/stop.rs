@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use willfit_graph::{Feed, Phase, Scalars};
+use willfit_graph::{Feed, Phase};
+use willfit_ops::Scalars;
 
 use crate::{Error, ErrorKind, Result, Run};
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use willfit_graph::{Lane, Phase, Scalars};
+use willfit_graph::{Lane, Phase};
+use willfit_ops::Scalars;
 
 use crate::inputs::RowSet;
 use crate::pack::validation_groups;

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use willfit_graph::Scalars;
+use willfit_ops::Scalars;
 
 use super::{Schedule, Settings};
 

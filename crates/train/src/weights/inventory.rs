@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use willfit_formats::{Checkpoint, Dtype};
-use willfit_graph::{DType, Graph, Param};
+use willfit_graph::{Graph, Param};
 use willfit_models::{Model, PALIGEMMA_ROWS, POLICY_ROWS, PolicyKind};
+use willfit_ops::DType;
 
 use super::{Naming, PIECE_BYTES, is_vocabulary, stored_name};
 use crate::{Error, Result};

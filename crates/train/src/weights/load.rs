@@ -1,7 +1,8 @@
 //! Puts every parameter in its planned place, converting it on the way, so that no second copy ever exists.
 
 use rayon::prelude::*;
-use willfit_graph::{DType, Graph, Param, ParamKind, Random};
+use willfit_graph::{Graph, Param, ParamKind};
+use willfit_ops::{DType, Random};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Stored, is_vocabulary, pieces, stored_name};

@@ -17,7 +17,8 @@ pub(crate) use save::{Version, write_safetensors};
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use state::Whole;
 pub(crate) use state::{clear_gradients, swap_average};
-use willfit_graph::{DType, Part, Program};
+use willfit_graph::{Part, Program};
+use willfit_ops::DType;
 
 /// The most of a weight that is in host memory at once, in each of its two forms, unless one row is larger.
 pub(crate) const PIECE_BYTES: u64 = 4 << 20;

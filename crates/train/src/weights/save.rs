@@ -1,7 +1,8 @@
 //! Streams the trained weights out as a safetensors file.
 
 use willfit_formats::{Encoding, NewTensor, typed_safetensors_header};
-use willfit_graph::{DType, Graph};
+use willfit_graph::Graph;
+use willfit_ops::DType;
 
 use super::state::Whole;
 use super::{PIECE_BYTES, stored_name};

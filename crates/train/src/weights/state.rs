@@ -1,6 +1,7 @@
 //! What training changes, seen apart from the parts, the padding, the ranks and the memory that a plan gives it.
 
-use willfit_graph::{DType, Graph, Param, Part, Program, QUANT_BLOCK, Role, Scope, TensorId};
+use willfit_graph::{Graph, Param, Part, Program, Role, Scope, TensorId};
+use willfit_ops::{DType, QUANT_BLOCK};
 
 use super::{cut_rows, pieces, stored_name};
 use crate::machine::{Machine, Piece};

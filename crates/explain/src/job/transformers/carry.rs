@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use regex::regex;
-use willfit_graph::DType;
+use willfit_ops::DType;
 use willfit_train::{Method, Optimizer, Quantize, Schedule, Settings};
 
 use crate::job::Job;

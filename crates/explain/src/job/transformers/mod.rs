@@ -4,7 +4,7 @@ mod carry;
 mod source;
 
 use regex::regex;
-use willfit_graph::DType;
+use willfit_ops::DType;
 
 use super::keys::Keys;
 use super::{Job, Length, Trainer, launched_cards};

@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex};
 
 use willfit_gpu::Features;
-use willfit_graph::Limits;
+use willfit_ops::Limits;
 
 use super::*;
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use willfit_graph::{PolicyRow, Random};
+use willfit_graph::PolicyRow;
 use willfit_models::{Layout, Policy, PolicyKind};
+use willfit_ops::Random;
 use willfit_robot::{Filter, Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
 
 use super::{Earlier, RobotData, add_noise, doubts, row_bytes, sources};

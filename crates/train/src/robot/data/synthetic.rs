@@ -1,7 +1,8 @@
 //! Rows that no robot recorded. They have no statistics, so their own units stand for the robot's.
 
-use willfit_graph::{PolicyRow, Random};
+use willfit_graph::PolicyRow;
 use willfit_models::{Model, Policy, PolicyKind};
+use willfit_ops::Random;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{add_noise, row_bytes};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use willfit_graph::Random;
+use willfit_ops::Random;
 
 use super::{Recorded, RobotData};
 use crate::event::Events;
