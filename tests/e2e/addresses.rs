@@ -73,8 +73,8 @@ fn live_tensors_are_apart(plan: &Plan) {
 fn replay(plan: &Plan, longest_row: u32) {
     let feed = |tokens: u32| {
         let mut feed = Feed::default();
-        while feed.end() < tokens {
-            let length = longest_row.min(tokens - feed.end()) as usize;
+        while feed.text.end() < tokens {
+            let length = longest_row.min(tokens - feed.text.end()) as usize;
             feed.push_row(&vec![1; length], &vec![1; length], Random::new(0));
         }
         feed

@@ -7,7 +7,7 @@ use pollster::block_on;
 use safetensors::SafeTensors;
 use serde_json::Value;
 use tempfile::TempDir;
-use willfit_graph::PolicyRow;
+use willfit_models::PolicyRow;
 use willfit_train::{Run, Settings, Setup, Task};
 
 use crate::fixture::{self, CPU, Tensors, distance};

@@ -1,173 +1,95 @@
-//! A model's forward pass: an embedding, one layer that repeats, and a head. A robot policy adds a vision tower before
-//! them, and may have an action expert in place of the head.
+//! A model's forward pass: stages over named streams.
 
-use willfit_ops::{DType, Norm};
-
-use crate::net::NodeKind;
-use crate::{Lane, Net, PolicyShape};
-
-/// An index into [`Graph::params`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ParamId(pub usize);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum ParamKind {
-    /// A layer's projection, `[out, in]`.
-    Matrix,
-    /// The embedding or the head, `[vocabulary, width]`, or the positions of an image's patches.
-    Table,
-    /// A norm's weight or a bias, `[1, cols]`, and the value at which it changes nothing.
-    Vector { neutral: f32 },
-    /// The adapter's `[rank, in]`.
-    LoraA,
-    /// The adapter's `[out, rank]`.
-    LoraB,
-    /// DoRA's length for each output, `[1, out]`.
-    Magnitude,
-    /// The norms of the rows of DoRA's adapted weight, which the program derives.
-    RowNorms,
-    /// Each layer's RoPE frequencies, as [`Op::Rope`](willfit_ops::Op::Rope) takes them.
-    Frequencies(Vec<Vec<u32>>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Param {
-    /// The checkpoint's name, or for an adapter its module's, with `*` for the layer's number.
-    pub name: String,
-    pub kind: ParamKind,
-    pub rows: u32,
-    pub cols: u32,
-    pub dtype: DType,
-    pub trained: bool,
-    pub per_layer: bool,
-    /// The layers of its stack, or 1.
-    pub copies: u32,
-    pub lane: Lane,
-    /// Whether an adapter holds it: the low-rank matrices, and whatever is trained in full beside them.
-    pub in_adapter: bool,
-    /// For a convolution over whole patches, their side.
-    pub patch_size: Option<u32>,
-}
-
-impl Param {
-    pub fn name_in(&self, layer: u32) -> String {
-        self.name.replace('*', &layer.to_string())
-    }
-
-    /// Whether the base model's checkpoint holds it.
-    pub fn is_base(&self) -> bool {
-        matches!(self.kind, ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. })
-    }
-
-    /// As a checkpoint states it.
-    pub fn shape(&self) -> Vec<usize> {
-        let shape = match (&self.kind, self.patch_size) {
-            (ParamKind::Vector { .. } | ParamKind::Magnitude, _) => vec![self.cols],
-            (_, Some(side)) => vec![self.rows, 3, side, side],
-            (_, None) => vec![self.rows, self.cols],
-        };
-        shape.into_iter().map(|size| size as usize).collect()
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Embedding {
-    pub table: ParamId,
-    pub scale: f32,
-}
-
-/// The last norm and the projection onto the vocabulary.
-#[derive(Clone, Copy, Debug)]
-pub struct Head {
-    pub norm_weight: ParamId,
-    pub norm: Norm,
-    pub table: ParamId,
-    pub softcap: Option<f32>,
-}
-
-/// The parameters of one projection that DoRA adapts.
-#[derive(Clone, Copy, Debug)]
-pub struct Dora {
-    pub weight: ParamId,
-    pub a: ParamId,
-    pub b: ParamId,
-    pub scale: f32,
-    pub magnitude: ParamId,
-    pub norms: ParamId,
-}
-
-/// Turns images into tokens for the decoder.
-#[derive(Clone, Debug)]
-pub struct Tower {
-    pub positions: ParamId,
-    /// Adds each patch to its position's embedding.
-    pub entry: Net,
-    pub layer: Net,
-    pub exit: Net,
-}
-
-/// Gives the velocity of noisy actions. It is as deep as the decoder, and each layer also attends to the keys and
-/// values of the decoder's. The decoder never sees it, so the two can run one after the other.
-#[derive(Clone, Debug)]
-pub struct Expert {
-    pub condition: Option<Net>,
-    pub entry: Net,
-    pub layer: Net,
-    pub exit: Net,
-}
-
-/// What a robot policy has besides its decoder.
-#[derive(Clone, Debug)]
-pub struct PolicyParts {
-    pub shape: PolicyShape,
-    pub tower: Tower,
-    pub expert: Option<Expert>,
-}
+use crate::{
+    Dora, Head, Lane, LaneId, Net, NetId, NodeKind, Output, Param, ParamId, Stack, Stage, Stream, StreamId, TEXT,
+};
 
 /// Made by a [`Builder`](crate::Builder).
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub params: Vec<Param>,
-    pub embedding: Embedding,
-    /// `None` when an expert gives the loss.
-    pub head: Option<Head>,
-    pub policy: Option<PolicyParts>,
+    pub lanes: Vec<Lane>,
+    pub streams: Vec<Stream>,
+    pub nets: Vec<Net>,
+    /// In the order in which they run.
+    pub stages: Vec<Stage>,
+    pub output: Output,
     pub doras: Vec<Dora>,
-    pub decoder: Net,
-    /// Each decoder layer's sliding window.
-    pub windows: Vec<Option<u32>>,
     /// Mixed precision: values pass from op to op in 16 bits. The residual stream, sums and the optimizer stay f32.
     pub mixed: bool,
 }
 
 impl Graph {
-    pub fn with_policy(self, parts: PolicyParts) -> Self {
-        Self { policy: Some(parts), ..self }
-    }
-
-    /// The decoder's.
-    pub fn layers(&self) -> u32 {
-        self.windows.len() as u32
-    }
-
     pub fn param(&self, id: ParamId) -> &Param {
         &self.params[id.0]
     }
 
-    pub fn vocabulary(&self) -> u32 {
-        self.param(self.embedding.table).rows
+    pub fn net(&self, id: NetId) -> &Net {
+        &self.nets[id.0]
     }
 
+    pub fn stream(&self, id: StreamId) -> &Stream {
+        &self.streams[id.0]
+    }
+
+    pub fn stack(&self, lane: LaneId) -> Option<&Stack> {
+        self.stages.iter().find_map(|stage| match stage {
+            Stage::Stack(stack) if self.stream(stack.stream).lane == lane => Some(stack),
+            _ => None,
+        })
+    }
+
+    /// The net of a layer's kind.
+    pub fn net_at(&self, stack: &Stack, layer: u32) -> &Net {
+        let mut kinds = stack.kinds.iter().map(|&kind| self.net(kind));
+        kinds.find(|net| net.layers.as_ref().is_some_and(|own| own.contains(layer))).expect("the stack has this layer")
+    }
+
+    /// The stack that the text goes through.
+    pub fn decoder(&self) -> &Stack {
+        self.stack(TEXT).expect("the builder has checked that there is one")
+    }
+
+    /// The decoder's.
+    pub fn layers(&self) -> u32 {
+        self.decoder().depth()
+    }
+
+    /// The decoder's.
     pub fn width(&self) -> u32 {
-        self.decoder.width()
+        self.stream(self.decoder().stream).cols
+    }
+
+    /// The table in which the text's ids are looked up.
+    pub fn embedding(&self) -> ParamId {
+        let table = self.stages.iter().find_map(|stage| match *stage {
+            Stage::Lookup { table, to, .. } if to == self.decoder().stream => Some(table),
+            _ => None,
+        });
+        table.expect("the text starts as ids")
+    }
+
+    pub fn vocabulary(&self) -> u32 {
+        self.param(self.embedding()).rows
+    }
+
+    /// `None` if it predicts no tokens.
+    pub fn head(&self) -> Option<Head> {
+        match self.output {
+            Output::Logits { head, .. } => Some(head),
+            Output::Regression { .. } => None,
+        }
+    }
+
+    /// The lane whose tokens the loss is taken over.
+    pub fn output_lane(&self) -> LaneId {
+        self.stream(self.output.input()).lane
     }
 
     /// Every stored tensor: each parameter, with each layer that has one of it.
     pub fn instances(&self) -> impl Iterator<Item = (ParamId, &Param, u32)> {
-        self.params
-            .iter()
-            .enumerate()
-            .flat_map(|(id, param)| (0..param.copies).map(move |layer| (ParamId(id), param, layer)))
+        let params = self.params.iter().enumerate();
+        params.flat_map(|(id, param)| param.layer_numbers().iter().map(move |&layer| (ParamId(id), param, layer)))
     }
 
     pub fn count_parameters(&self, counted: impl Fn(&Param) -> bool) -> u64 {
@@ -175,35 +97,63 @@ impl Graph {
         sizes.map(|(_, param, _)| u64::from(param.rows) * u64::from(param.cols)).sum()
     }
 
-    /// For planning only: the graph of a trainer that keeps every attention probability of rows this long, and
-    /// not just each softmax's sum. No executor can run it.
-    pub fn with_whole_scores(mut self, row_tokens: u32) -> Self {
-        let mut stacks = vec![(&mut self.decoder, row_tokens)];
-        if let Some(PolicyParts { shape, tower, expert }) = &mut self.policy {
-            stacks.push((&mut tower.layer, shape.patches()));
-            stacks.extend(expert.as_mut().map(|expert| (&mut expert.layer, row_tokens + shape.action_tokens())));
+    /// The text's first.
+    pub(crate) fn nets_by_lane(&self) -> Vec<&Net> {
+        let mut nets = Vec::from_iter(&self.nets);
+        nets.sort_by_key(|net| net.lane);
+        nets
+    }
+
+    /// The nets of the stages from this one on, and of the output.
+    fn nets_from(&self, stage: usize) -> impl Iterator<Item = &Net> {
+        let of_stages = self.stages[stage..].iter().flat_map(|stage| stage.nets().iter().copied());
+        of_stages.chain(self.output.net()).map(|id| self.net(id))
+    }
+
+    /// Whether a later stage, or the output, reads this stream.
+    pub(crate) fn is_read_after(&self, stage: usize, stream: StreamId) -> bool {
+        self.output.input() == stream
+            || self.stages[stage + 1..].iter().any(|later| later.input() == Some(stream))
+            || self.nets_from(stage + 1).flat_map(Net::reads).any(|(_, read)| read == stream)
+    }
+
+    /// The nets that attend to the keys and values of this one.
+    pub fn readers_of_keys(&self, id: NetId) -> impl Iterator<Item = &Net> {
+        self.nets.iter().filter(move |net| net.shared_keys() == Some(id))
+    }
+
+    /// Whether the base model can be run beside the adapter. That needs all of its own weights to stay as they are.
+    pub fn keeps_base(&self) -> bool {
+        self.params.iter().all(|param| !param.is_base() || !param.trained && !param.in_adapter)
+    }
+
+    /// The same parameters, with every projection's adapter bypassed.
+    pub(crate) fn without_adapter(&self) -> Self {
+        assert!(self.keeps_base(), "training changes the base's own weights");
+        let mut base = self.clone();
+        for net in &mut base.nets {
+            for (value, plain) in std::mem::take(&mut net.unadapted) {
+                net.nodes[value.0].kind = NodeKind::Linear(plain);
+            }
         }
-        for (net, keys) in stacks {
+        base
+    }
+
+    /// For planning only: the graph of a trainer without flash attention, which keeps every attention probability of
+    /// text this long. No executor can run it.
+    pub fn with_whole_scores(mut self, text_tokens: u32) -> Self {
+        let keys_in = |lane: LaneId| if lane == TEXT { text_tokens } else { self.lanes[lane.0].sequence_tokens() };
+        let keys_of = |net: &Net| {
+            let other_lane = net.shared_keys().map(|id| self.net(id).lane).filter(|&lane| lane != net.lane);
+            keys_in(net.lane) + other_lane.map_or(0, keys_in)
+        };
+        let keys = Vec::from_iter(self.nets.iter().map(keys_of));
+        for (net, keys) in self.nets.iter_mut().zip(keys) {
             for node in net.nodes.iter_mut().filter(|node| matches!(node.kind, NodeKind::LogSumExp)) {
-                node.name = format!("{}attention probabilities", net.lane.label());
+                node.name = format!("{}attention probabilities", self.lanes[net.lane.0].prefix);
                 node.cols = node.cols.saturating_mul(keys).min(1 << 30);
             }
         }
         self
-    }
-
-    pub fn nets(&self) -> Vec<&Net> {
-        let mut nets = vec![&self.decoder];
-        if let Some(PolicyParts { tower, expert, .. }) = &self.policy {
-            nets.extend([&tower.entry, &tower.layer, &tower.exit]);
-            if let Some(Expert { condition, entry, layer, exit }) = expert {
-                nets.extend(condition.iter().chain([entry, layer, exit]));
-            }
-        }
-        nets
-    }
-
-    pub fn trains(&self, lane: Lane) -> bool {
-        self.params.iter().any(|param| param.trained && param.lane == lane)
     }
 }

@@ -13,13 +13,17 @@ pub enum Optimizer {
 
 /// The phases that a program needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Job {
+pub struct ProgramSpec {
     /// Present when it trains.
     pub optimizer: Option<Optimizer>,
     pub ema_decay: Option<f32>,
     /// Whether an adapter starts from nothing, and not from a file.
     pub fresh_adapter: bool,
     pub validates: bool,
+    /// Whether it can give each trained token's log-probability.
+    pub scores: bool,
+    /// Whether it can also give that with the adapter off. The graph must [keep its base](crate::Graph::keeps_base).
+    pub scores_base: bool,
     /// Room for a prompt and its answer; 0 when it does not sample.
     pub sample_tokens: u32,
     /// Present when several ranks share the training.

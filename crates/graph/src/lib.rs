@@ -1,27 +1,35 @@
-//! Tensors, ops and differentiation. Internal to willfit: no stable API.
+//! Forward graphs, and their lowering to programs. Internal to willfit: no stable API.
 //!
 //! A [`Builder`] makes a model's forward [`Graph`]. [`lower`] differentiates it and applies the [`Levers`], which gives
-//! a [`Program`]. An [`Executor`] runs that program's [`Op`]s once a plan has given them addresses.
+//! a [`Program`]. An executor runs that program's ops once a plan has given them addresses.
 
 mod builder;
 mod feed;
 mod graph;
+mod lane;
+mod layers;
 mod levers;
 mod lower;
 mod net;
-mod policy;
+pub mod node;
+mod param;
 mod program;
 mod ranks;
+mod stage;
 mod text;
 mod tuning;
 
-pub use builder::*;
-pub use feed::Feed;
-pub use graph::*;
+pub use builder::{Builder, KeySource};
+pub use feed::{Feed, LaneFeed, Port, TokenRun};
+pub use graph::Graph;
+pub use lane::{Input, Lane, LaneId, TEXT};
+pub use layers::Layers;
 pub use levers::*;
 pub use lower::{largest_block, lower};
-pub use net::*;
-pub use policy::{ImageRun, PolicyRow, PolicyShape, Signal};
+pub use net::{INPUT, Net, Node};
+pub use node::{NetId, NodeKind, StreamId, Value};
+pub use param::{Dora, Param, ParamId, ParamKind};
 pub use program::*;
 pub use ranks::{Rank, Slot};
+pub use stage::{Head, Output, Stack, Stage, Stream};
 pub use tuning::*;

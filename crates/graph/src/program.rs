@@ -1,11 +1,9 @@
 //! A whole run as loops over ops, with every tensor that they touch. Nothing here has an address yet.
 
-use std::ops::Range;
-
 use serde::Serialize;
 use willfit_ops::{DType, Op};
 
-use crate::{Lane, PolicyShape, Rank, Signal, Slot};
+use crate::{Lane, LaneId, Layers, Port, Rank, Slot};
 
 /// An index into [`Program::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +43,7 @@ pub enum Space {
 pub enum Scope {
     /// From its first use to its last.
     Uses,
-    /// Through the phase that uses it, and into that phase's next run.
+    /// Through the phases that use it: from one turn of a loop to the next, and into a phase's next run.
     Phase,
     Run,
 }
@@ -60,7 +58,7 @@ pub struct Tensor {
     pub cols: u32,
     pub dtype: DType,
     /// The layers that each have a copy.
-    pub layers: Option<Range<u32>>,
+    pub layers: Option<Layers>,
     /// Whether it has a row for each token of the micro-batch. If so, it may be split between blocks.
     pub by_token: bool,
 }
@@ -70,8 +68,13 @@ impl Tensor {
         self.dtype.row_bytes(self.cols)
     }
 
+    /// The layer of each copy. With only one, that counts as layer 0.
+    pub fn layer_numbers(&self) -> &[u32] {
+        self.layers.as_ref().map_or(&[0], Layers::numbers)
+    }
+
     pub fn copies(&self) -> u32 {
-        self.layers.as_ref().map_or(1, |layers| layers.end - layers.start)
+        self.layers.as_ref().map_or(1, Layers::count)
     }
 }
 
@@ -89,10 +92,10 @@ pub enum Rows {
     Keys,
     /// The trained positions of the current tile.
     Tile,
-    /// The current run of image tokens, among the patches.
-    Image,
-    /// Its place in the text.
-    ImagePlace,
+    /// The current run of tokens, in its own lane.
+    Run,
+    /// Its place in the other lane.
+    RunPlace,
 }
 
 /// Part of a tensor, relative to the enclosing loops.
@@ -122,23 +125,25 @@ impl Operand {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Loop {
-    Layers(Range<u32>),
-    LayersReversed(Range<u32>),
+    Layers(Layers),
+    LayersReversed(Layers),
     /// As `Layers`, around one op that treats all rows alike. Layers whose tensors lie end to end may share a turn,
     /// as one tall operand.
-    Stacks(Range<u32>),
+    Stacks(Layers),
+    /// Once if the current layer is one of these, else not at all.
+    IfLayer(Layers),
     /// Once if the lane has fed tokens, else not at all.
-    IfFed(Lane),
+    IfFed(LaneId),
     /// The blocks that hold fed tokens.
-    Blocks(Lane),
+    Blocks(LaneId),
     /// The blocks of keys that the current block can see. Attention inside takes the current layer's window.
     Keys,
-    /// The blocks of text that the current block of actions can see.
-    TextKeys,
+    /// The blocks of another lane's keys that the current block can see.
+    KeysOf(LaneId),
     /// The current block's trained positions, a tile at a time.
     Tiles,
-    /// The image tokens, in runs that lie within one block of each lane.
-    Images,
+    /// The tokens of a lane that is placed into another, in runs that lie within one block of each.
+    Runs(LaneId),
 }
 
 #[derive(Clone, Debug)]
@@ -153,6 +158,13 @@ pub enum Statement {
         route: Route,
     },
     Loop(Loop, Vec<Statement>),
+}
+
+impl Statement {
+    /// The ops and transfers as they are written, with each loop's body once.
+    pub fn count(body: &[Self]) -> u32 {
+        body.iter().map(|statement| if let Self::Loop(_, body) = statement { Self::count(body) } else { 1 }).sum()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,6 +194,11 @@ pub enum Phase {
     Backward,
     Update,
     Validation,
+    /// Leaves each trained token's log-probability in [`Ports::scores`].
+    Scoring,
+    /// The same, with the adapter off.
+    #[serde(rename = "base_scoring")]
+    BaseScoring,
     Sampling,
 }
 
@@ -198,9 +215,9 @@ pub struct Program {
     pub phases: Vec<(Phase, Vec<Statement>)>,
     pub block_tokens: u32,
     pub tile_tokens: u32,
-    /// Each decoder layer's sliding window.
-    pub windows: Vec<Option<u32>>,
-    pub policy: Option<PolicyShape>,
+    pub lanes: Vec<Lane>,
+    /// For each lane, the sliding window of each layer of its stack.
+    pub windows: Vec<Vec<Option<u32>>>,
     /// As [`Graph::mixed`](crate::Graph::mixed).
     pub mixed: bool,
     pub rank: Option<Rank>,
@@ -219,21 +236,19 @@ pub struct Ports {
     /// Each part of a weight, a moment or an average, with the rows that it has when it is whole. The order is
     /// the same on every rank.
     pub state: Vec<(TensorId, u32)>,
-    /// One for each space that reads them.
-    pub tokens: Vec<TensorId>,
+    /// What is written for each micro-batch. A port that both spaces read is listed twice, the device's first.
+    pub fed: Vec<(Port, TensorId)>,
     pub targets: TensorId,
-    /// Each token's key, when training has dropout.
-    pub noise: Option<TensorId>,
     /// The metrics that the loss adds to.
     pub loss: TensorId,
     /// The metrics after an update.
     pub metrics: TensorId,
     /// After sampling, the last token's logits, before any cap.
     pub logits: Vec<Part>,
-    /// What a policy is fed besides its text.
-    pub signals: Vec<(Signal, TensorId)>,
-    /// After sampling, the expert's output.
-    pub velocity: Option<TensorId>,
+    /// After sampling, the output of a regression.
+    pub prediction: Option<TensorId>,
+    /// After scoring, the `stats` of [`Op::LossStats`] for each target, laid out as `targets` is.
+    pub scores: Option<TensorId>,
 }
 
 impl Program {
@@ -241,7 +256,7 @@ impl Program {
         &self.tensors[id.0]
     }
 
-    /// Empty for a phase that the job does not have.
+    /// Empty for a phase that it does not have.
     pub fn phase(&self, phase: Phase) -> &[Statement] {
         self.phases.iter().find(|(found, _)| *found == phase).map_or(&[], |(_, body)| body)
     }

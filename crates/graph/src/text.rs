@@ -5,12 +5,12 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use crate::{Operand, Program, Rows, Statement, Tensor, TensorId};
+use crate::{LaneId, Loop, Operand, Program, Rows, Statement, TEXT, Tensor, TensorId};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Self { block_tokens, tile_tokens, windows, .. } = self;
-        writeln!(f, "blocks of {block_tokens}, tiles of {tile_tokens}, windows {windows:?}")?;
+        writeln!(f, "blocks of {block_tokens}, tiles of {tile_tokens}, windows {:?}", windows[TEXT.0])?;
         let mut printer = Printer { program: self, used: Vec::new() };
         for (phase, body) in &self.phases {
             writeln!(f, "\n{phase:?}")?;
@@ -56,12 +56,23 @@ impl Printer<'_> {
                     writeln!(f, "Transfer {:?} to {:?} by {route:?}", self.operand(from), self.operand(to))?;
                 }
                 Statement::Loop(over, body) => {
-                    writeln!(f, "for {over:?}")?;
+                    writeln!(f, "for {}", self.loop_name(over))?;
                     self.statements(f, body, depth + 1)?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn loop_name(&self, over: &Loop) -> String {
+        let with_lane = |name: &str, lane: &LaneId| format!("{name}({})", self.program.lanes[lane.0].name);
+        match over {
+            Loop::IfFed(lane) => with_lane("IfFed", lane),
+            Loop::Blocks(lane) => with_lane("Blocks", lane),
+            Loop::KeysOf(lane) => with_lane("KeysOf", lane),
+            Loop::Runs(lane) => with_lane("Runs", lane),
+            _ => format!("{over:?}"),
+        }
     }
 
     /// Such as `%7[Block, 0..16 × 4]`. What is left out is the whole tensor's.

@@ -7,8 +7,6 @@ pub const ALL_LINEAR: &str = "all-linear";
 pub enum Tuning {
     Nothing,
     Full,
-    /// A policy's action expert in full, and nothing else.
-    Expert,
     Lora(Lora),
 }
 
@@ -23,10 +21,6 @@ pub struct Lora {
     pub dora: bool,
     /// The tables that are trained in full beside it, by the last word of their paths.
     pub tables: Vec<String>,
-    /// Whether a policy's vision tower is trained in full beside it.
-    pub train_vision: bool,
-    /// Whether it leaves a policy's decoder alone.
-    pub expert_only: bool,
 }
 
 impl Lora {

@@ -1,38 +1,29 @@
 //! Model configs and their forward graphs. Internal to willfit: no stable API.
 
+mod blocks;
 mod config;
 mod decoder;
-mod gemma;
-mod llama;
+mod families;
+mod family;
 mod llama_cpp;
 mod mistral;
+mod model;
 mod policy;
-mod qwen;
 mod rope;
 mod sizes;
 
 pub use config::ConfigError;
-pub use decoder::Model;
 pub use llama_cpp::{Inexpressible, LlamaCpp, Module};
 pub use mistral::{is_rotated, mistral_name};
-pub use policy::{Expert, Layout, PALIGEMMA_ROWS, POLICY_ROWS, Policy, PolicyKind, PolicyNames, Tower};
+pub use model::Model;
+pub use policy::{
+    ACTIONS, Expert, Layout, PALIGEMMA_ROWS, PATCHES, POLICY_ROWS, Policy, PolicyKind, PolicyNames, PolicyRow,
+    PolicyShape, Tower,
+};
 pub use sizes::{BuiltIn, built_ins};
 
 use config::{Config, MAX_BILLIONS};
 use willfit_graph::{Param, Tuning};
-
-type Family = fn(&Config) -> Result<Model, ConfigError>;
-
-/// By `model_type`.
-const FAMILIES: [(&str, Family); 7] = [
-    ("llama", llama::llama),
-    ("mistral", llama::mistral),
-    ("qwen2", qwen::qwen2),
-    ("qwen3", qwen::qwen3),
-    ("gemma", gemma::gemma),
-    ("gemma2", gemma::gemma2),
-    ("gemma3_text", gemma::gemma3),
-];
 
 impl Model {
     /// Reads the contents of a `config.json`: transformers', or for a policy also openpi's or LeRobot's.
@@ -48,13 +39,14 @@ impl Model {
             return Ok(policy);
         }
         let model_type: String = config.required("model_type")?;
-        let Some((name, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
-            let known = FAMILIES.map(|(name, _)| name).join(", ");
+        let types = || families::ALL.iter().copied().flatten();
+        let Some((name, parse)) = types().find(|(name, _)| *name == model_type) else {
+            let known = Vec::from_iter(types().map(|(name, _)| *name)).join(", ");
             return Err(config.unsupported(
                 "model_type",
                 &format!("choose a model of one of these types: {known}, pi0, pi05, paligemma"),
             ));
         };
-        Ok(Self { family: name, ..family(config)? })
+        Self::new(config, name, parse(config)?)
     }
 }

@@ -1,13 +1,13 @@
 //! A model in llama.cpp's terms. Each of its architectures fixes most choices, so a config that departs from them is
 //! refused here: its GGUF file would load, and compute something else.
 
-use willfit_ops::Activation;
-
-use crate::Model;
+use crate::decoder::Decoder;
+use crate::family::Architecture;
+use crate::model::Model;
 use crate::rope::{Rope, Scaling};
 
-/// What transformers and llama.cpp call a module. The first match counts.
-const MODULES: [(&str, &str); 16] = [
+/// What transformers and llama.cpp call a module, unless its architecture says otherwise. The first match counts.
+const MODULES: [(&str, &str); 14] = [
     ("model.embed_tokens", "token_embd"),
     ("model.norm", "output_norm"),
     ("lm_head", "output"),
@@ -18,9 +18,7 @@ const MODULES: [(&str, &str); 16] = [
     ("o_proj", "attn_output"),
     ("q_norm", "attn_q_norm"),
     ("k_norm", "attn_k_norm"),
-    ("post_attention_layernorm", "post_attention_norm"),
-    ("pre_feedforward_layernorm", "ffn_norm"),
-    ("post_feedforward_layernorm", "post_ffw_norm"),
+    ("post_attention_layernorm", "ffn_norm"),
     ("gate_proj", "ffn_gate"),
     ("up_proj", "ffn_up"),
     ("down_proj", "ffn_down"),
@@ -35,7 +33,8 @@ pub struct Inexpressible {
 }
 
 pub struct LlamaCpp<'a> {
-    model: &'a Model,
+    decoder: &'a Decoder,
+    rules: Architecture,
     pub architecture: &'static str,
     /// Metadata under the architecture's name: the whole numbers,
     pub counts: Vec<(&'static str, u32)>,
@@ -65,34 +64,38 @@ pub struct Module {
 impl Model {
     /// `untied` is whether the head has a table of its own.
     pub fn for_llama_cpp(&self, untied: bool) -> Result<LlamaCpp<'_>, Inexpressible> {
-        let architecture = match self.family {
-            "mistral" => "llama",
-            "gemma3_text" => "gemma3",
-            same => same,
-        };
-        if let Some(what) = self.departure(architecture, untied) {
+        let (decoder, rules) = (&self.decoder, self.family.architecture(&self.decoder));
+        let architecture = rules.name;
+        let has_llama3_rope = matches!(decoder.rope[0].scaling, Scaling::Llama3 { .. });
+        let common = [
+            (decoder.activation != rules.activation, "this `hidden_act`"),
+            (untied && !rules.has_own_head, "a head that differs from the embeddings, as training either gives"),
+            (has_llama3_rope && !rules.has_rope_factors, "the llama3 kind of `rope_scaling`"),
+        ];
+        if let Some(&(_, what)) = common.iter().chain(&rules.lacks).find(|(has, _)| *has) {
             return Err(Inexpressible { architecture, what });
         }
-        let (heads, window) = (self.heads, self.window());
-        let lost_window = window.filter(|_| !self.output_norms);
+        let (heads, window) = (decoder.heads, decoder.window());
+        let lost_window = window.filter(|_| !rules.has_windows);
         let positions = self.max_positions.unwrap_or(2048);
         let mut counts = vec![
             ("vocab_size", self.vocabulary),
             ("context_length", positions.min(lost_window.unwrap_or(u32::MAX))),
-            ("embedding_length", self.width),
-            ("feed_forward_length", self.mlp_width),
-            ("block_count", self.windows.len() as u32),
+            ("embedding_length", decoder.width),
+            ("feed_forward_length", decoder.mlp_width),
+            ("block_count", decoder.depth()),
             ("attention.head_count", heads.heads),
             ("attention.head_count_kv", heads.kv_heads),
             ("attention.key_length", heads.head_dim),
             ("attention.value_length", heads.head_dim),
             ("rope.dimension_count", heads.head_dim),
         ];
-        let [rope, windowed_rope] = self.rope;
-        let mut numbers = vec![("attention.layer_norm_rms_epsilon", self.norm.epsilon), ("rope.freq_base", rope.theta)];
+        let [rope, windowed_rope] = decoder.rope;
+        let mut numbers =
+            vec![("attention.layer_norm_rms_epsilon", decoder.norm.epsilon), ("rope.freq_base", rope.theta)];
         numbers.extend(heads.softcap.map(|cap| ("attn_logit_softcapping", cap)));
-        numbers.extend(self.logit_softcap.map(|cap| ("final_logit_softcapping", cap)));
-        if let Some(window) = window.filter(|_| self.output_norms) {
+        numbers.extend(decoder.logit_softcap.map(|cap| ("final_logit_softcapping", cap)));
+        if let Some(window) = window.filter(|_| rules.has_windows) {
             counts.push(("attention.sliding_window", window));
             numbers.push(("rope.freq_base_swa", windowed_rope.theta));
         }
@@ -109,72 +112,29 @@ impl Model {
             }
         }
         let lost_window = lost_window.filter(|&window| window < positions);
-        Ok(LlamaCpp { model: self, architecture, counts, numbers, words, rope_factors, lost_window })
-    }
-
-    fn window(&self) -> Option<u32> {
-        self.windows.iter().find_map(|&window| window)
-    }
-
-    fn departure(&self, architecture: &str, untied: bool) -> Option<&'static str> {
-        let is = |names: &[&str]| names.contains(&architecture);
-        let activation = if is(&["gemma", "gemma2", "gemma3"]) { Activation::GeluTanh } else { Activation::Silu };
-        let last_is_full_in_each = |period: usize| {
-            self.windows.iter().enumerate().all(|(layer, window)| window.is_none() == (layer % period == period - 1))
-        };
-        let checks = [
-            (self.activation != activation, "this `hidden_act`"),
-            (self.output_bias && !is(&["llama"]), "`attention_bias`"),
-            (untied && is(&["gemma", "gemma2"]), "a head that differs from the embeddings, as training either gives"),
-            (
-                matches!(self.rope[0].scaling, Scaling::Llama3 { .. }) && !is(&["llama"]),
-                "the llama3 kind of `rope_scaling`",
-            ),
-            (is(&["gemma3"]) && !matches!(self.rope[1].scaling, Scaling::None), "scaled RoPE in its sliding layers"),
-            (
-                is(&["qwen2"]) && self.heads.heads * self.heads.head_dim != self.width,
-                "a `head_dim` other than `hidden_size` over `num_attention_heads`",
-            ),
-            (
-                is(&["gemma2"]) && self.heads.softcap.and(self.logit_softcap).is_none(),
-                "a null `attn_logit_softcapping` or `final_logit_softcapping`",
-            ),
-            (is(&["gemma2"]) && !last_is_full_in_each(2), "`layer_types` that do not alternate, starting with sliding"),
-            (
-                is(&["gemma3"]) && self.window().is_some() && !last_is_full_in_each(6),
-                "`layer_types` other than five sliding to one full",
-            ),
-        ];
-        checks.into_iter().find(|(departs, _)| *departs).map(|(_, what)| what)
+        Ok(LlamaCpp { decoder, rules, architecture, counts, numbers, words, rope_factors, lost_window })
     }
 }
 
 impl LlamaCpp<'_> {
     /// `path` is transformers' name for a module; `layer` is `None` outside the layers.
     pub fn module(&self, path: &str, layer: Option<u32>) -> Module {
-        let model = self.model;
-        let (_, name) = MODULES.iter().find(|(end, _)| path.ends_with(end)).expect("every module is listed");
-        // Without norms on the branches' way out, transformers gives this name to the one before the MLP.
-        let name = if *name == "post_attention_norm" && !model.output_norms { "ffn_norm" } else { name };
-        let scales_queries = name == if model.qk_norm { "attn_q_norm" } else { "attn_q" };
+        let Self { decoder, rules, .. } = self;
+        let listed = rules.modules.iter().chain(&MODULES).find(|(end, _)| path.ends_with(end));
+        let &(_, name) = listed.expect("every module is listed");
+        let is_rotated = matches!(name, "attn_q" | "attn_k");
         Module {
             name: layer.map_or(name.to_owned(), |layer| format!("blk.{layer}.{name}")),
-            offset: if name.ends_with("norm") { model.norm.weight_offset } else { 0.0 },
-            factor: if scales_queries { self.query_factor() } else { 1.0 },
-            interleave: (self.architecture == "llama" && matches!(name, "attn_q" | "attn_k"))
-                .then_some(model.heads.head_dim),
+            offset: if name.ends_with("norm") { decoder.norm.weight_offset } else { 0.0 },
+            factor: if name == rules.query_module { self.query_factor() } else { 1.0 },
+            interleave: (rules.rotates_neighbours && is_rotated).then_some(decoder.heads.head_dim),
         }
     }
 
-    /// GGUF has no `query_pre_attn_scalar`: llama.cpp knows the two models with an unusual one by their depth. Any
-    /// other difference goes into the weights that make the queries.
+    /// GGUF cannot state the scale of the scores, so any difference goes into the weights that make the queries.
     fn query_factor(&self) -> f32 {
-        let Model { heads, width, windows, .. } = self.model;
-        let assumed = match (self.architecture, windows.len()) {
-            ("gemma2", 46) | ("gemma3", 62) => width / heads.heads,
-            _ => heads.head_dim,
-        };
-        let factor = heads.scale * (assumed as f32).sqrt();
+        let heads = self.decoder.heads;
+        let factor = heads.scale * (self.rules.query_scalar.unwrap_or(heads.head_dim) as f32).sqrt();
         if (factor - 1.0).abs() < 1e-6 { 1.0 } else { factor }
     }
 }

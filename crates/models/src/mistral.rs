@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use willfit_ops::Activation;
 
 use crate::config::{Config, ConfigError};
-use crate::decoder::Model;
+use crate::model::Model;
 use crate::rope::Scaling;
 
 /// Mistral's word and transformers', for the keys that every `params.json` has.
@@ -81,25 +81,21 @@ impl Model {
 
     /// Its `params.json`, or `None` if mistral-inference has no such model.
     pub fn mistral_params(&self) -> Option<Value> {
-        let [rope, _] = self.rope;
-        let is_plain = self.activation == Activation::Silu && matches!(rope.scaling, Scaling::None) && !self.tied;
-        if self.family != "mistral" || !is_plain {
+        let (decoder, [rope, _]) = (&self.decoder, self.decoder.rope);
+        let is_plain = decoder.activation == Activation::Silu && matches!(rope.scaling, Scaling::None) && !self.tied;
+        if self.model_type != "mistral" || !is_plain {
             return None;
         }
         // By way of text, so that 1e-5 stays 1e-5.
         let exact = |number: f32| number.to_string().parse::<f64>().ok();
-        let mut params = json!({"dim": self.width, "n_layers": self.windows.len(), "head_dim": self.heads.head_dim,
-            "hidden_dim": self.mlp_width, "n_heads": self.heads.heads, "n_kv_heads": self.heads.kv_heads,
-            "norm_eps": exact(self.norm.epsilon), "vocab_size": self.vocabulary, "rope_theta": exact(rope.theta)});
-        if self.windows.iter().any(|window| *window != self.windows[0]) {
-            params["sliding_window"] = json!(self.windows);
-        } else if let Some(window) = self.windows[0] {
+        let mut params = json!({"dim": decoder.width, "n_layers": decoder.windows.len(), "head_dim": decoder.heads.head_dim,
+            "hidden_dim": decoder.mlp_width, "n_heads": decoder.heads.heads, "n_kv_heads": decoder.heads.kv_heads,
+            "norm_eps": exact(decoder.norm.epsilon), "vocab_size": self.vocabulary, "rope_theta": exact(rope.theta)});
+        if decoder.windows.iter().any(|window| *window != decoder.windows[0]) {
+            params["sliding_window"] = json!(decoder.windows);
+        } else if let Some(window) = decoder.windows[0] {
             params["sliding_window"] = json!(window);
         }
         Some(params)
-    }
-
-    pub fn head_dim(&self) -> u32 {
-        self.heads.head_dim
     }
 }

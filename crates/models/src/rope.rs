@@ -28,11 +28,6 @@ pub(crate) enum Scaling {
 }
 
 impl Rope {
-    /// For the layers that attend to the whole row.
-    pub fn read(config: &Config) -> Result<Self, ConfigError> {
-        Self::read_kind(config, "full_attention", "rope_theta", 10_000.0)
-    }
-
     /// transformers 5 puts everything in `rope_parameters`, perhaps under each kind of layer. Before that, the base
     /// had a key of its own, and `rope_scaling` held the rest for the layers without a window.
     pub fn read_kind(config: &Config, layer_kind: &str, theta_key: &str, theta: f64) -> Result<Self, ConfigError> {

@@ -87,7 +87,7 @@ fn each_family_puts_its_window_where_transformers_does() {
     for (mut changes, pattern) in cases {
         changes["sliding_window"] = json!(9);
         let expected: Vec<_> = pattern.chars().map(|layer| (layer == 'w').then_some(9)).collect();
-        assert_eq!(graph(&config(changes.clone())).windows, expected, "{changes}");
+        assert_eq!(graph(&config(changes.clone())).decoder().windows, expected, "{changes}");
     }
 }
 

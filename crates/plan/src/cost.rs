@@ -1,7 +1,7 @@
 //! A fixed model of how long a step takes, from the program's arithmetic and bytes. It ranks the levers, and gives
 //! the run a rough length.
 
-use willfit_graph::{Lane, Levers, Loop, Operand, Phase, Program, Route, Rows, Space, Statement};
+use willfit_graph::{Levers, Loop, Operand, Phase, Program, Route, Rows, Space, Statement, TEXT};
 use willfit_ops::{Op, Transpose};
 
 use crate::Rates;
@@ -69,21 +69,19 @@ impl Cost {
         let rows_together = (f64::from(levers.micro_batch_tokens) / workload.mean_row).floor().max(1.0);
         let micro_batches = (rows / rows_together).ceil();
         let seen = |window: &Option<u32>| workload.mean_keys.min(window.map_or(f64::MAX, f64::from));
-        let text_keys = program.windows.iter().map(seen).sum::<f64>() / program.windows.len() as f64;
-        let lanes = [Lane::Text, Lane::Patches, Lane::Actions].map(|lane| {
-            let (row, keys) = match (lane, &program.policy) {
-                (Lane::Patches, Some(shape)) => (shape.tokens(lane).into(), shape.patches().into()),
-                (Lane::Actions, Some(shape)) => (shape.tokens(lane).into(), shape.tokens(lane).into()),
-                _ => (workload.mean_row, text_keys),
-            };
-            Counts::new(rows * row / micro_batches, keys, workload.trained_share, levers)
-        });
+        let windows = &program.windows[TEXT.0];
+        let text_keys = windows.iter().map(seen).sum::<f64>() / windows.len() as f64;
+        let counts = |row: f64, keys| Counts::new(rows * row / micro_batches, keys, workload.trained_share, levers);
+        let mut lanes = vec![counts(workload.mean_row, text_keys)];
+        lanes.extend(
+            program.lanes[1..].iter().map(|lane| counts(lane.row_tokens.into(), lane.sequence_tokens().into())),
+        );
 
-        let mut tally = Tally { program, rates, lanes, counts: lanes[0], cost: Self::default() };
+        let mut tally = Tally { program, rates, counts: lanes[TEXT.0], lanes, layers: 1.0, cost: Self::default() };
         let trains = !program.phase(Phase::Forward).is_empty();
         for (phase, body) in &program.phases {
             let times = match phase {
-                Phase::Forward | Phase::Loss | Phase::Backward => micro_batches,
+                Phase::Forward | Phase::Loss | Phase::Backward | Phase::Scoring | Phase::BaseScoring => micro_batches,
                 Phase::Validation | Phase::Sampling if !trains => micro_batches,
                 Phase::Update | Phase::Derive => 1.0,
                 Phase::Loading | Phase::Validation | Phase::Sampling => continue,
@@ -123,7 +121,9 @@ impl Counts {
 struct Tally<'a> {
     program: &'a Program,
     rates: &'a Rates,
-    lanes: [Counts; 3],
+    lanes: Vec<Counts>,
+    /// The turns of the last loop over layers.
+    layers: f64,
     /// Of the loops entered.
     counts: Counts,
     cost: Cost,
@@ -138,23 +138,24 @@ impl Tally<'_> {
                 Statement::Loop(over, body) => {
                     let (outer, before) = (self.counts, self.cost);
                     let turns = match over {
-                        Loop::Layers(layers) | Loop::LayersReversed(layers) => layers.len() as f64,
+                        Loop::Layers(layers) | Loop::LayersReversed(layers) => {
+                            self.layers = layers.count().into();
+                            self.layers
+                        }
+                        Loop::IfLayer(layers) => f64::from(layers.count()) / self.layers,
                         Loop::Stacks(layers) => {
-                            self.cost.compute_seconds -= times * (layers.len() - 1) as f64 * self.rates.seconds_per_op;
-                            layers.len() as f64
+                            self.cost.compute_seconds -=
+                                times * f64::from(layers.count() - 1) * self.rates.seconds_per_op;
+                            f64::from(layers.count())
                         }
                         Loop::IfFed(_) => 1.0,
-                        &Loop::Blocks(lane) => {
-                            self.counts = self.lanes[lane as usize];
+                        Loop::Blocks(lane) | Loop::Runs(lane) => {
+                            self.counts = self.lanes[lane.0];
                             self.counts.blocks
                         }
-                        Loop::Images => {
-                            self.counts = self.lanes[Lane::Patches as usize];
-                            self.counts.blocks
-                        }
-                        Loop::TextKeys => {
-                            let text = self.lanes[Lane::Text as usize];
-                            (self.counts.keys, self.counts.key_blocks) = (text.keys, text.blocks / outer.blocks);
+                        Loop::KeysOf(lane) => {
+                            let other = self.lanes[lane.0];
+                            (self.counts.keys, self.counts.key_blocks) = (other.keys, other.blocks / outer.blocks);
                             self.counts.key_blocks
                         }
                         Loop::Keys => self.counts.key_blocks,
@@ -166,7 +167,7 @@ impl Tally<'_> {
                     if let Loop::Layers(layers) | Loop::LayersReversed(layers) = over {
                         let computing = self.cost.compute_seconds - before.compute_seconds;
                         let hidden = computing.min(self.cost.link_seconds - before.link_seconds);
-                        self.cost.link_seconds -= hidden * (1.0 - 1.0 / layers.len() as f64);
+                        self.cost.link_seconds -= hidden * (1.0 - 1.0 / f64::from(layers.count()));
                     }
                 }
             }
@@ -197,7 +198,7 @@ impl Tally<'_> {
         match operand.rows {
             Rows::All => self.program.tensor(operand.tensor).rows.into(),
             Rows::Some { count, .. } => count.into(),
-            Rows::Block | Rows::Keys | Rows::Image | Rows::ImagePlace => self.counts.block_rows,
+            Rows::Block | Rows::Keys | Rows::Run | Rows::RunPlace => self.counts.block_rows,
             Rows::Tile => self.counts.tile_rows,
         }
     }

@@ -4,7 +4,7 @@ mod price;
 
 pub use price::CROWDED_HOST_SHARE;
 
-use willfit_graph::{Graph, Job, Levers, Offload, Param, Program, Recompute, largest_block, lower};
+use willfit_graph::{Graph, Levers, Offload, Param, Program, ProgramSpec, Recompute, largest_block, lower};
 use willfit_ops::Limits;
 
 use crate::{Cost, Plan, Rates, TooLarge, Workload};
@@ -45,7 +45,7 @@ pub struct Pins {
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub graph: &'a Graph,
-    pub job: Job,
+    pub spec: ProgramSpec,
     pub workload: Workload,
     pub limits: Limits,
     pub rates: Rates,
@@ -148,7 +148,8 @@ impl Request<'_> {
     }
 
     fn weight_bytes(&self) -> u64 {
-        let bytes = |param: &Param| param.dtype.row_bytes(param.cols) * u64::from(param.rows) * u64::from(param.copies);
+        let bytes =
+            |param: &Param| param.dtype.row_bytes(param.cols) * u64::from(param.rows) * u64::from(param.copies());
         self.graph.params.iter().map(bytes).sum()
     }
 
@@ -171,7 +172,7 @@ impl Request<'_> {
     }
 
     fn lower(&self, levers: Levers) -> (Program, Cost) {
-        let program = lower(self.graph, &self.job, &levers, self.limits);
+        let program = lower(self.graph, &self.spec, &levers, self.limits);
         let cost = Cost::of(&program, &levers, &self.workload, &self.rates);
         (program, cost)
     }
@@ -179,7 +180,7 @@ impl Request<'_> {
     /// The permitted sets, nothing first.
     fn offloads(&self) -> impl DoubleEndedIterator<Item = Offload> {
         let bits = |set: Offload| u8::from(set.activations) | u8::from(set.optimizer) << 1 | u8::from(set.weights) << 2;
-        let trains = self.job.optimizer.is_some();
+        let trains = self.spec.optimizer.is_some();
         let frozen = self.graph.params.iter().any(|param| param.is_base() && !param.trained);
         let useful = bits(Offload { activations: trains, optimizer: trains, weights: frozen });
         let must = bits(self.pins.must_offload) & useful;
@@ -201,7 +202,7 @@ impl Request<'_> {
         let mut block_limit = self.pins.block_tokens.unwrap_or(most_block);
         let mut ladder = Vec::new();
         loop {
-            let block_tokens = block_limit.min(micro_batch_tokens.max(self.job.sample_tokens));
+            let block_tokens = block_limit.min(micro_batch_tokens.max(self.spec.sample_tokens));
             let tile_tokens = (block_tokens / 2).clamp(block_tokens.min(SMALLEST_BLOCK_TOKENS / 2), 512);
             let recompute = Recompute::Layers(0);
             ladder.push(Levers { micro_batch_tokens, block_tokens, tile_tokens, recompute, offload });
@@ -217,7 +218,7 @@ impl Request<'_> {
 
     /// Whether weights or gradients cross the bus for each micro-batch.
     fn pays_by_micro_batch(&self, offload: Offload) -> bool {
-        offload.weights || offload.optimizer || self.job.rank.is_some()
+        offload.weights || offload.optimizer || self.spec.rank.is_some()
     }
 
     /// What crosses the bus once a micro-batch makes many rows in small blocks a rival to few rows in large ones.
@@ -236,7 +237,7 @@ impl Request<'_> {
         let layers = self.graph.layers();
         let nested = Recompute::Nested((layers - 1).isqrt() + 1);
         let kinds = match self.pins.recompute {
-            _ if self.job.optimizer.is_none() => vec![Recompute::Layers(0)],
+            _ if self.spec.optimizer.is_none() => vec![Recompute::Layers(0)],
             Some(RecomputePin::Layers(count)) => vec![Recompute::Layers(count.min(layers))],
             Some(RecomputePin::Nested) => vec![nested],
             None => vec![Recompute::Layers(0), Recompute::Layers(layers), nested],

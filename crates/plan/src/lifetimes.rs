@@ -48,7 +48,7 @@ impl Timeline {
         let phases: Vec<_> = program.phases.iter().map(|(phase, body)| (*phase, scan.visit(body))).collect();
         let lifetimes = program.tensors.iter().zip(&scan.uses).map(|(tensor, uses)| match (tensor.scope, uses) {
             (Scope::Run, _) | (_, None) => 0..scan.now,
-            (Scope::Phase, Some(uses)) => phase_at(&phases, uses.start).1.clone(),
+            (Scope::Phase, Some(uses)) => phase_at(&phases, uses.start).1.start..phase_at(&phases, uses.end - 1).1.end,
             // What enters or leaves a loop must survive every turn of it. Inner loops come first in the list.
             (Scope::Uses, Some(uses)) => scan.loops.iter().fold(uses.clone(), |life, span| {
                 if overlap(&life, span) && (life.start < span.start || life.end > span.end) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Feed, ImageRun, Lane, Loop, Operand, Phase, Route, Rows, Slot, Space, Statement};
+use willfit_graph::{Feed, LaneId, Loop, Operand, Phase, Route, Rows, Slot, Space, Statement, TEXT, TokenRun};
 use willfit_ops::{Matrix, Op, Region};
 
 use crate::Plan;
@@ -47,11 +47,12 @@ pub struct Walk<'a> {
     /// How many layers, from `layer` on, the current op takes at once.
     stack: u32,
     stacks: bool,
-    block: (Lane, u32),
-    key_block: (Lane, u32),
+    block: (LaneId, u32),
+    key_block: (LaneId, u32),
     tile: u32,
-    images: Vec<ImageRun>,
-    image: usize,
+    /// Of the last loop over runs.
+    runs: Vec<TokenRun>,
+    run: usize,
 }
 
 struct Frame<'a> {
@@ -73,11 +74,11 @@ impl Plan {
             layer: 0,
             stack: 1,
             stacks: false,
-            block: (Lane::Text, 0),
-            key_block: (Lane::Text, 0),
+            block: (TEXT, 0),
+            key_block: (TEXT, 0),
             tile: 0,
-            images: feed.image_runs(self.program.block_tokens),
-            image: 0,
+            runs: Vec::new(),
+            run: 0,
         }
     }
 }
@@ -92,6 +93,9 @@ impl Iterator for Walk<'_> {
                 Some(Statement::Op(op)) => return Some(self.run(op)),
                 Some(&Statement::Transfer { from, to, route }) => return Some(self.transfer(from, to, route)),
                 Some(Statement::Loop(over, body)) => {
+                    if let &Loop::Runs(lane) = over {
+                        self.runs = self.feed.lane(lane).runs_in_blocks(self.plan.program.block_tokens);
+                    }
                     self.frames.push(Frame { over: Some(over), body, turns: self.turns(over), rest: &[] });
                 }
                 None => self.next_turn(),
@@ -113,7 +117,7 @@ impl Walk<'_> {
 
     /// Where the last action stands in the program, as lifetimes count time.
     pub fn time(&self) -> u32 {
-        let ahead: u32 = self.frames.iter().map(|frame| statements(frame.rest)).sum();
+        let ahead: u32 = self.frames.iter().map(|frame| Statement::count(frame.rest)).sum();
         self.phase_end.saturating_sub(ahead + 1)
     }
 
@@ -123,31 +127,33 @@ impl Walk<'_> {
         let reversed = matches!(frame.over, Some(Loop::LayersReversed(_)));
         let Some(turn) = (if reversed { frame.turns.next_back() } else { frame.turns.next() }) else { return };
         match frame.over {
-            Some(Loop::Layers(_) | Loop::LayersReversed(_)) => self.layer = turn,
-            Some(Loop::Stacks(_)) => {
-                self.layer = turn;
-                while self.stacks && !frame.turns.is_empty() && self.next_layer_adjoins(frame.body) {
+            Some(Loop::Layers(layers) | Loop::LayersReversed(layers)) => self.layer = layers.numbers()[turn as usize],
+            Some(Loop::Stacks(layers)) => {
+                self.layer = layers.numbers()[turn as usize];
+                while self.stacks
+                    && let Some(&next) = layers.numbers().get(frame.turns.start as usize)
+                    && self.adjoins(frame.body, next)
+                {
                     frame.turns.next();
                     self.stack += 1;
                 }
             }
             Some(&Loop::Blocks(lane)) => self.block = (lane, turn),
             Some(Loop::Keys) => self.key_block = (self.block.0, turn),
-            Some(Loop::TextKeys) => self.key_block = (Lane::Text, turn),
-            Some(Loop::Images) => self.image = turn as usize,
+            Some(&Loop::KeysOf(lane)) => self.key_block = (lane, turn),
+            Some(Loop::Runs(_)) => self.run = turn as usize,
             Some(Loop::Tiles) => self.tile = turn,
-            Some(Loop::IfFed(_)) | None => {}
+            Some(Loop::IfFed(_) | Loop::IfLayer(_)) | None => {}
         }
         self.frames.push(Frame { rest: frame.body, ..frame });
     }
 
-    /// Whether, in each of the op's operands, the layer after the stack starts where the stack ends.
-    fn next_layer_adjoins(&self, body: &[Statement]) -> bool {
+    /// Whether, in each of the op's operands, the `next` layer starts where the stack ends.
+    fn adjoins(&self, body: &[Statement], next: u32) -> bool {
         let [Statement::Op(op)] = body else { unreachable!("stacks are taken by one op") };
         let per_layer = |operand: &&Operand| self.plan.program.tensor(operand.tensor).layers.is_some();
         op.operands().into_iter().filter(per_layer).all(|operand| {
-            let (stack, (next, _)) =
-                (self.matrix(operand).binding, self.plan.locate(operand.tensor, self.layer + self.stack, 0));
+            let (stack, (next, _)) = (self.matrix(operand).binding, self.plan.locate(operand.tensor, next, 0));
             (next.buffer, next.offset_bytes) == (stack.buffer, stack.offset_bytes + stack.size_bytes)
                 && stack.size_bytes + next.size_bytes <= self.plan.binding_bytes.min(STACK_BYTES)
         })
@@ -162,19 +168,20 @@ impl Walk<'_> {
     }
 
     fn window(&self) -> Option<u32> {
-        if self.block.0 == Lane::Text { self.plan.program.windows[self.layer as usize] } else { None }
+        self.plan.program.windows[self.block.0.0][self.layer as usize]
     }
 
     fn turns(&self, over: &Loop) -> Range<u32> {
         let program = &self.plan.program;
         let blocks_of = |keys: Range<u32>| keys.start / program.block_tokens..keys.end.div_ceil(program.block_tokens);
         match over {
-            Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::Stacks(layers) => layers.clone(),
+            Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::Stacks(layers) => 0..layers.count(),
+            Loop::IfLayer(layers) => 0..u32::from(layers.contains(self.layer)),
             &Loop::IfFed(lane) => 0..u32::from(!self.feed.lane(lane).tokens.is_empty()),
             &Loop::Blocks(lane) => self.feed.lane(lane).blocks(program.block_tokens),
             Loop::Keys => blocks_of(self.feed.lane(self.block.0).keys_seen_by(self.fed(), self.window())),
-            Loop::TextKeys => blocks_of(self.feed.text_seen_by(self.fed())),
-            Loop::Images => 0..self.images.len() as u32,
+            Loop::KeysOf(_) => blocks_of(self.feed.lane(self.block.0).other_keys_seen_by(self.fed())),
+            Loop::Runs(_) => 0..self.runs.len() as u32,
             Loop::Tiles => 0..self.targets().div_ceil(program.tile_tokens),
         }
     }
@@ -217,9 +224,9 @@ impl Walk<'_> {
                 let (lane, block) = self.key_block;
                 block * block_tokens..self.feed.lane(lane).end().min((block + 1) * block_tokens)
             }
-            Rows::Image | Rows::ImagePlace => {
-                let ImageRun { first_patch, first_token, count } = self.images[self.image];
-                let first = if operand.rows == Rows::Image { first_patch } else { first_token };
+            Rows::Run | Rows::RunPlace => {
+                let TokenRun { first, first_place, count } = self.runs[self.run];
+                let first = if operand.rows == Rows::Run { first } else { first_place };
                 first..first + count
             }
             // A block's targets are stored from the block's first row on.
@@ -241,8 +248,4 @@ impl Walk<'_> {
             first_token: rows.start,
         }
     }
-}
-
-fn statements(body: &[Statement]) -> u32 {
-    body.iter().map(|statement| if let Statement::Loop(_, body) = statement { statements(body) } else { 1 }).sum()
 }

@@ -6,7 +6,9 @@
 use std::fs;
 use std::path::Path;
 
-use willfit_graph::{ALL_LINEAR, Graph, Job, Lane, Levers, Lora, Offload, Optimizer, Rank, Recompute, Tuning, lower};
+use willfit_graph::{
+    ALL_LINEAR, Graph, Levers, Lora, Offload, Optimizer, ProgramSpec, Rank, Recompute, TEXT, Tuning, lower,
+};
 use willfit_models::Model;
 use willfit_ops::Limits;
 use willfit_plan::Plan;
@@ -33,7 +35,10 @@ const CASES: [&str; 12] = [
 fn graph(fixture: &str, has: impl Fn(&str) -> bool) -> Graph {
     let config =
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/{fixture}/model/config.json"));
-    let model = Model::from_config(&serde_json::from_slice(&fs::read(config).unwrap()).unwrap()).unwrap();
+    let mut model = Model::from_config(&serde_json::from_slice(&fs::read(config).unwrap()).unwrap()).unwrap();
+    if let Some(policy) = &mut model.policy {
+        policy.train_vision = has("vision");
+    }
     let lora = Lora {
         rank: 4,
         alpha: 8.0,
@@ -41,7 +46,6 @@ fn graph(fixture: &str, has: impl Fn(&str) -> bool) -> Graph {
         dropout: if has("dropout") { 0.25 } else { 0.0 },
         dora: has("dora"),
         tables: Vec::from_iter(has("tables").then(|| "embed_tokens".to_owned())),
-        train_vision: has("vision") && model.policy.is_some(),
         ..Lora::default()
     };
     let tuning = match (has("untrained"), has("full")) {
@@ -55,19 +59,20 @@ fn graph(fixture: &str, has: impl Fn(&str) -> bool) -> Graph {
 fn plan(fixture: &str, case: &str) -> Plan {
     let has = |change: &str| case.split(' ').any(|word| word == change);
     let graph = graph(fixture, has);
-    let row_tokens = graph.policy.as_ref().map_or(40, |policy| policy.shape.tokens(Lane::Text));
+    let row_tokens = Some(graph.lanes[TEXT.0].row_tokens).filter(|&tokens| tokens > 0).unwrap_or(40);
     let optimizer = match (has("sgd"), has("8-bit")) {
         (true, _) => Optimizer::Sgd,
         (_, true) => Optimizer::AdamW8,
         _ => Optimizer::AdamW,
     };
-    let job = Job {
+    let spec = ProgramSpec {
         optimizer: (!has("untrained")).then_some(optimizer),
         ema_decay: has("ema").then_some(0.5),
         fresh_adapter: true,
         validates: has("untrained"),
         sample_tokens: if has("untrained") { row_tokens } else { 0 },
         rank: has("ranks").then_some(Rank { index: 1, count: 3 }),
+        ..ProgramSpec::default()
     };
     let block_tokens = if has("blocks") || has("small-buffers") { 7 } else { 2 * row_tokens };
     let levers = Levers {
@@ -79,7 +84,7 @@ fn plan(fixture: &str, case: &str) -> Plan {
     };
     let small = Limits { binding_bytes: 8 << 10, buffer_bytes: 8 << 10 };
     let limits = if has("small-buffers") { small } else { Limits::NATIVE };
-    Plan::new(lower(&graph, &job, &levers, limits), levers, limits, false).unwrap()
+    Plan::new(lower(&graph, &spec, &levers, limits), levers, limits, false).unwrap()
 }
 
 /// A line for each case. The digest leaves out the tensors' names.

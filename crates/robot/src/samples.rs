@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use willfit_graph::PolicyRow;
+use willfit_models::PolicyRow;
 use willfit_ops::Random;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 

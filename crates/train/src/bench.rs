@@ -79,7 +79,7 @@ pub async fn compile_only(setup: Setup) -> Result<Compilation> {
 
 /// The first of the setup's steps warms up, and the median of the others counts.
 pub async fn bench(setup: Setup) -> Result<Bench> {
-    if setup.solution.graph.policy.is_some() {
+    if setup.problem.model.policy.is_some() {
         let next_step = "Time a policy with `willfit train --random-weights --steps 3`";
         return Err(Error::bad_input("--model", "the benchmark is for language models", next_step));
     }
@@ -91,7 +91,7 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     let mut run = setup.start().await?;
     let model_flops = model_flops(&run)?;
     let mut speeds = Vec::new();
-    let tokens: usize = run.next_step()?.0.iter().map(|feed| feed.tokens.len()).sum();
+    let tokens: usize = run.next_step()?.0.iter().map(|feed| feed.text.tokens.len()).sum();
     while let Some(step) = run.step().await? {
         speeds.push(step.tokens as f64 / step.seconds);
     }
@@ -164,7 +164,7 @@ const MICRO_BATCH: [Phase; 3] = [Phase::Forward, Phase::Loss, Phase::Backward];
 /// Of the next step, from the same program with nothing recomputed.
 fn model_flops(run: &Run) -> Result<f64> {
     let levers = Levers { recompute: Recompute::Layers(0), offload: Offload::NONE, ..run.machine.plan.levers };
-    let job = willfit_graph::Job { optimizer: Some(willfit_graph::Optimizer::Sgd), ..Default::default() };
+    let job = willfit_graph::ProgramSpec { optimizer: Some(willfit_graph::Optimizer::Sgd), ..Default::default() };
     let limits = willfit_ops::Limits::NATIVE;
     let plan = Plan::new(lower(&run.graph, &job, &levers, limits), levers, limits, false)
         .map_err(|error| Error::new(ErrorKind::BadInput, error))?;
@@ -233,7 +233,7 @@ pub(crate) fn flops(op: &Op<Matrix>, feed: &Feed) -> f64 {
         _ => return 0.0,
     };
     let pairs = (q.first_token..q.first_token + q.rows).map(|token| {
-        let seen = feed.keys_seen_by(token..token + 1, heads.window);
+        let seen = feed.text.keys_seen_by(token..token + 1, heads.window);
         f64::from(seen.end.min(k.first_token + k.rows).saturating_sub(seen.start.max(k.first_token)))
     });
     products * 2.0 * f64::from(q.cols) * pairs.sum::<f64>()

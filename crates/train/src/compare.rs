@@ -84,7 +84,7 @@ impl Run {
 
     async fn fetch(&mut self, id: ParamId) -> Result<Vec<Kept>> {
         let mut kept = Vec::new();
-        for layer in 0..self.graph.param(id).copies {
+        for &layer in self.graph.param(id).layer_numbers() {
             for part in self.machine.plan.program.ports.params[id.0].clone() {
                 let tensor = self.machine.plan.program.tensor(part.tensor);
                 let mut bytes = vec![0; (u64::from(tensor.rows) * tensor.row_bytes()) as usize];

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use willfit_data::{Dataset, Message, Row, Tokenizer, TokenizerFiles, alpaca_prompt};
-use willfit_graph::PolicyRow;
+use willfit_models::PolicyRow;
 
 use crate::event::Events;
 use crate::inherit::Inherited;

@@ -136,27 +136,23 @@ impl Machine {
         Ok(true)
     }
 
-    /// Writes a micro-batch's tokens and targets, and whatever else a policy is fed.
+    /// Writes a micro-batch's tokens, inputs and targets.
     pub async fn feed(&mut self, feed: &Feed) -> Result {
-        let (ports, block_tokens) = (self.plan.program.ports.clone(), self.plan.program.block_tokens);
-        for block in feed.blocks(block_tokens) {
-            let fed = feed.fed(block, block_tokens);
-            for &tokens in &ports.tokens {
-                self.write(tokens, 0, fed.start, bytemuck::cast_slice(feed.tokens_in(fed.clone()))).await?;
-            }
-            if let Some(noise) = ports.noise.filter(|_| !feed.noise.is_empty()) {
-                let keys = &feed.noise[fed.start as usize..fed.end as usize];
-                self.write(noise, 0, fed.start, bytemuck::cast_slice(keys)).await?;
-            }
-            let targets: Vec<_> = feed.targets_in(fed).collect();
-            if !targets.is_empty() {
-                self.write(ports.targets, 0, block * block_tokens, bytemuck::cast_slice(&targets)).await?;
+        let block_tokens = self.plan.program.block_tokens;
+        for (port, tensor) in self.plan.program.ports.fed.clone() {
+            let (lane, mut bytes) = (feed.lane(port.lane()), feed.bytes(port));
+            let row_bytes = self.plan.program.tensor(tensor).row_bytes() as usize;
+            // A block's rows lie within one piece.
+            for fed in lane.blocks(block_tokens).map(|block| lane.fed(block, block_tokens)) {
+                let Some(rows) = bytes.split_off(..fed.len() * row_bytes) else { break };
+                self.write(tensor, 0, fed.start, rows).await?;
             }
         }
-        for (signal, tensor) in ports.signals {
-            let block_bytes = block_tokens as usize * self.plan.program.tensor(tensor).row_bytes() as usize;
-            for (block, bytes) in (0..).zip(feed.signal(signal).chunks(block_bytes)) {
-                self.write(tensor, 0, block * block_tokens, bytes).await?;
+        for block in feed.text.blocks(block_tokens) {
+            let targets = Vec::from_iter(feed.targets_in(feed.text.fed(block, block_tokens)));
+            if !targets.is_empty() {
+                let tensor = self.plan.program.ports.targets;
+                self.write(tensor, 0, block * block_tokens, bytemuck::cast_slice(&targets)).await?;
             }
         }
         Ok(())

@@ -50,8 +50,8 @@ pub(crate) fn pack(rows: &[Row], rank: Option<Rank>, capacity: u32, noise: Rando
     }
     let mut feeds = vec![Feed::default(); sizes.len()];
     for (feed, size) in feeds.iter_mut().zip(sizes) {
-        feed.tokens.reserve_exact(size);
-        feed.noise.reserve_exact(size);
+        feed.text.tokens.reserve_exact(size);
+        feed.text.noise.reserve_exact(size);
     }
     for ((place, row), home) in rows.into_iter().zip(homes) {
         feeds[home].push_row(&row.input_ids, &row.labels, noise.fork(place));
@@ -68,7 +68,7 @@ mod tests {
         let rows = [2, 3, 12, 4, 3].map(|length| Row { input_ids: vec![1; length], labels: vec![1; length] });
         let tokens = |index, count| {
             let feeds = pack(&rows, Some(Rank { index, count }), 12, Random::new(0));
-            feeds.iter().map(Feed::end).collect::<Vec<_>>()
+            feeds.iter().map(|feed| feed.text.end()).collect::<Vec<_>>()
         };
         assert_eq!([tokens(0, 2), tokens(1, 2)], [[12], [12]]);
         assert_eq!([tokens(0, 3), tokens(1, 3), tokens(2, 3)], [[12], [6], [6]]);

@@ -142,7 +142,7 @@ impl Run {
         if !logits.iter().all(|logit| logit.is_finite()) {
             return Err(self.diverged("sampling", "the logits are not finite"));
         }
-        if let Some(cap) = self.graph.head.and_then(|head| head.softcap) {
+        if let Some(cap) = self.graph.head().and_then(|head| head.softcap) {
             logits.iter_mut().for_each(|logit| *logit = cap * (*logit / cap).tanh());
         }
         Ok(logits)

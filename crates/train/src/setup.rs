@@ -5,7 +5,7 @@ mod warnings;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use willfit_graph::PolicyRow;
+use willfit_models::PolicyRow;
 
 use crate::device::Chosen;
 use crate::event::Events;

@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
-use willfit_graph::{Lane, Phase, Scope, Space, TensorId};
+use willfit_graph::{LaneId, Phase, Scope, Space, TensorId};
+use willfit_models::{ACTIONS, PATCHES};
 use willfit_plan::Plan;
 
 use super::unroll::Unrolled;
@@ -96,14 +97,14 @@ pub struct Layout {
 }
 
 /// Joins the loops of one stack that follow each other within a phase.
-fn stacks(loops: &[(Lane, Range<usize>)], phases: &[(String, Range<usize>)]) -> Vec<(String, Range<usize>)> {
+fn stacks(loops: &[(LaneId, Range<usize>)], phases: &[(String, Range<usize>)]) -> Vec<(String, Range<usize>)> {
     let phase = |span: &Range<usize>| phases.partition_point(|(_, phase)| phase.end <= span.start);
     let runs = loops.chunk_by(|a, b| a.0 == b.0 && phase(&a.1) == phase(&b.1));
     runs.map(|run| {
         let name = match run[0].0 {
-            Lane::Patches => "Tower",
-            Lane::Text => "Backbone",
-            Lane::Actions => "Expert",
+            PATCHES => "Tower",
+            ACTIONS => "Expert",
+            _ => "Backbone",
         };
         (name.to_owned(), run[0].1.start..run[run.len() - 1].1.end)
     })
@@ -140,7 +141,7 @@ impl Layout {
             unrolled.time = times.end;
         }
         let blocks = blocks(plan, &unrolled);
-        let stacks = if plan.program.policy.is_some() { stacks(&unrolled.stacks, &phases) } else { Vec::new() };
+        let stacks = if plan.program.lanes.len() > 1 { stacks(&unrolled.stacks, &phases) } else { Vec::new() };
         let tensors = plan.program.tensors.iter().map(|tensor| Tensor {
             name: tensor.name.clone(),
             short_name: super::describe::shortened(&tensor.name),
@@ -195,7 +196,7 @@ fn blocks(plan: &Plan, unrolled: &Unrolled) -> Vec<Block> {
         let (group, space) = (Group::of(tensor.role), tensor.space);
         let pieces_a_copy = placement.pieces.len() / tensor.copies() as usize;
         for (index, piece) in placement.pieces.iter().enumerate() {
-            let copy = tensor.layers.as_ref().map(|layers| layers.start + (index / pieces_a_copy) as u32);
+            let copy = tensor.layers.as_ref().map(|layers| layers.numbers()[index / pieces_a_copy]);
             let start =
                 if space == Space::Device { &device } else { &host }[piece.buffer as usize] + piece.offset_bytes;
             let used = unrolled.uses.get(&(id, copy)).filter(|_| copy.is_some() && tensor.scope == Scope::Uses);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use willfit_graph::{Lane, Loop, Operand, Statement};
+use willfit_graph::{LaneId, Loop, Operand, Statement, TEXT};
 
 use super::layout::Moment;
 
@@ -12,9 +12,9 @@ pub struct Unrolled {
     pub time: u32,
     pub moments: Vec<Moment>,
     pub turns: Vec<(u32, Range<usize>)>,
-    pub stacks: Vec<(Lane, Range<usize>)>,
-    /// The times of each layer loop.
-    loops: Vec<Range<u32>>,
+    pub stacks: Vec<(LaneId, Range<usize>)>,
+    /// The times of each layer loop, and its moments.
+    loops: Vec<(Range<u32>, Range<usize>)>,
     /// By tensor and layer.
     pub uses: HashMap<(usize, Option<u32>), Range<usize>>,
 }
@@ -25,8 +25,15 @@ impl Unrolled {
             match statement {
                 Statement::Op(op) => self.push(op.name(), &op.operands(), layer),
                 Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], layer),
-                Statement::Loop(Loop::Layers(layers) | Loop::Stacks(layers), body) => self.unroll(layers.clone(), body),
-                Statement::Loop(Loop::LayersReversed(layers), body) => self.unroll(layers.clone().rev(), body),
+                Statement::Loop(Loop::Layers(layers) | Loop::Stacks(layers), body) => {
+                    self.unroll(layers.numbers().iter().copied(), body)
+                }
+                Statement::Loop(Loop::LayersReversed(layers), body) => {
+                    self.unroll(layers.numbers().iter().copied().rev(), body)
+                }
+                Statement::Loop(Loop::IfLayer(layers), body) if !layer.is_some_and(|now| layers.contains(now)) => {
+                    self.time += Statement::count(body);
+                }
                 Statement::Loop(_, body) => self.visit(body, layer),
             }
         }
@@ -40,7 +47,7 @@ impl Unrolled {
             self.visit(body, Some(layer));
             self.turns.push((layer, first..self.moments.len()));
         }
-        self.loops.push(start..self.time);
+        self.loops.push((start..self.time, opening..self.moments.len()));
         self.stacks.extend(lane_of(body).map(|lane| (lane, opening..self.moments.len())));
     }
 
@@ -65,19 +72,25 @@ impl Unrolled {
     /// When a lifetime holds its bytes: once, or once in each turn of the loop that it lies within.
     pub fn spans(&self, by_time: &[Vec<usize>], life: &Range<u32>) -> Vec<(Option<u32>, Range<usize>)> {
         let (starts, ends) = (&by_time[life.start as usize], &by_time[life.end as usize - 1]);
-        if self.loops.iter().any(|times| times.start <= life.start && life.end <= times.end) {
+        if self.loops.iter().any(|(times, _)| times.start <= life.start && life.end <= times.end) {
             return starts.iter().zip(ends).map(|(&start, &end)| (self.moments[start].layer, start..end + 1)).collect();
         }
-        starts.first().zip(ends.last()).map(|(&start, &end)| (None, start..end + 1)).into_iter().collect()
+        let Some((&first, &last)) = starts.first().zip(ends.last()) else { return Vec::new() };
+        // With several kinds of layer, a loop's first and last statements need not be the first and last to run.
+        let mut span = first..last + 1;
+        for (_, moments) in self.loops.iter().filter(|(times, _)| life.start <= times.start && times.end <= life.end) {
+            span = span.start.min(moments.start)..span.end.max(moments.end);
+        }
+        vec![(None, span)]
     }
 }
 
 /// Whose layers a loop goes through. The expert's also touch the text, and the update's have no tokens.
-fn lane_of(body: &[Statement]) -> Option<Lane> {
+fn lane_of(body: &[Statement]) -> Option<LaneId> {
     let lanes = body.iter().filter_map(|statement| match statement {
         Statement::Loop(Loop::Blocks(lane), _) => Some(*lane),
         Statement::Loop(_, body) => lane_of(body),
         _ => None,
     });
-    lanes.max_by_key(|&lane| lane != Lane::Text)
+    lanes.max_by_key(|&lane| lane != TEXT)
 }

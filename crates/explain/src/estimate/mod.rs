@@ -10,6 +10,8 @@ mod walk;
 
 use std::collections::BTreeMap;
 
+use willfit_graph::Lane;
+
 pub(crate) use habits::{AlsoTrained, Habits, Loss, Update};
 use serde::Serialize;
 pub(crate) use shape::{Allocation, Extent, Shape};
@@ -81,8 +83,8 @@ pub(crate) fn estimate(model: &Model, habits: &Habits) -> Result<Estimate, NoEst
         phases,
         block_tokens: 1,
         tile_tokens: 1,
-        windows: graph.windows.clone(),
-        policy: None,
+        lanes: vec![Lane::PLAIN_TEXT],
+        windows: vec![graph.decoder().windows.clone()],
         mixed: false,
         rank: None,
         ports: no_ports(),
@@ -122,13 +124,12 @@ fn no_ports() -> Ports {
         moments: Default::default(),
         averages: Vec::new(),
         state: Vec::new(),
-        tokens: Vec::new(),
+        fed: Vec::new(),
         targets: none,
-        noise: None,
         loss: none,
         metrics: none,
         logits: Vec::new(),
-        signals: Vec::new(),
-        velocity: None,
+        prediction: None,
+        scores: None,
     }
 }

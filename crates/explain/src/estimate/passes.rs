@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Graph, Loop, Net, Phase, Role, Route, Space, Statement, Tensor, TensorId};
+use willfit_graph::{
+    Graph, LaneId, Layers, Loop, Net, Output, Phase, Role, Route, Space, Stack, Stage as GraphStage, Statement, Stream,
+    StreamId, TEXT, Tensor, TensorId,
+};
 use willfit_ops::DType;
 
 use super::state::State;
@@ -39,9 +42,9 @@ impl<'a> Step<'a> {
     pub fn phases(&mut self) -> Vec<(Phase, Vec<Statement>)> {
         self.state.load(&mut self.tape);
         let loading = self.begin(Stage::Forward);
-        let (x, context) = self.forward();
+        let context = self.forward();
         let forward = self.begin(Stage::Loss);
-        let held = self.loss(x, context);
+        let held = self.loss(context);
         self.end_section();
         let loss = self.begin(Stage::Backward);
         self.backward();
@@ -61,35 +64,61 @@ impl<'a> Step<'a> {
         std::mem::take(&mut self.tape.body)
     }
 
-    /// Gives the stream that the loss is taken from.
-    fn forward(&mut self) -> (Var, Context) {
-        let (graph, mut context) = (self.tape.graph, Context::default());
-        let (mut text, mut embedded) = (Extent::TEXT, vec![self.tape.weight(graph.embedding.table)]);
-        if let Some(policy) = &graph.policy {
-            let (patches, tower) = (Extent::fixed(policy.shape.images, policy.shape.patches()), &policy.tower);
-            let x = self.embed("vision positions", patches, tower.layer.width(), &[self.tape.weight(tower.positions)]);
-            let x = self.tape.walk(&tower.entry, Some(x), patches, &mut Context::default());
-            let x = self.stack(&[&tower.layer], vec![x], &context)[0];
-            embedded.push(self.tape.walk(&tower.exit, Some(x), patches, &mut Context::default()));
-            text = Extent {
-                fixed: policy.shape.images * policy.shape.patches(),
-                unfed: policy.expert.is_none().into(),
-                ..text
+    /// Runs the graph's stages, but in the order of other trainers' code.
+    fn forward(&mut self) -> Context {
+        let graph = self.tape.graph;
+        let mut context = Context { streams: vec![None; graph.streams.len()], ..Context::default() };
+        // Tables and stacks that wait for a later stage.
+        let (mut tables, mut stacks) = (Vec::new(), Vec::new());
+        for stage in &graph.stages {
+            let Stream { name, lane, cols } = graph.stream(stage.output());
+            let extent = self.extent(*lane);
+            let output = match *stage {
+                // They embed the text once its images are ready, and join the two.
+                GraphStage::Lookup { table, to, .. } if graph.stages.iter().any(|other| places_into(other, to)) => {
+                    tables.push(self.tape.weight(table));
+                    continue;
+                }
+                GraphStage::Lookup { table, .. } => {
+                    let name = if *lane == TEXT { "embeddings" } else { &name.replace("residual", "positions") };
+                    self.embed(name, extent, *cols, &[self.tape.weight(table)])
+                }
+                GraphStage::Place { from, .. } => {
+                    tables.push(context.stream(from));
+                    self.embed("embeddings", extent, *cols, &std::mem::take(&mut tables))
+                }
+                GraphStage::Map { net, from, to } => {
+                    // A stream that layers only read is a condition, which is the same for all of a row's tokens.
+                    let is_condition = graph.nets.iter().flat_map(Net::reads).any(|(_, read)| read == to);
+                    let extent = if is_condition { Extent::fixed(1, 1) } else { extent };
+                    self.tape.walk(graph.net(net), from.map(|from| context.stream(from)), extent, &mut context)
+                }
+                // Stacks that attend together run together, layer by layer.
+                GraphStage::Stack(ref stack) => {
+                    stacks.push(stack);
+                    let mut readers = stack.kinds.iter().flat_map(|&kind| graph.readers_of_keys(kind));
+                    match readers.find(|reader| reader.lane != *lane) {
+                        Some(reader) => context.joined = Some(self.extent(reader.lane)),
+                        None => self.stacks(&std::mem::take(&mut stacks), &mut context),
+                    }
+                    continue;
+                }
             };
+            context.streams[stage.output().0] = Some(output);
         }
-        let x = self.embed("embeddings", text, graph.width(), &embedded);
-        let Some((policy, expert)) = graph.policy.as_ref().and_then(|policy| Some((policy, policy.expert.as_ref()?)))
-        else {
-            return (self.stack(&[&graph.decoder], vec![x], &context)[0], context);
-        };
-        let actions = Extent::fixed(1, policy.shape.action_tokens());
-        context.actions = Some(actions);
-        context.condition = expert
-            .condition
-            .as_ref()
-            .map(|net| self.tape.walk(net, None, Extent::fixed(1, 1), &mut Context::default()));
-        let y = self.tape.walk(&expert.entry, None, actions, &mut context);
-        (self.stack(&[&graph.decoder, &expert.layer], vec![x, y], &context)[1], context)
+        context
+    }
+
+    fn extent(&self, lane: LaneId) -> Extent {
+        let graph = self.tape.graph;
+        if lane != TEXT {
+            return Extent::fixed(graph.lanes[lane.0].sequences, graph.lanes[lane.0].sequence_tokens());
+        }
+        let placed = graph.stages.iter().filter(|stage| places_into(stage, graph.decoder().stream));
+        let placed = placed.filter_map(GraphStage::input).map(|from| graph.lanes[graph.stream(from).lane.0].row_tokens);
+        let fixed = placed.sum();
+        // pi0-FAST's trainers leave out the last token, which predicts nothing.
+        Extent { fixed, unfed: u32::from(fixed > 0 && graph.head().is_some()), ..Extent::TEXT }
     }
 
     fn embed(&mut self, name: &str, extent: Extent, width: u32, from: &[Var]) -> Var {
@@ -98,40 +127,43 @@ impl<'a> Step<'a> {
     }
 
     /// Starts the gradients, and gives what the training loop goes on holding.
-    fn loss(&mut self, x: Var, mut context: Context) -> Vec<Var> {
-        let (tape, extent) = (&mut self.tape, context.actions);
-        let [terms, held] =
-            match (tape.graph.head, tape.graph.policy.as_ref().and_then(|policy| policy.expert.as_ref()).zip(extent)) {
-                (_, Some((expert, actions))) => [vec![tape.walk(&expert.exit, Some(x), actions, &mut context)], vec![]],
-                (Some(head), None) => {
-                    let normed =
-                        tape.norm("final norm output", x, Some(tape.weight(head.norm_weight)), head.norm, false);
-                    // Pictures have no logits.
-                    let text = Extent { fixed: 0, ..tape.extent(x) };
-                    tape.role = Role::Logits;
-                    tape.cross_entropy(
-                        normed,
-                        text,
-                        tape.weight(head.table),
-                        tape.graph.vocabulary(),
-                        head.softcap.is_some(),
-                    )
-                }
-                (None, None) => unreachable!("a graph has a head or an expert"),
-            };
+    fn loss(&mut self, mut context: Context) -> Vec<Var> {
+        let (graph, tape) = (self.tape.graph, &mut self.tape);
+        let x = context.stream(graph.output.input());
+        let [terms, held] = match graph.output {
+            Output::Regression { net, .. } => {
+                [vec![tape.walk(graph.net(net), Some(x), tape.extent(x), &mut context)], vec![]]
+            }
+            Output::Logits { head, .. } => {
+                let normed = tape.norm("final norm output", x, Some(tape.weight(head.norm_weight)), head.norm, false);
+                // Pictures have no logits.
+                let text = Extent { fixed: 0, ..tape.extent(x) };
+                tape.role = Role::Logits;
+                tape.cross_entropy(normed, text, tape.weight(head.table), graph.vocabulary(), head.softcap.is_some())
+            }
+        };
         let total = tape.apply(Kind::Loss, tape.activation("loss", Shape::Fixed(vec![1]), DType::F32), &terms, &[]);
         tape.add_gradient(total, tape.tensor_of(total));
         held
     }
 
-    /// Each layer runs every net on its own stream.
-    fn stack(&mut self, nets: &[&Net], mut streams: Vec<Var>, context: &Context) -> Vec<Var> {
+    /// Each layer runs every stack on its own stream.
+    fn stacks(&mut self, stacks: &[&Stack], context: &mut Context) {
         self.end_section();
-        let layer = |tape: &mut Tape, streams: &[Var]| -> Vec<Var> {
-            let mut context = context.clone();
-            nets.iter().zip(streams).map(|(net, &x)| tape.walk(net, Some(x), tape.extent(x), &mut context)).collect()
-        };
-        for layers in spans(nets[0].layers) {
+        let (graph, mut streams) =
+            (self.tape.graph, Vec::from_iter(stacks.iter().map(|stack| context.stream(stack.stream))));
+        let nets_at = |layer: u32| Vec::from_iter(stacks.iter().map(|stack| graph.net_at(stack, layer)));
+        let changes_kind = |&layer: &u32| nets_at(layer).iter().zip(nets_at(layer - 1)).any(|(a, b)| a.id != b.id);
+        let depth = stacks[0].depth();
+        for layers in spans(depth, (1..depth).filter(changes_kind)) {
+            let nets = nets_at(layers.start);
+            let layer = |tape: &mut Tape, streams: &[Var]| -> Vec<Var> {
+                let mut context = context.clone();
+                nets.iter()
+                    .zip(streams)
+                    .map(|(net, &x)| tape.walk(net, Some(x), tape.extent(x), &mut context))
+                    .collect()
+            };
             let (first_tensor, tape) = (self.tape.tensors.len(), &mut self.tape);
             let (mut body, mut records, outputs) = tape.capture(|tape| layer(tape, &streams));
             let (mut replay, habits) = (Vec::new(), tape.habits);
@@ -175,7 +207,7 @@ impl<'a> Step<'a> {
             self.sections.push(Section { layers: Some(layers), replay, records });
             streams = outputs;
         }
-        streams
+        stacks.iter().zip(streams).for_each(|(stack, y)| context.streams[stack.stream.0] = Some(y));
     }
 
     fn end_section(&mut self) {
@@ -204,7 +236,7 @@ impl Tape<'_> {
     fn keep(&mut self, id: TensorId, layers: Option<&Range<u32>>) {
         let tensor = &mut self.tensors[id.0];
         tensor.role = if tensor.role == Role::Scratch { Role::SavedActivations } else { tensor.role };
-        tensor.layers = layers.cloned().or(tensor.layers.take());
+        tensor.layers = layers.cloned().map(Layers::from).or(tensor.layers.take());
     }
 
     /// Sends `x` to the host at the start of `forward`, and fetches it here.
@@ -222,18 +254,28 @@ impl Tape<'_> {
     }
 }
 
-fn spans(layers: u32) -> Vec<Range<u32>> {
+fn places_into(stage: &GraphStage, stream: StreamId) -> bool {
+    matches!(*stage, GraphStage::Place { to, .. } if to == stream)
+}
+
+/// A span also ends at each of the `changes` from one kind of layer to another.
+fn spans(layers: u32, changes: impl Iterator<Item = u32>) -> Vec<Range<u32>> {
     let middle = layers.saturating_sub(2);
-    let mut edges: Vec<_> =
-        [0].into_iter().chain((0..=LOOPS).map(|index| 1 + middle * index / LOOPS)).chain([layers]).collect();
+    let mut edges: Vec<_> = [0]
+        .into_iter()
+        .chain((0..=LOOPS).map(|index| 1 + middle * index / LOOPS))
+        .chain([layers])
+        .chain(changes)
+        .collect();
+    edges.sort_unstable();
     edges.dedup();
     edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }
 
 /// A loop holds whatever enters or leaves it for all its length, so one layer is better off without.
-fn repeated(body: Vec<Statement>, layers: Option<&Range<u32>>, over: fn(Range<u32>) -> Loop) -> Vec<Statement> {
+fn repeated(body: Vec<Statement>, layers: Option<&Range<u32>>, over: fn(Layers) -> Loop) -> Vec<Statement> {
     match layers.filter(|layers| layers.len() > 1 && !body.is_empty()) {
-        Some(layers) => vec![Statement::Loop(over(layers.clone()), body)],
+        Some(layers) => vec![Statement::Loop(over(layers.clone().into()), body)],
         None => body,
     }
 }

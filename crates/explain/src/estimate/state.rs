@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use willfit_graph::{Lane, Optimizer, Param, ParamKind, Role, Scope, Space, Tensor, TensorId};
+use willfit_graph::{Optimizer, Param, ParamKind, Role, Scope, Space, Tensor, TensorId};
+use willfit_models::{ACTIONS, PATCHES};
 use willfit_ops::DType;
 
+use crate::Stage;
+
+const ALL_LAYERS: Range<u32> = 0..u32::MAX;
 use super::tape::{Kind, Tape};
 use super::{Allocation, Habits, Shape, Update};
-use crate::Stage;
 
 /// JAX leaves smaller arrays whole on every card.
 const SHARDED_FROM_BYTES: u64 = 4 << 20;
@@ -46,26 +49,24 @@ impl State {
             let (trained, dtype) = habits.treatment(param);
             let role = if trained { Role::TrainedWeights } else { Role::FrozenWeights };
             let weight = Copy { purpose: "", role, dtype, stage };
-            let tensor = tape.copy_of(param, &weight, 0..param.copies, habits.shards, Scope::Run);
+            let tensor = tape.copy_of(param, &weight, ALL_LAYERS, habits.shards, Scope::Run);
             let like = Allocation { name: name(param), shape: Shape::Fixed(dims(param)), dtype, role, stage };
             let var = tape.variable(tensor, like, trained);
             tape.weights.push(Some(var));
             self.weights.push(tensor);
             if habits.ema {
                 let average = Copy { purpose: " moving average", role: Role::Ema, ..weight };
-                self.companions.push(tape.copy_of(param, &average, 0..param.copies, habits.shards, Scope::Run));
+                self.companions.push(tape.copy_of(param, &average, ALL_LAYERS, habits.shards, Scope::Run));
             }
             if habits.stacked && habits.shards > 1 && param.is_base() {
                 let whole =
                     Copy { purpose: " in the checkpoint", role: Role::FrozenWeights, dtype, stage: Stage::Loading };
-                self.checkpoint.push(tape.copy_of(param, &whole, 0..param.copies, 1, Scope::Phase));
+                self.checkpoint.push(tape.copy_of(param, &whole, ALL_LAYERS, 1, Scope::Phase));
             }
         }
-        if let Some(expert) =
-            graph.policy.as_ref().and_then(|policy| policy.expert.as_ref()).filter(|_| habits.idle_head)
-        {
+        if let Some(expert) = graph.stack(ACTIONS).filter(|_| habits.idle_head) {
             let name = "the expert's unused head".to_owned();
-            let head = Param { name, cols: expert.layer.width(), ..graph.param(graph.embedding.table).clone() };
+            let head = Param { name, cols: graph.stream(expert.stream).cols, ..graph.param(graph.embedding()).clone() };
             let idle = Copy { purpose: "", role: Role::FrozenWeights, dtype: habits.trained, stage };
             self.weights.push(tape.copy_of(&head, &idle, 0..1, 1, Scope::Run));
         }
@@ -83,14 +84,14 @@ impl State {
             let (covered, kept) = self.gradients.entry(index).or_insert((layers.clone(), Vec::new()));
             covered.start = layers.start;
             // A tied table's first gradient waits for its second, even when the rest are spent at once.
-            let is_tied = graph.head.is_some_and(|head| head.table.0 == index && graph.embedding.table.0 == index);
-            let is_whole = habits.stacked || habits.accumulates || !param.per_layer;
+            let is_tied = graph.head().is_some_and(|head| head.table.0 == index && graph.embedding().0 == index);
+            let is_whole = habits.stacked || habits.accumulates || !param.per_layer();
             if is_whole && !is_first || habits.update == Update::InBackward && !is_tied {
                 continue;
             }
             let gradient =
                 Copy { purpose: " gradient", role: Role::Gradients, dtype: tape.dtype(var), stage: Stage::Backward };
-            let layers = if is_whole { 0..param.copies } else { layers.clone() };
+            let layers = if is_whole { ALL_LAYERS } else { layers.clone() };
             let tensor = tape.copy_of(
                 param,
                 &gradient,
@@ -111,7 +112,7 @@ impl State {
         for (index, param) in graph.params.iter().enumerate() {
             let Some(var) = tape.weights[index].filter(|&var| tape.wants(var)) else { continue };
             let (layers, gradients) = match self.gradients.remove(&index) {
-                found if habits.stacked => (0..param.copies, found.unwrap_or_default().1),
+                found if habits.stacked => (ALL_LAYERS, found.unwrap_or_default().1),
                 Some(found) => found,
                 None => continue,
             };
@@ -151,9 +152,9 @@ impl Habits {
     /// Whether a parameter is trained, and its type.
     fn treatment(&self, param: &Param) -> (bool, DType) {
         let also = match param.lane {
-            Lane::Text => self.also_trained.backbone,
-            Lane::Patches => self.also_trained.vision,
-            Lane::Actions => self.also_trained.expert,
+            PATCHES => self.also_trained.vision,
+            ACTIONS => self.also_trained.expert,
+            _ => self.also_trained.backbone,
         };
         match self.quantised.filter(|_| param.kind == ParamKind::Matrix) {
             _ if param.in_adapter => (true, self.adapter),
@@ -188,7 +189,7 @@ impl Tape<'_> {
             name: format!("{}{purpose}", name(param)),
             rows: if axis.is_some() { param.rows.div_ceil(shards) } else { param.rows },
             cols: param.cols,
-            layers: param.per_layer.then_some(layers),
+            layers: param.layers.as_ref().map(|own| own.within(&layers)),
             space: Space::Device,
             by_token: false,
             role,
@@ -219,12 +220,12 @@ fn stacked(param: &Param, mut name: String, mut dims: Vec<u64>) -> (String, Vec<
         dims.reverse();
     }
     let pair = PAIRS.iter().find(|(first, second)| name.contains(first) || name.contains(second));
-    if let Some((first, second)) = pair.filter(|_| param.lane != Lane::Patches) {
+    if let Some((first, second)) = pair.filter(|_| param.lane != PATCHES) {
         name = name.replace(second, first).replace(first, &format!("{first} and {second}"));
         dims.insert(0, 2);
     }
-    if param.per_layer {
-        dims.insert(0, param.copies.into());
+    if param.per_layer() {
+        dims.insert(0, param.copies().into());
     }
     (name, dims)
 }

@@ -1,6 +1,7 @@
 //! Runs the graph's nets on the tape, node by node.
 
-use willfit_graph::{Lane, Net, NodeKind, ParamId, ParamKind, Value};
+use willfit_graph::node::{self, Attention};
+use willfit_graph::{Net, NodeKind, ParamId, ParamKind, StreamId, Value};
 use willfit_ops::DType;
 
 use super::tape::{Kind, Tape, Var};
@@ -9,11 +10,18 @@ use super::{Extent, Shape};
 /// What a net reads besides its input.
 #[derive(Clone, Default)]
 pub(super) struct Context {
-    pub condition: Option<Var>,
-    /// The expert's positions, which share the decoder's attention.
-    pub actions: Option<Extent>,
-    /// The decoder's keys and values in this layer.
+    /// By stream.
+    pub streams: Vec<Option<Var>>,
+    /// The positions of another lane that shares this stack's attention.
+    pub joined: Option<Extent>,
+    /// The keys and values that were made last.
     pub keys: Vec<Var>,
+}
+
+impl Context {
+    pub fn stream(&self, id: StreamId) -> Var {
+        self.streams[id.0].expect("a stream is written before it is read")
+    }
 }
 
 impl Tape<'_> {
@@ -23,7 +31,7 @@ impl Tape<'_> {
 
     /// The type of the residual stream.
     pub fn stream_dtype(&self) -> DType {
-        let of_table = self.dtype(self.weight(self.graph.embedding.table));
+        let of_table = self.dtype(self.weight(self.graph.embedding()));
         self.habits.autocast.filter(|_| self.habits.stacked).unwrap_or(of_table)
     }
 
@@ -33,57 +41,68 @@ impl Tape<'_> {
         let (is_eager, mut branch_input) = (!self.habits.compiled, None);
         for (index, node) in net.nodes.iter().enumerate() {
             let of = |value: Value| values[value.0].expect("a node follows its inputs");
-            let is_module = node.kind.inputs().1.is_some();
-            let name = &format!("{}{}{}", net.lane.label(), node.name, if is_module { " output" } else { "" });
+            let is_module = node.kind.inputs().param.is_some();
+            let name = &format!(
+                "{}{}{}",
+                self.graph.lanes[net.lane.0].prefix,
+                node.name,
+                if is_module { " output" } else { "" }
+            );
             let like = |tape: &Self| tape.activation(name, Shape::Positions(extent, node.cols), tape.stream_dtype());
             let mut value = match node.kind {
                 NodeKind::Input => input,
-                NodeKind::Condition => context.condition,
+                NodeKind::Read(stream) => Some(context.stream(stream)),
                 NodeKind::LogSumExp => None,
                 NodeKind::Fed(_) => Some(self.apply(Kind::Fill, like(self), &[], &[])),
-                NodeKind::Linear { x, weight, onto, .. } => Some(self.project(name, of(x), weight, onto.map(of))),
-                NodeKind::Bias { x, bias } => Some(self.view(of(x), &[self.weight(bias)])),
+                NodeKind::Linear(node::Linear { x, weight, onto, .. }) => {
+                    Some(self.project(name, of(x), weight, onto.map(of)))
+                }
+                NodeKind::Bias(node::Bias { x, bias }) => Some(self.view(of(x), &[self.weight(bias)])),
                 // LayerNorm is one kernel, which the norm that follows stands for.
-                NodeKind::Center { x } => Some(self.view(of(x), &[])),
-                NodeKind::Norm { x, weight, norm } => {
+                NodeKind::Center(node::Center { x }) => Some(self.view(of(x), &[])),
+                NodeKind::Norm(node::Norm { x, weight, norm }) => {
                     let weight = weight.map(|id| self.weight(id));
-                    Some(self.norm(name, of(x), weight, norm, net.lane == Lane::Patches))
+                    Some(self.norm(name, of(x), weight, norm, net.has(|kind| matches!(kind, NodeKind::Center(_)))))
                 }
-                NodeKind::Rope { x, .. } => Some(self.rope(name, of(x))),
-                NodeKind::Dropout { x, .. } => Some(self.dropout(name, of(x))),
-                NodeKind::Rescale { x, magnitude, .. } => Some(self.multiply(name, of(x), self.weight(magnitude))),
-                // The decoder's scores have the expert's rows among them.
-                NodeKind::Attention { q, k, v, .. } if net.lane == Lane::Actions => {
-                    let keys = [&[of(k), of(v)], &context.keys[..]].concat();
-                    Some(self.map(Kind::Attention, name, of(q), &keys, &[&[of(q)], &keys[..]].concat()))
+                NodeKind::Rope(node::Rope { x, .. }) => Some(self.rope(name, of(x))),
+                NodeKind::Dropout(node::Dropout { x, .. }) => Some(self.dropout(name, of(x))),
+                NodeKind::Rescale(node::Rescale { x, magnitude, .. }) => {
+                    Some(self.multiply(name, of(x), self.weight(magnitude)))
                 }
-                NodeKind::Attention { q, k, v, heads, .. } => {
+                NodeKind::Attention(Attention { q, own: Some([k, v]), shared: None, heads, .. }) => {
                     context.keys = vec![of(k), of(v)];
-                    let scored = context.actions.map_or(extent, |actions| extent.then(actions));
+                    let scored = context.joined.map_or(extent, |joined| extent.then(joined));
                     Some(self.attention(name, [q, k, v].map(of), heads, scored))
                 }
-                NodeKind::Gated { gate, up, .. } if is_eager => Some(self.multiply(name, of(gate), of(up))),
-                NodeKind::Gated { gate, up, .. } => {
+                // These queries' scores are counted with those of the layer that made the keys.
+                NodeKind::Attention(Attention { q, own, .. }) => {
+                    let keys = Vec::from_iter(own.into_iter().flatten().map(of).chain(context.keys.iter().copied()));
+                    Some(self.map(Kind::Attention, name, of(q), &keys, &[&[of(q)], &keys[..]].concat()))
+                }
+                NodeKind::Gated(node::Gated { gate, up, .. }) if is_eager => {
+                    Some(self.multiply(name, of(gate), of(up)))
+                }
+                NodeKind::Gated(node::Gated { gate, up, .. }) => {
                     Some(self.map(Kind::Gated, name, of(gate), &[of(up)], &[of(gate), of(up)]))
                 }
-                NodeKind::Activate { x, .. } => Some(self.map(Kind::Gated, name, of(x), &[], &[of(x)])),
-                NodeKind::Columns { x, .. } => Some(self.apply(Kind::Copy, like(self), &[of(x)], &[])),
-                NodeKind::Joined { left, right } => {
+                NodeKind::Activate(node::Activate { x, .. }) => Some(self.map(Kind::Gated, name, of(x), &[], &[of(x)])),
+                NodeKind::Columns(node::Columns { x, .. }) => Some(self.apply(Kind::Copy, like(self), &[of(x)], &[])),
+                NodeKind::Joined(node::Joined { left, right }) => {
                     Some(self.apply(Kind::Copy, like(self), &[of(left), of(right)], &[]))
                 }
-                NodeKind::Product { a, b, .. } => Some(self.multiply(name, of(a), of(b))),
-                NodeKind::Sum { x, other } | NodeKind::Residual { x, branch: other } => {
+                NodeKind::Product(node::Product { a, b, .. }) => Some(self.multiply(name, of(a), of(b))),
+                NodeKind::Sum(node::Sum { x, other }) | NodeKind::Residual(node::Residual { x, branch: other }) => {
                     Some(self.add(name, of(x), of(other)))
                 }
             };
             // Python activates the gate before it makes the other factor, and holds a branch's input until it returns.
             let gated = net.nodes[index..]
                 .iter()
-                .find(|later| matches!(later.kind, NodeKind::Gated { gate, .. } if gate.0 == index));
+                .find(|later| matches!(later.kind, NodeKind::Gated(node::Gated { gate, .. }) if gate.0 == index));
             match (node.kind, value.filter(|_| is_eager), gated) {
                 (_, Some(gate), Some(gated)) => value = Some(self.map(Kind::Gated, &gated.name, gate, &[], &[gate])),
-                (NodeKind::Norm { .. }, Some(normed), _) => branch_input = branch_input.or(Some(normed)),
-                (NodeKind::Residual { .. }, ..) => self.hold(branch_input.take().as_slice()),
+                (NodeKind::Norm(_), Some(normed), _) => branch_input = branch_input.or(Some(normed)),
+                (NodeKind::Residual(_), ..) => self.hold(branch_input.take().as_slice()),
                 _ => {}
             }
             values.push(value);

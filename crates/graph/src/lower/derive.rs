@@ -3,7 +3,7 @@
 use willfit_ops::{Op, Transpose};
 
 use super::emitter::Emitter;
-use crate::{Dora, Loop, Operand, Part, Rows, Tensor};
+use crate::{Dora, Operand, Part, Rows, Tensor};
 
 /// The adapter's product is made this many rows at a time, so that no f32 copy of a whole weight exists.
 const DELTA_ROWS: u32 = 256;
@@ -11,19 +11,24 @@ const DELTA_ROWS: u32 = 256;
 impl Emitter<'_> {
     /// With `fresh`, each magnitude starts as its norm, so that a new adapter changes nothing.
     pub fn derive(&mut self, fresh: bool) {
-        self.repeat(Loop::Layers(0..self.graph.layers()), |emitter| {
-            for &dora in &emitter.graph.doras {
-                for part in emitter.ports.params[dora.weight.0].clone() {
-                    let part = emitter.fetch(part);
-                    emitter.row_norms(dora, part);
-                }
-                if fresh {
-                    let [norms, magnitude] =
-                        [dora.norms, dora.magnitude].map(|id| emitter.vector(&emitter.weights[id.0]));
-                    emitter.copy(norms, magnitude, false);
-                }
-            }
-        });
+        let graph = self.graph;
+        let layers_of = |dora: &Dora| &graph.param(dora.weight).layers;
+        for doras in graph.doras.chunk_by(|a, b| layers_of(a) == layers_of(b)) {
+            self.in_layers(layers_of(&doras[0]), |emitter| {
+                doras.iter().for_each(|&dora| emitter.norms_of(dora, fresh))
+            });
+        }
+    }
+
+    fn norms_of(&mut self, dora: Dora, fresh: bool) {
+        for part in self.ports.params[dora.weight.0].clone() {
+            let part = self.fetch(part);
+            self.row_norms(dora, part);
+        }
+        if fresh {
+            let [norms, magnitude] = [dora.norms, dora.magnitude].map(|id| self.vector(&self.weights[id.0]));
+            self.copy(norms, magnitude, false);
+        }
     }
 
     fn row_norms(&mut self, dora: Dora, weight: Part) {

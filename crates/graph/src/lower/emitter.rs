@@ -1,101 +1,104 @@
 //! Collects a program's tensors and statements.
 
-use willfit_ops::{DType, Dropout, Norm, Op, Transpose};
+use willfit_ops::{DType, Op, Transpose};
 
-use crate::net::NodeKind;
 use crate::{
-    Graph, Job, Lane, Levers, Loop, Net, Operand, ParamId, Part, Ports, Role, Route, Rows, Scope, Signal, Space,
-    Statement, Tensor, TensorId,
+    Graph, LaneId, Layers, Levers, Loop, Net, NodeKind, Operand, ParamId, Part, Port, Ports, ProgramSpec, Role, Route,
+    Rows, Scope, Space, Statement, TEXT, Tensor, TensorId,
 };
 
 pub(super) struct Emitter<'a> {
     pub graph: &'a Graph,
-    pub job: &'a Job,
+    pub spec: &'a ProgramSpec,
     pub levers: &'a Levers,
     pub tensors: Vec<Tensor>,
     pub ports: Ports,
+    /// The text's tokens on the host, when tables are looked up there.
+    pub host_tokens: Option<TensorId>,
     /// For each parameter, where ops find it now. That is a fetched copy when it lives on the host.
     pub weights: Vec<Vec<Part>>,
     /// For each parameter, where ops add its gradient now.
     pub gradients: Vec<Vec<Part>>,
     /// For each parameter, its largest magnitude, if products with it take `Half` operands.
     pub peaks: Vec<Option<Operand>>,
-    /// The net being written, whose lane the blocks are of.
+    /// The net being written.
     pub net: &'a Net,
-    /// What the expert reads besides its own stream.
-    pub context: Context,
-    /// Room for the decoder's tokens, in the phase being written.
-    pub row_tokens: u32,
+    /// The lane that the blocks are of.
+    pub lane: LaneId,
+    /// For each stream, where it is in the pass being written.
+    pub streams: Vec<WithGradient<Operand>>,
+    /// For each net, where its keys and values go if they outlast its layer: for other layers, or as a cache.
+    pub lasting_keys: Vec<Option<WithGradient<[Operand; 2]>>>,
+    /// Room for the text's tokens, in the phase being written.
+    pub text_tokens: u32,
     /// Whether dropout applies in the phase being written.
     pub training: bool,
     pub body: Vec<Statement>,
 }
 
-#[derive(Default)]
-pub(super) struct Context {
-    pub condition: Option<Operand>,
-    pub condition_gradient: Option<Operand>,
-    /// The decoder's keys and values, for each layer.
-    pub text: Option<[Operand; 2]>,
-    pub text_gradients: Option<[Operand; 2]>,
+#[derive(Clone, Copy)]
+pub(super) struct WithGradient<T> {
+    pub at: T,
+    pub gradient: Option<T>,
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(graph: &'a Graph, job: &'a Job, levers: &'a Levers) -> Self {
-        let port = |name: &str, space, dtype, rows, by_token| {
-            let (name, role, scope) = (name.to_owned(), Role::Inputs, Scope::Run);
-            Tensor { name, role, space, scope, rows, cols: 4, dtype, layers: None, by_token }
-        };
+    pub fn new(graph: &'a Graph, spec: &'a ProgramSpec, levers: &'a Levers) -> Self {
         let mut tensors = Vec::new();
-        let mut declare = |tensor| {
-            tensors.push(tensor);
+        let mut declare = |name: &str, space, dtype, rows, by_token| {
+            let (name, role, scope) = (name.to_owned(), Role::Inputs, Scope::Run);
+            tensors.push(Tensor { name, role, space, scope, rows, cols: 4, dtype, layers: None, by_token });
             TensorId(tensors.len() - 1)
         };
-        let fed = levers.micro_batch_tokens.max(job.sample_tokens);
-        let mut tokens = vec![declare(port("tokens", Space::Device, DType::U32, fed, true))];
-        if levers.offload.weights {
-            tokens.push(declare(port("tokens", Space::Host, DType::U32, fed, true)));
+        let room = levers.micro_batch_tokens.max(spec.sample_tokens);
+        let mut fed = vec![(Port::Tokens(TEXT), declare("tokens", Space::Device, DType::U32, room, true))];
+        let host_tokens = levers.offload.weights.then(|| declare("tokens", Space::Host, DType::U32, room, true));
+        fed.extend(host_tokens.map(|tensor| (Port::Tokens(TEXT), tensor)));
+        let targets = declare("targets", Space::Device, DType::U32, room, true);
+        let drops = |net: &Net| net.lane == TEXT && net.has(|kind| matches!(kind, NodeKind::Dropout(_)));
+        if spec.optimizer.is_some() && graph.nets.iter().any(drops) {
+            fed.push((Port::DropoutKeys(TEXT), declare("dropout keys", Space::Device, DType::U32, room, true)));
         }
-        let targets = declare(port("targets", Space::Device, DType::U32, fed, true));
-        let drops =
-            job.optimizer.is_some() && graph.decoder.find(|kind| matches!(kind, NodeKind::Dropout { .. })).is_some();
-        let noise = drops.then(|| declare(port("dropout keys", Space::Device, DType::U32, fed, true)));
-        let loss = declare(port("metrics", Space::Device, DType::F32, 1, false));
-        let metrics = if levers.offload.optimizer || job.rank.is_some() {
-            declare(port("metrics", Space::Host, DType::F32, 1, false))
-        } else {
-            loss
-        };
+        let loss = declare("metrics", Space::Device, DType::F32, 1, false);
+        let updates_on_host = levers.offload.optimizer || spec.rank.is_some();
+        let metrics = if updates_on_host { declare("metrics", Space::Host, DType::F32, 1, false) } else { loss };
+        let scores = spec.scores.then(|| declare("scores", Space::Device, DType::F32, room, true));
         let none = vec![Vec::new(); graph.params.len()];
         let ports = Ports {
             params: none.clone(),
             moments: [none.clone(), none.clone()],
             averages: none.clone(),
             state: Vec::new(),
-            tokens,
+            fed,
             targets,
-            noise,
             loss,
             metrics,
             logits: Vec::new(),
-            signals: Vec::new(),
-            velocity: None,
+            prediction: None,
+            scores,
         };
         Self {
             graph,
-            job,
+            spec,
             levers,
             tensors,
             ports,
+            host_tokens,
             weights: none.clone(),
             gradients: none,
             peaks: vec![None; graph.params.len()],
-            net: &graph.decoder,
-            context: Context::default(),
-            row_tokens: levers.micro_batch_tokens,
+            net: &graph.nets[0],
+            lane: TEXT,
+            streams: Vec::new(),
+            lasting_keys: Vec::new(),
+            text_tokens: levers.micro_batch_tokens,
             training: false,
             body: Vec::new(),
         }
+    }
+
+    pub fn enter(&mut self, net: &'a Net) {
+        (self.net, self.lane) = (net, net.lane);
     }
 
     pub fn tensor(&self, id: TensorId) -> &Tensor {
@@ -114,35 +117,35 @@ impl<'a> Emitter<'a> {
         Operand { tensor: id, rows, first_col: 0, cols: tensor.cols, fold: 1 }
     }
 
-    /// The room in a lane that goes with this much for the decoder's tokens.
-    fn room(&self, lane: Lane, row_tokens: u32) -> u32 {
-        match &self.graph.policy {
-            Some(policy) if lane != Lane::Text => policy.shape.rows_in(row_tokens) * policy.shape.tokens(lane).max(1),
-            _ => row_tokens,
-        }
+    /// The room in a lane that goes with this much for the text's tokens.
+    fn room(&self, lane: LaneId, text_tokens: u32) -> u32 {
+        let lanes = &self.graph.lanes;
+        if lane == TEXT { text_tokens } else { lanes[TEXT.0].rows_in(text_tokens) * lanes[lane.0].row_tokens.max(1) }
     }
 
-    /// The current block's rows of what the host feeds. It gets its port when it is first asked for.
-    pub fn signal(&mut self, signal: Signal, cols: u32) -> Operand {
-        if let Some(&(_, tensor)) = self.ports.signals.iter().find(|(found, _)| *found == signal) {
+    /// The current block's rows of what the host feeds. A port gets its tensor when it is first asked for.
+    pub fn port(&mut self, port: Port, cols: u32) -> Operand {
+        if let Some(&(_, tensor)) = self.ports.fed.iter().find(|(found, _)| *found == port) {
             return self.whole(tensor);
         }
-        let (lane, like) = (signal.lane(), self.tensor(self.ports.targets).clone());
-        let name = format!("{}{}", lane.label(), signal.name());
-        let port = self.declare(Tensor { name, rows: self.room(lane, like.rows), cols, dtype: signal.dtype(), ..like });
-        self.ports.signals.push((signal, port.tensor));
-        port
+        let (name, dtype) = match port {
+            Port::Tokens(_) => ("tokens", DType::U32),
+            Port::DropoutKeys(_) => ("dropout keys", DType::U32),
+            Port::OtherKeys(_) => ("masks over shared keys", DType::U32),
+            Port::Input(input) => (input.name, DType::F32),
+        };
+        let (lane, like) = (port.lane(), self.tensor(self.ports.targets).clone());
+        let name = format!("{}{name}", self.graph.lanes[lane.0].prefix);
+        let operand = self.declare(Tensor { name, rows: self.room(lane, like.rows), cols, dtype, ..like });
+        self.ports.fed.push((port, operand.tensor));
+        operand
     }
 
-    /// A short-lived f32 tensor on the device, with a row for each token.
+    /// A short-lived f32 tensor on the device, with a row for each token of the current lane.
     pub fn by_token(&self, name: String, role: Role, cols: u32) -> Tensor {
         let (space, scope, dtype) = (Space::Device, Scope::Uses, DType::F32);
-        let rows = self.room(self.net.lane, self.row_tokens);
+        let rows = self.room(self.lane, self.text_tokens);
         Tensor { name, role, space, scope, rows, cols, dtype, layers: None, by_token: true }
-    }
-
-    pub fn stream(&mut self, name: String, cols: u32) -> Operand {
-        self.declare(self.by_token(name, Role::Stream, cols))
     }
 
     /// Room for one block's or one tile's rows.
@@ -153,11 +156,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn tokens(&mut self) -> Operand {
-        match self.net.lane {
-            Lane::Text => self.whole(self.ports.tokens[0]),
-            Lane::Patches => self.signal(Signal::PatchTokens, 4),
-            Lane::Actions => self.signal(Signal::ActionTokens, 4),
-        }
+        self.port(Port::Tokens(self.lane), 4)
     }
 
     /// A parameter that is never split.
@@ -198,7 +197,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// A saved activation itself or, if it lives on the host, room for a block of it to pass through.
-    fn device_side_of(&mut self, saved: Operand) -> Operand {
+    pub fn device_side_of(&mut self, saved: Operand) -> Operand {
         let Tensor { space, dtype, .. } = *self.tensor(saved.tensor);
         if space == Space::Device { saved } else { self.scratch_like(saved, dtype, "") }
     }
@@ -225,8 +224,16 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// Once for each of these layers, or just once outside a stack.
+    pub fn in_layers(&mut self, layers: &Option<Layers>, write: impl FnOnce(&mut Self)) {
+        match layers {
+            Some(layers) => self.repeat(Loop::Layers(layers.clone()), write),
+            None => write(self),
+        }
+    }
+
     pub fn blocks(&mut self, write: impl FnOnce(&mut Self)) {
-        self.repeat(Loop::Blocks(self.net.lane), write);
+        self.repeat(Loop::Blocks(self.lane), write);
     }
 
     /// The columns of `y` that one part of a weight makes.
@@ -241,59 +248,5 @@ impl<'a> Emitter<'a> {
     /// The peak of `weight`, if that lets its product with `a` run on cooperative matrices.
     pub fn peak_for(&self, a: Operand, weight: ParamId) -> Option<Operand> {
         self.peaks[weight.0].filter(|_| self.dtype(a) == DType::Half)
-    }
-
-    pub fn dropout(&mut self, x: Operand, y: Operand, dropout: Dropout, accumulate: bool) {
-        let noise = match self.net.lane {
-            Lane::Text => self.whole(self.ports.noise.expect("training with dropout has keys")),
-            _ => self.signal(Signal::DropoutKeys, 4),
-        };
-        self.push(Op::Dropout { noise, x, y, dropout, accumulate });
-    }
-
-    /// A norm with no weight of its own gets zeros, to which its offset adds 1.
-    fn norm_weight(&mut self, weight: Option<ParamId>, cols: u32) -> Operand {
-        if let Some(weight) = weight {
-            return self.vector(&self.weights[weight.0]);
-        }
-        let zeros = self.scratch("zeros".to_owned(), Rows::All, cols);
-        self.tensors[zeros.tensor.0].rows = 1;
-        self.zero(zeros);
-        zeros
-    }
-
-    /// Heads must start on 16 bytes to be read as rows of their own.
-    fn foldable(&mut self, x: Operand, cols: u32) -> Operand {
-        if cols == x.cols || cols.is_multiple_of(8) { x } else { self.cast(x, DType::F32) }
-    }
-
-    /// With `saved`, it also saves `x` there, as bf16.
-    pub fn norm(&mut self, [x, y]: [Operand; 2], weight: Option<ParamId>, norm: Norm, saved: Option<Operand>) {
-        let weight = self.norm_weight(weight, x.cols);
-        if weight.cols < x.cols {
-            saved.into_iter().for_each(|saved| self.save(x, saved));
-            let x = self.foldable(x, weight.cols).folded_to(weight.cols);
-            return self.by_way_of_f32(y, |emitter, y| {
-                emitter.push(Op::RmsNorm { x, weight, y: y.folded_to(weight.cols), saved: None, norm });
-            });
-        }
-        let on_device = saved.map(|saved| self.device_side_of(saved));
-        self.push(Op::RmsNorm { x, weight, y, saved: on_device, norm });
-        if let Some((from, to)) = on_device.zip(saved).filter(|(from, to)| from != to) {
-            self.copy(from, to, false);
-        }
-    }
-
-    pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], param: Option<ParamId>, norm: Norm, accumulate: bool) {
-        let weight = self.norm_weight(param, x.cols);
-        let x = self.foldable(x, weight.cols);
-        let [x, dy, dx] = [x, dy, dx].map(|operand| operand.folded_to(weight.cols));
-        // One value a folded row, and each row takes four floats' room.
-        let inverse_rms = self.scratch("inverse rms".to_owned(), x.rows, 4 * x.fold).folded_to(4).columns(0, 1);
-        self.push(Op::RmsNormBackward { x, weight, dy, dx, inverse_rms, norm, accumulate });
-        if let Some(param) = param.filter(|&param| self.graph.param(param).trained) {
-            let d_weight = self.vector(&self.gradients[param.0]);
-            self.push(Op::RmsNormWeightBackward { x, dy, inverse_rms, d_weight });
-        }
     }
 }

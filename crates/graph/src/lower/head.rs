@@ -1,4 +1,4 @@
-//! The model's two ends: the embedding, and the head fused with the loss.
+//! The head, fused with the cross-entropy loss.
 //!
 //! Only trained positions go through the head, a tile of them at a time. A tile's logits turn into their own
 //! gradient and are spent before the next tile's are made, so they are computed once and never exist whole.
@@ -6,49 +6,12 @@
 use willfit_ops::{DType, Op, Transpose};
 
 use super::emitter::Emitter;
-use crate::{Embedding, Head, Loop, Operand, Part, Role, Rows, Scope, Space, Tensor};
+use crate::{Head, Loop, Operand, Part, Role, Rows, Scope, Tensor};
 
 impl Emitter<'_> {
-    pub fn embed(&mut self, x: Operand) {
-        let Embedding { table, scale } = self.graph.embedding;
-        let parts = self.ports.params[table.0].clone();
-        self.blocks(|emitter| {
-            // Looking rows up on the host sends far less over the bus than fetching the table would.
-            let (mut tokens, mut y) = (emitter.tokens(), x);
-            if emitter.tensor(parts[0].tensor).space == Space::Host {
-                tokens = emitter.whole(emitter.ports.tokens[1]);
-                y = emitter.scratch("embeddings".to_owned(), Rows::Block, x.cols);
-                emitter.tensors[y.tensor.0].space = Space::Host;
-            }
-            for part in parts {
-                emitter.push(Op::Embed { tokens, table: emitter.whole(part.tensor), y, first_id: part.first, scale });
-            }
-            if y != x {
-                emitter.copy(y, x, false);
-            }
-        });
-    }
-
-    pub fn embed_backward(&mut self, Embedding { table, scale }: Embedding, dy: Operand) {
-        let count = self.gradients[table.0].len();
-        // A part's gradient depends on no other's, so ranks can send each before they make the next.
-        let together = if self.job.rank.is_some() { 1 } else { count.max(1) };
-        for parts in Vec::from_iter((0..count).map(|part| (table.0, part))).chunks(together) {
-            self.with_gradients_of(parts, |emitter| {
-                emitter.blocks(|emitter| {
-                    for &(id, part) in parts {
-                        let Part { tensor, first } = emitter.gradients[id][part];
-                        let (tokens, d_table) = (emitter.tokens(), emitter.whole(tensor));
-                        emitter.push(Op::EmbedBackward { tokens, dy, d_table, first_id: first, scale });
-                    }
-                });
-            });
-        }
-    }
-
     /// Adds the micro-batch's loss to the metrics, and puts the stream's gradient in `dx` if that is given.
-    pub fn loss(&mut self, x: Operand, dx: Option<Operand>) {
-        let Head { table, norm_weight, softcap, .. } = self.head();
+    pub fn cross_entropy(&mut self, x: Operand, dx: Option<Operand>) {
+        let Head { table, norm_weight, .. } = self.head();
         let trained = if dx.is_some() { vec![table, norm_weight] } else { Vec::new() };
         self.with_gradients(&trained, |emitter| {
             emitter.blocks(|emitter| {
@@ -56,13 +19,7 @@ impl Emitter<'_> {
                 emitter.repeat(Loop::Tiles, |emitter| {
                     let tile = emitter.gather(x);
                     let stats = emitter.scratch("loss statistics".to_owned(), Rows::Tile, 4);
-                    let mut all_logits = Vec::new();
-                    for part in emitter.ports.params[table.0].clone() {
-                        let logits = emitter.logits(tile.normed, part);
-                        let (targets, first_id) = (tile.targets, part.first);
-                        emitter.push(Op::LossStats { targets, logits, stats, first_id, softcap });
-                        all_logits.push(logits);
-                    }
+                    let all_logits = emitter.loss_statistics(&tile, stats);
                     emitter.push(Op::LossSum { stats, metrics: emitter.whole(emitter.ports.loss) });
                     if let Some(dx) = dx {
                         emitter.loss_backward(&tile, stats, &all_logits, dx);
@@ -70,6 +27,29 @@ impl Emitter<'_> {
                 });
             });
         });
+    }
+
+    /// Leaves the statistics of each trained position in the scores' port.
+    pub fn scores(&mut self, x: Operand) {
+        let stats = self.whole(self.ports.scores.expect("a program that scores has one")).over(Rows::Tile);
+        self.blocks(|emitter| {
+            emitter.repeat(Loop::Tiles, |emitter| {
+                let tile = emitter.gather(x);
+                emitter.loss_statistics(&tile, stats);
+            });
+        });
+    }
+
+    /// Gives the logits of each part of the vocabulary.
+    fn loss_statistics(&mut self, tile: &Tile, stats: Operand) -> Vec<Operand> {
+        let (Head { table, softcap, .. }, targets) = (self.head(), tile.targets);
+        let mut all_logits = Vec::new();
+        for part in self.ports.params[table.0].clone() {
+            let logits = self.logits(tile.normed, part);
+            self.push(Op::LossStats { targets, logits, stats, first_id: part.first, softcap });
+            all_logits.push(logits);
+        }
+        all_logits
     }
 
     fn loss_backward(&mut self, tile: &Tile, stats: Operand, all_logits: &[Operand], dx: Operand) {
@@ -106,7 +86,7 @@ impl Emitter<'_> {
     }
 
     fn head(&self) -> Head {
-        self.graph.head.expect("a model without an expert has a head")
+        self.graph.head().expect("the output is logits")
     }
 
     fn gather(&mut self, x: Operand) -> Tile {

@@ -1,105 +1,229 @@
-//! The order in which a model's parts run, for training, validation and sampling.
+//! The passes over a graph's stages: training, validation, scoring and sampling.
 
-use willfit_ops::DType;
+use std::cmp::Reverse;
+use std::ops::Range;
 
-use super::emitter::{Context, Emitter};
-use crate::{Expert, Lane, Loop, Operand, Phase, Role, Scope, Statement, Tensor};
+use willfit_ops::{DType, Op};
 
-impl<'a> Emitter<'a> {
-    pub fn micro_batch(&mut self) -> [(Phase, Vec<Statement>); 3] {
-        let graph = self.graph;
-        let tower_trains = graph.trains(Lane::Patches);
-        let decoder_trains = tower_trains || graph.trains(Lane::Text);
-        self.context = Context::default();
-        let (x, dx) = (self.residual(""), decoder_trains.then(|| self.residual(" gradient")));
-        if self.expert().is_some() {
-            self.context.text = Some(self.keys_and_values_of_layers("for the expert", Role::SavedActivations));
-            let gradients = self.keys_and_values_of_layers("gradient from the expert", Role::SavedActivations);
-            gradients.iter().for_each(|gradient| self.tensors[gradient.tensor.0].dtype = DType::F32);
-            // Attention needs somewhere to put them even if nothing reads them, but then one layer's room will do.
-            for gradient in gradients.iter().filter(|_| !decoder_trains) {
-                self.tensors[gradient.tensor.0].layers = None;
-            }
-            self.context.text_gradients = Some(gradients);
+use super::emitter::{Emitter, WithGradient};
+use crate::{
+    Graph, LaneId, Loop, Net, NetId, Operand, Output, Phase, Port, Role, Rows, Scope, Stage, Statement, StreamId, TEXT,
+    Tensor,
+};
+
+/// What the backward pass has to reach. Nothing below the lowest trained parameter gets a gradient.
+struct Reach {
+    /// By stage: whether it has a backward pass.
+    stages: Vec<bool>,
+    /// By stage: whether something trained lies below its input.
+    inputs: Vec<bool>,
+    /// By stream: whether it needs a gradient.
+    streams: Vec<bool>,
+    /// By net: whether its stage has a backward pass.
+    nets: Vec<bool>,
+}
+
+impl Reach {
+    fn of(graph: &Graph) -> Self {
+        let (mut stages, mut inputs) = (Vec::new(), Vec::new());
+        let (mut streams, mut nets) = (vec![false; graph.streams.len()], vec![false; graph.nets.len()]);
+        for stage in &graph.stages {
+            let input_wants = stage.input().is_some_and(|input| streams[input.0]);
+            let net_wants = |net: &Net| {
+                net.params.iter().any(|&id| graph.param(id).trained)
+                    || net.reads().any(|(_, stream)| streams[stream.0])
+                    || net.shared_keys().is_some_and(|source| nets[source.0])
+            };
+            let table_wants = matches!(*stage, Stage::Lookup { table, .. } if graph.param(table).trained);
+            let wants = input_wants || table_wants || stage.nets().iter().any(|&id| net_wants(graph.net(id)));
+            stage.nets().iter().for_each(|id| nets[id.0] = wants);
+            streams[stage.output().0] |= wants;
+            stages.push(wants);
+            inputs.push(input_wants);
         }
+        // The loss leaves its gradient there, even if only the output's own parameters are trained.
+        streams[graph.output.input().0] = true;
+        Self { stages, inputs, streams, nets }
+    }
+}
 
-        self.embed(x);
-        let tower = self.see(x, tower_trains);
-        let decoder = decoder_trains.then(|| self.forward_spans(x));
-        if !decoder_trains {
-            self.infer_layers(x);
-        }
-        let expert = self.expert().map(|expert| self.expert_forward(expert, true));
-        let forward = std::mem::take(&mut self.body);
-
-        let expert = match expert {
-            Some(pass) => Some((self.flow_loss_and_gradient(&pass), pass)),
-            None => {
-                self.loss(x, dx);
-                None
-            }
+/// The stages in reverse. But a lookup follows the first reader of its stream at once, so that the stream's gradient
+/// need not outlast the stages between the two.
+fn backward_order(graph: &Graph) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..graph.stages.len());
+    order.sort_by_key(|&index| {
+        let first_reader = match graph.stages[index] {
+            Stage::Lookup { to, .. } => graph.stages.iter().position(|stage| stage.input() == Some(to)),
+            _ => None,
         };
-        let loss = std::mem::take(&mut self.body);
+        (Reverse(first_reader.unwrap_or(index)), first_reader.is_some())
+    });
+    order
+}
 
-        if let Some((gradient, pass)) = expert {
-            self.expert_backward(pass, gradient);
-        }
-        if let Some((spans, dx)) = decoder.zip(dx) {
-            self.net = &graph.decoder;
-            self.backward_spans(spans, dx, tower_trains || graph.param(graph.embedding.table).trained);
-            self.embed_backward(graph.embedding, dx);
-            tower.into_iter().for_each(|pass| self.tower_backward(pass, dx));
-        }
-        self.net = &graph.decoder;
-        [(Phase::Forward, forward), (Phase::Loss, loss), (Phase::Backward, std::mem::take(&mut self.body))]
+/// The lane whose tokens a stage goes over.
+fn lane_of(graph: &Graph, stage: &Stage) -> LaneId {
+    graph.stream(stage.input().unwrap_or(stage.output())).lane
+}
+
+impl Emitter<'_> {
+    pub fn micro_batch(&mut self) -> [(Phase, Vec<Statement>); 3] {
+        let (graph, reach) = (self.graph, Reach::of(self.graph));
+        self.declare_streams(&reach.streams);
+        self.declare_shared_keys(Role::SavedActivations);
+        self.declare_key_gradients(&reach);
+        let mut spans = Vec::new();
+        let forward = self.capture(|emitter| {
+            spans.extend(reach.stages.iter().enumerate().map(|(index, &keeps)| emitter.forward_stage(index, keeps)));
+        });
+        let loss = self.capture(|emitter| {
+            emitter.zero_gradients_of_read_streams();
+            emitter.loss(true);
+        });
+        let backward = self.capture(|emitter| {
+            for index in backward_order(graph).into_iter().filter(|&index| reach.stages[index]) {
+                emitter.backward_stage(index, std::mem::take(&mut spans[index]), reach.inputs[index]);
+            }
+        });
+        [(Phase::Forward, forward), (Phase::Loss, loss), (Phase::Backward, backward)]
     }
 
     pub fn validation(&mut self) {
-        let text = self.expert().map(|_| self.keys_and_values_of_layers("for the expert", Role::Stream));
-        let x = self.inference(text);
-        match self.expert() {
-            Some(expert) => {
-                let pass = self.expert_forward(expert, false);
-                self.flow_loss(&pass, None);
-            }
-            None => self.loss(x, None),
-        }
-        self.net = &self.graph.decoder;
+        self.declare_shared_keys(Role::Stream);
+        self.inference();
+        self.loss(false);
     }
 
+    pub fn scoring(&mut self) {
+        self.declare_shared_keys(Role::Stream);
+        self.inference();
+        self.lane = TEXT;
+        self.scores(self.streams[self.graph.output.input().0].at);
+    }
+
+    /// The text's keys and values go into a cache, which later runs of this phase attend to.
     pub fn sampling(&mut self) {
-        self.row_tokens = self.job.sample_tokens;
-        let cache = self.keys_and_values_of_layers("cache", Role::Cache);
-        cache.iter().for_each(|half| self.tensors[half.tensor.0].scope = Scope::Phase);
-        let Some(expert) = self.expert() else {
-            let x = self.inference(Some(cache));
-            return self.last_logits(x);
+        let graph = self.graph;
+        self.text_tokens = self.spec.sample_tokens;
+        self.declare_lasting_keys(|net| net.lane == TEXT, "cache", Role::Cache);
+        let Output::Regression { from, net, .. } = graph.output else {
+            self.inference();
+            self.lane = TEXT;
+            return self.last_logits(self.streams[graph.output.input().0].at);
         };
-        self.repeat(Loop::IfFed(Lane::Text), |emitter| {
-            emitter.inference(Some(cache));
+        self.declare_streams(&[]);
+        // The output's own lane may be fed many times over text that is cached.
+        let lane = graph.output_lane();
+        let own = graph.stages.iter().position(|stage| lane_of(graph, stage) == lane).unwrap_or(0);
+        self.repeat(Loop::IfFed(TEXT), |emitter| emitter.infer_stages(0..own));
+        self.repeat(Loop::IfFed(lane), |emitter| {
+            emitter.infer_stages(own..graph.stages.len());
+            emitter.lane = lane;
+            let like = emitter.by_token("prediction".to_owned(), Role::Stream, graph.net(net).width());
+            let prediction = emitter.declare(Tensor { scope: Scope::Phase, ..like });
+            emitter.ports.prediction = Some(prediction.tensor);
+            emitter.apply(graph.net(net), Some(from), prediction);
         });
-        self.repeat(Loop::IfFed(Lane::Actions), |emitter| emitter.velocity(expert));
-        self.net = &self.graph.decoder;
     }
 
-    /// The decoder's output. Its keys and values go to `text`, if that is given.
-    fn inference(&mut self, text: Option<[Operand; 2]>) -> Operand {
-        self.context = Context { text, ..Context::default() };
-        let x = self.residual("");
-        self.embed(x);
-        self.repeat(Loop::IfFed(Lane::Patches), |emitter| drop(emitter.see(x, false)));
-        self.infer_layers(x);
-        x
+    fn inference(&mut self) {
+        self.declare_streams(&[]);
+        self.infer_stages(0..self.graph.stages.len());
     }
 
-    fn expert(&self) -> Option<&'a Expert> {
-        self.graph.policy.as_ref()?.expert.as_ref()
+    /// The stages of a lane that is neither the text's nor the output's are skipped when it has no tokens.
+    fn infer_stages(&mut self, stages: Range<usize>) {
+        let graph = self.graph;
+        let lane = |&index: &usize| lane_of(graph, &graph.stages[index]);
+        for run in Vec::from_iter(stages).chunk_by(|a, b| lane(a) == lane(b)) {
+            let write = |emitter: &mut Self| run.iter().for_each(|&index| drop(emitter.forward_stage(index, false)));
+            match lane(&run[0]) {
+                lane if lane == TEXT || lane == graph.output_lane() => write(self),
+                lane => self.repeat(Loop::IfFed(lane), write),
+            }
+        }
     }
 
-    /// Room for what each of the decoder's layers has of both.
-    fn keys_and_values_of_layers(&mut self, purpose: &str, role: Role) -> [Operand; 2] {
-        let [_, k, v] = self.net.attention();
-        [k, v]
-            .map(|value| self.declare(Tensor { layers: Some(0..self.net.layers), ..self.keeper(value, purpose, role) }))
+    /// Adds the micro-batch's loss to the metrics. If it `differentiates`, that starts the last stream's gradient.
+    fn loss(&mut self, differentiates: bool) {
+        let (graph, stream) = (self.graph, self.streams[self.graph.output.input().0]);
+        self.lane = graph.output_lane();
+        let Output::Regression { from, net, target, weight } = graph.output else {
+            return self.cross_entropy(stream.at, stream.gradient.filter(|_| differentiates));
+        };
+        let net = graph.net(net);
+        self.with_gradients(if differentiates { &net.params } else { &[] }, |emitter| {
+            emitter.for_blocks_of(net, Some(from), |emitter, values| {
+                let prediction = emitter.value(values, net.output());
+                let target = emitter.port(Port::Input(target), net.width());
+                let weight = emitter.port(Port::Input(weight), 1);
+                let stats = emitter.scratch("loss statistics".to_owned(), Rows::Block, 4);
+                emitter.push(Op::SquaredError { target, weight, prediction, stats });
+                emitter.push(Op::LossSum { stats, metrics: emitter.whole(emitter.ports.loss) });
+                if differentiates {
+                    emitter.differentiate_net(values, Some(from), prediction);
+                }
+            });
+        });
+    }
+
+    /// With a gradient for each stream that `wants` one.
+    fn declare_streams(&mut self, wants: &[bool]) {
+        let count = self.graph.streams.len();
+        let declare = |index: usize| {
+            let at = self.declare_stream(StreamId(index), "");
+            let gradient = (wants.get(index) == Some(&true)).then(|| self.declare_stream(StreamId(index), " gradient"));
+            WithGradient { at, gradient }
+        };
+        self.streams = (0..count).map(declare).collect();
+    }
+
+    /// Every net that reads a stream besides its input adds to that stream's gradient.
+    fn zero_gradients_of_read_streams(&mut self) {
+        let graph = self.graph;
+        for (index, stream) in graph.streams.iter().enumerate() {
+            let is_read = graph.nets.iter().flat_map(Net::reads).any(|(_, read)| read.0 == index);
+            if let Some(gradient) = self.streams[index].gradient.filter(|_| is_read) {
+                self.repeat(Loop::Blocks(stream.lane), |emitter| emitter.zero(gradient));
+            }
+        }
+    }
+
+    fn declare_shared_keys(&mut self, role: Role) {
+        self.declare_lasting_keys(|_| false, "shared", role);
+    }
+
+    /// Room for the keys and values that other layers attend to, and for those of the nets that are `cached`.
+    fn declare_lasting_keys(&mut self, cached: impl Fn(&Net) -> bool, purpose: &str, role: Role) {
+        let graph = self.graph;
+        self.lasting_keys = vec![None; graph.nets.len()];
+        for net in graph.nets.iter().filter(|net| cached(net) || graph.readers_of_keys(net.id).next().is_some()) {
+            let Some(own) = net.own_keys() else { continue };
+            self.enter(net);
+            // Later layers of the same stack all read one copy, which must last from one turn of the loop to the next.
+            let in_stack = graph.readers_of_keys(net.id).any(|reader| reader.lane == net.lane);
+            let layers = net.layers.clone().filter(|_| !in_stack);
+            let scope = if in_stack || cached(net) { Scope::Phase } else { Scope::Uses };
+            let tensors = own.map(|value| self.for_all_blocks(value, purpose, role));
+            let at = tensors.map(|tensor| self.declare(Tensor { layers: layers.clone(), scope, ..tensor }));
+            self.lasting_keys[net.id.0] = Some(WithGradient { at, gradient: None });
+        }
+    }
+
+    fn declare_key_gradients(&mut self, reach: &Reach) {
+        for index in 0..self.lasting_keys.len() {
+            let Some(WithGradient { at, .. }) = self.lasting_keys[index] else { continue };
+            if !self.graph.readers_of_keys(NetId(index)).any(|reader| reach.nets[reader.id.0]) {
+                continue;
+            }
+            let gradient = at.map(|keys: Operand| {
+                let like = self.tensor(keys.tensor).clone();
+                // Attention needs somewhere to put them even if nothing reads them, but then one layer's room will do.
+                let layers = like.layers.clone().filter(|_| reach.nets[index]);
+                let name = format!("{} gradient", like.name);
+                self.declare(Tensor { name, layers, dtype: DType::F32, scope: Scope::Uses, ..like })
+            });
+            self.lasting_keys[index] = Some(WithGradient { at, gradient: Some(gradient) });
+        }
     }
 }

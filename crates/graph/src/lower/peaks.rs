@@ -4,18 +4,17 @@ use willfit_ops::{DType, Op};
 
 use super::emitter::Emitter;
 use super::types::takes_half;
-use crate::net::NodeKind;
-use crate::{Loop, Operand, ParamId, Role, Scope, Space, Tensor};
+use crate::{NodeKind, Operand, ParamId, Role, Scope, Space, Tensor};
 
 impl Emitter<'_> {
     pub fn declare_peaks(&mut self) {
         let graph = self.graph;
-        let nodes = graph.nets().into_iter().flat_map(|net| &net.nodes);
+        let nodes = graph.nets_by_lane().into_iter().flat_map(|net| &net.nodes);
         let projections = nodes.filter_map(|node| match node.kind {
-            NodeKind::Linear { weight, .. } => Some(weight),
+            NodeKind::Linear(linear) => Some(linear.weight),
             _ => None,
         });
-        for id in projections.chain(graph.head.map(|head| head.table)) {
+        for id in projections.chain(graph.head().map(|head| head.table)) {
             let param = graph.param(id);
             if takes_half(graph, param) && self.peaks[id.0].is_none() {
                 let weight = self.tensor(self.ports.params[id.0][0].tensor);
@@ -38,11 +37,7 @@ impl Emitter<'_> {
     pub fn find_peaks(&mut self, trained: bool) {
         for (id, param) in self.graph.params.iter().enumerate().filter(|(_, param)| param.trained == trained) {
             let Some(peak) = self.peaks[id] else { continue };
-            if param.per_layer {
-                self.repeat(Loop::Layers(0..param.copies), |emitter| emitter.find_peak(ParamId(id), peak));
-            } else {
-                self.find_peak(ParamId(id), peak);
-            }
+            self.in_layers(&param.layers, |emitter| emitter.find_peak(ParamId(id), peak));
         }
     }
 

@@ -8,7 +8,7 @@
 use willfit_ops::Op;
 
 use super::emitter::Emitter;
-use crate::{Loop, Operand, Optimizer, Part, Rank, Route, Rows, Scope, Slot, Space, Statement, Tensor};
+use crate::{Operand, Optimizer, Part, Rank, Route, Rows, Scope, Slot, Space, Statement, Tensor};
 
 /// A layer with more than this travels in several buckets.
 const BUCKET_BYTES: u64 = 1 << 30;
@@ -62,13 +62,12 @@ impl Emitter<'_> {
         }
         let graph = self.graph;
         let parts_of = |emitter: &Self, id: usize| (0..emitter.gradients[id].len()).map(move |part| (id, part));
-        for id in (0..graph.params.len()).filter(|&id| !graph.params[id].per_layer) {
+        for id in (0..graph.params.len()).filter(|&id| !graph.params[id].per_layer()) {
             parts_of(self, id).for_each(|part| self.update_bucket(rank, optimizer, &[part]));
         }
-        for net in graph.nets() {
-            let ids = net.params.iter().filter(|&&id| graph.param(id).per_layer);
-            let parts: Vec<_> = ids.flat_map(|id| parts_of(self, id.0)).collect();
-            self.repeat(Loop::Layers(0..net.layers), |emitter| emitter.update_bucket(rank, optimizer, &parts));
+        for net in graph.nets_by_lane().into_iter().filter(|net| net.layers.is_some()) {
+            let parts: Vec<_> = net.params.iter().flat_map(|id| parts_of(self, id.0)).collect();
+            self.in_layers(&net.layers, |emitter| emitter.update_bucket(rank, optimizer, &parts));
         }
     }
 

@@ -42,7 +42,7 @@ impl Emitter<'_> {
                     rows: step.min(param.rows - first),
                     cols: param.cols,
                     dtype: param.dtype,
-                    layers: param.per_layer.then_some(0..param.copies),
+                    layers: param.layers.clone(),
                     by_token: false,
                 });
                 self.ports.params[index].push(Part { tensor: whole.tensor, first });
@@ -66,12 +66,12 @@ impl Emitter<'_> {
             for part in [&emitter.gradients[id][..], &first[id], &second[id]].concat() {
                 emitter.zero(emitter.whole(part.tensor));
             }
-            if emitter.job.ema_decay.is_some() {
+            if emitter.spec.ema_decay.is_some() {
                 emitter.ports.averages[id] = emitter.companions(id, "average", Role::Ema, DType::F32);
                 for (weight, average) in emitter.weights[id].clone().into_iter().zip(emitter.ports.averages[id].clone())
                 {
                     let all = Some((emitter.whole(weight.tensor), Rows::All));
-                    if let Some((weight, rows)) = emitter.job.rank.map_or(all, |rank| emitter.owned_rows(rank, weight))
+                    if let Some((weight, rows)) = emitter.spec.rank.map_or(all, |rank| emitter.owned_rows(rank, weight))
                     {
                         emitter.copy(weight, emitter.whole(average.tensor).over(rows), false);
                     }
@@ -92,11 +92,11 @@ impl Emitter<'_> {
         self.for_trained_parts(|emitter, id, part| {
             emitter.push(Op::SumSquares { x: emitter.whole(emitter.gradients[id][part].tensor), partials });
         });
-        if self.job.rank.is_some() {
+        if self.spec.rank.is_some() {
             [metrics, partials].into_iter().for_each(|x| self.sum_over_ranks(x));
         }
         self.push(Op::Clip { partials, metrics });
-        match self.job.rank {
+        match self.spec.rank {
             Some(rank) => self.update_shards(rank, optimizer),
             None => self.for_trained_parts(|emitter, id, part| emitter.update_part(optimizer, metrics, id, part)),
         }
@@ -105,16 +105,14 @@ impl Emitter<'_> {
     /// Where `write` gives only ops, each takes many layers at once: an adapter has hundreds of small tensors.
     fn for_trained_parts(&mut self, mut write: impl FnMut(&mut Self, usize, usize)) {
         for (id, param) in self.graph.params.iter().enumerate().filter(|(_, param)| param.trained) {
-            let layers = 0..param.copies;
             for part in 0..self.weights[id].len() {
-                if !param.per_layer {
-                    write(self, id, part);
-                } else if self.levers.offload.optimizer {
-                    self.repeat(Loop::Layers(layers.clone()), |emitter| write(emitter, id, part));
-                } else {
-                    for statement in self.capture(|emitter| write(emitter, id, part)) {
-                        self.body.push(Statement::Loop(Loop::Stacks(layers.clone()), vec![statement]));
+                match &param.layers {
+                    Some(layers) if !self.levers.offload.optimizer => {
+                        for statement in self.capture(|emitter| write(emitter, id, part)) {
+                            self.body.push(Statement::Loop(Loop::Stacks(layers.clone()), vec![statement]));
+                        }
                     }
+                    layers => self.in_layers(layers, |emitter| write(emitter, id, part)),
                 }
             }
         }
@@ -158,7 +156,7 @@ impl Emitter<'_> {
         [id, part]: [usize; 2],
         rows: Rows,
     ) -> Option<Op<Operand>> {
-        let decay = self.job.ema_decay?;
+        let decay = self.spec.ema_decay?;
         Some(Op::Ema { metrics, weight, average: self.whole(self.ports.averages[id][part].tensor).over(rows), decay })
     }
 
@@ -187,7 +185,7 @@ impl Emitter<'_> {
 
     /// The same, for parts of parameters.
     pub fn with_gradients_of(&mut self, parts: &[(usize, usize)], write: impl FnOnce(&mut Self)) {
-        if !self.levers.offload.optimizer && self.job.rank.is_none() {
+        if !self.levers.offload.optimizer && self.spec.rank.is_none() {
             return write(self);
         }
         let on_host = self.gradients.clone();
@@ -200,7 +198,7 @@ impl Emitter<'_> {
             sums.push([sum, self.whole(on_host[id][part].tensor)]);
         }
         write(self);
-        match self.job.rank {
+        match self.spec.rank {
             Some(rank) => self.scatter(rank, &sums),
             None => sums.into_iter().for_each(|[sum, total]| self.copy(sum, total, true)),
         }
@@ -214,12 +212,12 @@ impl Emitter<'_> {
 
     /// Tensors of the optimizer's, shaped like the parts of a parameter or like this rank's shards of them.
     fn companions(&mut self, id: usize, purpose: &str, role: Role, dtype: DType) -> Vec<Part> {
-        let on_host = self.levers.offload.optimizer || self.job.rank.is_some() && role != Role::Optimizer;
+        let on_host = self.levers.offload.optimizer || self.spec.rank.is_some() && role != Role::Optimizer;
         let space = if on_host { Space::Host } else { Space::Device };
         let parts = self.ports.params[id].clone().into_iter();
         let companion = |part: Part| {
             let like = self.tensor(part.tensor).clone();
-            let rows = self.job.rank.map_or(like.rows, |rank| rank.shard_rows(like.rows));
+            let rows = self.spec.rank.map_or(like.rows, |rank| rank.shard_rows(like.rows));
             let name = format!("{} {purpose}", like.name);
             let tensor = self.declare(Tensor { name, role, space, dtype, rows, ..like }).tensor;
             self.ports.state.extend((role != Role::Gradients).then_some((tensor, like.rows)));
@@ -231,11 +229,10 @@ impl Emitter<'_> {
     fn for_trained(&mut self, mut write: impl FnMut(&mut Self, usize)) {
         let graph = self.graph;
         let trained = || graph.params.iter().enumerate().filter(|(_, param)| param.trained);
-        trained().filter(|(_, param)| !param.per_layer).for_each(|(id, _)| write(self, id));
-        for net in graph.nets() {
-            self.repeat(Loop::Layers(0..net.layers), |emitter| {
-                let own = trained().filter(|(id, param)| param.per_layer && net.params.contains(&ParamId(*id)));
-                own.for_each(|(id, _)| write(emitter, id));
+        trained().filter(|(_, param)| !param.per_layer()).for_each(|(id, _)| write(self, id));
+        for net in graph.nets_by_lane().into_iter().filter(|net| net.layers.is_some()) {
+            self.in_layers(&net.layers, |emitter| {
+                net.params.iter().filter(|&&id| graph.param(id).trained).for_each(|id| write(emitter, id.0));
             });
         }
     }

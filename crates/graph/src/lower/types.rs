@@ -3,8 +3,8 @@
 use willfit_ops::{DType, Op};
 
 use super::emitter::Emitter;
-use crate::net::NodeKind;
-use crate::{Graph, Net, Operand, Param, Rows, Tensor, Value};
+use crate::node::{Dropout, Linear};
+use crate::{Graph, Net, NodeKind, Operand, Param, Rows, Tensor, Value};
 
 /// Up to this many columns, such as an adapter's rank, a value would gain nothing from 16 bits or from matrix units.
 pub(super) const THIN_COLS: u32 = 32;
@@ -23,23 +23,22 @@ pub(super) fn type_of(graph: &Graph, net: &Net, value: Value) -> DType {
         return DType::F32;
     }
     let node = &net.nodes[value.0];
-    let readers = || net.nodes.iter().map(|node| node.kind).filter(|kind| kind.inputs().0.contains(&value));
-    if readers().any(|reader| matches!(reader, NodeKind::Attention { .. })) {
+    let readers =
+        || net.nodes.iter().map(|node| node.kind).filter(|kind| kind.inputs().values().any(|input| input == value));
+    if readers().any(|reader| matches!(reader, NodeKind::Attention(_))) {
         return DType::Half;
     }
     let all_read = |reads: &dyn Fn(NodeKind) -> bool| node.cols > THIN_COLS && readers().all(reads);
-    let as_factor = |reader| matches!(reader, NodeKind::Linear { x, .. } | NodeKind::Dropout { x, .. } if x == value);
+    let as_factor = |reader| matches!(reader, NodeKind::Linear(Linear { x, .. }) | NodeKind::Dropout(Dropout { x, .. }) if x == value);
     match node.kind {
         NodeKind::Input
-        | NodeKind::Condition
+        | NodeKind::Read(_)
         | NodeKind::Fed(_)
-        | NodeKind::Columns { .. }
+        | NodeKind::Columns(_)
         | NodeKind::LogSumExp
-        | NodeKind::Residual { .. } => DType::F32,
+        | NodeKind::Residual(_) => DType::F32,
         _ if all_read(&as_factor) => DType::Half,
-        NodeKind::Linear { .. }
-            if all_read(&|reader| matches!(reader, NodeKind::Norm { .. } | NodeKind::Gated { .. })) =>
-        {
+        NodeKind::Linear(_) if all_read(&|reader| matches!(reader, NodeKind::Norm(_) | NodeKind::Gated(_))) => {
             DType::Bf16
         }
         _ => DType::F32,

@@ -6,8 +6,9 @@ use willfit_ops::{Activation, DType, MAX_HEAD_DIM};
 
 use super::{Expert, Layout, Policy, PolicyKind, Tower};
 use crate::config::{Config, ConfigError};
-use crate::decoder::{MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Model};
-use crate::gemma::gemma;
+use crate::decoder::{Decoder, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
+use crate::families::gemma::gemma;
+use crate::model::Model;
 
 type Object = Map<String, Value>;
 
@@ -51,7 +52,7 @@ pub(crate) fn read(config: &Config) -> Result<Option<Model>, ConfigError> {
         vision["image_size"] = json!(height);
     }
     let tower = tower(&Config::new(&vision)?).map_err(|error| error.within("vision_config"))?;
-    vlm.refuse_unless("projection_dim", json!(model.width), "it must equal the backbone's `hidden_size`")?;
+    vlm.refuse_unless("projection_dim", json!(model.decoder.width), "it must equal the backbone's `hidden_size`")?;
     let expert = match kind {
         PolicyKind::Fast => None,
         _ => {
@@ -86,9 +87,11 @@ pub(crate) fn read(config: &Config) -> Result<Option<Model>, ConfigError> {
         periods: [period("min_period", 0.004)?, period("max_period", 4.0)?],
         denoising_steps: config.count("num_inference_steps", Some(10), 1000)?,
         layout,
+        train_vision: false,
+        expert_only: false,
     });
     model.stored_as = config.stored_as(&["dtype", "torch_dtype", "precision"], DType::F32)?;
-    (model.family, model.tied, model.max_positions, model.initializer_range) = ("gemma", true, None, None);
+    (model.tied, model.max_positions, model.initializer_range) = (true, None, None);
     Ok(Some(model))
 }
 
@@ -180,8 +183,8 @@ fn stream(mut json: Value) -> Result<Model, ConfigError> {
     let config = Config::new(&json)?;
     config.refuse_unless("model_type", json!("gemma"), "a policy is built on the first Gemma")?;
     config.refuse_unless("attention_bias", json!(false), "choose a policy without such biases")?;
-    let model = gemma(&config)?;
-    if model.activation != Activation::GeluTanh {
+    let model = Model::new(&config, "gemma", gemma(&config)?)?;
+    if model.decoder.activation != Activation::GeluTanh {
         return Err(config.unsupported("hidden_act", "a policy uses gelu_pytorch_tanh"));
     }
     Ok(model)
@@ -189,16 +192,16 @@ fn stream(mut json: Value) -> Result<Model, ConfigError> {
 
 fn expert(mut json: Value, backbone: &Model) -> Result<Expert, ConfigError> {
     json["vocab_size"] = json!(backbone.vocabulary);
-    let model = stream(json.clone())?;
+    let (model, backbone) = (stream(json.clone())?.decoder, &backbone.decoder);
     let config = Config::new(&json)?;
-    let shared = |model: &Model| [model.windows.len() as u32, model.heads.kv_heads, model.heads.head_dim];
+    let shared = |model: &Decoder| [model.depth(), model.heads.kv_heads, model.heads.head_dim];
     let keys = ["num_hidden_layers", "num_key_value_heads", "head_dim"];
     for ((key, own), wanted) in keys.into_iter().zip(shared(&model)).zip(shared(backbone)) {
         if own != wanted {
             return Err(config.invalid(key, &format!("the backbone's {wanted}, since the two attend together")));
         }
     }
-    let frequencies = |model: &Model| model.rope[0].frequencies(model.heads.head_dim);
+    let frequencies = |model: &Decoder| model.rope[0].frequencies(model.heads.head_dim);
     if frequencies(&model) != frequencies(backbone) {
         return Err(config.invalid("rope_parameters", "the backbone's, since the two attend together"));
     }

@@ -1,12 +1,15 @@
 //! A policy's forward pass, under the names of openpi's PyTorch checkpoints.
 
 use willfit_graph::{
-    Builder, Embedding, Graph, Head, Lane, PolicyParts, PolicyShape, Signal, TargetError, Treatment, Tuning, Value,
+    Builder, Graph, Head, KeySource, Output, Stage, StreamId, TEXT, TargetError, Treatment, Tuning, Value,
 };
-use willfit_ops::{Activation, Heads, Norm};
+use willfit_ops::{Activation, Heads};
 
-use super::{Expert, Policy, PolicyKind};
-use crate::Model;
+use super::rows::{IS_ACTION, IS_STATE, LOSS_WEIGHT, NOISY_ACTIONS, PIXELS, STATE, TIME, VELOCITY};
+use super::{ACTIONS, Expert, PATCHES, Policy, PolicyKind, PolicyShape, Tower};
+use crate::blocks::{SelfAttention, gated_mlp};
+use crate::decoder::Decoder;
+use crate::model::Model;
 
 const PALIGEMMA: &str = "paligemma_with_expert.paligemma";
 const EXPERT: &str = "paligemma_with_expert.gemma_expert.model";
@@ -28,55 +31,54 @@ impl Policy {
     }
 
     pub(crate) fn graph(&self, model: &Model, tuning: &Tuning) -> Result<Graph, TargetError> {
-        let (trains_vision, expert_only) = match tuning {
-            Tuning::Lora(lora) => (lora.train_vision, lora.expert_only),
-            other => (*other == Tuning::Full, *other == Tuning::Expert),
-        };
-        let mut b = Builder::new(tuning, model.stored_as);
+        let (decoder, &Decoder { width, norm, .. }) = (&model.decoder, &model.decoder);
+        let mut b = Builder::new(tuning, model.stored_as, &self.shape().lanes());
+        let text = b.stream(TEXT, "residual", width);
+        let trains_vision = !self.expert_only && (self.train_vision || *tuning == Tuning::Full);
         b.treatment = if trains_vision { Treatment::Whole } else { Treatment::Frozen };
-        let tower = self.tower(&mut b, model.width);
+        let tower = self.tower(&mut b, text, width);
 
-        b.treatment = if expert_only { Treatment::Frozen } else { Treatment::AsTuned };
-        let (table, path) = (
-            b.table(&format!("{PALIGEMMA}.lm_head"), model.vocabulary, model.width),
-            format!("{PALIGEMMA}.model.language_model"),
-        );
-        let &Model { width, mlp_width, heads, norm, .. } = model;
-        let embedding =
-            if model.tied { table } else { b.table(&format!("{path}.embed_tokens"), model.vocabulary, width) };
-        let backbone = Gemma { model, sizes: Expert { width, mlp_width, heads, norm }, adaptive: None };
-        b.layers(&format!("{path}.layers"), width, &model.windows, |b, x| backbone.layer(b, x));
+        b.treatment = if self.expert_only { Treatment::Frozen } else { Treatment::AsTuned };
+        let path = format!("{PALIGEMMA}.model.language_model");
+        let table = b.table(TEXT, &format!("{PALIGEMMA}.lm_head"), model.vocabulary, width);
+        let embedding = match model.tied {
+            true => table,
+            false => b.table(TEXT, &format!("{path}.embed_tokens"), model.vocabulary, width),
+        };
+        let mut stages = vec![Stage::Lookup { table: embedding, scale: decoder.embedding_scale, to: text }];
+        stages.extend(tower);
+        let layer = |b: &mut Builder, (), x| model.family.layer(b, decoder, 0, x);
+        stages.push(b.stack(text, &format!("{path}.layers"), &decoder.windows, |_| (), layer));
         // Checkpoints hold the last norm even where, with an expert, nothing reads it.
-        let head =
-            Head { norm_weight: b.norm_weight(&format!("{path}.norm"), width, norm), norm, table, softcap: None };
+        let norm_weight = b.norm_weight(&format!("{path}.norm"), width, norm);
 
-        let adaptive = if matches!(tuning, Tuning::Lora(_)) { Treatment::Frozen } else { Treatment::AsTuned };
-        let adaptive = (self.kind == PolicyKind::Pi05).then_some(adaptive);
-        let expert = self.expert.map(|sizes| self.expert(&mut b, &Gemma { model, sizes, adaptive }));
-        let embedding = Embedding { table: embedding, scale: model.embedding_scale };
-        let graph = b.finish(embedding, expert.is_none().then_some(head))?;
-        Ok(graph.with_policy(PolicyParts { shape: self.shape(), tower, expert }))
+        let output = match self.expert {
+            None => Output::Logits { from: text, head: Head { norm_weight, norm, table, softcap: None } },
+            Some(sizes) => {
+                // As in openpi, LoRA leaves the projections of the adaptive norms frozen.
+                let adaptive = if matches!(tuning, Tuning::Lora(_)) { Treatment::Frozen } else { Treatment::AsTuned };
+                self.expert(&mut b, &mut stages, ExpertLayers { backbone: decoder, sizes, time: None, adaptive })
+            }
+        };
+        b.finish(stages, output)
     }
 
-    fn tower(&self, b: &mut Builder, text_width: u32) -> willfit_graph::Tower {
-        let super::Tower { patch_size, width, mlp_width, layers, heads, epsilon, .. } = self.tower;
+    /// SigLIP, whose tokens are placed among the `text`.
+    fn tower(&self, b: &mut Builder, text: StreamId, text_width: u32) -> [Stage; 5] {
+        let Tower { patch_size: side, width, mlp_width, layers, heads, epsilon, .. } = self.tower;
         let path = format!("{PALIGEMMA}.model.vision_tower.vision_model");
-        let positions = b.positions(&format!("{path}.embeddings.position_embedding"), self.shape().patches(), width);
-        let entry = b.net(Lane::Patches, width, |b, x| {
+        let x = b.stream(PATCHES, "residual", width);
+        let table = b.table(PATCHES, &format!("{path}.embeddings.position_embedding"), self.shape().patches(), width);
+        let patches = b.map(Some(x), x, |b, x| {
             b.residual("patch embeddings", x, |b, _| {
-                b.patch_convolution(&format!("{path}.embeddings.patch_embedding"), patch_size, width)
+                let pixels = b.fed(PIXELS, 3 * side * side);
+                b.convolution(&format!("{path}.embeddings.patch_embedding"), pixels, &[3, side, side], width)
             })
         });
         let head_dim = width / heads;
-        let heads = Heads {
-            heads,
-            kv_heads: heads,
-            head_dim,
-            scale: (head_dim as f32).powf(-0.5),
-            softcap: None,
-            window: None,
-        };
-        let layer = b.stack(Lane::Patches, &format!("{path}.encoder.layers"), width, layers, |b, x| {
+        let scale = (head_dim as f32).powf(-0.5);
+        let heads = Heads { heads, kv_heads: heads, head_dim, scale, softcap: None, window: None };
+        let layer = |b: &mut Builder, (), x| {
             let x = b.residual("residual after attention", x, |b, x| {
                 let x = b.layer_norm("layer_norm1", x, epsilon);
                 let [q, k, v] = ["q", "k", "v"].map(|name| b.linear(&format!("self_attn.{name}_proj"), x, width, true));
@@ -89,16 +91,27 @@ impl Policy {
                 let hidden = b.activate("mlp activation", hidden, Activation::GeluTanh);
                 b.linear("mlp.fc2", hidden, width, true)
             })
-        });
-        let exit = b.net(Lane::Patches, width, |b, x| {
+        };
+        let layers = b.stack(x, &format!("{path}.encoder.layers"), &vec![None; layers as usize], |_| (), layer);
+        let tokens = b.stream(PATCHES, "tokens for the text", text_width);
+        let projector = b.map(Some(x), tokens, |b, x| {
             let x = b.layer_norm(&format!("{path}.post_layernorm"), x, epsilon);
             b.linear(&format!("{PALIGEMMA}.model.multi_modal_projector.linear"), x, text_width, true)
         });
-        willfit_graph::Tower { positions, entry, layer, exit }
+        [
+            Stage::Lookup { table, scale: 1.0, to: x },
+            patches,
+            layers,
+            projector,
+            Stage::Place { from: tokens, to: text },
+        ]
     }
 
-    fn expert(&self, b: &mut Builder, gemma: &Gemma) -> willfit_graph::Expert {
-        let width = gemma.sizes.width;
+    /// Gives the velocity of noisy actions. Each layer also attends to the keys and values of the backbone's. The
+    /// backbone never sees the expert, so the two can run one after the other.
+    fn expert(&self, b: &mut Builder, stages: &mut Vec<Stage>, mut layers: ExpertLayers) -> Output {
+        let width = layers.sizes.width;
+        let x = b.stream(ACTIONS, "residual", width);
         let mlp = |b: &mut Builder, name: &str, x| {
             let hidden = b.linear(&format!("{name}_in"), x, width, true);
             let hidden = b.activate(name, hidden, Activation::Silu);
@@ -106,79 +119,70 @@ impl Policy {
         };
         // The projections are small, and new to each robot.
         b.treatment = Treatment::Whole;
-        let condition = gemma.adaptive.map(|_| {
-            b.net(Lane::Actions, 0, |b, _| {
-                let time = b.fed(Signal::Time, width);
+        if self.kind == PolicyKind::Pi05 {
+            let condition = *layers.time.insert(b.stream(ACTIONS, "condition", width));
+            stages.push(b.map(None, condition, |b, _| {
+                let time = b.fed(TIME, width);
                 let mixed = mlp(b, "time_mlp", time);
                 b.activate("condition", mixed, Activation::Silu)
-            })
-        });
-        let entry = b.net(Lane::Actions, 0, |b, _| {
-            let actions = b.fed(Signal::NoisyActions, self.action_dim);
+            }));
+        }
+        stages.push(b.map(None, x, |b, _| {
+            let actions = b.fed(NOISY_ACTIONS, self.action_dim);
             let actions = b.linear("action_in_proj", actions, width, true);
-            if condition.is_some() {
+            if layers.time.is_some() {
                 return actions;
             }
-            let (time, state) = (b.fed(Signal::Time, width), b.fed(Signal::State, self.state_dim));
+            let (time, state) = (b.fed(TIME, width), b.fed(STATE, self.state_dim));
             let joined = b.joined("actions and time", actions, time);
-            let (actions, state) = (mlp(b, "action_time_mlp", joined), b.linear("state_proj", state, width, true));
-            b.either("embeddings", [(Signal::IsState, state), (Signal::IsAction, actions)])
-        });
+            let actions = mlp(b, "action_time_mlp", joined);
+            let state = b.linear("state_proj", state, width, true);
+            b.either("embeddings", [(IS_STATE, state), (IS_ACTION, actions)])
+        }));
         b.treatment = Treatment::AsTuned;
-        let depth = gemma.model.windows.len() as u32;
-        let layer = b.stack(Lane::Actions, &format!("{EXPERT}.layers"), width, depth, |b, x| gemma.layer(b, x));
-        let exit = b.net(Lane::Actions, width, |b, x| {
-            let condition = gemma.adaptive.map(|_| b.condition(width));
-            let (x, _) = gemma.norm(b, &format!("{EXPERT}.norm"), x, condition);
+        let windows = vec![None; layers.backbone.windows.len()];
+        stages.push(b.stack(x, &format!("{EXPERT}.layers"), &windows, |_| (), |b, (), x| layers.layer(b, x)));
+        b.regression(x, VELOCITY, LOSS_WEIGHT, |b, x| {
+            let time = layers.time.map(|stream| b.read(stream));
+            let (x, _) = layers.norm(b, &format!("{EXPERT}.norm"), x, time);
             b.treatment = Treatment::Whole;
             b.linear("action_out_proj", x, self.action_dim, true)
-        });
-        willfit_graph::Expert { condition, entry, layer, exit }
+        })
     }
 }
 
-/// The backbone or the expert.
-struct Gemma<'a> {
-    model: &'a Model,
+struct ExpertLayers<'a> {
+    backbone: &'a Decoder,
     sizes: Expert,
-    /// If its norms follow the time, what their projections get. As in openpi, LoRA leaves them frozen.
-    adaptive: Option<Treatment>,
+    /// For pi0.5, the embedding of time that its adaptive norms follow.
+    time: Option<StreamId>,
+    /// What the projections of those norms get.
+    adaptive: Treatment,
 }
 
-impl Gemma<'_> {
+impl ExpertLayers<'_> {
     fn layer(&self, b: &mut Builder, x: Value) -> Value {
-        let Expert { width, mlp_width, heads, .. } = self.sizes;
-        let frequencies =
-            b.frequencies(&vec![self.model.rope[0].frequencies(heads.head_dim); self.model.windows.len()]);
-        let condition = self.adaptive.map(|_| b.condition(width));
+        let attention = SelfAttention::new(self.sizes.heads, Some(self.backbone.frequencies(b)));
+        let attention = SelfAttention { other_keys: Some(KeySource::Lane(TEXT)), ..attention };
+        let time = self.time.map(|stream| b.read(stream));
         let x = b.residual("residual after attention", x, |b, x| {
-            let (x, gate) = self.norm(b, "input_layernorm", x, condition);
-            let [q, k] = [("q", heads.heads), ("k", heads.kv_heads)].map(|(name, count)| {
-                let y = b.linear(&format!("self_attn.{name}_proj"), x, count * heads.head_dim, false);
-                b.rope(y, frequencies)
-            });
-            let v = b.linear("self_attn.v_proj", x, heads.kv_heads * heads.head_dim, false);
-            let attended = b.attention(q, k, v, heads);
-            let y = b.linear("self_attn.o_proj", attended, width, false);
+            let (x, gate) = self.norm(b, "input_layernorm", x, time);
+            let y = attention.apply(b, x);
             gate.map_or(y, |gate| b.times("gated attention", y, gate))
         });
         b.residual("residual after mlp", x, |b, x| {
-            let (x, gate) = self.norm(b, "post_attention_layernorm", x, condition);
-            let [opening, up] = ["mlp.gate_proj", "mlp.up_proj"].map(|module| b.linear(module, x, mlp_width, false));
-            let hidden = b.gated(opening, up, self.model.activation);
-            let y = b.linear("mlp.down_proj", hidden, width, false);
+            let (x, gate) = self.norm(b, "post_attention_layernorm", x, time);
+            let y = gated_mlp(b, x, self.sizes.mlp_width, self.backbone.activation, false);
             gate.map_or(y, |gate| b.times("gated mlp", y, gate))
         })
     }
 
     /// With the branch's gate, if the norm is adaptive.
-    fn norm(&self, b: &mut Builder, module: &str, x: Value, condition: Option<Value>) -> (Value, Option<Value>) {
-        let Expert { width, norm: norm @ Norm { epsilon, .. }, .. } = self.sizes;
-        let Some((treatment, condition)) = self.adaptive.zip(condition) else {
-            return (b.rms_norm(module, x, width, norm), None);
-        };
-        let outer = std::mem::replace(&mut b.treatment, treatment);
-        let (y, gate) = b.adaptive_norm(module, x, condition, epsilon);
+    fn norm(&self, b: &mut Builder, module: &str, x: Value, time: Option<Value>) -> (Value, Option<Value>) {
+        let Expert { width, norm, .. } = self.sizes;
+        let Some(time) = time else { return (b.rms_norm(module, x, width, norm), None) };
+        let outer = std::mem::replace(&mut b.treatment, self.adaptive);
+        let (y, gate) = b.adaptive_norm(module, x, time, norm.epsilon);
         b.treatment = outer;
         (y, Some(gate))
     }

@@ -3,12 +3,14 @@
 mod config;
 mod graph;
 mod names;
+mod rows;
 
 use std::fmt;
 
 pub(crate) use config::read;
 pub use config::{PALIGEMMA_ROWS, POLICY_ROWS};
 pub use names::PolicyNames;
+pub use rows::{ACTIONS, PATCHES, PolicyRow, PolicyShape};
 use willfit_ops::{Heads, Norm};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,10 @@ pub struct Policy {
     pub periods: [f64; 2],
     pub denoising_steps: u32,
     pub layout: Layout,
+    /// Whether the vision tower is trained in full beside an adapter.
+    pub train_vision: bool,
+    /// Whether training leaves the tower and the backbone alone.
+    pub expert_only: bool,
 }
 
 impl fmt::Display for PolicyKind {

@@ -40,7 +40,7 @@ fn shape(program: &Program, operand: &Operand, tokens: u32) -> Matrix {
         Rows::All => tensor.rows,
         Rows::Some { count, .. } => count,
         Rows::Tile => tokens.min(program.tile_tokens),
-        Rows::Block | Rows::Keys | Rows::Image | Rows::ImagePlace => tokens,
+        Rows::Block | Rows::Keys | Rows::Run | Rows::RunPlace => tokens,
     };
     unplaced(rows * operand.fold, operand.cols, tensor.dtype)
 }

@@ -145,7 +145,7 @@ fn entries<'a>(
             ParamKind::LoraB => (param.name.as_str(), "weight.lora_b"),
             _ => param.name.rsplit_once('.').expect("it ends in weight or bias"),
         };
-        let (module, shape) = (llama.module(path, param.per_layer.then_some(layer)), param.shape());
+        let (module, shape) = (llama.module(path, param.per_layer().then_some(layer)), param.shape());
         let encoding = match weight_type.encoding() {
             // llama.cpp's norms and biases are always f32.
             _ if shape.len() == 1 => Encoding::F32,

@@ -70,6 +70,9 @@ impl Tuned {
         if let Some(trained) = &trained_base {
             trained.check_config(&source)?;
         }
+        if let Some(policy) = &mut source.model.policy {
+            (policy.train_vision, policy.expert_only) = (settings.train_vision, settings.expert_only);
+        }
         let tuning = if adapter.is_some() { Tuning::Lora(settings.lora()) } else { Tuning::Nothing };
         let graph = source
             .model
@@ -140,7 +143,7 @@ impl Tuned {
 
     /// Whether the head has a table of its own.
     pub fn is_untied(&self) -> bool {
-        self.graph.head.is_some_and(|head| head.table != self.graph.embedding.table)
+        self.graph.head().is_some_and(|head| head.table != self.graph.embedding())
     }
 }
 

@@ -1,7 +1,7 @@
 //! A plan's pace by the cost model, what that assumes, and how little memory would do at a slower one.
 
 use serde::Serialize;
-use willfit_graph::Lane;
+use willfit_models::ACTIONS;
 use willfit_plan::{Choice, Cost, Rates, Request};
 
 use super::Problem;
@@ -45,10 +45,10 @@ pub(super) struct Estimator<'a> {
 
 impl<'a> Estimator<'a> {
     pub fn new(problem: &Problem, settings: &Settings, request: &'a Request<'a>) -> Self {
-        let Request { graph, workload, rates, job, .. } = request;
+        let Request { graph, workload, rates, spec, .. } = request;
         let measured = rates.as_measured(graph.mixed).filter(|_| !settings.no_tune);
-        let rows = if job.rank.is_some() { problem.rows_in_step(settings) } else { workload.rows_per_step };
-        let action_tokens = graph.policy.as_ref().map_or(0, |policy| policy.shape.tokens(Lane::Actions));
+        let rows = if spec.rank.is_some() { problem.rows_in_step(settings) } else { workload.rows_per_step };
+        let action_tokens = graph.lanes.get(ACTIONS.0).map_or(0, |lane| lane.row_tokens);
         let step_tokens = f64::from(rows) * (workload.mean_row + f64::from(action_tokens));
         Self { request, rates: measured.unwrap_or(*rates), products_measured: measured.is_some(), step_tokens }
     }

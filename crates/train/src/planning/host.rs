@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use willfit_cpu::CpuExecutor;
-use willfit_graph::{Graph, Job};
+use willfit_graph::{Graph, ProgramSpec};
+use willfit_models::PolicyShape;
 use willfit_plan::Workload;
 
 use super::{Lengths, Problem, Task, policy};
@@ -35,10 +36,16 @@ pub struct InputBytes {
 }
 
 impl Problem {
-    pub(super) fn other_host_bytes(&self, settings: &Settings, graph: &Graph, job: &Job, workload: &Workload) -> u64 {
+    pub(super) fn other_host_bytes(
+        &self,
+        settings: &Settings,
+        graph: &Graph,
+        spec: &ProgramSpec,
+        workload: &Workload,
+    ) -> u64 {
         let rows: usize = self.lengths.iter().chain(&self.eval_lengths).map(|lengths| lengths.rows.len()).sum();
         let held_bytes = self.input_bytes.held + LENGTH_BYTES * rows as u64;
-        let ranks = job.rank.map_or(1, |rank| rank.count.into());
+        let ranks = spec.rank.map_or(1, |rank| rank.count.into());
 
         // The next step is ready while the last one's validation and samples run.
         let step_bytes = match self.task.trains() {
@@ -46,18 +53,18 @@ impl Problem {
             false => 0,
         };
         let row_bytes = match self.task {
-            _ if graph.policy.is_some() => self.policy_row_bytes(graph),
+            _ if let Some(policy) = &self.model.policy => self.policy_row_bytes(&policy.shape()),
             Task::Evaluate | Task::Chat => 0,
             Task::Plan | Task::Train => ROW_BYTES * ranks,
         };
         let step_bytes = step_bytes + row_bytes * u64::from(workload.rows_per_step);
-        let validation_bytes = self.validation_bytes(settings, graph, workload, ranks);
-        let logit_bytes = if job.sample_tokens > 0 { LOGIT_BYTES * u64::from(graph.vocabulary()) } else { 0 };
-        let sampling_bytes = PROMPT_TOKEN_BYTES * u64::from(job.sample_tokens) + logit_bytes;
+        let validation_bytes = self.validation_bytes(settings, workload, ranks);
+        let logit_bytes = if spec.sample_tokens > 0 { LOGIT_BYTES * u64::from(graph.vocabulary()) } else { 0 };
+        let sampling_bytes = PROMPT_TOKEN_BYTES * u64::from(spec.sample_tokens) + logit_bytes;
 
         // A weight's piece on its way in or out, in two forms. Among ranks it also passes through the link's buffer.
-        let piece_bytes = PIECE_BYTES * if job.rank.is_some() { 3 } else { 2 };
-        let header_bytes = HEADER_ENTRY_BYTES * graph.params.iter().map(|param| u64::from(param.copies)).sum::<u64>();
+        let piece_bytes = PIECE_BYTES * if spec.rank.is_some() { 3 } else { 2 };
+        let header_bytes = HEADER_ENTRY_BYTES * graph.params.iter().map(|param| u64::from(param.copies())).sum::<u64>();
         let kernel_bytes = CpuExecutor::scratch_bytes() + u64::from(graph.mixed) * CpuExecutor::MIXED_SCRATCH_BYTES;
         let scratch_bytes = if self.hardware.staged { 0 } else { kernel_bytes };
         let running_bytes = step_bytes + validation_bytes + sampling_bytes + piece_bytes + header_bytes + scratch_bytes;
@@ -67,15 +74,15 @@ impl Problem {
     }
 
     /// A policy's row in its micro-batch, and as the data gives it.
-    fn policy_row_bytes(&self, graph: &Graph) -> u64 {
-        let fed_bytes = graph.policy.as_ref().map_or(0, |parts| policy::row_host_bytes(&parts.shape));
+    fn policy_row_bytes(&self, shape: &PolicyShape) -> u64 {
+        let fed_bytes = policy::row_host_bytes(shape);
         fed_bytes + self.lengths.as_ref().map_or(fed_bytes, |lengths| lengths.robot_row_bytes)
     }
 
     /// The largest of [`crate::pack::validation_groups`]. A policy validates in the room of its steps.
-    fn validation_bytes(&self, settings: &Settings, graph: &Graph, workload: &Workload, ranks: u64) -> u64 {
+    fn validation_bytes(&self, settings: &Settings, workload: &Workload, ranks: u64) -> u64 {
         let measured = if self.task == Task::Evaluate { &self.lengths } else { &self.eval_lengths };
-        let Some(lengths) = measured.as_ref().filter(|_| graph.policy.is_none()) else { return 0 };
+        let Some(lengths) = measured.as_ref().filter(|_| self.model.policy.is_none()) else { return 0 };
         let longest = workload.longest_row;
         let all_tokens: u64 = lengths.rows.iter().map(|&row| u64::from(row.min(longest))).sum();
         // A rank may be dealt one row more than its share.

@@ -19,7 +19,7 @@ pub use host::InputBytes;
 pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, TensorReport};
 pub use suggest::Suggestion;
 pub use textbook::Textbook;
-use willfit_graph::{Graph, Job, ParamKind, Tuning};
+use willfit_graph::{Graph, ParamKind, ProgramSpec, Tuning};
 use willfit_models::Model;
 use willfit_ops::DType;
 use willfit_plan::{Choice, Pins, RecomputePin, Request, TooLarge, Workload};
@@ -113,7 +113,6 @@ impl Problem {
     fn graph(&self, settings: &Settings) -> Result<Graph> {
         settings.check()?;
         let tuning = match self.task.trains() {
-            true if settings.is_full() && settings.expert_only => Tuning::Expert,
             true if settings.is_full() => Tuning::Full,
             false if settings.adapter.is_none() => Tuning::Nothing,
             _ => Tuning::Lora(settings.lora()),
@@ -129,8 +128,8 @@ impl Problem {
                 param.dtype = match settings.quantize.unwrap_or_default() {
                     Quantize::Bf16 if stored == DType::F32 => DType::Bf16,
                     // As in QLoRA, what stands before and after the layers is left alone.
-                    Quantize::Int8 if param.per_layer => DType::Int8,
-                    Quantize::Nf4 if param.per_layer => DType::Nf4,
+                    Quantize::Int8 if param.per_layer() => DType::Int8,
+                    Quantize::Nf4 if param.per_layer() => DType::Nf4,
                     _ => stored,
                 };
             }
@@ -191,14 +190,16 @@ impl Problem {
             Optimizer::AdamW8Bit => willfit_graph::Optimizer::AdamW8,
             Optimizer::Sgd => willfit_graph::Optimizer::Sgd,
         };
-        let job = Job {
+        let spec = ProgramSpec {
             optimizer: trains.then_some(optimizer),
             ema_decay: settings.ema().filter(|_| trains).map(|decay| decay as f32),
             rank: sharing.map(|sharing| sharing.rank),
             fresh_adapter: settings.adapter.is_none(),
             validates: self.task == Task::Evaluate || self.eval_lengths.is_some(),
+            scores: false,
+            scores_base: false,
             sample_tokens: match self.task {
-                _ if graph.policy.is_some() => workload.longest_row,
+                _ if self.model.policy.is_some() => workload.longest_row,
                 Task::Chat => self.max_length(settings),
                 _ => self.sample_tokens,
             },
@@ -217,9 +218,9 @@ impl Problem {
             must_offload: offload_set(&settings.pin_offload),
         };
         check_pins(&pins, graph, &workload, limits)?;
-        let other_host_bytes = self.other_host_bytes(settings, graph, &job, &workload);
+        let other_host_bytes = self.other_host_bytes(settings, graph, &spec, &workload);
         let Hardware { rates, staged, .. } = self.hardware;
-        Ok(Request { graph, job, workload, limits, rates, staged, budget, other_host_bytes, pins })
+        Ok(Request { graph, spec, workload, limits, rates, staged, budget, other_host_bytes, pins })
     }
 }
 

@@ -1,7 +1,8 @@
 //! A policy's sampled actions, and how far they are from the recorded ones.
 
 use serde::Serialize;
-use willfit_graph::{Feed, Lane, PolicyRow};
+use willfit_graph::Feed;
+use willfit_models::{ACTIONS, PolicyRow};
 
 use crate::inputs::RowSet;
 use crate::{Event, Result, Run};
@@ -45,7 +46,7 @@ impl Run {
             let ids = self.act_ids(row, usize::MAX).await?;
             return Ok(self.robot()?.0.decode_actions(&ids).unwrap_or_default());
         }
-        let observed = Feed::observing(&shape, row);
+        let observed = shape.observing(row);
         self.sample_from(&observed).await?;
         let steps = self.inputs.source.model.policy.as_ref().map_or(1, |policy| policy.denoising_steps);
         let (dim, padded) = (shape.action_dim as usize, shape.action_dim.next_multiple_of(4) as usize);
@@ -53,7 +54,7 @@ impl Run {
         for step in 0..steps {
             // With the same values on both sides, the mixture of noise and actions is those values.
             (noisy.actions, noisy.time) = (noisy.noise.clone(), 1.0 - step as f32 / steps as f32);
-            let feed = Feed::denoising(&shape, &noisy, observed.end());
+            let feed = shape.denoising(&noisy, observed.text.end());
             self.sample_from(&feed).await?;
             let velocity = self.velocity(&feed, padded).await?;
             let of_actions = velocity.chunks(padded).skip(usize::from(shape.state_token));
@@ -71,14 +72,14 @@ impl Run {
     #[doc(hidden)]
     pub async fn act_ids(&mut self, row: &PolicyRow, most: usize) -> Result<Vec<u32>> {
         let (end_id, shape) = self.robot().map(|(data, shape)| (data.end_id(), shape))?;
-        let (mut feed, mut ids) = (Feed::observing(&shape, row), Vec::new());
+        let (mut feed, mut ids) = (shape.observing(row), Vec::new());
         loop {
             let id = crate::sample::draw(&self.logits_after(&feed).await?, 0.0, 0.0);
             ids.push(id);
-            if id == end_id || ids.len() >= most || feed.end() >= shape.tokens(Lane::Text) {
+            if id == end_id || ids.len() >= most || feed.text.end() >= shape.text_lane().row_tokens {
                 return Ok(ids);
             }
-            feed = Feed::continuing(feed.end(), &[id]);
+            feed = Feed::continuing(feed.text.end(), &[id]);
         }
     }
 
@@ -126,8 +127,9 @@ impl Run {
     }
 
     async fn velocity(&mut self, feed: &Feed, padded_cols: usize) -> Result<Vec<f32>> {
-        let (program, actions) = (&self.machine.plan.program, feed.lane(Lane::Actions));
-        let (tensor, block_tokens) = (program.ports.velocity.expect("an expert's plan samples"), program.block_tokens);
+        let (program, actions) = (&self.machine.plan.program, feed.lane(ACTIONS));
+        let (tensor, block_tokens) =
+            (program.ports.prediction.expect("an expert's plan samples"), program.block_tokens);
         let mut values = vec![0f32; actions.tokens.len() * padded_cols];
         for (block, into) in (0..).zip(values.chunks_mut(block_tokens as usize * padded_cols)) {
             self.machine.read(tensor, 0, block * block_tokens, bytemuck::cast_slice_mut(into)).await?;

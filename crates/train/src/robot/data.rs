@@ -15,8 +15,7 @@ mod view;
 
 use std::f32::consts::TAU;
 
-use willfit_graph::PolicyRow;
-use willfit_models::{Layout, Model, Policy, PolicyKind};
+use willfit_models::{Layout, Model, Policy, PolicyKind, PolicyRow};
 use willfit_ops::Random;
 
 #[cfg(not(target_arch = "wasm32"))]

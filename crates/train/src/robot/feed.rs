@@ -1,6 +1,7 @@
 //! A policy's rows into micro-batches.
 
-use willfit_graph::{Feed, PolicyShape};
+use willfit_graph::Feed;
+use willfit_models::PolicyShape;
 use willfit_ops::Random;
 
 use super::RobotData;
@@ -9,7 +10,7 @@ use crate::{Error, Result, Run};
 
 impl Run {
     pub(super) fn robot(&self) -> Result<(&RobotData, PolicyShape)> {
-        let found = self.inputs.robot.as_ref().zip(self.graph.policy.as_ref().map(|policy| policy.shape));
+        let found = self.inputs.robot.as_ref().zip(self.shape);
         found.ok_or_else(|| Error::bad_input("--model", "it is no robot policy", "Choose pi0, pi0.5 or pi0-FAST"))
     }
 
@@ -23,10 +24,10 @@ impl Run {
         let ((data, shape), draw) = (self.robot()?, self.draw(step));
         let rows = data.rows(set, now, draw, step.is_some())?;
         data.prefetch(set, next);
-        let together = shape.rows_in(self.machine.plan.levers.micro_batch_tokens) as usize;
+        let together = shape.text_lane().rows_in(self.machine.plan.levers.micro_batch_tokens) as usize;
         let mut feeds = vec![Feed::default(); rows.len().div_ceil(together)];
         for (place, (row, &index)) in rows.into_iter().zip(now).enumerate() {
-            feeds[place / together].push_policy_row(&shape, &row, draw.named("dropout").fork(index as u64));
+            shape.push_row(&mut feeds[place / together], &row, draw.named("dropout").fork(index as u64));
         }
         Ok(feeds)
     }

@@ -24,6 +24,7 @@ pub struct Run {
     pub(crate) inputs: Inputs,
     pub(crate) task: Task,
     pub(crate) graph: Graph,
+    pub(crate) shape: Option<willfit_models::PolicyShape>,
     pub(crate) machine: Machine,
     pub(crate) plan: PlanReport,
     pub(crate) device: DeviceInfo,

@@ -69,7 +69,7 @@ impl Run {
     /// Whether `loss` is exactly a uniform guess's, and the last step's was not. Activations that overflow in a norm
     /// come out as zeros and not as NaN, and from then on nothing is learnt.
     pub(super) fn has_collapsed(&self, loss: f64) -> bool {
-        let Some(before) = self.last_losses.before.filter(|_| self.graph.head.is_some()) else { return false };
+        let Some(before) = self.last_losses.before.filter(|_| self.graph.head().is_some()) else { return false };
         let uniform = f64::from(self.graph.vocabulary()).ln();
         (loss / uniform - 1.0).abs() < ROUNDING && (before - uniform).abs() > MARGIN
     }

@@ -91,6 +91,7 @@ impl Setup {
         machine.run(Phase::Loading, &Feed::default(), &Scalars::default()).await?;
         Ok(Run {
             fingerprints: Fingerprints::of(&inputs).with_weights(hashes),
+            shape: problem.policy(&inputs.settings).map(|policy| policy.shape()),
             inputs,
             task: problem.task,
             graph,

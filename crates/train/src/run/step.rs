@@ -1,7 +1,8 @@
 //! One optimizer step.
 
 use web_time::Instant;
-use willfit_graph::{Feed, Lane, Phase};
+use willfit_graph::{Feed, Phase};
+use willfit_models::ACTIONS;
 use willfit_ops::{Metrics, Random, Scalars};
 
 use super::result::{COLLAPSED, LastLosses};
@@ -50,7 +51,7 @@ impl Run {
         let prepared = self.prepared.take().filter(|(_, scalars, _)| scalars.step == steps_done + 1);
         let (feeds, scalars, lr) = ranks.agree(prepared.map_or_else(|| self.next_step(), Ok))?;
         let tokens: u64 =
-            feeds.iter().map(|feed| (feed.tokens.len() + feed.lane(Lane::Actions).tokens.len()) as u64).sum();
+            feeds.iter().map(|feed| (feed.text.tokens.len() + feed.lane(ACTIONS).tokens.len()) as u64).sum();
         let tokens = ranks.gather(tokens).into_iter().sum();
         self.accumulate(feeds, &scalars, Phase::Backward).await?;
         // The one phase that changes the weights is never cut short.
@@ -132,7 +133,7 @@ impl Run {
     /// This rank's share of the first set of rows, for a step or for validation. The second will be asked for next.
     pub(super) fn batch(&self, set: RowSet, indices: [&[usize]; 2], step: Option<u32>) -> Result<Batch> {
         let rank = self.machine.ranks.rank();
-        if self.graph.policy.is_some() {
+        if self.shape.is_some() {
             // These rows are all about as long, and dear to decode, so ranks take them in turn.
             let (first, stride) = rank.map_or((0, 1), |rank| (rank.index as usize, rank.count as usize));
             let [now, next] = indices.map(|all| Vec::from_iter(all.iter().copied().skip(first).step_by(stride)));

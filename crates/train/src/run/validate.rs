@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use willfit_graph::{Lane, Phase};
+use willfit_graph::Phase;
+use willfit_models::ACTIONS;
 use willfit_ops::Scalars;
 
 use crate::inputs::RowSet;
@@ -46,8 +47,8 @@ impl Run {
         }
         self.as_saved(async |run| {
             let (loss, tokens) = run.mean_loss(set).await?;
-            let actions = if run.graph.policy.is_some() { Some(run.action_error(set).await?) } else { None };
-            let perplexity = if run.graph.head.is_some() { loss.exp() } else { f64::NAN };
+            let actions = if run.shape.is_some() { Some(run.action_error(set).await?) } else { None };
+            let perplexity = if run.graph.head().is_some() { loss.exp() } else { f64::NAN };
             Ok(Evaluation { loss, perplexity, tokens, actions })
         })
         .await
@@ -119,7 +120,7 @@ impl Run {
     async fn own_loss(&mut self, set: RowSet) -> Result<(f64, f64, u64)> {
         let (count, mut sum, mut terms, mut tokens) = (self.inputs.row_count(set), 0.0, 0.0, 0);
         // A prepared step of a policy holds as many images as the plan allows.
-        self.prepared.take_if(|_| self.graph.policy.is_some());
+        self.prepared.take_if(|_| self.shape.is_some());
         for Range { start: first, end } in self.groups(set) {
             let [now, next] = [first..end, end..count.min(2 * end - first)].map(Vec::from_iter);
             let batch = self.batch(set, [&now, &next], None)?;
@@ -129,7 +130,7 @@ impl Run {
                 self.machine.feed(feed).await?;
                 self.replay(Phase::Validation, feed, &Scalars::default()).await?;
                 sum += f64::from(self.machine.metrics(self.machine.plan.program.ports.loss).await?.loss_sum);
-                tokens += (feed.targets_in(0..feed.end()).len() + feed.lane(Lane::Actions).tokens.len()) as u64;
+                tokens += (feed.targets_in(0..feed.text.end()).len() + feed.lane(ACTIONS).tokens.len()) as u64;
                 let done = first as f64 + ((index + 1) * now.len()) as f64 / batch.feeds.len() as f64;
                 self.inputs.events.send(Event::Working(done / count as f64));
             }
@@ -139,7 +140,7 @@ impl Run {
 
     /// The runs of rows that are in memory together.
     fn groups(&self, set: RowSet) -> Vec<Range<usize>> {
-        if self.graph.policy.is_some() {
+        if self.shape.is_some() {
             let (count, batch) = (self.inputs.row_count(set), self.plan.batch as usize);
             return (0..count).step_by(batch).map(|first| first..count.min(first + batch)).collect();
         }

@@ -44,17 +44,7 @@ impl Settings {
     pub(crate) fn lora(&self) -> Lora {
         let config = self.adapter_config();
         let (tables, AdapterConfig { alpha, targets, dropout, rslora, dora, .. }) = (config.tables(), config);
-        Lora {
-            rank: self.rank(),
-            alpha,
-            targets,
-            dropout,
-            rslora,
-            dora,
-            tables,
-            train_vision: self.train_vision,
-            expert_only: self.expert_only,
-        }
+        Lora { rank: self.rank(), alpha, targets, dropout, rslora, dora, tables }
     }
 
     pub(crate) fn ema(&self) -> Option<f64> {

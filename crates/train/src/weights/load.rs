@@ -58,7 +58,7 @@ impl Loader<'_> {
                     (ParamKind::Frequencies(layers), _) => {
                         encoded.fill(0);
                         encoded[..4 * param.cols as usize]
-                            .copy_from_slice(bytemuck::cast_slice(&layers[layer as usize]));
+                            .copy_from_slice(bytemuck::cast_slice(&layers[param.copy_in(layer) as usize]));
                     }
                     (_, Some(file)) => {
                         let dtype = file.read(param, layer, first, count as u32, &mut stored).await?;

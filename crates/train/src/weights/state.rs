@@ -111,7 +111,7 @@ pub(crate) async fn clear_gradients(machine: &mut Machine) -> Result<()> {
     for (id, tensor) in tensors.filter(|(_, tensor)| tensor.role == Role::Gradients && tensor.scope == Scope::Run) {
         for (part, rows) in pieces(&machine.plan.program, &[Part { tensor: TensorId(id), first: 0 }]) {
             let zeros = vec![0; rows.len() * tensor.row_bytes() as usize];
-            for layer in tensor.layers.clone().unwrap_or(0..1) {
+            for &layer in tensor.layer_numbers() {
                 machine.write(part.tensor, layer, rows.start, &zeros).await?;
             }
         }

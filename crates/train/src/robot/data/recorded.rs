@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use willfit_graph::PolicyRow;
-use willfit_models::{Layout, Policy, PolicyKind};
+use willfit_models::{Layout, Policy, PolicyKind, PolicyRow};
 use willfit_ops::Random;
 use willfit_robot::{Filter, Joints, Recipe, Recordings, Samples, Scaling, Selection, Survey};
 

@@ -1,7 +1,6 @@
 //! Rows that no robot recorded. They have no statistics, so their own units stand for the robot's.
 
-use willfit_graph::PolicyRow;
-use willfit_models::{Model, Policy, PolicyKind};
+use willfit_models::{Model, Policy, PolicyKind, PolicyRow};
 use willfit_ops::Random;
 use xxhash_rust::xxh3::xxh3_64;
 

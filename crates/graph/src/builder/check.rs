@@ -1,0 +1,138 @@
+//! What lowering assumes of a graph. Breaking one of these rules would give wrong numbers, and no error.
+
+use crate::node::{Columns, Residual};
+use crate::{Graph, INPUT, Net, NodeKind, Stage, StreamId, TEXT, Value};
+
+pub(super) fn graph(graph: &Graph) {
+    for net in &graph.nets {
+        in_place_use(net);
+        attention(graph, net);
+    }
+    streams(graph);
+    let mut lanes = Vec::new();
+    for stage in &graph.stages {
+        match *stage {
+            Stage::Stack(ref stack) => {
+                let lane = graph.stream(stack.stream).lane;
+                assert!(!lanes.contains(&lane), "a lane has at most one stack");
+                lanes.push(lane);
+                for net in stack.kinds.iter().map(|&kind| graph.net(kind)) {
+                    assert!(matches!(net.kind(net.output()), NodeKind::Residual(_)), "a layer ends in a residual");
+                }
+            }
+            // Later stages overwrite the stream, so the backward pass could not compute anything from it.
+            Stage::Map { net, from, to } if from == Some(to) => {
+                let net = graph.net(net);
+                let adds = matches!(net.kind(net.output()), NodeKind::Residual(Residual { x: INPUT, .. }));
+                assert!(adds && readers(net, INPUT).count() == 1, "a map in place may only add to its stream");
+            }
+            Stage::Map { net, to, .. } => assert_eq!(graph.net(net).width(), graph.stream(to).cols, "a map's width"),
+            Stage::Place { from, to } => assert_eq!(graph.stream(from).cols, graph.stream(to).cols, "placed widths"),
+            Stage::Lookup { table, to, .. } => {
+                assert_eq!(graph.param(table).cols, graph.stream(to).cols, "a table's width")
+            }
+        }
+    }
+    assert!(lanes.contains(&TEXT), "the text needs a stack");
+    assert!(graph.head().is_none() || graph.output_lane() == TEXT, "only the text has a next token");
+}
+
+fn readers(net: &Net, value: Value) -> impl Iterator<Item = Value> {
+    let reads = move |&index: &usize| net.nodes[index].kind.inputs().values().any(|input| input == value);
+    (value.0 + 1..net.nodes.len()).filter(reads).map(Value)
+}
+
+fn in_place_use(net: &Net) {
+    let inputs = Vec::from_iter(net.nodes.iter().map(|node| node.kind.inputs()));
+    // For each value: how often it is read, and the last node that does.
+    let mut uses = vec![(0, 0); net.nodes.len()];
+    for (index, inputs) in inputs.iter().enumerate() {
+        inputs.values().for_each(|value| uses[value.0] = (uses[value.0].0 + 1, index));
+    }
+    for (index, (node, inputs)) in net.nodes.iter().zip(&inputs).enumerate() {
+        let name = &node.name;
+        for value in &inputs.consumed {
+            let input = &net.nodes[value.0];
+            assert!(uses[value.0].0 == 1, "{name} consumes {}, so nothing else may read that", input.name);
+            let is_borrowed = match input.kind {
+                NodeKind::Input | NodeKind::Read(_) | NodeKind::Residual(_) => true,
+                NodeKind::Columns(Columns { is_view, .. }) => is_view && !matches!(node.kind, NodeKind::Sum(_)),
+                _ => false,
+            };
+            assert!(!is_borrowed, "{name} cannot consume {}, which is a stream or a view", input.name);
+        }
+        if let NodeKind::Residual(Residual { x, .. }) = node.kind {
+            assert!(uses[x.0].1 == index, "{name} overwrites {}, so nothing later may read that", net.nodes[x.0].name);
+        }
+    }
+}
+
+fn attention(graph: &Graph, net: &Net) {
+    let count = net.nodes.iter().filter(|node| matches!(node.kind, NodeKind::Attention(_))).count();
+    assert!(count <= usize::from(net.layers.is_some()), "only a layer attends, and at most once");
+    let Some(attention) = net.attention() else { return };
+    assert!(attention.own.is_some() || attention.shared.is_some(), "attention needs keys");
+    // All blocks' keys are made before the stream changes.
+    let first_change = net.nodes.iter().position(|node| matches!(node.kind, NodeKind::Residual(_)));
+    let is_early = |value: &Value| first_change.is_none_or(|change| value.0 < change);
+    assert!(attention.own.iter().flatten().all(is_early), "keys and values come before a layer's first residual");
+
+    let Some(source) = attention.shared.map(|id| graph.net(id)) else { return };
+    let [k, _] = source.own_keys().expect("a layer can share only keys that it makes");
+    assert_eq!(source.nodes[k.0].cols, attention.heads.kv_heads * attention.heads.head_dim, "shared keys' width");
+    let [own, theirs] = [net, source].map(|net| net.layers.as_ref().expect("it attends").numbers());
+    if source.lane == net.lane {
+        assert!(
+            theirs.len() == 1 && theirs[0] < own[0],
+            "shared keys come from one earlier layer, of a kind of its own"
+        );
+    } else {
+        let [stack, other] = [net, source].map(|net| graph.stack(net.lane).expect("it is a layer"));
+        assert!(own == theirs && stack.kinds.len() == 1 && other.kinds.len() == 1, "the two stacks must match");
+        assert!(stack.windows.iter().all(Option::is_none), "a window cannot reach into another lane");
+        let others = graph.readers_of_keys(source.id).filter(|reader| reader.id != net.id);
+        assert_eq!(others.count(), 0, "only one other stack may read a stack's keys");
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum StreamState {
+    Unwritten,
+    Written,
+    /// Nets have read it besides their inputs. Each adds to its gradient.
+    Shared,
+    /// Another stream, or the output, was made from it. That stage's backward pass sets its gradient.
+    Taken,
+}
+
+/// A stream is written, perhaps changed in place, and then only read.
+fn streams(graph: &Graph) {
+    let mut states = vec![StreamState::Unwritten; graph.streams.len()];
+    let mut advance = |stream: StreamId, allowed: &[StreamState], next| {
+        assert!(allowed.contains(&states[stream.0]), "{} is used out of order", graph.stream(stream).name);
+        states[stream.0] = next;
+    };
+    let output_net = graph.output.net();
+    let stages = graph.stages.iter().map(|stage| (stage.nets(), stage.input(), Some(stage)));
+    for (nets, input, stage) in stages.chain([(output_net.as_slice(), Some(graph.output.input()), None)]) {
+        for net in nets.iter().map(|&id| graph.net(id)) {
+            for (_, stream) in net.reads() {
+                assert_eq!(graph.stream(stream).lane, net.lane, "a net reads only its own lane's streams");
+                advance(stream, &[StreamState::Written, StreamState::Shared], StreamState::Shared);
+            }
+        }
+        let output = stage.map(Stage::output);
+        if let Some(input) = input.filter(|&input| Some(input) != output) {
+            advance(input, &[StreamState::Written], StreamState::Taken);
+        }
+        let changes = input == output || matches!(stage, Some(Stage::Place { .. }));
+        if let Some(output) = output {
+            advance(
+                output,
+                &[if changes { StreamState::Written } else { StreamState::Unwritten }],
+                StreamState::Written,
+            );
+        }
+    }
+    assert!(!states.contains(&StreamState::Unwritten), "every stream must be written");
+}

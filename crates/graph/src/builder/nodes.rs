@@ -1,0 +1,132 @@
+//! The nodes of a net, other than projections. A value that a node consumes may have no other reader.
+
+use willfit_ops::{Activation, Heads, Norm};
+
+use super::Builder;
+use crate::node::{self, Activate, Attention, Center, Columns, Gated, Joined, Product, Residual, Rope, Sum};
+use crate::{Input, LaneId, Net, Node, NodeKind, ParamId, ParamKind, StreamId, Value};
+
+/// Which layer's keys and values another attends to.
+#[derive(Clone, Copy, Debug)]
+pub enum KeySource {
+    /// An earlier layer of the same stack, which is the only one of its kind.
+    Layer(u32),
+    /// The layer with the same number, in this lane's stack. Both stacks have one kind of layer, and the same depth.
+    Lane(LaneId),
+}
+
+impl Builder<'_> {
+    pub fn fed(&mut self, input: Input, cols: u32) -> Value {
+        self.node(input.name, cols, NodeKind::Fed(input))
+    }
+
+    /// A stream that an earlier stage has made.
+    pub fn read(&mut self, stream: StreamId) -> Value {
+        let (name, cols) = (self.streams[stream.0].name.clone(), self.streams[stream.0].cols);
+        self.draft.nodes.push(Node { name, cols, kind: NodeKind::Read(stream) });
+        Value(self.draft.nodes.len() - 1)
+    }
+
+    /// `x + branch(x)`. The residual stream and its gradient change in place, so nothing later may read `x`.
+    pub fn residual(&mut self, name: &str, x: Value, branch: impl FnOnce(&mut Self, Value) -> Value) -> Value {
+        let branch = branch(self, x);
+        assert_eq!(self.cols(x), self.cols(branch), "{name}: the branch must keep the stream's width");
+        self.node(name, self.cols(x), NodeKind::Residual(Residual { x, branch }))
+    }
+
+    /// Normalises each run of `cols` columns.
+    pub fn rms_norm(&mut self, module: &str, x: Value, cols: u32, norm: Norm) -> Value {
+        let weight = Some(self.norm_weight(module, cols, norm));
+        self.node(module, self.cols(x), NodeKind::Norm(node::Norm { x, weight, norm }))
+    }
+
+    pub fn layer_norm(&mut self, module: &str, x: Value, epsilon: f32) -> Value {
+        let cols = self.cols(x);
+        let centred = self.node(&format!("{module} input"), cols, NodeKind::Center(Center { x }));
+        let y = self.rms_norm(module, centred, cols, Norm { epsilon, weight_offset: 0.0 });
+        self.biased(module, y)
+    }
+
+    /// A norm whose scale and shift are projected from `condition`. Also gives the gate that is projected with them.
+    pub fn adaptive_norm(&mut self, module: &str, x: Value, condition: Value, epsilon: f32) -> (Value, Value) {
+        let cols = self.cols(x);
+        let all = self.linear(&format!("{module}.dense"), condition, 3 * cols, true);
+        let [scale, shift, gate] = [(0, "scale"), (1, "shift"), (2, "gate")].map(|(index, name)| {
+            let columns = Columns { x: all, first: index * cols, is_view: true };
+            self.node(&format!("{module} {name}"), cols, NodeKind::Columns(columns))
+        });
+        let norm = Norm { epsilon, weight_offset: 1.0 };
+        let plain = self.node(module, cols, NodeKind::Norm(node::Norm { x, weight: None, norm }));
+        let scaled = self.node(module, cols, NodeKind::Product(Product { a: plain, b: scale, offset: 1.0 }));
+        (self.node(module, cols, NodeKind::Sum(Sum { x: scaled, other: shift })), gate)
+    }
+
+    /// RoPE's frequencies for this kind of layer. `of_layer` gives them in radians a position.
+    pub fn frequencies(&mut self, of_layer: impl Fn(u32) -> Vec<f32>) -> ParamId {
+        let turns = |radians: f32| (f64::from(radians) / std::f64::consts::TAU * 2f64.powi(32)).round() as u64 as u32;
+        let layers = self.draft.layers.as_ref().expect("RoPE is stated inside a stack").numbers();
+        let table: Vec<Vec<_>> = layers.iter().map(|&layer| of_layer(layer).into_iter().map(turns).collect()).collect();
+        let cols = table[0].len() as u32;
+        self.param("rope_frequencies", ParamKind::Frequencies(table), 1, cols)
+    }
+
+    /// Consumes `x`.
+    pub fn rope(&mut self, x: Value, frequencies: ParamId) -> Value {
+        let nodes = &mut self.draft.nodes;
+        nodes.push(Node { kind: NodeKind::Rope(Rope { x, frequencies }), ..nodes[x.0].clone() });
+        Value(nodes.len() - 1)
+    }
+
+    /// Consumes `q`, `k` and `v`.
+    pub fn attention(&mut self, q: Value, k: Value, v: Value, heads: Heads) -> Value {
+        self.attention_to(q, Some([k, v]), None, heads)
+    }
+
+    /// Attends to the layer's `own` keys and values, to those of another layer, or to both.
+    pub fn attention_to(&mut self, q: Value, own: Option<[Value; 2]>, other: Option<KeySource>, heads: Heads) -> Value {
+        let shared = other.map(|source| {
+            let (lane, layer) = match source {
+                KeySource::Layer(layer) => (self.draft.lane, layer),
+                KeySource::Lane(lane) => (lane, 0),
+            };
+            let holds = |net: &&Net| net.lane == lane && net.layers.as_ref().is_some_and(|all| all.contains(layer));
+            self.nets.iter().find(holds).expect("shared keys come from a layer that was stated earlier").id
+        });
+        let lse = self.node("attention log-sum-exp", heads.heads, NodeKind::LogSumExp);
+        self.node("attention", self.cols(q), NodeKind::Attention(Attention { q, own, shared, lse, heads }))
+    }
+
+    /// Consumes `gate` and `up`.
+    pub fn gated(&mut self, gate: Value, up: Value, activation: Activation) -> Value {
+        self.node("mlp activation", self.cols(gate), NodeKind::Gated(Gated { gate, up, activation }))
+    }
+
+    /// Consumes `x`.
+    pub fn activate(&mut self, name: &str, x: Value, activation: Activation) -> Value {
+        self.node(name, self.cols(x), NodeKind::Activate(Activate { x, activation }))
+    }
+
+    /// A copy of some columns of `x`, such as one part of a fused projection.
+    pub fn columns(&mut self, name: &str, x: Value, first: u32, cols: u32) -> Value {
+        assert!(first.is_multiple_of(4) && first + cols <= self.cols(x), "{name}: it must start on 16 bytes, inside x");
+        self.node(name, cols, NodeKind::Columns(Columns { x, first, is_view: false }))
+    }
+
+    /// Consumes both.
+    pub fn joined(&mut self, name: &str, left: Value, right: Value) -> Value {
+        self.node(name, self.cols(left) + self.cols(right), NodeKind::Joined(Joined { left, right }))
+    }
+
+    pub fn times(&mut self, name: &str, a: Value, b: Value) -> Value {
+        self.node(name, self.cols(a), NodeKind::Product(Product { a, b, offset: 0.0 }))
+    }
+
+    /// For each token, the one of two values whose input is 1 there. The other's is 0.
+    pub fn either(&mut self, name: &str, choices: [(Input, Value); 2]) -> Value {
+        let [x, other] = choices.map(|(input, value)| {
+            let chosen = self.fed(input, 1);
+            self.times(name, value, chosen)
+        });
+        self.node(name, self.cols(x), NodeKind::Sum(Sum { x, other }))
+    }
+}

@@ -1,0 +1,123 @@
+//! Projections, and the adapters that the tuning gives them.
+
+use super::Builder;
+use crate::node::{Bias, Dropout, Linear, Rescale};
+use crate::{ALL_LINEAR, Dora, Lora, NodeKind, ParamId, ParamKind, TargetError, Treatment, Tuning, Value};
+
+/// How an adapter's targets have met the projections so far.
+#[derive(Default)]
+pub(super) struct Targets<'a> {
+    /// The last word of each projection's path.
+    known: Vec<String>,
+    matched: Vec<&'a str>,
+    partly_adapted: Option<String>,
+}
+
+impl Targets<'_> {
+    pub fn check(&self, tuning: &Tuning) -> Result<(), TargetError> {
+        if let Some(module) = &self.partly_adapted {
+            return Err(TargetError::SomeLayers(module.clone()));
+        }
+        let Tuning::Lora(lora) = tuning else { return Ok(()) };
+        match lora.targets.iter().find(|target| !self.matched.contains(&target.as_str())) {
+            Some(target) => Err(TargetError::Unknown { target: target.clone(), known: self.known.join(",") }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Linear {
+    fn plain(x: Value, weight: ParamId) -> Self {
+        Self { x, weight, scale: 1.0, onto: None, adapter: None }
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// A projection, with its adapter if the tuning gives it one.
+    pub fn linear(&mut self, module: &str, x: Value, cols: u32, bias: bool) -> Value {
+        let weight = self.param(&format!("{module}.weight"), ParamKind::Matrix, cols, self.cols(x));
+        let y = match self.adapter_for(module) {
+            Some(lora) => {
+                let y = self.adapted(module, x, weight, lora);
+                self.draft.unadapted.push((y, Linear::plain(x, weight)));
+                y
+            }
+            None => self.product(module, Linear::plain(x, weight)),
+        };
+        if bias { self.biased(module, y) } else { y }
+    }
+
+    /// A convolution whose stride is its size, which is a projection of what each window holds.
+    pub fn convolution(&mut self, module: &str, windows: Value, kernel_shape: &[u32], cols: u32) -> Value {
+        let weight = self.params.len();
+        let y = self.linear(module, windows, cols, true);
+        self.params[weight].kernel_shape = Some(kernel_shape.to_vec());
+        y
+    }
+
+    pub(super) fn biased(&mut self, module: &str, y: Value) -> Value {
+        let cols = self.cols(y);
+        let bias = self.param(&format!("{module}.bias"), ParamKind::Vector { neutral: 0.0 }, 1, cols);
+        self.node(module, cols, NodeKind::Bias(Bias { x: y, bias }))
+    }
+
+    fn product(&mut self, name: &str, linear: Linear) -> Value {
+        self.node(name, self.params[linear.weight.0].rows, NodeKind::Linear(linear))
+    }
+
+    /// With `d` for `x` after dropout, LoRA is `W x + s B A d`. DoRA is `W (x - d) + m / ‖W + s B A‖ (W d + s B A d)`.
+    fn adapted(&mut self, module: &str, x: Value, weight: ParamId, lora: &Lora) -> Value {
+        let (cols, scale) = (self.params[weight.0].rows, lora.scale());
+        let a = self.param(module, ParamKind::LoraA, lora.rank, self.cols(x));
+        let b = self.param(module, ParamKind::LoraB, cols, lora.rank);
+        let drop = |builder: &mut Self, remainder| {
+            let dropout = willfit_ops::Dropout { probability: lora.dropout as f32, stream: a.0 as u32, remainder };
+            builder.node(&format!("{module} dropout"), builder.cols(x), NodeKind::Dropout(Dropout { x, dropout }))
+        };
+        let kept = if lora.dropout > 0.0 { drop(self, false) } else { x };
+        let plain = Linear::plain(if lora.dora { kept } else { x }, weight);
+        let base = self.product(module, plain);
+        let narrow = self.product(&format!("{module}.lora_A"), Linear::plain(kept, a));
+        if plain.x == kept {
+            self.draft.nodes[base.0].kind = NodeKind::Linear(Linear { adapter: Some(narrow), ..plain });
+        }
+        let y = self.product(module, Linear { scale, onto: Some(base), ..Linear::plain(narrow, b) });
+        if !lora.dora {
+            return y;
+        }
+        let magnitude = self.param(module, ParamKind::Magnitude, 1, cols);
+        let norms = self.param(&format!("{module} row norms"), ParamKind::RowNorms, 1, cols);
+        self.doras.push(Dora { weight, a, b, scale, magnitude, norms });
+        let y = self.node(module, cols, NodeKind::Rescale(Rescale { x: y, magnitude, norms }));
+        if kept == x {
+            return y;
+        }
+        let rest = drop(self, true);
+        self.product(module, Linear { onto: Some(y), ..Linear::plain(rest, weight) })
+    }
+
+    fn adapter_for(&mut self, module: &str) -> Option<&'a Lora> {
+        let (Tuning::Lora(lora), Treatment::AsTuned, Some(layers)) = (self.tuning, self.treatment, &self.draft.layers)
+        else {
+            return None;
+        };
+        let Targets { known, matched, partly_adapted } = &mut self.targets;
+        let word = module.rsplit('.').next().map(str::to_owned);
+        known.extend(word.filter(|word| !known.contains(word)));
+        let pattern = format!(".{}{module}", self.draft.prefix);
+        let mut adapted_layers = 0;
+        for layer in layers.numbers() {
+            let path = pattern.replace('*', &layer.to_string());
+            let names = |target: &&str| {
+                *target == ALL_LINEAR || path.strip_suffix(*target).is_some_and(|rest| rest.ends_with('.'))
+            };
+            let before = matched.len();
+            matched.extend(lora.targets.iter().map(String::as_str).filter(names));
+            adapted_layers += u32::from(matched.len() > before);
+        }
+        if (1..layers.count()).contains(&adapted_layers) {
+            *partly_adapted = Some(module.to_owned());
+        }
+        (adapted_layers > 0).then_some(lora)
+    }
+}

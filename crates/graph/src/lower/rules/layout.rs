@@ -1,0 +1,41 @@
+//! Nodes that only select and join columns.
+
+use super::Rule;
+use crate::lower::backward::Backward;
+use crate::lower::emitter::Emitter;
+use crate::lower::forward::Values;
+use crate::node::{Columns, Joined};
+use crate::{Operand, Value};
+
+impl Rule for Columns {
+    fn view(&self, e: &mut Emitter, values: &mut Values, value: Value) -> Option<Operand> {
+        self.is_view.then(|| e.wide(values, self.x).columns(self.first, e.net.nodes[value.0].cols))
+    }
+
+    fn forward(&self, e: &mut Emitter, values: &mut Values, _: Value, y: Operand) {
+        let x = e.wide(values, self.x);
+        e.copy(x.columns(self.first, y.cols), y, false);
+    }
+
+    fn backward(&self, e: &mut Emitter, pass: &mut Backward, _: Value, dy: Operand) {
+        let (dx, started) = e.gradient_of(pass, self.x);
+        if !started {
+            e.zero(dx);
+        }
+        e.copy(dy, dx.columns(self.first, dy.cols), true);
+    }
+}
+
+impl Rule for Joined {
+    fn forward(&self, e: &mut Emitter, values: &mut Values, _: Value, y: Operand) {
+        let [left, right] = [self.left, self.right].map(|input| e.value(values, input));
+        e.copy(left, y.columns(0, left.cols), false);
+        e.copy(right, y.columns(left.cols, right.cols), false);
+    }
+
+    fn backward(&self, e: &mut Emitter, pass: &mut Backward, _: Value, dy: Operand) {
+        let cols = e.net.nodes[self.left.0].cols;
+        pass.hand_on(self.left, dy.columns(0, cols));
+        pass.hand_on(self.right, dy.columns(cols, dy.cols - cols));
+    }
+}

@@ -1,0 +1,201 @@
+//! The kinds of node in a net. `lower/rules` has the forward and the backward pass of each.
+
+use willfit_ops::{Activation, Heads};
+
+use crate::{Input, ParamId};
+
+/// A node's output, `[tokens, cols]`; an index into its net's nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value(pub usize);
+
+/// An index into [`Graph::nets`](crate::Graph::nets).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetId(pub usize);
+
+/// An index into [`Graph::streams`](crate::Graph::streams).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamId(pub usize);
+
+#[derive(Clone, Copy, Debug)]
+pub enum NodeKind {
+    /// The stream that the net starts from.
+    Input,
+    /// Another stream of the same lane.
+    Read(StreamId),
+    Fed(Input),
+    /// Attention's second output.
+    LogSumExp,
+    Linear(Linear),
+    Bias(Bias),
+    Dropout(Dropout),
+    Rescale(Rescale),
+    Norm(Norm),
+    Center(Center),
+    Rope(Rope),
+    Attention(Attention),
+    Gated(Gated),
+    Activate(Activate),
+    Columns(Columns),
+    Joined(Joined),
+    Product(Product),
+    Sum(Sum),
+    Residual(Residual),
+}
+
+/// `onto + scale * x · weightᵀ`.
+#[derive(Clone, Copy, Debug)]
+pub struct Linear {
+    pub x: Value,
+    pub weight: ParamId,
+    pub scale: f32,
+    pub onto: Option<Value>,
+    /// Its adapter's projection by `A`, if that reads the same `x`. One product then gives both their shares of `dx`.
+    pub adapter: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bias {
+    pub x: Value,
+    pub bias: ParamId,
+}
+
+/// Outside training it is `x`.
+#[derive(Clone, Copy, Debug)]
+pub struct Dropout {
+    pub x: Value,
+    pub dropout: willfit_ops::Dropout,
+}
+
+/// DoRA's `x * magnitude / norms`.
+#[derive(Clone, Copy, Debug)]
+pub struct Rescale {
+    pub x: Value,
+    pub magnitude: ParamId,
+    pub norms: ParamId,
+}
+
+/// RMSNorm over each run of columns as wide as `weight`: the whole row, or one head.
+#[derive(Clone, Copy, Debug)]
+pub struct Norm {
+    pub x: Value,
+    pub weight: Option<ParamId>,
+    pub norm: willfit_ops::Norm,
+}
+
+/// `x` less the mean of its row.
+#[derive(Clone, Copy, Debug)]
+pub struct Center {
+    pub x: Value,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rope {
+    pub x: Value,
+    pub frequencies: ParamId,
+}
+
+/// One softmax over the layer's `own` keys and values, over those that a `shared` net made, or over both.
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    pub q: Value,
+    pub own: Option<[Value; 2]>,
+    pub shared: Option<NetId>,
+    pub lse: Value,
+    pub heads: Heads,
+}
+
+/// `activation(gate) * up`, as in SwiGLU and GeGLU.
+#[derive(Clone, Copy, Debug)]
+pub struct Gated {
+    pub gate: Value,
+    pub up: Value,
+    pub activation: Activation,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Activate {
+    pub x: Value,
+    pub activation: Activation,
+}
+
+/// Some of `x`, from the column `first` on.
+#[derive(Clone, Copy, Debug)]
+pub struct Columns {
+    pub x: Value,
+    pub first: u32,
+    /// Whether its readers take it where it lies in `x`. Otherwise it is a copy, which they may overwrite.
+    pub is_view: bool,
+}
+
+/// Side by side.
+#[derive(Clone, Copy, Debug)]
+pub struct Joined {
+    pub left: Value,
+    pub right: Value,
+}
+
+/// `a * (b + offset)`. A `b` that is fed may be one column wide.
+#[derive(Clone, Copy, Debug)]
+pub struct Product {
+    pub a: Value,
+    pub b: Value,
+    pub offset: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sum {
+    pub x: Value,
+    pub other: Value,
+}
+
+/// `x + branch`, written over the stream that holds `x`.
+#[derive(Clone, Copy, Debug)]
+pub struct Residual {
+    pub x: Value,
+    pub branch: Value,
+}
+
+/// What a node depends on.
+#[derive(Default)]
+pub struct Inputs {
+    /// Other nodes may read these too.
+    pub read: Vec<Value>,
+    /// The node overwrites these or their gradients, so it must be their only reader.
+    pub consumed: Vec<Value>,
+    pub param: Option<ParamId>,
+}
+
+impl Inputs {
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.read.iter().chain(&self.consumed).copied()
+    }
+}
+
+impl NodeKind {
+    pub fn inputs(self) -> Inputs {
+        let inputs = |read: &[Value], consumed: &[Value], param| Inputs {
+            read: read.to_vec(),
+            consumed: consumed.to_vec(),
+            param,
+        };
+        match self {
+            Self::Input | Self::Read(_) | Self::Fed(_) | Self::LogSumExp => Inputs::default(),
+            Self::Linear(Linear { x, weight, onto, .. }) => inputs(&[x], onto.as_slice(), Some(weight)),
+            Self::Bias(Bias { x, bias: param })
+            | Self::Rope(Rope { x, frequencies: param })
+            | Self::Rescale(Rescale { x, magnitude: param, .. }) => inputs(&[], &[x], Some(param)),
+            Self::Norm(Norm { x, weight, .. }) => inputs(&[x], &[], weight),
+            Self::Dropout(Dropout { x, .. }) | Self::Center(Center { x }) | Self::Columns(Columns { x, .. }) => {
+                inputs(&[x], &[], None)
+            }
+            Self::Attention(Attention { q, own: None, .. }) => inputs(&[], &[q], None),
+            Self::Attention(Attention { q, own: Some([k, v]), .. }) => inputs(&[], &[q, k, v], None),
+            Self::Activate(Activate { x, .. }) => inputs(&[], &[x], None),
+            Self::Gated(Gated { gate: a, up: b, .. })
+            | Self::Joined(Joined { left: a, right: b })
+            | Self::Sum(Sum { x: a, other: b }) => inputs(&[], &[a, b], None),
+            Self::Product(Product { a, b, .. }) => inputs(&[a, b], &[], None),
+            Self::Residual(Residual { x, branch }) => inputs(&[x], &[branch], None),
+        }
+    }
+}

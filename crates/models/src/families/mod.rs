@@ -1,0 +1,16 @@
+//! The families of language models. docs/extending.md shows how to add one.
+
+use crate::family::ModelTypes;
+
+macro_rules! families {
+    ($($file:ident,)*) => {
+        $(pub(crate) mod $file;)*
+        pub(crate) const ALL: &[ModelTypes] = &[$($file::MODEL_TYPES),*];
+    };
+}
+
+families! {
+    llama,
+    qwen,
+    gemma,
+}

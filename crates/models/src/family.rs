@@ -1,0 +1,65 @@
+//! What a family of language models has to state.
+
+use std::fmt::Debug;
+
+use willfit_graph::{Builder, Value};
+use willfit_ops::Activation;
+
+use crate::config::{Config, ConfigError};
+use crate::decoder::Decoder;
+
+/// A decoder's sizes, and its family with the options that the config sets.
+pub(crate) type Parsed = Result<(Decoder, Box<dyn Family>), ConfigError>;
+
+/// The `model_type`s of one family's file, each with the reader of its config.
+pub(crate) type ModelTypes = &'static [(&'static str, fn(&Config) -> Parsed)];
+
+pub(crate) trait Family: Debug + Send + Sync {
+    /// Layers with the same number here have the same modules and the same forward pass.
+    fn kind(&self, _layer: u32) -> usize {
+        0
+    }
+
+    /// The forward pass of one kind of layer.
+    fn layer(&self, b: &mut Builder, decoder: &Decoder, kind: usize, x: Value) -> Value;
+
+    /// How llama.cpp computes it.
+    fn architecture(&self, decoder: &Decoder) -> Architecture;
+}
+
+/// One of llama.cpp's architectures. Each fixes most choices that a config leaves open.
+pub(crate) struct Architecture {
+    pub name: &'static str,
+    pub activation: Activation,
+    /// Whether its RoPE rotates neighbours. transformers rotates a head's first half against its second.
+    pub rotates_neighbours: bool,
+    /// Whether it takes a factor for each RoPE frequency, as Llama 3 needs.
+    pub has_rope_factors: bool,
+    pub has_windows: bool,
+    pub has_own_head: bool,
+    /// Its names for modules, where they are not the usual ones.
+    pub modules: &'static [(&'static str, &'static str)],
+    /// The last module that the queries go through, by its name there.
+    pub query_module: &'static str,
+    /// It divides the scores by the root of this. `None` stands for the head's size.
+    pub query_scalar: Option<u32>,
+    /// What it cannot compute, in the config's words, each with whether this model has that.
+    pub lacks: Vec<(bool, &'static str)>,
+}
+
+impl Architecture {
+    pub fn named(name: &'static str) -> Self {
+        Self {
+            name,
+            activation: Activation::Silu,
+            rotates_neighbours: false,
+            has_rope_factors: false,
+            has_windows: false,
+            has_own_head: true,
+            modules: &[],
+            query_module: "attn_q",
+            query_scalar: None,
+            lacks: Vec::new(),
+        }
+    }
+}

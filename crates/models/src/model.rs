@@ -1,0 +1,77 @@
+//! A model as its config describes it, and a language model's forward graph.
+
+use std::sync::Arc;
+
+use willfit_graph::{Builder, Graph, Head, Lane, Output, Stage, TEXT, TargetError, Tuning};
+use willfit_ops::DType;
+
+use crate::config::{Config, ConfigError};
+use crate::decoder::Decoder;
+use crate::family::Family;
+use crate::policy::Policy;
+
+/// Several times the largest in any released model.
+const MAX_VOCABULARY: u32 = 1 << 22;
+
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// The type of the checkpoint's weights, as far as its config says.
+    pub stored_as: DType,
+    pub tied: bool,
+    /// The longest row that the model was trained for.
+    pub max_positions: Option<u32>,
+    /// The standard deviation of random weights. Without one, each matrix keeps the size of its input.
+    pub initializer_range: Option<f32>,
+    pub vocabulary: u32,
+    /// For a robot policy, all but the backbone that the other fields describe.
+    pub policy: Option<Policy>,
+    pub(crate) model_type: &'static str,
+    pub(crate) decoder: Decoder,
+    pub(crate) family: Arc<dyn Family>,
+}
+
+impl Model {
+    pub(crate) fn new(
+        config: &Config,
+        model_type: &'static str,
+        (decoder, family): (Decoder, Box<dyn Family>),
+    ) -> Result<Self, ConfigError> {
+        Ok(Self {
+            // Nearly every released model is 16-bit.
+            stored_as: config.stored_as(&["dtype", "torch_dtype"], DType::Bf16)?,
+            tied: config.or("tie_word_embeddings", decoder.tied_by_default)?,
+            max_positions: config.nullable("max_position_embeddings", None)?,
+            initializer_range: Some(config.or("initializer_range", 0.02)?),
+            vocabulary: config.count("vocab_size", None, MAX_VOCABULARY)?,
+            policy: None,
+            model_type,
+            decoder,
+            family: family.into(),
+        })
+    }
+
+    pub fn graph(&self, tuning: &Tuning) -> Result<Graph, TargetError> {
+        if let Some(policy) = &self.policy {
+            return policy.graph(self, tuning);
+        }
+        let Self { decoder: decoder @ Decoder { width, norm, .. }, family, .. } = self;
+        let mut b = Builder::new(tuning, self.stored_as, &[Lane::PLAIN_TEXT]);
+        let x = b.stream(TEXT, "residual", *width);
+        let table = b.table(TEXT, "model.embed_tokens", self.vocabulary, *width);
+        let embedding = Stage::Lookup { table, scale: decoder.embedding_scale, to: x };
+        let kind_of = |layer| family.kind(layer);
+        let layers =
+            b.stack(x, "model.layers", &decoder.windows, kind_of, |b, kind, x| family.layer(b, decoder, kind, x));
+        let head = Head {
+            norm_weight: b.norm_weight("model.norm", *width, *norm),
+            norm: *norm,
+            table: if self.tied && !b.unties() { table } else { b.table(TEXT, "lm_head", self.vocabulary, *width) },
+            softcap: decoder.logit_softcap,
+        };
+        b.finish(vec![embedding, layers], Output::Logits { from: x, head })
+    }
+
+    pub fn head_dim(&self) -> u32 {
+        self.decoder.heads.head_dim
+    }
+}
