@@ -1,9 +1,9 @@
 //! What would fit in the user's own trainer, and what would not. Each change is estimated as the job itself was.
 
 use willfit_graph::Tuning;
+use willfit_job::Size;
 use willfit_models::{Model, PolicyKind};
 use willfit_plan::usable_bytes;
-use willfit_train::Size;
 
 use crate::cause::{Room, needed_bytes, others_bytes, overflows};
 use crate::estimate::estimate;

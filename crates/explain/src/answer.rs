@@ -1,7 +1,8 @@
 //! The JSON of `willfit explain`, which the terminal and the app only display.
 
 use serde::Serialize;
-use willfit_train::{Settings, Size, Suggestion};
+use willfit_job::planning::Suggestion;
+use willfit_job::{Settings, Size};
 
 use crate::log::{Card, Log};
 use crate::{Estimate, Message, Stage, Trainer, count};

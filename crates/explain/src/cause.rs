@@ -1,7 +1,7 @@
 //! What refused the request and why, in one sentence.
 
 use willfit_graph::{Role, Tuning};
-use willfit_train::{Method, Size};
+use willfit_job::{Method, Size};
 
 use crate::job::{Job, Length};
 use crate::log::Card;

@@ -15,17 +15,16 @@ mod remedies;
 mod takeover;
 
 pub use answer::{Advice, Candidate, Explanation, Limit, Takeover};
+use cause::Room;
 pub use estimate::Estimate;
 pub use job::Trainer;
-pub use lessons::{INCIDENTS, Incident};
-pub use log::{Family, Message, Stage};
-use willfit_models::{Model, built_ins};
-use willfit_train::internal::{check_ranges, count};
-use willfit_train::{Settings, Size};
-
-use cause::Room;
 use job::{Job, Length};
+pub use lessons::{INCIDENTS, Incident};
 use log::{Card, Log};
+pub use log::{Family, Message, Stage};
+use willfit_job::words::count;
+use willfit_job::{Settings, Size};
+use willfit_models::{Model, built_ins};
 
 #[derive(Clone, Copy)]
 pub struct Question<'a> {
@@ -51,7 +50,7 @@ pub enum Error {
     #[error("--config: {0}. Give that trainer's YAML file, TrainConfig or script, or name the trainer with --trainer.")]
     Config(String),
     #[error(transparent)]
-    Train(#[from] willfit_train::Error),
+    Train(#[from] willfit_job::Error),
 }
 
 /// The folder or hub id of the model that the flags or the text name.
@@ -60,7 +59,7 @@ pub fn named_model(question: &Question) -> Option<String> {
 }
 
 pub fn explain(question: &Question) -> Result<Explanation, Error> {
-    check_ranges(question.flags)?;
+    question.flags.check_ranges()?;
     let Some(log) = Log::read(question.log) else { return Ok(Explanation::of_no_error()) };
     let flagged = question.model.cloned().or_else(|| built_in(question.flags.model.as_deref()?));
     let mut job = Job::read(&log, question, flagged.is_some_and(|model| model.policy.is_some()))?;

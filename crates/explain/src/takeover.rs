@@ -1,8 +1,10 @@
 //! The same job as a willfit command, planned for the same card.
 
+use willfit_job::planning::{Hardware, Problem};
+use willfit_job::storage::is_hub_id;
+use willfit_job::words::command;
+use willfit_job::{PlanReport, Settings, Size};
 use willfit_models::{Model, built_ins};
-use willfit_train::internal::{Hardware, Problem, command, is_hub_id};
-use willfit_train::{PlanReport, Settings, Size};
 
 use crate::job::{Job, Length, is_quantised_copy};
 use crate::log::Card;
@@ -85,9 +87,9 @@ pub(crate) fn add(
 }
 
 /// With the host's budget that it is for.
-fn plan(model: &Model, settings: &Settings) -> willfit_train::Result<(PlanReport, Size)> {
+fn plan(model: &Model, settings: &Settings) -> willfit_job::Result<(PlanReport, Size)> {
     let mut settings = settings.clone();
-    settings.settle_for(model)?;
+    settings.resolve_for(model)?;
     if settings.gpu.is_none() {
         settings.memory = settings.memory.or(Some(ROOMY));
     }

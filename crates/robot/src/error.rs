@@ -21,3 +21,13 @@ pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", name.escape_debug())).collect();
     if names.is_empty() { "none".into() } else { names.join(", ") }
 }
+
+impl From<Error> for willfit_job::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::File(error) => error.into(),
+            Error::Data(error) => error.into(),
+            invalid => Self::new(willfit_job::ErrorKind::BadInput, invalid),
+        }
+    }
+}

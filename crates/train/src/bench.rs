@@ -6,12 +6,15 @@ use serde::Serialize;
 use web_time::Instant;
 use willfit_gpu::{Compiled, Trial};
 use willfit_graph::{Feed, Levers, Offload, Phase, Recompute, Space, lower};
+use willfit_job::{Error, ErrorKind, Precision, Result};
 use willfit_ops::{DType, Executor, Matrix, Op, Transpose};
 use willfit_plan::{Action, Plan};
+use willfit_runtime::Backend;
+use willfit_runtime::device::{Chosen, ops};
 
-use crate::device::{Chosen, ops};
-use crate::machine::Backend;
-use crate::{Error, ErrorKind, Precision, Result, Run, Setup};
+use crate::objective::Batch;
+use crate::run::{Prepared, Run};
+use crate::setup::Setup;
 
 /// Each kernel repeats for about this long, and its best round of three counts.
 const ROUND_SECONDS: f64 = 0.2;
@@ -91,7 +94,7 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     let mut run = setup.start().await?;
     let model_flops = model_flops(&run)?;
     let mut speeds = Vec::new();
-    let tokens: usize = run.next_step()?.0.iter().map(|feed| feed.text.tokens.len()).sum();
+    let tokens: usize = next_step(&run)?.batch.feeds.iter().map(|feed| feed.text.tokens.len()).sum();
     while let Some(step) = run.step().await? {
         speeds.push(step.tokens as f64 / step.seconds);
     }
@@ -101,7 +104,7 @@ pub async fn bench(setup: Setup) -> Result<Bench> {
     Ok(Bench {
         device: run.device.name.clone(),
         precision: run.plan.precision,
-        kernel_choices: run.machine.kernel_choices(),
+        kernel_choices: run.runtime.kernel_choices(),
         best_matmul_gflops: kernels.iter().map(|kernel| kernel.gflops).fold(0.0, f64::max),
         kernels,
         tokens_per_second,
@@ -139,7 +142,15 @@ async fn kernel_speeds(device: &Chosen, setup: &Setup) -> Result<Vec<KernelSpeed
     };
     let trials: Vec<_> = cases.into_iter().map(product).collect();
     let size_bytes = trials.iter().map(|(trial, _)| trial.size_bytes()).fold(0, u64::max);
-    let mut backend = Backend::open(device, &setup.solution.choice.plan, &setup.inputs, &[size_bytes], None).await?;
+    let mut backend = Backend::open(
+        device,
+        &setup.solution.choice.plan,
+        &setup.inputs.settings,
+        &setup.inputs.events,
+        &[size_bytes],
+        None,
+    )
+    .await?;
     let mut speeds = Vec::new();
     for (trial, shape) in trials {
         let seconds = seconds(&trial, &mut backend, ROUND_SECONDS).await?;
@@ -161,9 +172,13 @@ pub(crate) async fn seconds(trial: &Trial, executor: &mut impl Executor, round_s
 
 const MICRO_BATCH: [Phase; 3] = [Phase::Forward, Phase::Loss, Phase::Backward];
 
+fn next_step(run: &Run) -> Result<Prepared> {
+    run.prepare(run.steps_done() + 1)
+}
+
 /// Of the next step, from the same program with nothing recomputed.
 fn model_flops(run: &Run) -> Result<f64> {
-    let levers = Levers { recompute: Recompute::Layers(0), offload: Offload::NONE, ..run.machine.plan.levers };
+    let levers = Levers { recompute: Recompute::Layers(0), offload: Offload::NONE, ..run.runtime.plan.levers };
     let job = willfit_graph::ProgramSpec { optimizer: Some(willfit_graph::Optimizer::Sgd), ..Default::default() };
     let limits = willfit_ops::Limits::NATIVE;
     let plan = Plan::new(lower(&run.graph, &job, &levers, limits), levers, limits, false)
@@ -172,20 +187,20 @@ fn model_flops(run: &Run) -> Result<f64> {
         let actions = MICRO_BATCH.into_iter().flat_map(|phase| plan.walk(phase, feed));
         actions.map(|action| if let Action::Run(_, op) = action { flops(&op, feed) } else { 0.0 }).sum::<f64>()
     };
-    Ok(run.next_step()?.0.iter().map(of_feed).sum())
+    Ok(next_step(run)?.batch.feeds.iter().map(of_feed).sum())
 }
 
 async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
-    let (feeds, scalars, _) = run.next_step()?;
-    let (machine, empty) = (&mut run.machine, Feed::default());
+    let Prepared { batch: Batch { feeds, .. }, scalars, .. } = next_step(run)?;
+    let (runtime, empty) = (&mut run.runtime, Feed::default());
     let mut totals: BTreeMap<String, (u64, f64, f64)> = BTreeMap::new();
-    machine.clear_loss().await?;
+    runtime.clear_loss().await?;
     for (feed, phases) in feeds.iter().map(|feed| (feed, &MICRO_BATCH[..])).chain([(&empty, &[Phase::Update][..])]) {
-        machine.feed(feed).await?;
-        for action in phases.iter().flat_map(|&phase| machine.plan.walk(phase, feed).stacked()) {
+        runtime.feed(feed).await?;
+        for action in phases.iter().flat_map(|&phase| runtime.plan.walk(phase, feed).stacked()) {
             let started = Instant::now();
-            machine.memory.perform(&action, &scalars).await?;
-            machine.memory.device.finish().await?;
+            runtime.memory.perform(&action, &scalars).await?;
+            runtime.memory.device.finish().await?;
             let (name, work) = match &action {
                 Action::Run(Space::Device, op) => (label(op), flops(op, feed)),
                 Action::Run(Space::Host, op) => (format!("{} on the host", label(op)), 0.0),

@@ -10,82 +10,68 @@
 //! The futures need no particular runtime, and are not `Send`. What these pages show is stable from release to
 //! release; items hidden from them serve willfit's own front ends and tests, and are not.
 
+mod actor;
 #[cfg(not(target_arch = "wasm32"))]
 mod bench;
-mod compare;
-mod device;
 #[cfg(not(target_arch = "wasm32"))]
 mod doctor;
-mod error;
-mod event;
+mod evaluation;
 #[cfg(not(target_arch = "wasm32"))]
-mod export;
-mod foreign;
-mod inherit;
-mod inputs;
-mod machine;
-#[cfg(not(target_arch = "wasm32"))]
-mod native;
-mod output;
-mod pack;
-mod planning;
-mod ranks;
-mod robot;
-mod rows;
+mod folder;
+mod objective;
+mod objectives;
 mod run;
-mod sample;
-mod settings;
+mod sampler;
 mod setup;
 #[doc(hidden)]
 pub mod snapshot;
-mod source;
-mod storage;
-mod weights;
-mod words;
 
-pub use device::{DeviceInfo, devices, unreachable_gpu};
-pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, StepMetrics};
+pub use actor::Prediction;
+pub use evaluation::{ActionError, Best, Evaluation};
 #[cfg(not(target_arch = "wasm32"))]
-pub use export::*;
+pub use folder::RunFolder;
+pub use run::{Answer, Message, Run, Sampling};
+pub use setup::Setup;
+#[doc(inline)]
+pub use willfit_inputs::{DataReport, TokenRow};
 #[cfg(not(target_arch = "wasm32"))]
-pub use native::*;
-pub use planning::{
+#[doc(hidden)]
+pub use willfit_inputs::{DataView, FrameRow, RobotView};
+#[doc(inline)]
+pub use willfit_job::planning::{
     CardInfo, EstimateBasis, LeastMemory, LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, Suggestion,
     Task, TensorReport, cards,
 };
-pub use robot::{ActionError, Prediction};
-#[cfg(not(target_arch = "wasm32"))]
-pub use robot::{FrameRow, RobotView};
-pub use rows::*;
-pub use run::*;
-pub use sample::{Answer, Message, Sampling};
-pub use settings::{
-    Device, Method, Offload, Optimizer, Pack, Precision, Quantize, Recompute, Resize, Schedule, Settings, Size,
+#[doc(inline)]
+pub use willfit_job::{
+    Device, Error, ErrorKind, Event, Method, Offload, Optimizer, Pack, Precision, Quantize, Recompute, Resize, Result,
+    Sample, Schedule, Settings, Size, StepMetrics, StopHandle,
 };
-pub use setup::Setup;
-pub use source::built_in_models;
+#[doc(inline)]
+pub use willfit_runtime::device::{DeviceInfo, devices, unreachable_gpu};
+#[cfg(not(target_arch = "wasm32"))]
+#[doc(inline)]
+pub use willfit_weights::export::{Export, ExportFormat, Exported, WeightType, export};
+#[doc(inline)]
+pub use willfit_weights::source::built_in_models;
 
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::planning::{Hardware, Lengths, Problem, Solution, Textbook, Totals};
-    pub use crate::ranks::{Exchange, Link, Pattern, Ranks};
-    pub use crate::storage::{HubCommits, Located, Storage, is_hub_id};
-    pub use crate::words::{command, count, duration, pace, shell_word};
+    pub use willfit_inputs::Inputs;
+    pub use willfit_job::foreign;
+    pub use willfit_job::host_memory::unused_host_bytes;
+    pub use willfit_job::planning::{Hardware, Lengths, Problem, Scoring, Solution, Textbook, Totals};
+    pub use willfit_job::storage::{HubCommits, Located, Storage, is_hub_id};
+    pub use willfit_job::words::{command, count, duration, pace, shell_word};
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use willfit_runtime::device::journal::forget_trials;
+    pub use willfit_runtime::ranks::{Exchange, Link, Pattern, Ranks};
+
+    pub use crate::objective::{Batch, BatchRequest, GroupLoss, Needs, Objective, RowScores};
+    pub use crate::objectives::text_batch;
     #[cfg(not(target_arch = "wasm32"))]
     pub use crate::{
         bench::{Bench, Compilation, bench, compile_only},
-        device::journal::forget_trials,
         doctor::{Diagnosis, doctor},
-        planning::unused_host_bytes,
     };
-
-    /// Refuses a number that is wrong whatever the other settings are.
-    pub fn check_ranges(settings: &crate::Settings) -> crate::Result<()> {
-        settings.check_ranges()
-    }
-
-    pub mod foreign {
-        pub use crate::foreign::{Foreign, MAX_BYTES, Trainer, read};
-    }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use willfit_inputs::{DataReport, Inputs, RowSet};
+use willfit_job::event::Events;
+use willfit_job::planning::{Hardware, InputBytes, Lengths, Problem, Scoring, Solution};
+use willfit_job::storage::Storage;
+use willfit_job::{Error, ErrorKind, Event, LeverReport, Offload, Result, Settings, Task};
 use willfit_models::Model;
 use willfit_ops::DType;
+use willfit_weights::source::{AdapterSource, ModelSource};
 
-use crate::event::Events;
-use crate::inputs::{Inputs, RowSet};
-use crate::planning::{Hardware, InputBytes, Lengths, Problem, Solution};
-use crate::source::{AdapterSource, ModelSource};
-use crate::storage::Storage;
-use crate::{DataReport, Error, ErrorKind, Event, LeverReport, Offload, Result, Settings, Setup, Task};
+use crate::setup::Setup;
 
 type Listener = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -41,6 +42,7 @@ impl Snapshot {
             lengths: self.lengths.clone(),
             eval_lengths: self.eval_lengths.clone(),
             sample_tokens: self.sample_tokens,
+            scoring: Scoring::None,
             input_bytes: self.input_bytes,
             hardware: self.hardware.clone(),
         })
@@ -69,7 +71,7 @@ impl Setup {
 
     /// Fetches the weights, after which the plan no longer changes.
     #[doc(hidden)]
-    pub async fn settle(&mut self) -> Result<()> {
+    pub async fn fetch_weights(&mut self) -> Result<()> {
         self.ensure_fits()?;
         self.open_weights().await
     }
@@ -117,5 +119,5 @@ impl Rows {
 /// The user's files and the hub.
 #[cfg(not(target_arch = "wasm32"))]
 pub fn disk(on_event: Listener) -> Box<dyn Storage> {
-    Box::new(crate::native::Disk::new(Events(on_event)))
+    Box::new(willfit_weights::native::Disk::new(Events(on_event)))
 }

@@ -83,7 +83,7 @@ impl Session {
             };
             tell_plan(&setup);
             let told = setup.plan().clone();
-            setup.settle().await?;
+            setup.fetch_weights().await?;
             keeper.prepare(&mut setup).await?;
             if *setup.plan() != told {
                 tell_plan(&setup);

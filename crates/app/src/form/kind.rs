@@ -18,14 +18,14 @@ pub struct Kind {
 impl Kind {
     /// The library is asked, one setting at a time, so that the form cannot disagree with a run.
     pub fn of(model: &Model) -> Self {
-        let is_refused = |field: &&Field| example(field).is_some_and(|mut alone| alone.settle_for(model).is_err());
-        let mut settled = Settings::default();
-        settled.settle_for(model).ok();
-        settled.max_length = model.policy.as_ref().map(|policy| policy.text_tokens);
+        let is_refused = |field: &&Field| example(field).is_some_and(|mut alone| alone.resolve_for(model).is_err());
+        let mut resolved = Settings::default();
+        resolved.resolve_for(model).ok();
+        resolved.max_length = model.policy.as_ref().map(|policy| policy.text_tokens);
         // These follow other settings, so their figures here would mislead.
         let followers = [("alpha", "the rank"), ("final_lr", "a tenth of the peak"), ("warmup", "up to 1000")];
         let followers = followers.into_iter().chain([("epochs", "from the steps")]).filter(|_| model.policy.is_some());
-        let defaults = fields::texts(&settled).into_iter().filter(|(_, text)| !text.is_empty());
+        let defaults = fields::texts(&resolved).into_iter().filter(|(_, text)| !text.is_empty());
         Self {
             is_policy: model.policy.is_some(),
             refused: table::all().filter(is_refused).map(|field| field.key).collect(),

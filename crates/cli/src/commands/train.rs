@@ -50,8 +50,8 @@ fn read(args: Args, ranks: &Ranks, terminal: &Terminal) -> Result<(Settings, Opt
 
 async fn train(ranks: &Ranks, settings: Settings, out: Option<&Path>, terminal: &Terminal) -> Result<(), Failure> {
     let mut folder = ranks.agree(out.map(|out| RunFolder::open(out, &settings)).transpose())?;
-    let settings = ranks.complete(folder.as_ref(), settings)?;
-    let mut setup = Setup::among(ranks, settings.clone(), terminal.listener()).await?;
+    let settings = RunFolder::complete_distributed(ranks, folder.as_ref(), settings)?;
+    let mut setup = Setup::distributed(ranks, settings.clone(), terminal.listener()).await?;
     if !setup.plan().fits && ranks.leads() {
         terminal.result(setup.plan(), || plan_view::draw(setup.plan()));
     }

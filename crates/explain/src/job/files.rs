@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use regex::regex;
 use serde_json::{Value, json};
+use willfit_job::foreign::{self, Foreign};
+use willfit_job::{Method, Quantize};
 use willfit_ops::DType;
-use willfit_train::internal::foreign::{self, Foreign};
-use willfit_train::{Method, Quantize};
 
 use super::keys::Keys;
 use super::{Job, Length, Trainer, launched_cards, yaml};

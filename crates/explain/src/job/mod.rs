@@ -14,9 +14,9 @@ pub(crate) use names::is_quantised_copy;
 use regex::regex;
 pub use trainer::Trainer;
 use willfit_graph::{ALL_LINEAR, Lora, Tuning};
+use willfit_job::{Method, Optimizer, Precision, Quantize, Recompute, Settings};
 use willfit_models::{Model, built_ins};
 use willfit_ops::DType;
-use willfit_train::{Method, Optimizer, Precision, Quantize, Recompute, Settings};
 
 use crate::estimate::{Habits, Loss};
 use crate::log::{Log, plain};

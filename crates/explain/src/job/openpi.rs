@@ -2,8 +2,8 @@
 
 use regex::regex;
 use willfit_graph::Tuning;
+use willfit_job::{Method, Optimizer, Quantize, Settings};
 use willfit_ops::DType;
-use willfit_train::{Method, Optimizer, Quantize, Settings};
 
 use super::keys::{Keys, expression, uncommented};
 use super::presets::preset;

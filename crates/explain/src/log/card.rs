@@ -1,9 +1,9 @@
 //! The card, from the flags, from its name in the text, or from the allocator's total.
 
 use regex::regex;
+use willfit_job::planning::Hardware;
+use willfit_job::{Settings, Size};
 use willfit_plan::{CARDS, usable_bytes};
-use willfit_train::internal::Hardware;
-use willfit_train::{Settings, Size};
 
 use super::{Family, Message};
 
@@ -15,7 +15,7 @@ pub(crate) struct Card {
 }
 
 impl Card {
-    pub fn find(flags: &Settings, message: &Message, text: &str) -> willfit_train::Result<Option<Self>> {
+    pub fn find(flags: &Settings, message: &Message, text: &str) -> willfit_job::Result<Option<Self>> {
         let total = message.total_bytes.or(message.allowed_bytes.filter(|_| message.family == Family::PytorchMps));
         let flagged = Hardware::imagined(flags)?.name;
         let card = CARDS.iter().find(|card| card.name == flagged).or_else(|| named(text, total));

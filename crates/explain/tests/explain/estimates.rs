@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use willfit_explain::{Question, Trainer, explain};
+use willfit_job::Settings;
 use willfit_models::Model;
-use willfit_train::Settings;
 
 use crate::{GIB, ask};
 

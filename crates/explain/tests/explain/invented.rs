@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 use willfit_explain::{INCIDENTS, Question, Trainer, explain};
+use willfit_job::Settings;
 use willfit_models::Model;
-use willfit_train::Settings;
 
 use crate::refusal;
 

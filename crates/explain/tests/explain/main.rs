@@ -10,7 +10,7 @@ mod shapes;
 
 use serde_json::Value;
 use willfit_explain::{Explanation, INCIDENTS, Incident, Question, explain};
-use willfit_train::Settings;
+use willfit_job::Settings;
 
 const GIB: f64 = (1u64 << 30) as f64;
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use willfit_explain::{Explanation, Question, Stage, Trainer, explain};
-use willfit_train::Settings;
+use willfit_job::Settings;
 
 use crate::{advice, ask, assert_best, assert_says, refusal};
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use willfit_explain::{Error, Explanation, INCIDENTS, Question, Stage, explain};
-use willfit_train::Settings;
+use willfit_job::Settings;
 
 use crate::{advice, ask, assert_best, assert_says, incident, refusal};
 

@@ -1,19 +1,18 @@
 //! Runs that are only planned, for their ops. Between them they have every op, weight type and usual head size.
 
 use willfit_graph::{Phase, Program};
+use willfit_job::planning::Problem;
+use willfit_job::{Precision, Result, Settings};
 use willfit_models::{Model, built_ins};
 use willfit_ops::{DType, Matrix, Op};
-
-use crate::device::{Chosen, ops};
-use crate::planning::Problem;
-use crate::{Precision, Result, Settings};
+use willfit_runtime::device::{Chosen, ops};
 
 /// A built-in size, the type of its weights, and settings.
-pub type Job = (&'static str, DType, &'static str);
+pub type Case = (&'static str, DType, &'static str);
 
-pub const QLORA: Job = ("qwen3-8b", DType::Bf16, "quantize = 'nf4'");
-pub const FULL: Job = ("llama-3.2-1b", DType::Bf16, "method = 'full'\nema = 0.99");
-const JOBS: [Job; 6] = [
+pub const QLORA: Case = ("qwen3-8b", DType::Bf16, "quantize = 'nf4'");
+pub const FULL: Case = ("llama-3.2-1b", DType::Bf16, "method = 'full'\nema = 0.99");
+const JOBS: [Case; 6] = [
     FULL,
     QLORA,
     ("gemma-2-2b", DType::Bf16, "optimizer = 'adamw8bit'"),
@@ -22,7 +21,7 @@ const JOBS: [Job; 6] = [
     ("pi0.5", DType::F32, "train_vision = true"),
 ];
 
-pub fn program((name, stored_as, own): Job, device: &Chosen, precision: Precision) -> Result<Program> {
+pub fn program((name, stored_as, own): Case, device: &Chosen, precision: Precision) -> Result<Program> {
     // With room to spare, nothing is offloaded.
     let mut settings = Settings::from_toml(name, &format!("batch = 4\nmemory = '1TiB'\noffload = 'none'\n{own}"))?;
     settings.precision = Some(precision);

@@ -11,10 +11,9 @@ use serde::Serialize;
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{Adapter, Checked, Tester, Verdict, survey};
-
-use crate::device::{Chosen, tuning};
-use crate::event::Events;
-use crate::{Device, DeviceInfo, Event, Precision, Result};
+use willfit_job::event::Events;
+use willfit_job::{Device, Event, Precision, Result};
+use willfit_runtime::device::{Chosen, DeviceInfo, tuning};
 
 /// Past this, a driver that compiles slowly is spared the further types and head sizes of kernels that it has passed.
 const PATIENCE: Duration = Duration::from_secs(45);

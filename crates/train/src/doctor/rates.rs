@@ -5,12 +5,12 @@ use web_time::Instant;
 use willfit_cpu::CpuExecutor;
 use willfit_gpu::{GpuExecutor, Kind, Trial, untimed_choices};
 use willfit_graph::Feed;
+use willfit_job::{Precision, Result};
 use willfit_ops::{DType, Executor, Matrix, Op, Random};
+use willfit_runtime::device::{Chosen, ops};
 
 use super::jobs::{self, FULL, QLORA};
 use crate::bench::{flops, label, seconds};
-use crate::device::{Chosen, ops};
-use crate::{Precision, Result};
 
 const ROUND_SECONDS: f64 = 0.03;
 

@@ -3,10 +3,11 @@
 use serde::Serialize;
 use serde_json::json;
 use willfit_gpu::Kind;
+use willfit_job::{Device, Error, Precision, Result, Settings, Size, Task};
 use willfit_plan::usable_bytes;
+use willfit_runtime::device::Chosen;
 
-use crate::device::Chosen;
-use crate::{Device, Error, Precision, Result, Settings, Setup, Size, Task};
+use crate::setup::Setup;
 
 /// Each of four random rows comes twice.
 const SETTINGS: &str = "

@@ -1,9 +1,10 @@
 //! Tries the weights that are about to be saved. A step's loss is from before its update, so no step has tried them.
 
 use willfit_graph::Phase;
+use willfit_job::{Error, Result};
+use willfit_runtime::ranks::Order;
 
-use crate::ranks::Order;
-use crate::{Result, Run};
+use super::state::{Prepared, Run};
 
 /// A loss is far above another if it passes this multiple of it by [`MARGIN`], which keeps losses near zero quiet.
 const FACTOR: f64 = 1.5;
@@ -12,22 +13,7 @@ const MARGIN: f64 = 0.1;
 const ROUNDING: f64 = 2e-6;
 pub(super) const COLLAPSED: &str = "have grown so large that every token is equally likely";
 
-/// On the rows of the last step.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct LastLosses {
-    /// The step's own, if this process took it.
-    pub before: Option<f64>,
-    /// The result's, once it has been tried.
-    pub result: Option<f64>,
-}
-
 impl Run {
-    /// The loss of the saved result on the rows of the last step. With `ema` it is the average's. `None` until the
-    /// result is saved.
-    pub fn result_loss(&self) -> Option<f64> {
-        self.last_losses.result
-    }
-
     /// Refuses weights whose loss is not finite, and warns of a result that is far worse than the last step reported.
     pub(crate) async fn check_result(&mut self) -> Result<()> {
         let step = self.steps_done();
@@ -41,10 +27,11 @@ impl Run {
         };
         if let Some(loss) = [latest, result].into_iter().find(|loss| !loss.is_finite()) {
             let cause = format!("it left weights whose loss is {loss}, so they were not saved");
-            return Err(self.diverged(format!("step {step}"), cause));
+            return Err(Error::not_finite(self.steps_done(), format!("step {step}"), cause));
         }
         if self.has_collapsed(latest) {
-            return Err(self.diverged(
+            return Err(Error::not_finite(
+                self.steps_done(),
                 format!("step {step}"),
                 format!("it left weights that {COLLAPSED}, so they were not saved"),
             ));
@@ -76,17 +63,21 @@ impl Run {
 
     /// With the weights as they are now, which stay so.
     pub(crate) async fn loss_of_step(&mut self, step: u32) -> Result<f64> {
-        let ranks = self.machine.ranks.clone();
+        let ranks = self.runtime.ranks.clone();
         ranks.order(Order::Measure { step });
         // The plan has room for only so many steps' rows.
         self.prepared = None;
-        let (feeds, scalars, _) = ranks.agree(self.prepare(step))?;
-        // Among ranks, the exchanges that the loss starts end in the backward pass.
-        let last = if ranks.rank().is_some() { Phase::Backward } else { Phase::Loss };
-        self.accumulate(feeds, &scalars, last).await?;
-        let sum = self.machine.metrics(self.machine.plan.program.ports.loss).await?.loss_sum;
-        // As bits, since JSON has no NaN.
-        let sum: f64 = ranks.gather(sum.to_bits()).into_iter().map(|bits| f64::from(f32::from_bits(bits))).sum();
+        let Prepared { mut batch, scalars, .. } = ranks.agree(self.prepare(step))?;
+        let own_sum = match ranks.agree(self.weigh(&mut batch).await)? {
+            Some(scored_sum) => scored_sum,
+            None => {
+                // Among ranks, the exchanges that the loss starts end in the backward pass.
+                let last = if ranks.rank().is_some() { Phase::Backward } else { Phase::Loss };
+                self.accumulate(batch.feeds, &scalars, last).await?;
+                self.runtime.loss_sum().await?
+            }
+        };
+        let sum = ranks.sum(own_sum);
         ranks.order_done();
         Ok(sum * f64::from(scalars.loss_scale))
     }

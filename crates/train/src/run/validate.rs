@@ -2,41 +2,16 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
 use willfit_graph::Phase;
-use willfit_models::ACTIONS;
+use willfit_inputs::RowSet;
+use willfit_job::{Error, Event, Result, Sample, Task};
 use willfit_ops::Scalars;
+use willfit_runtime::ranks::Order;
+use willfit_runtime::state::swap_average;
 
-use crate::inputs::RowSet;
-use crate::pack::validation_groups;
-use crate::ranks::Order;
-use crate::weights::swap_average;
-use crate::{ActionError, Error, Event, Message, Result, Run, Sample, Sampling, Task};
-
-/// The JSON of `willfit eval`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Evaluation {
-    /// The mean over the trained tokens or, for a robot policy, over the rows.
-    pub loss: f64,
-    /// `exp(loss)`. For pi0 and pi0.5, whose loss is a squared error, it is NaN, and null in JSON.
-    pub perplexity: f64,
-    /// The trained ones.
-    pub tokens: u64,
-    /// For a robot policy.
-    #[serde(flatten)]
-    pub actions: Option<ActionError>,
-}
-
-/// The validation with the lowest loss.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Best {
-    /// The step that it followed.
-    pub step: u32,
-    /// Over the held-out rows.
-    pub eval_loss: f64,
-}
+use super::answer::{Message, Sampling};
+use super::state::Run;
+use crate::evaluation::{Best, Evaluation};
 
 impl Run {
     /// The loss over the data or, in a training run, over the held-out data. With `ema` it is the average's.
@@ -47,9 +22,10 @@ impl Run {
         }
         self.as_saved(async |run| {
             let (loss, tokens) = run.mean_loss(set).await?;
-            let actions = if run.shape.is_some() { Some(run.action_error(set).await?) } else { None };
-            let perplexity = if run.graph.head().is_some() { loss.exp() } else { f64::NAN };
-            Ok(Evaluation { loss, perplexity, tokens, actions })
+            let objective = run.objective.clone();
+            let (inputs, sampler) = run.sampler();
+            let evaluation = Evaluation { loss, perplexity: f64::NAN, tokens, actions: None };
+            objective.evaluate(inputs, set, sampler, evaluation).await
         })
         .await
     }
@@ -60,11 +36,9 @@ impl Run {
         if self.steps_done() == 0 || self.inputs.settings.ema().is_none() {
             return work(self).await;
         }
-        self.cached.clear();
-        swap_average(&self.graph, &mut self.machine).await?;
+        swap_average(&self.graph, &mut self.runtime).await?;
         let result = work(self).await;
-        self.cached.clear();
-        swap_average(&self.graph, &mut self.machine).await?;
+        swap_average(&self.graph, &mut self.runtime).await?;
         result
     }
 
@@ -93,7 +67,7 @@ impl Run {
         for prompt in self.inputs.settings.sample.clone() {
             let messages = [Message::user(&prompt)];
             let answer = self.as_saved(async |run| run.answer(&messages, Sampling::default(), |_| ()).await).await?;
-            samples.push(Sample { step, prompt, answer: answer.text, finished: answer.finished });
+            samples.push(Sample::new(step, prompt, answer.text, answer.finished));
         }
         samples.iter().for_each(|sample| self.inputs.events.send(Event::Sample(sample.clone())));
         self.progress.samples.retain(|sample| sample.step == 0);
@@ -103,48 +77,40 @@ impl Run {
 
     /// With the number of trained tokens.
     pub(crate) async fn mean_loss(&mut self, set: RowSet) -> Result<(f64, u64)> {
-        let ranks = self.machine.ranks.clone();
+        let ranks = self.runtime.ranks.clone();
         ranks.order(Order::Validate);
         let (sum, terms, tokens) = ranks.agree(self.own_loss(set).await)?;
-        // As bits, since JSON has no NaN.
-        let shares = ranks.gather((sum.to_bits(), tokens));
+        let (loss, tokens) = (ranks.sum(sum) / terms, ranks.gather(tokens).into_iter().sum());
         ranks.order_done();
-        let loss = shares.iter().map(|&(bits, _)| f64::from_bits(bits)).sum::<f64>() / terms;
         if !loss.is_finite() {
-            return Err(self.diverged("evaluation", format!("the loss is {loss}")));
+            return Err(Error::not_finite(self.steps_done(), "evaluation", format!("the loss is {loss}")));
         }
-        Ok((loss, shares.iter().map(|(_, tokens)| tokens).sum()))
+        Ok((loss, tokens))
     }
 
     /// The sum over this rank's rows, what the sum over all rows is divided by, and this rank's trained tokens.
     async fn own_loss(&mut self, set: RowSet) -> Result<(f64, f64, u64)> {
         let (count, mut sum, mut terms, mut tokens) = (self.inputs.row_count(set), 0.0, 0.0, 0);
-        // A prepared step of a policy holds as many images as the plan allows.
-        self.prepared.take_if(|_| self.shape.is_some());
-        for Range { start: first, end } in self.groups(set) {
-            let [now, next] = [first..end, end..count.min(2 * end - first)].map(Vec::from_iter);
-            let batch = self.batch(set, [&now, &next], None)?;
+        self.prepared.take_if(|_| !self.objective.needs().prefetch_in_validation);
+        let ranks = self.runtime.ranks.rank().map_or(1, |rank| rank.count);
+        for Range { start: first, end } in self.objective.validation_chunks(&self.inputs, set, ranks) {
+            let [rows, next_rows] = [first..end, end..count.min(2 * end - first)].map(Vec::from_iter);
+            let mut batch = self.batch(set, &rows, &next_rows, None)?;
+            let scored_sum = self.weigh(&mut batch).await?;
+            sum += scored_sum.unwrap_or(0.0);
             terms += batch.loss_terms;
             for (index, feed) in batch.feeds.iter().enumerate() {
-                self.machine.clear_loss().await?;
-                self.machine.feed(feed).await?;
-                self.replay(Phase::Validation, feed, &Scalars::default()).await?;
-                sum += f64::from(self.machine.metrics(self.machine.plan.program.ports.loss).await?.loss_sum);
-                tokens += (feed.targets_in(0..feed.text.end()).len() + feed.lane(ACTIONS).tokens.len()) as u64;
-                let done = first as f64 + ((index + 1) * now.len()) as f64 / batch.feeds.len() as f64;
+                if scored_sum.is_none() {
+                    self.runtime.clear_loss().await?;
+                    self.runtime.feed(feed).await?;
+                    self.runtime.run_stoppable(Phase::Validation, feed, &Scalars::default()).await?;
+                    sum += self.runtime.loss_sum().await?;
+                }
+                tokens += (feed.target_count() + self.regressed_tokens(feed)) as u64;
+                let done = first as f64 + ((index + 1) * rows.len()) as f64 / batch.feeds.len() as f64;
                 self.inputs.events.send(Event::Working(done / count as f64));
             }
         }
         Ok((sum, terms, tokens))
-    }
-
-    /// The runs of rows that are in memory together.
-    fn groups(&self, set: RowSet) -> Vec<Range<usize>> {
-        if self.shape.is_some() {
-            let (count, batch) = (self.inputs.row_count(set), self.plan.batch as usize);
-            return (0..count).step_by(batch).map(|first| first..count.min(first + batch)).collect();
-        }
-        let lengths = self.inputs.lengths(set).unwrap_or_default().rows;
-        validation_groups(&lengths, self.machine.ranks.rank().map_or(1, |rank| rank.count)).collect()
     }
 }

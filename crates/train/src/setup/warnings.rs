@@ -1,8 +1,9 @@
 //! What a user should know of a plan before it runs.
 
-use super::Setup;
-use crate::inputs::Inputs;
-use crate::{Quantize, Size, Task};
+use willfit_inputs::Inputs;
+use willfit_job::{Quantize, Size, Task};
+
+use super::state::Setup;
 
 /// A moving average that keeps more than this of its first value is warned of.
 const MOST_START_SHARE: f64 = 0.1;
@@ -24,7 +25,7 @@ impl Setup {
         if self.device.is_some() && self.problem.hardware.free_bytes.is_none() && settings.memory.is_none() {
             events.note("The device does not say how much memory is free, so the budget is cautious. Set --memory.");
         }
-        crate::planning::other_sizes(settings).into_iter().for_each(|note| events.note(note));
+        willfit_job::planning::other_sizes(settings).into_iter().for_each(|note| events.note(note));
         if self.device.is_some() && settings.gpu.is_some() && self.problem.task == Task::Plan {
             events.note(format!("--gpu gives only the budget and limits. The plan is for {}.", plan.device));
         }

@@ -3,8 +3,8 @@
 use std::str::FromStr;
 
 use regex::regex;
+use willfit_job::{Method, Optimizer, Quantize, Schedule, Settings};
 use willfit_ops::DType;
-use willfit_train::{Method, Optimizer, Quantize, Schedule, Settings};
 
 use crate::job::Job;
 use crate::job::keys::Keys;

@@ -1,0 +1,106 @@
+//! What a run reports while it works.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// What a run tells whoever displays it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Worth knowing.
+    Note(String),
+    /// Probably not what the user wants.
+    Warning(String),
+    /// Part of a file has come from the hub.
+    #[non_exhaustive]
+    Download {
+        /// Its name in the repository.
+        file: String,
+        /// With what earlier attempts fetched.
+        done_bytes: u64,
+        /// The file's size.
+        total_bytes: u64,
+    },
+    /// Some of the weights are in place: this share of them, from 0 to 1.
+    Loading(f64),
+    /// This share of the current step or evaluation, from 0 to 1, has been handed to the device.
+    Working(f64),
+    /// The model has answered one of the `sample` prompts.
+    Sample(Sample),
+    /// Where in the program the run is: the statement's time, as lifetimes count it, and the layer.
+    #[doc(hidden)]
+    At { time: u32, layer: u32 },
+}
+
+/// One optimizer step; a line of `metrics.jsonl`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepMetrics {
+    /// From 1.
+    pub step: u32,
+    /// The mean over the step's trained tokens, before the update.
+    pub loss: f64,
+    /// Before clipping.
+    pub grad_norm: f64,
+    /// The learning rate.
+    pub lr: f64,
+    /// All that were fed, trained or not.
+    pub tokens: u64,
+    /// This step's.
+    pub seconds: f64,
+    /// After the update, on the steps that validate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval_loss: Option<f64>,
+}
+
+/// An answer to one of the `sample` prompts; a line of `samples.jsonl`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The steps done by then; 0 before training.
+    pub step: u32,
+    /// As in the settings.
+    pub prompt: String,
+    /// The likeliest token each time.
+    pub answer: String,
+    /// False when it ran out of tokens before the model ended its turn.
+    pub finished: bool,
+}
+
+#[derive(Clone)]
+pub struct Events(pub Arc<dyn Fn(Event) + Send + Sync>);
+
+impl Events {
+    pub fn send(&self, event: Event) {
+        self.0(event);
+    }
+
+    pub fn download(&self, file: String, done_bytes: u64, total_bytes: u64) {
+        self.send(Event::Download { file, done_bytes, total_bytes });
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.send(Event::Note(text.into()));
+    }
+
+    pub fn warn(&self, text: impl Into<String>) {
+        self.send(Event::Warning(text.into()));
+    }
+}
+
+// Only this crate can write out its non-exhaustive types, so these stand in for that.
+
+impl StepMetrics {
+    #[doc(hidden)]
+    pub fn new(step: u32, [loss, grad_norm, lr, seconds]: [f64; 4], tokens: u64) -> Self {
+        Self { step, loss, grad_norm, lr, tokens, seconds, eval_loss: None }
+    }
+}
+
+impl Sample {
+    #[doc(hidden)]
+    pub fn new(step: u32, prompt: String, answer: String, finished: bool) -> Self {
+        Self { step, prompt, answer, finished }
+    }
+}

@@ -1,0 +1,278 @@
+//! From settings to a plan. Nothing here reads a file or touches a device.
+
+mod estimate;
+mod hardware;
+mod host;
+mod policy;
+mod report;
+mod suggest;
+mod textbook;
+
+use std::collections::HashMap;
+
+pub use estimate::{EstimateBasis, LeastMemory};
+pub use hardware::{CardInfo, Hardware, Sharing, Totals, cards, other_sizes};
+pub use host::{InputBytes, PIECE_BYTES, VALIDATION_TOKENS};
+pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, TensorReport};
+pub use suggest::Suggestion;
+pub use textbook::Textbook;
+use willfit_graph::{Graph, ParamKind, ProgramSpec, Tuning};
+use willfit_models::Model;
+use willfit_ops::DType;
+use willfit_plan::{Choice, Pins, RecomputePin, Request, TooLarge, Workload};
+
+use crate::{Error, ErrorKind, Offload, Optimizer, Precision, Quantize, Recompute, Result, Settings};
+
+/// What a run is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Task {
+    /// Planning a training run that will not start, which needs no data and, for a named budget, no device.
+    Plan,
+    /// Training.
+    Train,
+    /// Measuring the loss over the data.
+    Evaluate,
+    /// Answering prompts.
+    Chat,
+}
+
+impl Task {
+    #[doc(hidden)]
+    pub fn trains(self) -> bool {
+        matches!(self, Self::Plan | Self::Train)
+    }
+}
+
+/// Whose log-probabilities of the rows an objective needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scoring {
+    #[default]
+    None,
+    Model,
+    /// Also the base model's, with the adapter off.
+    ModelAndBase,
+}
+
+/// The lengths of the data's rows.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Lengths {
+    pub rows: Vec<u32>,
+    pub trained_tokens: u64,
+    /// The least length limit that leaves something to train.
+    pub shortest_useful: u32,
+    /// The tokens of the shortest sample, which a packed row may hold many of.
+    pub shortest_sample: u32,
+    /// What robot data holds on the host whatever the batch: its tables.
+    pub robot_bytes: u64,
+    /// What it holds for each row of a step: that row, and the frames decoded ahead.
+    pub robot_row_bytes: u64,
+}
+
+/// All that a plan depends on, besides the settings.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub task: Task,
+    pub model: Model,
+    /// The weights' types by parameter, once their headers have been seen.
+    pub stored: HashMap<String, DType>,
+    /// Without them, every row is as long as it may be.
+    pub lengths: Option<Lengths>,
+    pub eval_lengths: Option<Lengths>,
+    /// Room for the longest sample prompt and its answer.
+    pub sample_tokens: u32,
+    pub scoring: Scoring,
+    pub input_bytes: InputBytes,
+    pub hardware: Hardware,
+}
+
+pub struct Solution {
+    pub graph: Graph,
+    pub choice: Choice,
+    pub report: PlanReport,
+}
+
+impl Problem {
+    /// With no weights and no data in sight. `model` is fresh from its config.
+    pub fn of_sizes(mut model: Model, settings: &Settings, hardware: Hardware) -> Result<Self> {
+        settings.shape_policy(&mut model)?;
+        let (stored, lengths, eval_lengths, sample_tokens, scoring, input_bytes) = Default::default();
+        Ok(Self {
+            task: Task::Plan,
+            model,
+            stored,
+            lengths,
+            eval_lengths,
+            sample_tokens,
+            scoring,
+            input_bytes,
+            hardware,
+        })
+    }
+
+    pub fn solve(&self, settings: &Settings) -> Result<Solution> {
+        let settings = &self.resolved(settings)?;
+        let graph = self.graph(settings)?;
+        let request = self.request(settings, &graph)?;
+        let choice = request.fit().map_err(too_large)?;
+        let mut report = PlanReport::new(self, settings, &request, &choice);
+        if !choice.fits() {
+            report.suggestions = self.suggestions(settings);
+        }
+        Ok(Solution { graph, choice, report })
+    }
+
+    /// With the model's own defaults.
+    fn resolved(&self, settings: &Settings) -> Result<Settings> {
+        let mut settings = settings.clone();
+        settings.resolve_for(&self.model)?;
+        Ok(settings)
+    }
+
+    fn graph(&self, settings: &Settings) -> Result<Graph> {
+        settings.check()?;
+        let tuning = match self.task.trains() {
+            true if settings.is_full() => Tuning::Full,
+            false if settings.adapter.is_none() => Tuning::Nothing,
+            _ => Tuning::Lora(settings.lora()),
+        };
+        let place = if settings.adapter.is_some() { "the adapter's target_modules" } else { "--targets" };
+        let mut model = self.model.clone();
+        model.policy = self.policy(settings);
+        let mut graph =
+            model.graph(&tuning).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))?;
+        for param in &mut graph.params {
+            if !param.trained && matches!(param.kind, ParamKind::Matrix | ParamKind::Table) {
+                let stored = self.stored.get(&param.name).copied().unwrap_or(param.dtype);
+                param.dtype = match settings.quantize.unwrap_or_default() {
+                    Quantize::Bf16 if stored == DType::F32 => DType::Bf16,
+                    // As in QLoRA, what stands before and after the layers is left alone.
+                    Quantize::Int8 if param.per_layer() => DType::Int8,
+                    Quantize::Nf4 if param.per_layer() => DType::Nf4,
+                    _ => stored,
+                };
+            }
+            param.trained &= self.task.trains();
+        }
+        graph.mixed = match settings.precision.unwrap_or_default() {
+            // The CPU stays in f32, so that the same command gives the same result on any processor.
+            Precision::Auto => self.hardware.rates.has_matrix_units && self.hardware.staged,
+            Precision::F32 => false,
+            Precision::Mixed => true,
+        };
+        Ok(graph)
+    }
+
+    fn max_length(&self, settings: &Settings) -> u32 {
+        settings.max_length(self.model.max_positions)
+    }
+
+    fn sharing(&self, settings: &Settings) -> Option<Sharing> {
+        self.hardware.sharing(settings).filter(|_| self.task.trains())
+    }
+
+    /// Of all ranks together.
+    fn rows_in_step(&self, settings: &Settings) -> u32 {
+        let rows = self.lengths.as_ref().map_or(usize::MAX, |lengths| lengths.rows.len());
+        rows.min(settings.batch() as usize) as u32
+    }
+
+    /// One rank's. It may be dealt more short rows than its share, but never more tokens than that many long ones.
+    fn workload(&self, settings: &Settings) -> Workload {
+        let limit = self.max_length(settings);
+        let own_rows = self.rows_in_step(settings).div_ceil(self.sharing(settings).map_or(1, |all| all.rank.count));
+        if let Some(policy) = self.policy(settings) {
+            return self.policy_workload(&policy.shape(), own_rows);
+        }
+        let batch = match self.task {
+            Task::Plan | Task::Train => own_rows,
+            Task::Evaluate => u32::MAX,
+            Task::Chat => 1,
+        };
+        let Some(lengths) = &self.lengths else { return Workload::uniform(limit, batch) };
+        let mut workload =
+            Workload::new(lengths.rows.iter().map(|&row| row.min(limit)).collect(), lengths.trained_tokens, batch);
+        workload.trained_share = workload.trained_share.min(1.0);
+        let held_out = self.eval_lengths.iter().flat_map(|lengths| &lengths.rows);
+        workload.longest_row = held_out.map(|&row| row.min(limit)).fold(workload.longest_row, u32::max);
+        workload
+    }
+
+    fn request<'a>(&self, settings: &Settings, graph: &'a Graph) -> Result<Request<'a>> {
+        let workload = self.workload(settings);
+        let sharing = self.sharing(settings);
+        let (budget, may_offload) = self.hardware.budget(settings, sharing)?;
+        let limits = self.hardware.limits(settings)?;
+        let trains = self.task.trains();
+        let optimizer = match settings.optimizer.unwrap_or_default() {
+            Optimizer::AdamW => willfit_graph::Optimizer::AdamW,
+            Optimizer::AdamW8Bit => willfit_graph::Optimizer::AdamW8,
+            Optimizer::Sgd => willfit_graph::Optimizer::Sgd,
+        };
+        let spec = ProgramSpec {
+            optimizer: trains.then_some(optimizer),
+            ema_decay: settings.ema().filter(|_| trains).map(|decay| decay as f32),
+            rank: sharing.map(|sharing| sharing.rank),
+            fresh_adapter: settings.adapter.is_none(),
+            validates: self.task == Task::Evaluate || self.eval_lengths.is_some(),
+            scores: self.scoring != Scoring::None,
+            scores_base: self.scoring == Scoring::ModelAndBase,
+            sample_tokens: match self.task {
+                _ if self.model.policy.is_some() => workload.longest_row,
+                Task::Chat => self.max_length(settings),
+                _ => self.sample_tokens,
+            },
+        };
+        if spec.scores_base && !graph.keeps_base() {
+            let cause = "it compares with the base model, whose own weights this run would change";
+            return Err(Error::bad_input("the objective", cause, "Train only an adapter's low-rank matrices"));
+        }
+        let pins = Pins {
+            micro_batch_tokens: settings.micro_batch_tokens,
+            block_tokens: settings.block_tokens,
+            recompute: match settings.recompute.unwrap_or_default() {
+                Recompute::Auto => None,
+                Recompute::None => Some(RecomputePin::Layers(0)),
+                Recompute::Layers => Some(RecomputePin::Layers(graph.layers())),
+                Recompute::Some(count) => Some(RecomputePin::Layers(count)),
+                Recompute::Nested => Some(RecomputePin::Nested),
+            },
+            may_offload,
+            must_offload: offload_set(&settings.pin_offload),
+        };
+        check_pins(&pins, graph, &workload, limits)?;
+        let other_host_bytes = self.other_host_bytes(settings, graph, &spec, &workload);
+        let Hardware { rates, staged, .. } = self.hardware;
+        Ok(Request { graph, spec, workload, limits, rates, staged, budget, other_host_bytes, pins })
+    }
+}
+
+fn offload_set(list: &[Offload]) -> willfit_graph::Offload {
+    let [activations, optimizer, weights] =
+        [Offload::Activations, Offload::Optimizer, Offload::Weights].map(|what| list.contains(&what));
+    willfit_graph::Offload { activations, optimizer, weights }
+}
+
+fn check_pins(pins: &Pins, graph: &Graph, workload: &Workload, limits: willfit_ops::Limits) -> Result<()> {
+    let (longest, most, layers) = (workload.longest_row, willfit_graph::largest_block(graph, limits), graph.layers());
+    if pins.micro_batch_tokens.is_some_and(|tokens| tokens < longest) {
+        let cause = format!("a row of {longest} tokens must fit in one micro-batch");
+        return Err(Error::bad_input("--micro-batch-tokens", cause, "Raise it, or lower --max-length"));
+    }
+    if pins.block_tokens.is_some_and(|tokens| tokens.min(pins.micro_batch_tokens.unwrap_or(u32::MAX)) > most) {
+        let cause = "a block's activations would not fit one of the device's bindings";
+        return Err(Error::bad_input("--block-tokens", cause, format!("Give at most {most}")));
+    }
+    if matches!(pins.recompute, Some(RecomputePin::Layers(count)) if count > layers) {
+        return Err(Error::bad_input("--recompute", format!("the model has {layers} layers"), "Give at most that"));
+    }
+    Ok(())
+}
+
+fn too_large(error: TooLarge) -> Error {
+    let next_step = match error {
+        TooLarge::Pieces { what: "activations", .. } => "Lower --max-length, or raise any --buffer-limit",
+        _ => "Raise --buffer-limit, or choose another device",
+    };
+    Error::bad_input("the device's limits", error, next_step)
+}

@@ -1,0 +1,169 @@
+//! A model or an adapter for llama.cpp.
+
+use willfit_data::{Message, Tokenizer, TokenizerFiles};
+use willfit_formats::gguf::{self, ALIGNMENT_BYTES, Metadata, Value, Vocabulary};
+use willfit_formats::{Encoding, NewTensor, Q8_BLOCK};
+use willfit_graph::{Param, ParamKind};
+use willfit_job::event::Events;
+use willfit_job::{Error, Result};
+use willfit_models::LlamaCpp;
+
+use super::special::Special;
+use super::stream::{Entry, Layout};
+use super::{Export, Tuned, WeightType, modelfile};
+
+/// The revision of ggml's block layouts that Q8_0 belongs to.
+const QUANTIZATION_VERSION: u32 = 2;
+
+pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -> Result<Layout<'a>> {
+    let llama = describe(tuned)?;
+    let Some((tokenizer, files)) = tuned.tokenizer.as_ref().filter(|(_, files)| files.is_transformers()) else {
+        let cause = "there is no tokenizer.json, from which a GGUF model takes its vocabulary";
+        return Err(Error::bad_input(tuned.source.folder.name(), cause, "Give one with --tokenizer"));
+    };
+    let weight_type = request.weight_type.unwrap_or(WeightType::F16);
+    let mut metadata = general(&llama, "model", weight_type);
+    let stem = request.out.file_stem().unwrap_or_default().to_string_lossy();
+    metadata.push(("general.name".to_owned(), Value::text(stem)));
+    let counts = llama.counts.iter().map(|&(key, count)| (key, Value::U32(count)));
+    let numbers = llama.numbers.iter().map(|&(key, number)| (key, Value::F32(number)));
+    let words = llama.words.iter().map(|&(key, word)| (key, Value::text(word)));
+    let own = counts.chain(numbers).chain(words);
+    metadata.extend(own.map(|(key, value)| (format!("{}.{key}", llama.architecture), value)));
+    if let Some(window) = llama.lost_window {
+        events.warn(format!(
+            "llama.cpp has no sliding window for this family, so the file's context is the window: {window} tokens."
+        ));
+    }
+
+    let name = format!("{}/tokenizer.json", files.origin);
+    let vocabulary = Vocabulary::new(&name, &files.tokenizer, tuned.graph.vocabulary())?;
+    vocabulary.differences.iter().take(8).for_each(|text| events.warn(text));
+    let (chat, added_bos) = chat_metadata(tokenizer, files, &vocabulary)?;
+    let modelfile = modelfile::write(&request.out, &tuned.settings, tokenizer, &vocabulary, added_bos, events)?;
+    metadata.extend(vocabulary.metadata.into_iter().chain(chat));
+
+    let entries = entries(tuned, &llama, Param::is_base, weight_type, events);
+    let factors = llama.rope_factors.as_ref().map(|factors| {
+        (
+            NewTensor { name: "rope_freqs.weight".to_owned(), shape: vec![factors.len()], encoding: Encoding::F32 },
+            factors,
+        )
+    });
+    let tensors = factors.iter().map(|(tensor, _)| tensor).chain(entries.iter().map(|entry| &entry.tensor));
+    let mut start = gguf::header(&metadata, tensors);
+    start.extend(factors.iter().flat_map(|(_, factors)| *factors).flat_map(|factor| factor.to_le_bytes()));
+    start.resize(start.len().next_multiple_of(ALIGNMENT_BYTES as usize), 0);
+    let base = Some(tuned.open_base().await?);
+    Ok(Layout {
+        weight_type,
+        base,
+        start,
+        entries,
+        alignment_bytes: ALIGNMENT_BYTES,
+        zero_bytes: 0,
+        companions: vec![modelfile],
+    })
+}
+
+pub(super) fn adapter<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -> Result<Layout<'a>> {
+    let lora = tuned.plain_lora(request, "llama.cpp's", "gguf")?;
+    if let Some(name) = &tuned.tokenizer_name {
+        events.note(format!("A GGUF adapter holds no template or tokenizer: export its base with --tokenizer {name}."));
+    }
+    let llama = describe(tuned)?;
+    let weight_type = request.weight_type.unwrap_or(WeightType::F32);
+    let mut metadata = general(&llama, "adapter", weight_type);
+    // llama.cpp divides alpha by the rank, so rsLoRA's scale is stated as a larger alpha.
+    let alpha = if lora.rslora { lora.alpha * f64::from(lora.rank).sqrt() } else { lora.alpha };
+    metadata.push(("adapter.type".to_owned(), Value::text("lora")));
+    metadata.push(("adapter.lora.alpha".to_owned(), Value::F32(alpha as f32)));
+    let entries = entries(tuned, &llama, |param| param.in_adapter, weight_type, events);
+    let start = gguf::header(&metadata, entries.iter().map(|entry| &entry.tensor));
+    Ok(Layout {
+        weight_type,
+        base: None,
+        start,
+        entries,
+        alignment_bytes: ALIGNMENT_BYTES,
+        zero_bytes: 0,
+        companions: Vec::new(),
+    })
+}
+
+fn describe(tuned: &Tuned) -> Result<LlamaCpp<'_>> {
+    let described = tuned.source.model.for_llama_cpp(tuned.is_untied());
+    described.map_err(|error| Error::bad_input(tuned.source.folder.name(), error, "Use --format merged"))
+}
+
+fn general(llama: &LlamaCpp, kind: &str, weight_type: WeightType) -> Metadata {
+    let keys = [
+        ("architecture", Value::text(llama.architecture)),
+        ("type", Value::text(kind)),
+        ("file_type", gguf::file_type(weight_type.encoding())),
+        ("quantization_version", Value::U32(QUANTIZATION_VERSION)),
+    ];
+    keys.map(|(key, value)| (format!("general.{key}"), value)).into()
+}
+
+/// The template and the special tokens; and BOS, if llama.cpp is told to put it before a prompt.
+fn chat_metadata(
+    tokenizer: &Tokenizer,
+    files: &TokenizerFiles,
+    vocabulary: &Vocabulary,
+) -> Result<(Metadata, Option<u32>)> {
+    let Special { bos, eos, adds_bos } = Special::of(tokenizer, files)?;
+    let [bos, eos] = [bos, eos].map(|token| vocabulary.id(&token?));
+    // llama.cpp adds BOS to chats too, unless the template has. So it may only if training's chats began with it.
+    let prompt = tokenizer.prompt(&[Message::new("user", "a")]);
+    let added_bos = bos.filter(|bos| adds_bos && prompt.ok().is_none_or(|ids| ids.first() == Some(bos)));
+    // GGUF has three places for tokens that end an answer. The one that the template uses must get one.
+    let mut stops: Vec<_> = tokenizer.stop_tokens().iter().copied().filter(|&id| Some(id) != eos).collect();
+    stops.sort_by_key(|&id| !vocabulary.text(id).is_some_and(|text| tokenizer.chat_template().contains(text)));
+    let ids = ["eos", "eot", "eom"].into_iter().zip(eos.into_iter().chain(stops)).chain(bos.map(|id| ("bos", id)));
+    let mut metadata: Metadata =
+        ids.map(|(name, id)| (format!("tokenizer.ggml.{name}_token_id"), Value::U32(id))).collect();
+    metadata.extend([
+        ("tokenizer.ggml.add_bos_token".to_owned(), Value::Bool(added_bos.is_some())),
+        ("tokenizer.ggml.add_eos_token".to_owned(), Value::Bool(false)),
+        ("tokenizer.chat_template".to_owned(), Value::text(tokenizer.chat_template_with_defaults())),
+    ]);
+    Ok((metadata, added_bos))
+}
+
+fn entries<'a>(
+    tuned: &'a Tuned,
+    llama: &LlamaCpp,
+    wanted: impl Fn(&Param) -> bool,
+    weight_type: WeightType,
+    events: &Events,
+) -> Vec<Entry<'a>> {
+    let (mut entries, mut ragged) = (Vec::new(), 0);
+    for (_, param, layer) in tuned.graph.instances().filter(|(_, param, _)| wanted(param)) {
+        let (path, ending) = match param.kind {
+            ParamKind::LoraA => (param.name.as_str(), "weight.lora_a"),
+            ParamKind::LoraB => (param.name.as_str(), "weight.lora_b"),
+            _ => param.name.rsplit_once('.').expect("it ends in weight or bias"),
+        };
+        let (module, shape) = (llama.module(path, param.per_layer().then_some(layer)), param.shape());
+        let encoding = match weight_type.encoding() {
+            // llama.cpp's norms and biases are always f32.
+            _ if shape.len() == 1 => Encoding::F32,
+            Encoding::Q8_0 if !shape[1].is_multiple_of(Q8_BLOCK) => {
+                ragged += 1;
+                Encoding::F16
+            }
+            encoding => encoding,
+        };
+        let tensor = NewTensor { name: format!("{}.{ending}", module.name), shape, encoding };
+        // A's rows are not the module's outputs.
+        entries.push(Entry { tensor, param, layer, module: (param.kind != ParamKind::LoraA).then_some(module) });
+    }
+    if ragged > 0 {
+        events
+            .note(format!("{ragged} matrices are f16, since Q8_0 only holds rows of a multiple of {Q8_BLOCK} values."));
+    }
+    // Layer by layer, so that a reader which maps the file goes through it once.
+    entries.sort_by_key(|entry| entry.layer);
+    entries
+}

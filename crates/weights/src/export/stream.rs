@@ -1,0 +1,190 @@
+//! Makes an export's tensors a piece at a time: read, merge in f32, rearrange, encode.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use willfit_formats::{Encoding, NewTensor};
+use willfit_graph::{Param, ParamKind};
+use willfit_job::event::Events;
+use willfit_job::planning::PIECE_BYTES;
+use willfit_job::{Error, Event, Result, StopHandle};
+use willfit_models::Module;
+
+use super::{Tuned, WeightType};
+use crate::files::append_zeros;
+use crate::stored::Stored;
+
+/// All that an export will write.
+pub(super) struct Layout<'a> {
+    pub weight_type: WeightType,
+    /// `None` when every entry is the adapter's.
+    pub base: Option<Stored>,
+    /// The file of weights up to its first entry.
+    pub start: Vec<u8>,
+    pub entries: Vec<Entry<'a>>,
+    /// Each entry is padded to a multiple of this.
+    pub alignment_bytes: u64,
+    /// After the last entry, for a tensor that nothing reads.
+    pub zero_bytes: u64,
+    /// The small files that go with it, by name.
+    pub companions: Vec<(String, Vec<u8>)>,
+}
+
+pub(super) struct Entry<'a> {
+    pub tensor: NewTensor,
+    pub param: &'a Param,
+    pub layer: u32,
+    /// How it changes for llama.cpp or mistral-inference.
+    pub module: Option<Module>,
+}
+
+impl Layout<'_> {
+    pub fn size_bytes(&self) -> u64 {
+        let tensors = self.entries.iter().map(|entry| entry.tensor.size_bytes().next_multiple_of(self.alignment_bytes));
+        let others = self.companions.iter().map(|(_, bytes)| bytes).chain([&self.start]);
+        tensors.chain(others.map(|bytes| bytes.len() as u64)).sum::<u64>() + self.zero_bytes
+    }
+}
+
+/// Hands the file of weights to `append`.
+pub(super) async fn write(
+    tuned: &Tuned,
+    layout: &Layout<'_>,
+    stop: &StopHandle,
+    events: &Events,
+    mut append: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    append(&layout.start)?;
+    let total_bytes: u64 = layout.entries.iter().map(|entry| entry.tensor.size_bytes()).sum();
+    let mut done_bytes = 0;
+    let adapter = tuned.adapter.as_ref().map(|(_, weights)| weights);
+    for entry in &layout.entries {
+        let &Entry { param, layer, .. } = entry;
+        let file = if param.in_adapter { adapter } else { layout.base.as_ref() }.expect("the layout opened it");
+        let update = Update::read(tuned, param, layer).await?;
+        for rows in entry.pieces() {
+            stop.check().map_err(|error| Error::new(error.kind(), "The export was stopped, and has left nothing."))?;
+            let mut values = read(file, param, layer, rows.clone()).await?;
+            if let Some(update) = &update {
+                update.apply(rows.start as usize, &mut values);
+            }
+            let bytes = entry.encode(values)?;
+            append(&bytes)?;
+            done_bytes += bytes.len() as u64;
+            events.send(Event::Working(done_bytes as f64 / total_bytes as f64));
+        }
+        let size_bytes = entry.tensor.size_bytes();
+        append(&vec![0; (size_bytes.next_multiple_of(layout.alignment_bytes) - size_bytes) as usize])?;
+    }
+    append_zeros(layout.zero_bytes, append)
+}
+
+async fn read(file: &Stored, param: &Param, layer: u32, rows: Range<u32>) -> Result<Vec<f32>> {
+    let mut stored = Vec::new();
+    let dtype = file.read(param, layer, rows.start, rows.len() as u32, &mut stored).await?;
+    let mut values = vec![0.0; rows.len() * param.cols as usize];
+    let pairs = values.par_chunks_mut(param.cols as usize).zip(stored.par_chunks(stored.len() / rows.len()));
+    pairs.for_each(|(values, row)| dtype.decode_row(row, values));
+    Ok(values)
+}
+
+impl Entry<'_> {
+    /// Its rows, cut only between heads.
+    fn pieces(&self) -> impl Iterator<Item = Range<u32>> {
+        let Param { rows, cols, .. } = *self.param;
+        let head = self.module.as_ref().and_then(|module| module.interleave).unwrap_or(1);
+        let step = ((PIECE_BYTES / 4) as u32 / cols).max(1).next_multiple_of(head);
+        (0..rows).step_by(step as usize).map(move |first| first..rows.min(first + step))
+    }
+
+    fn encode(&self, mut values: Vec<f32>) -> Result<Vec<u8>> {
+        let (cols, encoding) = (self.param.cols as usize, self.tensor.encoding);
+        if let Some(&Module { offset, factor, interleave, .. }) = self.module.as_ref() {
+            if (offset, factor) != (0.0, 1.0) {
+                values.iter_mut().for_each(|value| *value = (*value + offset) * factor);
+            }
+            if let Some(head) = interleave {
+                // A bias has one value for each output, where a matrix has a row.
+                values = interleaved(&values, head as usize, if self.tensor.shape.len() == 1 { 1 } else { cols });
+            }
+        }
+        let largest = encoding.largest();
+        if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > largest) {
+            return Err(self.out_of_range(*value));
+        }
+        let mut bytes = vec![0; encoding.size_bytes(values.len() as u64) as usize];
+        let rows = values.par_chunks(cols).zip(bytes.par_chunks_mut(encoding.size_bytes(cols as u64) as usize));
+        rows.for_each(|(values, bytes)| encoding.encode(values, bytes));
+        Ok(bytes)
+    }
+
+    fn out_of_range(&self, value: f32) -> Error {
+        let (name, encoding) = (self.param.name_in(self.layer), self.tensor.encoding);
+        if !value.is_finite() {
+            let next_step = "Check the model's files, or export a checkpoint from before the run diverged";
+            return Error::bad_input(name, format!("it holds {value}"), next_step);
+        }
+        let cause = format!("it holds {value}, and {encoding:?} only holds values up to {}", encoding.largest());
+        Error::bad_input(name, cause, if encoding == Encoding::Bf16 { "Use --type f32" } else { "Use --type bf16" })
+    }
+}
+
+/// Within each head, takes outputs from its two halves in turn. An output is `width` values.
+fn interleaved(values: &[f32], head: usize, width: usize) -> Vec<f32> {
+    let mut result = Vec::with_capacity(values.len());
+    for outputs in values.chunks(head * width) {
+        let (first, second) = outputs.split_at(outputs.len() / 2);
+        for pair in first.chunks(width).zip(second.chunks(width)) {
+            result.extend_from_slice(pair.0);
+            result.extend_from_slice(pair.1);
+        }
+    }
+    result
+}
+
+/// What the adapter does to one matrix: `W + scale B A`, with each row then scaled to its magnitude under DoRA.
+struct Update {
+    /// `[rank, cols]`
+    a: Vec<f32>,
+    /// `[rows, rank]`
+    b: Vec<f32>,
+    rank: usize,
+    scale: f32,
+    magnitudes: Option<Vec<f32>>,
+}
+
+impl Update {
+    async fn read(tuned: &Tuned, weight: &Param, layer: u32) -> Result<Option<Self>> {
+        let (Some((lora, file)), Some(module)) = (&tuned.adapter, weight.name.strip_suffix(".weight")) else {
+            return Ok(None);
+        };
+        let whole = async |kind: ParamKind| match tuned
+            .graph
+            .params
+            .iter()
+            .find(|param| param.name == module && param.kind == kind)
+        {
+            Some(param) => read(file, param, layer, 0..param.rows).await.map(Some),
+            None => Ok(None),
+        };
+        let Some((a, b)) = whole(ParamKind::LoraA).await?.zip(whole(ParamKind::LoraB).await?) else { return Ok(None) };
+        let magnitudes = whole(ParamKind::Magnitude).await?;
+        Ok(Some(Self { a, b, rank: lora.rank as usize, scale: lora.scale(), magnitudes }))
+    }
+
+    fn apply(&self, first_row: usize, values: &mut [f32]) {
+        let cols = self.a.len() / self.rank;
+        values.par_chunks_mut(cols).enumerate().for_each(|(index, values)| {
+            let row = first_row + index;
+            for (b, a) in self.b[row * self.rank..].iter().zip(self.a.chunks(cols)) {
+                let factor = self.scale * b;
+                values.iter_mut().zip(a).for_each(|(value, a)| *value += factor * a);
+            }
+            if let Some(magnitudes) = &self.magnitudes {
+                let norm = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
+                let factor = if norm > 0.0 { magnitudes[row] / norm } else { 0.0 };
+                values.iter_mut().for_each(|value| *value *= factor);
+            }
+        });
+    }
+}

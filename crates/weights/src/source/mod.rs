@@ -1,0 +1,301 @@
+//! Finds the model, its tokenizer and an adapter from their names.
+
+mod adapter;
+mod layouts;
+mod record;
+#[cfg(not(target_arch = "wasm32"))]
+mod stopped;
+mod trained;
+
+use std::cell::OnceCell;
+
+use crate::files::TOKENIZERS;
+
+pub use adapter::AdapterSource;
+use layouts::{MISTRAL_CONFIG, ORBAX_ADVICE};
+pub use record::{BEST, Joints, LAST_GOOD, RECORD_VERSION, RunRecord};
+use serde_json::Value;
+pub use trained::TrainedBase;
+use willfit_data::{Tokenizer, TokenizerFiles};
+use willfit_formats::{Checkpoint, Folder, parse_json, read_whole};
+use willfit_graph::Graph;
+use willfit_job::did_you_mean;
+use willfit_job::event::Events;
+use willfit_job::storage::{Located, Storage, is_hub_id, split_revision};
+use willfit_job::{Error, ErrorKind, Result, Settings};
+use willfit_models::{ConfigError, Layout, Model, PolicyNames, built_ins};
+
+use crate::naming::Naming;
+use crate::stored::Stored;
+
+pub const CONFIG_BYTES: u64 = 16 << 20;
+/// What a full fine-tune's checkpoint calls its weights when it is seen as a folder. They have the graph's own names.
+pub const TRAINED: &str = "trained.safetensors";
+const TOKENIZER_BYTES: u64 = 256 << 20;
+pub struct ModelSource {
+    /// A hub id or a path that finds it again.
+    pub lasting_name: String,
+    pub folder: Box<dyn Folder>,
+    pub origin: Origin,
+    /// For Mistral's `params.json`, the `config.json` that says the same.
+    pub config: Value,
+    pub model: Model,
+    described_by: Description,
+    /// Known once the weights have been opened.
+    naming: OnceCell<Naming>,
+    /// For a full fine-tune's checkpoint, the settings of its run.
+    pub checkpoint_of: Option<Settings>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Description {
+    Config,
+    MistralParams,
+    /// The folder has no config.
+    Shapes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Local,
+    Hub,
+    /// The config is willfit's own, and the hub has not been asked yet.
+    BuiltIn,
+}
+
+impl ModelSource {
+    /// Reads nothing but the config.
+    pub async fn find(name: &str, storage: &dyn Storage) -> Result<Self> {
+        #[cfg(not(target_arch = "wasm32"))]
+        if let Some(stopped) = Self::of_checkpoint(name, storage, 0).await? {
+            return Ok(stopped);
+        }
+        Self::find_saved(name, storage).await
+    }
+
+    async fn find_saved(name: &str, storage: &dyn Storage) -> Result<Self> {
+        if let Some(Located { folder, file, lasting_path }) = storage.locate(name) {
+            if let Some(file) = file.as_ref().filter(|file| !file.ends_with(".json")) {
+                let next_step = "Give the folder that holds config.json and the safetensors weights";
+                return Err(Error::bad_input(name, format!("{file} is neither a folder nor a config"), next_step));
+            }
+            return Self::read(lasting_path, folder, file.as_deref().unwrap_or("config.json"), Origin::Local).await;
+        }
+        let sizes = built_ins();
+        let (bare_name, revision) = split_revision(name);
+        if let Some(size) = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(bare_name)) {
+            if let Some(revision) = revision {
+                return Self::on_hub(&format!("{}@{revision}", size.hub_id), storage).await;
+            }
+            let model = Model::from_config(&size.config).map_err(|error| unusable(size.name, &error))?;
+            return Ok(Self {
+                lasting_name: size.hub_id.to_owned(),
+                folder: storage.hub(size.hub_id),
+                origin: Origin::BuiltIn,
+                config: size.config.clone(),
+                model,
+                described_by: Description::Config,
+                naming: OnceCell::new(),
+                checkpoint_of: None,
+            });
+        }
+        if name.starts_with("gs://") {
+            let cause = "willfit reads neither Google's storage nor the Orbax checkpoints that openpi keeps there";
+            return Err(Error::bad_input(format!("--model {name}"), cause, ORBAX_ADVICE));
+        }
+        if is_hub_id(name) {
+            return Self::on_hub(name, storage).await;
+        }
+        let names: Vec<_> = sizes.iter().map(|size| size.name).collect();
+        let next_step = did_you_mean(name, names.iter().copied())
+            .unwrap_or(format!("Check the path, or give a hub id (owner/name) or one of {}", names.join(", ")));
+        Err(Error::bad_input(format!("--model {name}"), "there is no such folder or built-in size", next_step))
+    }
+
+    pub async fn on_hub(id: &str, storage: &dyn Storage) -> Result<Self> {
+        Self::read(id.to_owned(), storage.hub(id), "config.json", Origin::Hub).await
+    }
+
+    async fn read(lasting_name: String, folder: Box<dyn Folder>, file: &str, origin: Origin) -> Result<Self> {
+        let json = async |file: &str| -> Result<Option<(String, Value)>> {
+            let place = format!("{}/{file}", folder.name());
+            let Some(bytes) = read_whole(&*folder, file, CONFIG_BYTES).await? else { return Ok(None) };
+            Ok(Some((place.clone(), parse_json(&place, &bytes)?)))
+        };
+        let ((place, mut config), described_by) = if let Some(found) = json(file).await? {
+            (found, if file == MISTRAL_CONFIG { Description::MistralParams } else { Description::Config })
+        } else if let Some(found) = json(MISTRAL_CONFIG).await? {
+            (found, Description::MistralParams)
+        } else if origin == Origin::Local
+            && let Some(config) = layouts::openpi_from_weights(&*folder).await
+        {
+            ((folder.name(), config), Description::Shapes)
+        } else {
+            return Err(layouts::no_model(&*folder, file, origin).await);
+        };
+        let parsed = if described_by == Description::MistralParams {
+            layouts::refuse_metas(&place, &config)?;
+            Model::from_mistral(&config)
+        } else {
+            layouts::complete_openpi(&mut config, &*folder, origin).await;
+            Model::from_config(&config).map(|model| (model, config))
+        };
+        let (model, config) = parsed.map_err(|error| unusable(&place, &error))?;
+        Ok(Self {
+            lasting_name,
+            folder,
+            origin,
+            config,
+            model,
+            described_by,
+            naming: OnceCell::new(),
+            checkpoint_of: None,
+        })
+    }
+
+    /// LeRobot trains a pi0-FAST's embedding and head apart, and only its weights show that. Downloads those if need
+    /// be, and says whether the model has changed.
+    pub async fn untie_if_trained_apart(&mut self) -> Result<bool> {
+        let has_base = self.checkpoint_of.as_ref().is_none_or(|run| !run.random_weights);
+        let is_untied = has_base && layouts::has_two_tables(&self.model, &*self.folder).await?;
+        self.model.tied &= !is_untied;
+        Ok(is_untied)
+    }
+
+    /// Downloads the weights if need be, and holds their headers against the graph.
+    pub async fn open_weights(&self, graph: &Graph) -> Result<Stored> {
+        let Some(run) = &self.checkpoint_of else { return self.open_saved(graph).await };
+        let trained = Checkpoint::open_file(&*self.folder, TRAINED).await?;
+        // A policy's base has the names to write it under, and any parts that were frozen.
+        match self.model.policy.is_some() && !run.random_weights {
+            true => Ok(self.open_saved(graph).await?.with_trained(trained, graph)),
+            false => Stored::base(trained, Naming::Own, graph, &self.model, &self.folder.name()),
+        }
+    }
+
+    async fn open_saved(&self, graph: &Graph) -> Result<Stored> {
+        let (folder, model) = (&*self.folder, &self.model);
+        let mistral = Naming::Mistral { head_dim: model.head_dim() };
+        let (checkpoint, mut naming) = match self.described_by {
+            Description::MistralParams => (layouts::open_mistral(folder).await?, mistral),
+            _ => match Checkpoint::open(folder).await {
+                // The hub has both layouts in one folder, and people download the weights of only one.
+                Err(_) if self.origin == Origin::Local && layouts::has_mistral_weights(folder).await => {
+                    (layouts::open_mistral(folder).await?, mistral)
+                }
+                opened => (opened?, Naming::Own),
+            },
+        };
+        if let Some(policy) = &model.policy {
+            if let Some(kind) = layouts::kind(&checkpoint).filter(|&kind| kind != policy.kind) {
+                let cause = format!("the config is taken for {}'s, but the weights are {kind}'s", policy.kind);
+                let next_step =
+                    "Give a folder with these weights and their own config; openpi's may say `\"pi05\": true`";
+                return Err(Error::bad_input(folder.name(), cause, next_step));
+            }
+            let mut names = PolicyNames::of(policy, &layouts::names(&checkpoint));
+            if !model.tied {
+                // The embedding is then one more tensor of the backbone.
+                names.table.drain(..names.table.len() - 1);
+            }
+            naming = Naming::Policy(names);
+        }
+        self.naming.get_or_init(|| naming.clone());
+        Stored::base(checkpoint, naming, graph, model, &folder.name())
+    }
+
+    /// The config for a copy of the model whose weights have this type, as PyTorch names it.
+    pub fn config_for(&self, dtype: &str) -> Value {
+        let mut config = self.config.clone();
+        let keys: &[_] = match self.model.policy.as_ref().map(|policy| policy.layout) {
+            Some(Layout::OpenPi) => &["precision"],
+            // Its `dtype` is the type that it computes in, whatever the file holds.
+            Some(Layout::LeRobot) => &[],
+            Some(Layout::Transformers) | None => &["dtype", "torch_dtype"],
+        };
+        keys.iter().for_each(|&key| config[key] = dtype.into());
+        self.model.policy.iter().for_each(|policy| policy.write_config(&mut config));
+        config
+    }
+
+    /// Its checkpoint's or, with random weights, the usual one of its layout.
+    pub fn naming(&self) -> Naming {
+        let usual =
+            || self.model.policy.as_ref().map_or(Naming::Own, |policy| Naming::Policy(PolicyNames::usual(policy)));
+        self.naming.get().cloned().unwrap_or_else(usual)
+    }
+
+    /// Warns if these weights, or the adapter's, are of an unfinished run, or were trained with another tokenizer.
+    pub async fn warn_of_runs(&self, adapter: Option<&AdapterSource>, tokenizer: Option<&Tokenizer>, events: &Events) {
+        if let (Description::Shapes, Some(policy)) = (self.described_by, &self.model.policy) {
+            events.note(format!(
+                "{} has no config.json. Its weights are openpi's {}, and do not say the horizon: it is taken to be {}.",
+                self.folder.name(),
+                policy.kind,
+                policy.horizon
+            ));
+        }
+        let own =
+            if self.origin == Origin::Local { RunRecord::read_or_warn(&*self.folder, events).await } else { None };
+        if let Some(record) = &own {
+            record.warn_if_unfinished(&*self.folder, events).await;
+        }
+        if let Some(AdapterSource { record: Some(record), folder, .. }) = adapter {
+            record.warn_if_unfinished(&**folder, events).await;
+        }
+        if let Some(latest) = adapter.map_or(&own, |adapter| &adapter.record) {
+            latest.warn_if_other_tokenizer(tokenizer, events);
+        }
+    }
+
+    /// From `--tokenizer`, else from beside the model. `None` when the model has none.
+    pub async fn tokenizer_files(&self, settings: &Settings, storage: &dyn Storage) -> Result<Option<TokenizerFiles>> {
+        let name = settings.tokenizer.as_ref().or_else(|| self.checkpoint_of.as_ref()?.tokenizer.as_ref());
+        let Some(name) = name else { return tokenizer_files(&*self.folder, None).await };
+        let place = format!("--tokenizer {name}");
+        let (folder, file) = match storage.locate(name) {
+            Some(Located { folder, file, .. }) => (folder, file),
+            None if is_hub_id(name) => (storage.hub(name), None),
+            None => return Err(Error::bad_input(place, "there is no such file or folder", "Check the path")),
+        };
+        let files = tokenizer_files(&*folder, file.as_deref()).await?;
+        let missing = || {
+            Error::bad_input(
+                place,
+                "there is no tokenizer.json, tokenizer.model or tekken.json",
+                "Name the file, or a folder or hub id that has one",
+            )
+        };
+        files.map(Some).ok_or_else(missing)
+    }
+}
+
+fn unusable(place: &str, error: &ConfigError) -> Error {
+    Error::new(ErrorKind::BadInput, format!("{place}: {error}."))
+}
+
+async fn tokenizer_files(folder: &dyn Folder, named: Option<&str>) -> Result<Option<TokenizerFiles>> {
+    for file in named.as_ref().map_or(&TOKENIZERS[..], std::slice::from_ref) {
+        if let Some(tokenizer) = read_whole(folder, file, TOKENIZER_BYTES).await? {
+            return with_companions(folder, file, tokenizer).await.map(Some);
+        }
+    }
+    Ok(None)
+}
+
+async fn with_companions(folder: &dyn Folder, file: &str, tokenizer: Vec<u8>) -> Result<TokenizerFiles> {
+    Ok(TokenizerFiles {
+        origin: folder.name(),
+        name: file.rsplit('/').next().unwrap_or(file).to_owned(),
+        tokenizer,
+        tokenizer_config: read_whole(folder, "tokenizer_config.json", CONFIG_BYTES).await?,
+        special_tokens_map: read_whole(folder, "special_tokens_map.json", CONFIG_BYTES).await?,
+        chat_template: read_whole(folder, "chat_template.jinja", CONFIG_BYTES).await?,
+        generation_config: read_whole(folder, "generation_config.json", CONFIG_BYTES).await?,
+    })
+}
+
+/// The names of the sizes that can be planned with no download.
+pub fn built_in_models() -> Vec<&'static str> {
+    built_ins().iter().map(|size| size.name).collect()
+}
