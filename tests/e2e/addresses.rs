@@ -132,7 +132,9 @@ impl<'a> Owners<'a> {
         for (id, tensor) in plan.program.tensors.iter().enumerate().filter(|(_, tensor)| tensor.scope == Scope::Run) {
             owners.defined_at[id] = None;
             let pieces = &plan.placements[id].pieces;
-            for (layer, copy) in (0..).zip(pieces.chunks(pieces.len() / tensor.copies() as usize)) {
+            for (layer, copy) in
+                tensor.layer_numbers().iter().copied().zip(pieces.chunks(pieces.len() / tensor.copies() as usize))
+            {
                 copy.iter().for_each(|&piece| owners.cells(tensor.space, piece).fill(Some((id, layer))));
             }
         }

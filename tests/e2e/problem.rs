@@ -57,7 +57,7 @@ pub fn settings(changes: &str) -> Settings {
 
 /// Any family, with widths that are `scale` times some awkward small numbers.
 pub fn any_config(scale: u32) -> impl Strategy<Value = Value> {
-    let family = select(&["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"][..]);
+    let family = select(&["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "smollm3"][..]);
     let sizes = (5..70u32, 5..150u32, 5..400u32, 1..8u32);
     let heads = (1..3u32, 1..4u32, 1..5u32);
     (family, sizes, heads, any::<bool>(), 1..60u32).prop_map(move |(family, sizes, heads, tied, window)| {

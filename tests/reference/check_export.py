@@ -51,6 +51,7 @@ TINY: list[tuple[str, str, dict[str, Any]]] = [
     ("qwen3", "gpt2", {"head_dim": 32}),
     ("gemma", "gemma", {"num_key_value_heads": 1, "head_dim": 32}),
     ("gemma2", "gemma", {**WINDOWED, **CAPS}),
+    ("smollm3", "llama3", {"num_hidden_layers": 5}),
     ("gemma3_text", "gemma", {**WINDOWED, "num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}),
 ]
 TEXT = "Ahoy! I've 1234567 CamelCase    gulls,\tand the café's sea/sky 海.\n\n Aye the"
@@ -94,7 +95,7 @@ def save_adapter(base: Path, folder: Path, **options: Any) -> Any:
 
 
 def check_merged(willfit: str, scratch: Path) -> Results:
-    families = ["llama", "llama3", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
+    families = ["llama", "llama3", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "smollm3"]
     cases = [(family, "") for family in families] + [(f, v) for f in ("llama3", "qwen2", "gemma3") for v in VARIANTS]
     for family, variant in cases:
         base, adapter = FIXTURES / family / "model", FIXTURES / family / "adapter"

@@ -21,7 +21,18 @@ fn key() -> impl Strategy<Value = &'static str> {
 }
 
 fn value() -> impl Strategy<Value = Value> {
-    let words = ["", "llama", "gemma2", "gemma3_text", "qwen2", "linear", "llama3", "sliding_attention", "\u{1b}[2J"];
+    let words = [
+        "",
+        "llama",
+        "gemma2",
+        "gemma3_text",
+        "smollm3",
+        "qwen2",
+        "linear",
+        "llama3",
+        "sliding_attention",
+        "\u{1b}[2J",
+    ];
     let leaf = prop_oneof![
         select(vec![json!(null), json!(true), json!(false), json!(-1), json!(0.5), json!(1e-300), json!(1e300)]),
         (0..10u32).prop_map(Value::from),

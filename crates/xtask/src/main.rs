@@ -125,6 +125,10 @@ fn lint() -> Result<()> {
 
 fn lint_without_compiling() -> Result<()> {
     cargo("fmt --all --check").run()?;
+    // A macro declares these modules, so `cargo fmt` does not find them.
+    let families = std::fs::read_dir(process::root().join("crates/models/src/families"))?;
+    let families: Vec<_> = families.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    command("rustfmt", "--edition 2024 --check").args(families).run()?;
     let python = tools::python_linters()?;
     for check in ["-m ruff check", "-m ruff format --check", "-m mypy"] {
         command(&python, check).run()?;

@@ -13,4 +13,5 @@ families! {
     llama,
     qwen,
     gemma,
+    smollm3,
 }

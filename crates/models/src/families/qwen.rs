@@ -44,7 +44,10 @@ impl Family for Qwen2 {
 
     fn architecture(&self, Decoder { heads, width, .. }: &Decoder) -> Architecture {
         let other_size = "a `head_dim` other than `hidden_size` over `num_attention_heads`";
-        Architecture { lacks: vec![(heads.heads * heads.head_dim != *width, other_size)], ..Architecture::named("qwen2") }
+        Architecture {
+            lacks: vec![(heads.heads * heads.head_dim != *width, other_size)],
+            ..Architecture::named("qwen2")
+        }
     }
 }
 
