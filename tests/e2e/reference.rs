@@ -63,8 +63,24 @@ macro_rules! fixtures {
     )*};
 }
 
-fixtures!(llama llama3 mistral qwen2 qwen3 gemma gemma2 gemma3 full);
+fixtures!(llama llama3 mistral qwen2 qwen3 gemma gemma2 gemma3 smollm3 full);
 fixtures!(rslora dora tables dropout dora_dropout sgd ema qlora);
+
+/// The cache shares its memory with the other phases.
+#[test]
+fn an_evaluation_between_two_tokens_does_not_change_the_answer() {
+    let fixture = Fixture::new("llama");
+    let ids = |key| serde_json::from_value::<Vec<u32>>(fixture.expected["greedy"][key].clone()).unwrap();
+    let mut settings = with(&fixture.settings, "sample = ['a']");
+    settings.tokenizer = Some(fixture::path("tokenizer").display().to_string());
+    settings.eval_data.clone_from(&settings.data);
+    let (mut run, mut row) = (fixture::start(&settings, Task::Train), ids("prompt"));
+    for _ in ids("ids") {
+        row.push(block_on(run.next_token(&row, 0.0)).unwrap());
+        block_on(run.evaluate()).unwrap();
+    }
+    assert_eq!(row, [ids("prompt"), ids("ids")].concat());
+}
 
 /// Between them they have windows, both caps, normalised keys and DoRA's derived norms.
 #[test]

@@ -9,7 +9,8 @@ Each training case is a tiny random model, an adapter, nine rows, and what three
     expected.json           the settings, each step's loss and gradient norm, and the untrained loss and greedy ids
     expected.safetensors    the trained tensors, named as in the file that training saves
 
-long/ is the loss of one 32,768-token row, and nf4.safetensors an NF4 round trip.
+shared_keys/ trains a model that no library has, long/ is the loss of one 32,768-token row,
+and nf4.safetensors an NF4 round trip.
 """
 
 import json
@@ -17,6 +18,7 @@ import random
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -30,6 +32,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from transformers import AutoConfig, AutoModelForCausalLM, get_scheduler
 
 import masks
+import shared_keys
 from common import IGNORED, Row, mean_loss
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
@@ -38,6 +41,8 @@ VERSIONS = {name: version(name) for name in ("torch", "transformers", "peft")}
 STEPS, BATCH, LONGEST_ROW = 3, 3, 70
 SETTINGS: dict[str, Any] = {"steps": STEPS, "batch": BATCH, "lr": 2e-3, "weight_decay": 0.5, "clip": 0.25}
 VOCABULARY, END_ID = 131, 2
+DPO_BETA = 0.1
+Loss = Callable[[Any, list[Row]], torch.Tensor]
 CONFIG: dict[str, Any] = {
     "vocab_size": VOCABULARY,
     "hidden_size": 36,
@@ -64,6 +69,7 @@ class Case:
     base: str | None = None
     lora: dict[str, Any] = field(default_factory=dict)  # for PEFT's config
     settings: dict[str, Any] = field(default_factory=dict)  # as willfit names them
+    pairwise: bool = False  # trains on pairs of rows by DPO
 
 
 def llama3_rope(original_length: int) -> dict[str, Any]:
@@ -86,6 +92,7 @@ CASES = {
     "gemma3": Case(
         "gemma3_text", {**WINDOWED, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
     ),
+    "smollm3": Case("smollm3", {"num_hidden_layers": 5, "no_rope_layers": [1, 0, 1, 1, 0]}),
     "full": Case("llama", TIED, targets=None),
     "rslora": Case("llama", targets=FEW, base="llama3", lora={"use_rslora": True}),
     "dora": Case("qwen2", base="qwen2", lora={"use_dora": True}),
@@ -96,11 +103,17 @@ CASES = {
     "sgd": Case("llama", targets=FEW, base="llama3", settings={**SGD, "batch": 4, "schedule": "linear"}),
     "ema": Case("llama", targets=FEW, base="llama3", settings={"ema": 0.75, "schedule": "cosine"}),
     "qlora": Case("llama", targets=FEW, base="llama3", settings={"quantize": "nf4"}),
+    "pairwise": Case("llama", targets=FEW, base="llama3", settings={"batch": 4}, pairwise=True),
+    "pairwise_dora": Case("qwen2", base="qwen2", lora={"use_dora": True}, settings={"batch": 4}, pairwise=True),
 }
 
 
 def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def write_rows(folder: Path, rows: list[Row]) -> None:
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
 
 
 def random_model(case: Case) -> Any:
@@ -155,9 +168,9 @@ def random_ids(count: int) -> list[int]:
     return random.choices(range(VOCABULARY), k=count)
 
 
-def random_rows() -> list[Row]:
+def random_rows(count: int) -> list[Row]:
     rows = []
-    for length in [LONGEST_ROW, 3, *random.sample(range(4, LONGEST_ROW), STEPS * BATCH - 2)]:
+    for length in [LONGEST_ROW, 3, *random.sample(range(4, LONGEST_ROW), count - 2)]:
         ids, masked = random_ids(length), random.randint(1, (length + 1) // 2)
         rows.append({"input_ids": ids, "labels": [IGNORED] * masked + ids[masked:]})
     return random.sample(rows, len(rows))
@@ -179,7 +192,20 @@ def greedy(model: Any) -> dict[str, list[int]]:
     raise RuntimeError("this model gives no telling continuation")
 
 
-def train(model: Any, rows: list[Row], settings: dict[str, Any]) -> tuple[list[dict[str, float]], Any]:
+def dpo_loss(model: Any, rows: list[Row]) -> torch.Tensor:
+    """Each even row is preferred to the next. The reference model is the base, with the adapter off."""
+
+    def log_probs() -> torch.Tensor:
+        counts = [sum(label != IGNORED for label in row["labels"][1:]) for row in rows]
+        return torch.stack([-mean_loss(model, [row]) * count for row, count in zip(rows, counts, strict=True)])
+
+    with torch.no_grad(), model.disable_adapter():
+        reference = log_probs()
+    ratios = log_probs() - reference
+    return -torch.nn.functional.logsigmoid(DPO_BETA * (ratios[0::2] - ratios[1::2])).mean()
+
+
+def train(model: Any, rows: list[Row], settings: dict[str, Any], loss_of: Loss) -> tuple[list[dict[str, float]], Any]:
     """Each step's metrics, and the model to save."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     kind = torch.optim.SGD if settings.get("optimizer") == "sgd" else torch.optim.AdamW
@@ -190,7 +216,7 @@ def train(model: Any, rows: list[Row], settings: dict[str, Any]) -> tuple[list[d
     steps = []
     for first in range(0, len(rows), settings["batch"]):
         optimizer.zero_grad()
-        loss = mean_loss(model.train(), rows[first : first + settings["batch"]])
+        loss = loss_of(model.train(), rows[first : first + settings["batch"]])
         loss.backward()
         grad_norm = float(torch.nn.utils.clip_grad_norm_(weights, settings["clip"]))
         assert grad_norm > settings["clip"], "clipping should take effect"
@@ -214,17 +240,30 @@ def write_case(case: Case, folder: Path) -> None:
         model = PeftModel.from_pretrained(model, folder / "adapter", is_trainable=True)
     if "lora_dropout" in case.lora:
         masks.install(model, case.lora["lora_dropout"], settings["batch"], dora="use_dora" in case.lora)
-    rows = random_rows()
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
+    rows = random_rows(STEPS * (settings["batch"] if case.pairwise else BATCH))
+    write_rows(folder, rows)
 
-    untrained = {"eval_loss": mean_loss(model.eval(), rows).item(), "greedy": greedy(model)}
-    steps, trained = train(model, rows, settings)
+    loss_of = dpo_loss if case.pairwise else mean_loss
+    untrained = {"eval_loss": loss_of(model.eval(), rows).item(), "greedy": greedy(model)}
+    steps, trained = train(model, rows, settings, loss_of)
     expected = {"versions": VERSIONS, "settings": settings, "steps": steps, **untrained}
     write_json(folder / "expected.json", expected | ({"base": case.base} if case.base else {}))
     with tempfile.TemporaryDirectory() as saved:
         trained.save_pretrained(saved)
         [tensors] = Path(saved).glob("*.safetensors")
         shutil.copyfile(tensors, folder / "expected.safetensors")
+
+
+def write_shared_keys(folder: Path) -> None:
+    model, rows = shared_keys.random_model(VOCABULARY), random_rows(STEPS * BATCH)
+    (folder / "model").mkdir(parents=True)
+    save_file({name: weight.bfloat16() for name, weight in model.state_dict().items()}, folder / "model/model.safetensors")
+    write_rows(folder, rows)
+    settings = SETTINGS | SGD
+    untrained = {"eval_loss": mean_loss(model, rows).item(), "greedy": greedy(model)}
+    steps, _ = train(model, rows, settings, mean_loss)
+    write_json(folder / "expected.json", {"versions": VERSIONS, "settings": settings, "steps": steps, **untrained})
+    save_file(model.state_dict(), folder / "expected.safetensors")
 
 
 @torch.no_grad()
@@ -275,7 +314,7 @@ def fresh(name: str) -> Path:
 
 def main() -> None:
     torch.set_num_threads(1)
-    others = {"long": write_long, "nf4.safetensors": write_nf4}
+    others = {"shared_keys": write_shared_keys, "long": write_long, "nf4.safetensors": write_nf4}
     for name in sys.argv[1:] or [*CASES, *others]:
         if name in others:
             others[name](fresh(name))

@@ -53,13 +53,13 @@ fn in_place_use(net: &Net) {
         let name = &node.name;
         for value in &inputs.consumed {
             let input = &net.nodes[value.0];
-            assert!(uses[value.0].0 == 1, "{name} consumes {}, so nothing else may read that", input.name);
             let is_borrowed = match input.kind {
                 NodeKind::Input | NodeKind::Read(_) | NodeKind::Residual(_) => true,
                 NodeKind::Columns(Columns { is_view, .. }) => is_view && !matches!(node.kind, NodeKind::Sum(_)),
                 _ => false,
             };
             assert!(!is_borrowed, "{name} cannot consume {}, which is a stream or a view", input.name);
+            assert!(uses[value.0].0 == 1, "{name} consumes {}, so nothing else may read that", input.name);
         }
         if let NodeKind::Residual(Residual { x, .. }) = node.kind {
             assert!(uses[x.0].1 == index, "{name} overwrites {}, so nothing later may read that", net.nodes[x.0].name);
