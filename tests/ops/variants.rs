@@ -1,7 +1,7 @@
 //! The kernels that only the tuner or mixed precision picks, against the same references as the portable ones.
 
 use willfit_cpu::CpuExecutor;
-use willfit_gpu::{Choices, Kind, Side};
+use willfit_gpu::{AdapterKind, Choices, Side};
 use willfit_ops::{DType, Op, Transpose};
 
 use crate::device::{adapter, cpu_with_bf16_products, variant};
@@ -28,7 +28,7 @@ fn cooperative() -> Vec<Choices> {
 }
 
 fn is_software() -> bool {
-    adapter().info().kind == Kind::Software
+    adapter().info().kind == AdapterKind::Software
 }
 
 const SHAPES: [(usize, usize, usize); 3] = [(33, 33, 33), (131, 197, 75), (9, 70, 301)];

@@ -9,7 +9,7 @@ use crate::cause::{Room, needed_bytes, others_bytes, overflows};
 use crate::estimate::estimate;
 use crate::job::{Job, Length, lora};
 use crate::remedies::{Change, Ladder, WIDEST_POOL, ladders};
-use crate::{Advice, Estimate, Explanation, Family, Limit, Message, Stage, Trainer, about};
+use crate::{Advice, Estimate, Explanation, Family, Limit, Message, Trainer, TrainerPhase, about};
 
 /// A longer list is not read.
 const MOST_REMEDIES: usize = 3;
@@ -179,7 +179,7 @@ impl Trial<'_> {
         let meets_long_rows = job.length != Length::Exact
             && job.trainer != Trainer::MistralFinetune
             && !state_overflows
-            && answer.phase != Some(Stage::Update);
+            && answer.phase != Some(TrainerPhase::Update);
         futile.push(match meets_long_rows {
             true => "Fewer steps: any step that meets such a batch fails.".to_owned(),
             false => "Fewer steps or less data: every step needs the same memory.".to_owned(),

@@ -5,7 +5,7 @@ use willfit_job::planning::Suggestion;
 use willfit_job::{Settings, Size};
 
 use crate::log::{Card, Log};
-use crate::{Estimate, Message, Stage, Trainer, count};
+use crate::{Estimate, Message, Trainer, TrainerPhase, count};
 
 /// Its sentences may quote the user's text.
 #[derive(Default, Serialize)]
@@ -20,7 +20,7 @@ pub struct Explanation {
     /// As `--gpu` names it.
     pub card: Option<&'static str>,
     pub card_bytes: Option<u64>,
-    pub phase: Option<Stage>,
+    pub phase: Option<TrainerPhase>,
     /// The phase follows from the sizes, for want of a traceback.
     pub phase_is_inferred: bool,
     pub steps_done: Option<u32>,
@@ -53,7 +53,7 @@ pub struct Candidate {
     pub dtype: &'static str,
     pub size_bytes: u64,
     /// When it is made.
-    pub phase: Stage,
+    pub phase: TrainerPhase,
     /// The batch or the length that it takes to have this size, where the text does not give them.
     pub solved_rows: Option<u32>,
     pub solved_tokens: Option<u32>,

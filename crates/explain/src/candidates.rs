@@ -11,7 +11,7 @@ use crate::cause::{Room, expected_stage};
 use crate::estimate::{Allocation, Estimate, NoEstimate, Shape, estimate};
 use crate::job::{Job, Length};
 use crate::log::Log;
-use crate::{Candidate, Explanation, Family, Stage, Trainer, count};
+use crate::{Candidate, Explanation, Family, Trainer, TrainerPhase, count};
 
 /// The longest row and the largest batch that are solved for.
 const MOST_TOKENS: u32 = 1 << 21;
@@ -48,7 +48,7 @@ impl Found {
 struct Reading {
     job: Job,
     estimate: Estimate,
-    stage: Option<Stage>,
+    stage: Option<TrainerPhase>,
     found: Vec<Found>,
 }
 
@@ -97,7 +97,7 @@ pub(crate) fn add(
     });
 
     // XLA allocates only arrays and the scratch of a compiled step.
-    let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(Stage::Step);
+    let otherwise = (job.habits.stacked && answer.requested_bytes.is_some()).then_some(TrainerPhase::Step);
     answer.phase = best
         .stage
         .or(best.found.first().filter(|best| best.in_phase && !is_chance).map(|best| best.candidate.phase))
@@ -114,14 +114,14 @@ pub(crate) fn add(
     Ok(())
 }
 
-fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: &Model) -> Vec<Found> {
+fn find(estimate: &Estimate, log: &Log, stage: Option<TrainerPhase>, job: &Job, model: &Model) -> Vec<Found> {
     let mut ranked = Vec::new();
     let is_wide = log.innermost.contains("cross_entropy") || log.innermost.contains("logits.float()");
     let is_loaded = log.steps_done.is_some() || log.message.allocated_bytes > Some(estimate.weight_bytes / 10 * 11);
     for allocation in &estimate.allocations {
         let in_phase = match stage {
             Some(stage) => stage.covers(allocation.stage),
-            None => !is_loaded || allocation.stage != Stage::Loading,
+            None => !is_loaded || allocation.stage != TrainerPhase::Loading,
         };
         for (rows, tokens) in log.message.request.iter().flat_map(|request| sizes(allocation, request, job)) {
             let is_fixed = matches!(allocation.shape, Shape::Fixed(_));
@@ -145,8 +145,8 @@ fn find(estimate: &Estimate, log: &Log, stage: Option<Stage>, job: &Job, model: 
                 Reverse(hints),
                 name.contains("adapter") || name.contains("lora_") || name.contains("working weight"),
                 // A checkpoint that is held whole is read before the state is built from it.
-                job.habits.stacked && allocation.stage == Stage::Loading,
-                stage.is_some_and(|stage| stage != allocation.stage && stage != Stage::Step),
+                job.habits.stacked && allocation.stage == TrainerPhase::Loading,
+                stage.is_some_and(|stage| stage != allocation.stage && stage != TrainerPhase::Step),
                 // Of tensors that could be this large, the widest would have been the first to fail.
                 u64::from(rows) * u64::from(tokens),
                 size_bytes.abs_diff(log.message.requested_bytes.unwrap_or_default()),
@@ -199,10 +199,10 @@ fn solve(most: u32, request: &RangeInclusive<u64>, size_bytes: impl Fn(u32) -> u
     (0..22).rev().map(|zeros| first.next_multiple_of(1 << zeros)).find(|&number| number < end)
 }
 
-fn describe(found: &[Found], log: &Log, stage: Option<Stage>) -> Option<String> {
+fn describe(found: &[Found], log: &Log, stage: Option<TrainerPhase>) -> Option<String> {
     log.message.requested_bytes?;
     let Some(Found { candidate: best, in_phase }) = found.first() else {
-        let is_scratch = log.message.family == Family::Xla && stage.is_none_or(|stage| stage == Stage::Step);
+        let is_scratch = log.message.family == Family::Xla && stage.is_none_or(|stage| stage == TrainerPhase::Step);
         let why = if is_scratch { ": XLA asks for a whole step's scratch in one block" } else { "" };
         return Some(format!("That is no single tensor of this job{why}."));
     };
@@ -228,7 +228,8 @@ pub(crate) fn guess_policy(job: &mut Job, log: &Log) -> Option<Model> {
     let bytes = log.message.requested_bytes.filter(|_| log.message.family == Family::Xla && is_open)?;
     let mut guess = job.as_openpi_jax();
     let has_weight = |(_, model): &(_, Model)| {
-        let is_match = |weight: &Allocation| weight.stage == Stage::BuildingState && weight.size_bytes(1, 1) == bytes;
+        let is_match =
+            |weight: &Allocation| weight.stage == TrainerPhase::BuildingState && weight.size_bytes(1, 1) == bytes;
         estimate(model, &guess.habits).is_ok_and(|estimate| estimate.allocations.iter().any(is_match))
     };
     let (size, model) =

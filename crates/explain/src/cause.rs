@@ -5,7 +5,7 @@ use willfit_job::{Method, Size};
 
 use crate::job::{Job, Length};
 use crate::log::Card;
-use crate::{Estimate, Explanation, Family, Limit, Message, Stage, Trainer, about, count};
+use crate::{Estimate, Explanation, Family, Limit, Message, Trainer, TrainerPhase, about, count};
 
 /// The most that the driver holds for one process, beside its tensors.
 const CONTEXT_BYTES: u64 = 3 << 29;
@@ -43,11 +43,11 @@ impl Room {
 }
 
 /// Where a job whose state is too large must fail. Any other may fail anywhere in a step.
-pub(crate) fn expected_stage(estimate: &Estimate, job: &Job, room: Room) -> Option<Stage> {
+pub(crate) fn expected_stage(estimate: &Estimate, job: &Job, room: Room) -> Option<TrainerPhase> {
     match job.habits.stacked {
-        true => (estimate.state_bytes + estimate.checkpoint_bytes > room.bytes).then_some(Stage::BuildingState),
-        false if estimate.weight_bytes > room.bytes => Some(Stage::Loading),
-        false => (estimate.state_bytes > room.bytes).then_some(Stage::Update),
+        true => (estimate.state_bytes + estimate.checkpoint_bytes > room.bytes).then_some(TrainerPhase::BuildingState),
+        false if estimate.weight_bytes > room.bytes => Some(TrainerPhase::Loading),
+        false => (estimate.state_bytes > room.bytes).then_some(TrainerPhase::Update),
     }
 }
 
@@ -82,7 +82,7 @@ pub(crate) fn find(answer: &Explanation, message: &Message, job: &Job, room: Opt
     }
     // A job that would fail later anyway can still be stopped sooner by others.
     let weights_fit = answer.estimate.as_ref().zip(room).is_some_and(|(job, room)| job.weight_bytes < room.bytes);
-    let is_crowded_out = !is_capped && (!overflows || weights_fit && answer.phase == Some(Stage::Loading));
+    let is_crowded_out = !is_capped && (!overflows || weights_fit && answer.phase == Some(TrainerPhase::Loading));
     if let Some(others) = others_bytes(message).filter(|others| others + free >= request && is_crowded_out) {
         let total = about(message.total_bytes.unwrap_or_default());
         let cause = format!(
@@ -139,26 +139,26 @@ fn of_figures(message: &Message, room: Option<Room>) -> String {
 /// With what the phase that failed needed.
 fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Room>) -> (Option<u64>, String) {
     let habits = &job.habits;
-    let exceeds = |bytes: u64, stages: &[Stage]| {
+    let exceeds = |bytes: u64, stages: &[TrainerPhase]| {
         room.map_or(answer.phase.is_some_and(|phase| stages.contains(&phase)), |room| bytes > room.bytes)
     };
     let against = room.map(|room| format!(", against {}", room.words())).unwrap_or_default();
     let against = if job.has_config { against } else { against + ", if the settings are as assumed" };
     let (state, building_bytes) = (about(estimate.state_bytes), estimate.state_bytes + estimate.checkpoint_bytes);
-    if exceeds(estimate.weight_bytes, &[Stage::Loading]) && !habits.stacked {
+    if exceeds(estimate.weight_bytes, &[TrainerPhase::Loading]) && !habits.stacked {
         return (
             Some(estimate.weight_bytes),
             format!("The weights alone take {}{against}.", about(estimate.weight_bytes)),
         );
     }
-    if estimate.checkpoint_bytes > 0 && exceeds(building_bytes, &[Stage::BuildingState]) {
+    if estimate.checkpoint_bytes > 0 && exceeds(building_bytes, &[TrainerPhase::BuildingState]) {
         let checkpoint = about(estimate.checkpoint_bytes);
         let cause = format!(
             "While the state is built, each card holds the whole {checkpoint} checkpoint beside its {state} shard, at any batch size{against}."
         );
         return (Some(building_bytes), cause);
     }
-    if exceeds(estimate.state_bytes, &[Stage::BuildingState, Stage::Update]) {
+    if exceeds(estimate.state_bytes, &[TrainerPhase::BuildingState, TrainerPhase::Update]) {
         let parts = match (habits.stacked, habits.ema) {
             (true, true) => "weights, two moments and the moving average (EMA), all in f32,",
             (true, false) => "weights and two moments in f32",
@@ -206,7 +206,7 @@ fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Roo
 
 /// The estimate, unless the message proves that more was needed.
 pub(crate) fn needed_bytes(answer: &Explanation, estimate: &Estimate) -> u64 {
-    let is_scratch = answer.candidates.is_empty() && answer.phase == Some(Stage::Step);
+    let is_scratch = answer.candidates.is_empty() && answer.phase == Some(TrainerPhase::Step);
     estimate
         .peak_bytes
         .max(answer.requested_bytes.filter(|_| is_scratch).map_or(0, |scratch| estimate.state_bytes + scratch))

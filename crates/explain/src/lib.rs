@@ -21,7 +21,7 @@ pub use job::Trainer;
 use job::{Job, Length};
 pub use lessons::{INCIDENTS, Incident};
 use log::{Card, Log};
-pub use log::{Family, Message, Stage};
+pub use log::{Family, Message, TrainerPhase};
 use willfit_job::words::count;
 use willfit_job::{Settings, Size};
 use willfit_models::{Model, built_ins};

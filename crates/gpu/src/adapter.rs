@@ -6,7 +6,7 @@ use willfit_ops::Limits;
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum AdapterKind {
     Discrete,
     Integrated,
     /// What a browser reports for any hardware.
@@ -29,7 +29,7 @@ pub struct AdapterInfo {
     pub name: String,
     /// "vulkan", "metal", "dx12" or "webgpu".
     pub backend: &'static str,
-    pub kind: Kind,
+    pub kind: AdapterKind,
     pub driver: String,
     /// The PCI ids of its maker and its model.
     pub vendor: u32,
@@ -104,13 +104,13 @@ impl Adapter {
         }
     }
 
-    pub(crate) fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> AdapterKind {
         match self.0.get_info().device_type {
-            wgpu::DeviceType::DiscreteGpu => Kind::Discrete,
-            wgpu::DeviceType::IntegratedGpu => Kind::Integrated,
-            wgpu::DeviceType::VirtualGpu => Kind::Virtual,
-            wgpu::DeviceType::Cpu => Kind::Software,
-            wgpu::DeviceType::Other => Kind::Other,
+            wgpu::DeviceType::DiscreteGpu => AdapterKind::Discrete,
+            wgpu::DeviceType::IntegratedGpu => AdapterKind::Integrated,
+            wgpu::DeviceType::VirtualGpu => AdapterKind::Virtual,
+            wgpu::DeviceType::Cpu => AdapterKind::Software,
+            wgpu::DeviceType::Other => AdapterKind::Other,
         }
     }
 }

@@ -4,7 +4,7 @@ use willfit_ops::{DType, DeviceError, Executor, Matrix, Metrics, Op, PARTIALS, R
 use willfit_shaders::Kernel;
 
 use crate::lower::Dispatch;
-use crate::{Adapter, GpuExecutor, Kind};
+use crate::{Adapter, AdapterKind, GpuExecutor};
 
 /// Old versions of lavapipe stop after 65,535.
 const LOOP_STEPS: u32 = 100_000;
@@ -31,7 +31,7 @@ pub async fn self_check(adapter: &Adapter) -> Result<(), DeviceError> {
     };
     let info = adapter.info();
     let fix = match info.kind {
-        Kind::Software => "Install a newer one (Mesa 26 works; conda-forge has it as mesa-lavapipe)",
+        AdapterKind::Software => "Install a newer one (Mesa 26 works; conda-forge has it as mesa-lavapipe)",
         _ => "Update the graphics driver",
     };
     Err(DeviceError::Unsound(format!(

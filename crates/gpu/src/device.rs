@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use futures_channel::oneshot::Receiver;
 use willfit_ops::DeviceError;
 
-use crate::{Adapter, Kind};
+use crate::{Adapter, AdapterKind};
 
 /// The smallest block that wgpu's allocator will reserve. A larger buffer gets a block of exactly its own size.
 pub const BLOCK_BYTES: u64 = 4 << 20;
@@ -59,7 +59,7 @@ impl Device {
         });
         // These grant more than they have: a card by spilling to slow system memory, a software driver until the
         // pages are touched. For the others the total is only advice.
-        let capacity = info.total_bytes.filter(|_| matches!(info.kind, Kind::Discrete | Kind::Software));
+        let capacity = info.total_bytes.filter(|_| matches!(info.kind, AdapterKind::Discrete | AdapterKind::Software));
         Ok(Self {
             raw,
             queue,

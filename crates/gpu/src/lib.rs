@@ -23,7 +23,7 @@ mod tune;
 mod unreachable;
 mod uuid;
 
-pub use adapter::{Adapter, AdapterInfo, Features, Kind, adapters};
+pub use adapter::{Adapter, AdapterInfo, AdapterKind, Features, adapters};
 pub use check::self_check;
 pub use choices::Choices;
 pub use compile::{Compiled, compile};

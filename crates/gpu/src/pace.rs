@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use crate::Kind;
+use crate::AdapterKind;
 
 /// Long beside the cost of submitting. A stretch of kernels twenty times slower than the mean still ends before a
 /// watchdog's two seconds.
@@ -32,11 +32,11 @@ pub struct Pace {
 
 impl Pace {
     /// Starts at about a tenth of a second on a slow device of this kind.
-    pub fn new(kind: Kind) -> Self {
+    pub fn new(kind: AdapterKind) -> Self {
         let first_guess = match kind {
-            Kind::Discrete => 50_000_000_000,
-            Kind::Integrated | Kind::Virtual | Kind::Other => 10_000_000_000,
-            Kind::Software => 1_000_000_000,
+            AdapterKind::Discrete => 50_000_000_000,
+            AdapterKind::Integrated | AdapterKind::Virtual | AdapterKind::Other => 10_000_000_000,
+            AdapterKind::Software => 1_000_000_000,
         };
         Self {
             flops_per_submission: first_guess,
@@ -95,14 +95,14 @@ mod tests {
     #[test]
     fn submissions_come_to_take_the_same_time_on_slow_and_fast_cards() {
         for (flops_per_second, pause) in [(2e11, 0), (3e13, 0), (3e13, 5)] {
-            let seconds = settle(&mut Pace::new(Kind::Discrete), flops_per_second, Duration::from_secs(pause));
+            let seconds = settle(&mut Pace::new(AdapterKind::Discrete), flops_per_second, Duration::from_secs(pause));
             assert!((0.035..0.045).contains(&seconds), "{seconds} s at {flops_per_second}");
         }
     }
 
     #[test]
     fn a_card_that_slows_down_gets_less_and_a_stalled_host_costs_little() {
-        let mut pace = Pace::new(Kind::Discrete);
+        let mut pace = Pace::new(AdapterKind::Discrete);
         settle(&mut pace, 3e13, Duration::ZERO);
         assert!(settle(&mut pace, 1e12, Duration::ZERO) < 0.045);
 

@@ -187,7 +187,7 @@ fn a_refused_command_is_an_error() {
 #[test]
 fn a_long_product_is_cut_up_and_each_tile_runs_once() {
     // More than the longest dispatch of any kind of device.
-    let side = if adapter().info().kind == willfit_gpu::Kind::Software { 1300 } else { 4800 };
+    let side = if adapter().info().kind == willfit_gpu::AdapterKind::Software { 1300 } else { 4800 };
     let [a, b, c] = [0, 1, 2].map(|buffer| matrix(buffer, side, side));
     let mut gpu = open(&[a.binding.size_bytes; 3], LARGE);
     for y in [a, b, c] {

@@ -7,7 +7,7 @@ pub struct LaneId(pub usize);
 /// Every graph has this lane, and a language model has no other. The levers count its tokens.
 pub const TEXT: LaneId = LaneId(0);
 
-/// One kind of token in a micro-batch, such as text or the patches of images. Each lane is cut into blocks on its own.
+/// One kind of token in a micro-batch, with its own count in each row. Each lane is cut into blocks on its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lane {
     pub name: &'static str,
@@ -15,7 +15,7 @@ pub struct Lane {
     pub prefix: &'static str,
     /// The most tokens that one row has in it. It is 0 in a graph with only text, whose rows may have any length.
     pub row_tokens: u32,
-    /// A row's tokens form this many sequences that do not attend to each other, such as one for each image.
+    /// A row's tokens form this many sequences that do not attend to each other.
     pub sequences: u32,
 }
 

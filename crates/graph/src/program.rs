@@ -129,7 +129,7 @@ pub enum Loop {
     LayersReversed(Layers),
     /// As `Layers`, around one op that treats all rows alike. Layers whose tensors lie end to end may share a turn,
     /// as one tall operand.
-    Stacks(Layers),
+    JoinedLayers(Layers),
     /// Once if the current layer is one of these, else not at all.
     IfLayer(Layers),
     /// Once if the lane has fed tokens, else not at all.

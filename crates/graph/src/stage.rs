@@ -27,7 +27,7 @@ pub enum Stage {
         to: StreamId,
     },
     Stack(Stack),
-    /// Copies another lane's rows to the places that the feed names, as images go into text.
+    /// Copies another lane's rows to the places that the feed names.
     Place {
         from: StreamId,
         to: StreamId,

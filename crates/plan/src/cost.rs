@@ -143,7 +143,7 @@ impl Tally<'_> {
                             self.layers
                         }
                         Loop::IfLayer(layers) => f64::from(layers.count()) / self.layers,
-                        Loop::Stacks(layers) => {
+                        Loop::JoinedLayers(layers) => {
                             self.cost.compute_seconds -=
                                 times * f64::from(layers.count() - 1) * self.rates.seconds_per_op;
                             f64::from(layers.count())

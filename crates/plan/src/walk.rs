@@ -7,8 +7,8 @@ use willfit_ops::{Matrix, Op, Region};
 
 use crate::Plan;
 
-/// A taller stack of layers would save no time, and make a long dispatch.
-const STACK_BYTES: u64 = 64 << 20;
+/// Joining more layers would save no time, and make a long dispatch.
+const JOINED_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly all are ops")]
@@ -45,8 +45,8 @@ pub struct Walk<'a> {
     phase_end: u32,
     layer: u32,
     /// How many layers, from `layer` on, the current op takes at once.
-    stack: u32,
-    stacks: bool,
+    joined: u32,
+    joins: bool,
     block: (LaneId, u32),
     key_block: (LaneId, u32),
     tile: u32,
@@ -72,8 +72,8 @@ impl Plan {
             phase_end,
             frames: vec![outermost],
             layer: 0,
-            stack: 1,
-            stacks: false,
+            joined: 1,
+            joins: false,
             block: (TEXT, 0),
             key_block: (TEXT, 0),
             tile: 0,
@@ -105,9 +105,9 @@ impl Iterator for Walk<'_> {
 }
 
 impl Walk<'_> {
-    /// Lets [`Loop::Stacks`] join layers, so that an action may reach past the copies of [`Self::layer`].
-    pub fn stacked(self) -> Self {
-        Self { stacks: true, ..self }
+    /// Lets [`Loop::JoinedLayers`] join layers, so that an action may reach past the copies of [`Self::layer`].
+    pub fn joined(self) -> Self {
+        Self { joins: true, ..self }
     }
 
     /// The layer of the last action.
@@ -123,19 +123,19 @@ impl Walk<'_> {
 
     fn next_turn(&mut self) {
         let Some(mut frame) = self.frames.pop() else { return };
-        self.stack = 1;
+        self.joined = 1;
         let reversed = matches!(frame.over, Some(Loop::LayersReversed(_)));
         let Some(turn) = (if reversed { frame.turns.next_back() } else { frame.turns.next() }) else { return };
         match frame.over {
             Some(Loop::Layers(layers) | Loop::LayersReversed(layers)) => self.layer = layers.numbers()[turn as usize],
-            Some(Loop::Stacks(layers)) => {
+            Some(Loop::JoinedLayers(layers)) => {
                 self.layer = layers.numbers()[turn as usize];
-                while self.stacks
+                while self.joins
                     && let Some(&next) = layers.numbers().get(frame.turns.start as usize)
                     && self.adjoins(frame.body, next)
                 {
                     frame.turns.next();
-                    self.stack += 1;
+                    self.joined += 1;
                 }
             }
             Some(&Loop::Blocks(lane)) => self.block = (lane, turn),
@@ -148,14 +148,14 @@ impl Walk<'_> {
         self.frames.push(Frame { rest: frame.body, ..frame });
     }
 
-    /// Whether, in each of the op's operands, the `next` layer starts where the stack ends.
+    /// Whether, in each of the op's operands, the `next` layer starts where those joined so far end.
     fn adjoins(&self, body: &[Statement], next: u32) -> bool {
-        let [Statement::Op(op)] = body else { unreachable!("stacks are taken by one op") };
+        let [Statement::Op(op)] = body else { unreachable!("layers are joined for one op") };
         let per_layer = |operand: &&Operand| self.plan.program.tensor(operand.tensor).layers.is_some();
         op.operands().into_iter().filter(per_layer).all(|operand| {
-            let (stack, (next, _)) = (self.matrix(operand).binding, self.plan.locate(operand.tensor, next, 0));
-            (next.buffer, next.offset_bytes) == (stack.buffer, stack.offset_bytes + stack.size_bytes)
-                && stack.size_bytes + next.size_bytes <= self.plan.binding_bytes.min(STACK_BYTES)
+            let (joined, (next, _)) = (self.matrix(operand).binding, self.plan.locate(operand.tensor, next, 0));
+            (next.buffer, next.offset_bytes) == (joined.buffer, joined.offset_bytes + joined.size_bytes)
+                && joined.size_bytes + next.size_bytes <= self.plan.binding_bytes.min(JOINED_BYTES)
         })
     }
 
@@ -175,7 +175,7 @@ impl Walk<'_> {
         let program = &self.plan.program;
         let blocks_of = |keys: Range<u32>| keys.start / program.block_tokens..keys.end.div_ceil(program.block_tokens);
         match over {
-            Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::Stacks(layers) => 0..layers.count(),
+            Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::JoinedLayers(layers) => 0..layers.count(),
             Loop::IfLayer(layers) => 0..u32::from(layers.contains(self.layer)),
             &Loop::IfFed(lane) => 0..u32::from(!self.feed.lane(lane).tokens.is_empty()),
             &Loop::Blocks(lane) => self.feed.lane(lane).blocks(program.block_tokens),
@@ -237,12 +237,12 @@ impl Walk<'_> {
         };
         let first_row = if tensor.by_token || matches!(operand.rows, Rows::Some { .. }) { rows.start } else { 0 };
         let (binding, row_offset_bytes) = self.plan.locate(operand.tensor, self.layer, first_row);
-        let stack = if tensor.layers.is_some() { self.stack } else { 1 };
+        let joined = if tensor.layers.is_some() { self.joined } else { 1 };
         Matrix {
-            binding: Region { size_bytes: binding.size_bytes * u64::from(stack), ..binding },
+            binding: Region { size_bytes: binding.size_bytes * u64::from(joined), ..binding },
             offset_bytes: row_offset_bytes + tensor.dtype.code_bytes(operand.first_col),
             stride_bytes: tensor.row_bytes() / u64::from(operand.fold),
-            rows: (rows.end - rows.start) * operand.fold * stack,
+            rows: (rows.end - rows.start) * operand.fold * joined,
             cols: operand.cols,
             dtype: tensor.dtype,
             first_token: rows.start,

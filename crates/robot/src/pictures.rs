@@ -19,7 +19,7 @@ const BYTES_PER_PIXEL: usize = 12;
 /// Each frame's, one for each slot that is filled.
 pub(crate) type Pictures = HashMap<usize, Vec<Picture>>;
 
-enum Job<'a> {
+enum Decoding<'a> {
     Video(Vec<(&'a Video, f64)>),
     Embedded(&'a ColumnPart, Vec<usize>),
 }
@@ -63,22 +63,22 @@ impl Recordings {
         THREADS as u64 * self.episodes.iter().flat_map(|episode| &episode.cameras).map(bytes).max().unwrap_or(0)
     }
 
-    fn jobs(&self, frames: &[usize]) -> Vec<(Vec<usize>, Job<'_>)> {
+    fn jobs(&self, frames: &[usize]) -> Vec<(Vec<usize>, Decoding<'_>)> {
         let mut frames = frames.to_vec();
         frames.sort_unstable();
         frames.dedup();
-        let mut jobs: Vec<(Vec<usize>, Job)> = Vec::new();
+        let mut jobs: Vec<(Vec<usize>, Decoding)> = Vec::new();
         for camera in 0..self.episodes[0].cameras.len() {
             let first_job = jobs.len();
             for &frame in &frames {
                 let episode = self.episode(frame);
                 let job = match &episode.cameras[camera] {
                     Source::Video { video, start_seconds } => {
-                        Job::Video(vec![(video, start_seconds + self.seconds[frame])])
+                        Decoding::Video(vec![(video, start_seconds + self.seconds[frame])])
                     }
                     Source::Embedded { parts, .. } => {
                         let row = self.rows[frame];
-                        Job::Embedded(&parts[parts.partition_point(|part| part.rows.end <= row)], vec![row])
+                        Decoding::Embedded(&parts[parts.partition_point(|part| part.rows.end <= row)], vec![row])
                     }
                 };
                 if jobs[first_job..].last_mut().is_some_and(|(_, last)| last.take_on(&job)) {
@@ -92,7 +92,7 @@ impl Recordings {
     }
 }
 
-impl Job<'_> {
+impl Decoding<'_> {
     /// Adds a job of one frame to this one, if that saves work.
     fn take_on(&mut self, other: &Self) -> bool {
         match (self, other) {

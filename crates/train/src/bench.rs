@@ -197,7 +197,7 @@ async fn op_times(run: &mut Run) -> Result<Vec<OpTime>> {
     runtime.clear_loss().await?;
     for (feed, phases) in feeds.iter().map(|feed| (feed, &MICRO_BATCH[..])).chain([(&empty, &[Phase::Update][..])]) {
         runtime.feed(feed).await?;
-        for action in phases.iter().flat_map(|&phase| runtime.plan.walk(phase, feed).stacked()) {
+        for action in phases.iter().flat_map(|&phase| runtime.plan.walk(phase, feed).joined()) {
             let started = Instant::now();
             runtime.memory.perform(&action, &scalars).await?;
             runtime.memory.device.finish().await?;

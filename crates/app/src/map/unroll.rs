@@ -25,7 +25,7 @@ impl Unrolled {
             match statement {
                 Statement::Op(op) => self.push(op.name(), &op.operands(), layer),
                 Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], layer),
-                Statement::Loop(Loop::Layers(layers) | Loop::Stacks(layers), body) => {
+                Statement::Loop(Loop::Layers(layers) | Loop::JoinedLayers(layers), body) => {
                     self.unroll(layers.numbers().iter().copied(), body)
                 }
                 Statement::Loop(Loop::LayersReversed(layers), body) => {

@@ -10,7 +10,7 @@ use willfit_train::{
     Best, ErrorKind, Method, PlanReport, Run, RunFolder, Sample, Settings, Setup, Size, StepMetrics, StopHandle, Task,
 };
 
-use crate::flags::{Common, Job};
+use crate::flags::{Common, JobFlags};
 use crate::terminal::{Failure, Terminal, count, duration, inert, shell_word};
 use crate::{launcher, plan_view, signals};
 
@@ -42,7 +42,7 @@ fn read(args: Args, ranks: &Ranks, terminal: &Terminal) -> Result<(Settings, Opt
     if !ranks.leads() {
         return Ok((args.common.read(Task::Train)?.settings, None));
     }
-    let Job { settings, out, .. } = args.common.job(Task::Train, terminal)?;
+    let JobFlags { settings, out, .. } = args.common.job(Task::Train, terminal)?;
     let out =
         args.out.or(out).ok_or_else(|| Failure::bad_input("--out: it is missing. Name a folder for the result."))?;
     Ok((settings, Some(out)))

@@ -5,13 +5,19 @@ use std::path::Path;
 use willfit_train::internal::foreign::{self, Foreign, Trainer};
 use willfit_train::{Method, Settings, Task};
 
-use super::Job;
+use super::JobFlags;
 use crate::terminal::Failure;
 
 /// Where mistral-finetune would take its tokenizer from a library, the model's folder has a copy.
 const MISTRAL_TOKENIZERS: [&str; 2] = ["tekken.json", "tokenizer.model.v3"];
 
-pub(super) fn job(name: &str, text: &str, overrides: &[String], flags: &Settings, task: Task) -> Result<Job, Failure> {
+pub(super) fn job(
+    name: &str,
+    text: &str,
+    overrides: &[String],
+    flags: &Settings,
+    task: Task,
+) -> Result<JobFlags, Failure> {
     let overrides = Vec::from_iter(overrides.iter().map(String::as_str));
     let read = foreign::read(text, &overrides).map_err(|error| Failure::bad_input(format!("{name}: {error}")))?;
     let mut file = read.ok_or_else(|| {
@@ -46,7 +52,7 @@ pub(super) fn job(name: &str, text: &str, overrides: &[String], flags: &Settings
     if task == Task::Plan && flags.data.is_empty() && !can_read_data(&settings) {
         notes.push(forget_data(&mut settings));
     }
-    Ok(Job { settings, out: file.out.map(Into::into), notes })
+    Ok(JobFlags { settings, out: file.out.map(Into::into), notes })
 }
 
 /// `--data` answers for the keys that say where the rows are, and `--train-head` for an adapter on the head.

@@ -27,7 +27,7 @@ pub struct Common {
 }
 
 /// What a file and the flags ask for.
-pub struct Job {
+pub struct JobFlags {
     pub settings: Settings,
     /// The output folder that another trainer's file names.
     pub out: Option<PathBuf>,
@@ -36,15 +36,15 @@ pub struct Job {
 
 impl Common {
     /// Says what becomes of the keys of another trainer's file.
-    pub fn job(self, task: Task, terminal: &Terminal) -> Result<Job, Failure> {
+    pub fn job(self, task: Task, terminal: &Terminal) -> Result<JobFlags, Failure> {
         let job = self.read(task)?;
         job.notes.iter().for_each(|note| terminal.remark(inert(note)));
         Ok(job)
     }
 
     /// Without a word, for a rank that does not lead.
-    pub fn read(self, task: Task) -> Result<Job, Failure> {
-        let own = |settings| Job { settings, out: None, notes: Vec::new() };
+    pub fn read(self, task: Task) -> Result<JobFlags, Failure> {
+        let own = |settings| JobFlags { settings, out: None, notes: Vec::new() };
         let Some(path) = self.file else { return Ok(own(self.flags)) };
         let name = path.display().to_string();
         if name.contains('=') && !path.exists() {

@@ -21,7 +21,7 @@ use willfit_ops::Limits;
 use willfit_plan::Plan;
 
 use self::passes::Step;
-use crate::Stage;
+use crate::TrainerPhase;
 
 /// CUDA has no limit on one tensor's size. Below this, sums of sizes cannot overflow.
 const MOST_BYTES: u64 = 1 << 56;
@@ -31,7 +31,7 @@ const MOST_BYTES: u64 = 1 << 56;
 #[non_exhaustive]
 pub struct Estimate {
     pub peak_bytes: u64,
-    pub peak_phase: Stage,
+    pub peak_phase: TrainerPhase,
     /// They sum to `peak_bytes`.
     pub by_role: BTreeMap<Role, u64>,
     /// What is held whatever the batch: weights, moments, a moving average and, but for JAX, gradients.
@@ -99,11 +99,11 @@ pub(crate) fn estimate(model: &Model, habits: &Habits) -> Result<Estimate, NoEst
     Ok(Estimate {
         peak_bytes: by_role.values().sum(),
         peak_phase: match plan.peak(Space::Device).0 {
-            Phase::Loading => Stage::BuildingState,
-            Phase::Forward => Stage::Forward,
-            Phase::Loss => Stage::Loss,
-            Phase::Backward => Stage::Backward,
-            _ => Stage::Update,
+            Phase::Loading => TrainerPhase::BuildingState,
+            Phase::Forward => TrainerPhase::Forward,
+            Phase::Loss => TrainerPhase::Loss,
+            Phase::Backward => TrainerPhase::Backward,
+            _ => TrainerPhase::Update,
         },
         by_role,
         state_bytes: bytes(&state.weights) + bytes(&state.companions),

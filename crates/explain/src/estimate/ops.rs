@@ -2,7 +2,7 @@
 
 use willfit_ops::{DType, Heads, Norm};
 
-use super::tape::{Kind, Tape, Var};
+use super::tape::{Tape, TorchOp, Var};
 use super::{Allocation, Extent, Loss, Shape};
 
 impl Tape<'_> {
@@ -18,12 +18,12 @@ impl Tape<'_> {
     }
 
     /// An elementwise op that gives a tensor like `x`.
-    pub fn map(&mut self, kind: Kind, name: &str, x: Var, others: &[Var], saved: &[Var]) -> Var {
+    pub fn map(&mut self, kind: TorchOp, name: &str, x: Var, others: &[Var], saved: &[Var]) -> Var {
         self.apply(kind, self.another(x, name), &[&[x], others].concat(), saved)
     }
 
     /// One whose gradient needs its output, as softmax's and tanh's do.
-    fn map_keeping_output(&mut self, kind: Kind, name: &str, x: Var) -> Var {
+    fn map_keeping_output(&mut self, kind: TorchOp, name: &str, x: Var) -> Var {
         let y = self.map(kind, name, x, &[], &[]);
         self.amend(y, |record| record.saved.push(y));
         y
@@ -37,7 +37,7 @@ impl Tape<'_> {
         if self.dtype(x) == dtype {
             return x;
         }
-        self.apply(Kind::Copy, Allocation { dtype, ..self.another(x, name) }, &[x], &[])
+        self.apply(TorchOp::Copy, Allocation { dtype, ..self.another(x, name) }, &[x], &[])
     }
 
     /// Each factor is kept only for the other's gradient.
@@ -46,14 +46,14 @@ impl Tape<'_> {
     }
 
     pub fn multiply(&mut self, name: &str, a: Var, b: Var) -> Var {
-        self.map(Kind::Multiply, name, a, &[b], &self.kept_for(a, b))
+        self.map(TorchOp::Multiply, name, a, &[b], &self.kept_for(a, b))
     }
 
     pub fn add(&mut self, name: &str, a: Var, b: Var) -> Var {
         let (wider, other) = if self.dtype(b) == DType::F32 { (b, a) } else { (a, b) };
         let widened = (self.habits.on_cpu && self.dtype(other) != self.dtype(wider))
-            .then(|| self.apply(Kind::Copy, self.another(wider, name), &[], &[]));
-        self.map(Kind::Add, name, wider, &[&[other], widened.as_slice()].concat(), &[])
+            .then(|| self.apply(TorchOp::Copy, self.another(wider, name), &[], &[]));
+        self.map(TorchOp::Add, name, wider, &[&[other], widened.as_slice()].concat(), &[])
     }
 
     pub fn linear(&mut self, name: &str, x: Var, weight: Var, cols: u32) -> Var {
@@ -71,9 +71,9 @@ impl Tape<'_> {
         let is_ready = self.dtype(weight) == dtype && self.habits.shards == 1;
         let passing =
             (!is_ready).then(|| Allocation { dtype, ..self.another(weight, &format!("{name} working weight")) });
-        let copy = passing.clone().map(|like| self.apply(Kind::Copy, like, &[], &[]));
+        let copy = passing.clone().map(|like| self.apply(TorchOp::Copy, like, &[], &[]));
         let inputs: Vec<_> = [x, weight].into_iter().chain(copy).collect();
-        let y = self.apply(Kind::Matmul, self.activation(name, shape, dtype), &inputs, &self.kept_for(x, weight));
+        let y = self.apply(TorchOp::Matmul, self.activation(name, shape, dtype), &inputs, &self.kept_for(x, weight));
         self.amend(y, |record| record.scratch.extend(passing));
         y
     }
@@ -81,30 +81,30 @@ impl Tape<'_> {
     /// `base + scale * thin · Bᵀ`, in the type of `base`.
     pub fn adapter_output(&mut self, name: &str, base: Var, thin: Var, b: Var, cols: u32) -> Var {
         if self.habits.compiled {
-            return self.map(Kind::Add, name, base, &[thin, b], &[thin]);
+            return self.map(TorchOp::Add, name, base, &[thin, b], &[thin]);
         }
         let adapter_name = format!("{name} of the adapter");
         let update = self.linear(&adapter_name, thin, b, cols);
-        let scaled = self.map(Kind::Multiply, &adapter_name, update, &[], &[]);
+        let scaled = self.map(TorchOp::Multiply, &adapter_name, update, &[], &[]);
         let sum = self.add(if self.dtype(scaled) == self.dtype(base) { name } else { &adapter_name }, base, scaled);
         self.cast_as(name, sum, self.dtype(base))
     }
 
     pub fn dropout(&mut self, name: &str, x: Var) -> Var {
-        let mask = self.apply(Kind::Fill, Allocation { dtype: DType::Int8, ..self.another(x, name) }, &[], &[]);
-        self.map(Kind::Multiply, name, x, &[], &[mask])
+        let mask = self.apply(TorchOp::Fill, Allocation { dtype: DType::Int8, ..self.another(x, name) }, &[], &[]);
+        self.map(TorchOp::Multiply, name, x, &[], &[mask])
     }
 
     pub fn norm(&mut self, name: &str, x: Var, weight: Option<Var>, norm: Norm, is_fused: bool) -> Var {
         if is_fused || self.habits.compiled {
-            return self.map(Kind::Norm, name, x, weight.as_slice(), &[x]);
+            return self.map(TorchOp::Norm, name, x, weight.as_slice(), &[x]);
         }
         let wide = self.cast_as(name, x, DType::F32);
         let like = self.another(wide, name);
-        let squares = self.map(Kind::Norm, name, wide, &[], &[wide]);
+        let squares = self.map(TorchOp::Norm, name, wide, &[], &[wide]);
         self.amend(squares, |record| record.scratch = vec![like.clone(); 2]);
         let column = self.activation(name, Shape::Positions(self.extent(x), 1), DType::F32);
-        let inverse_rms = self.apply(Kind::Norm, column, &[squares], &[]);
+        let inverse_rms = self.apply(TorchOp::Norm, column, &[squares], &[]);
         let mut y = self.multiply(name, wide, inverse_rms);
         self.amend(y, |record| record.scratch = vec![like]);
         // Gemma, whose weights are offsets, applies them before it narrows.
@@ -117,10 +117,10 @@ impl Tape<'_> {
 
     pub fn rope(&mut self, name: &str, x: Var) -> Var {
         if self.habits.compiled {
-            return self.map(Kind::Multiply, name, x, &[], &[]);
+            return self.map(TorchOp::Multiply, name, x, &[], &[]);
         }
-        let [straight, turned] = [x, x].map(|x| self.map(Kind::Multiply, name, x, &[], &[]));
-        let turned = self.map(Kind::Multiply, name, turned, &[], &[]);
+        let [straight, turned] = [x, x].map(|x| self.map(TorchOp::Multiply, name, x, &[], &[]));
+        let turned = self.map(TorchOp::Multiply, name, turned, &[], &[]);
         self.add(name, straight, turned)
     }
 
@@ -129,31 +129,31 @@ impl Tape<'_> {
         let habits = self.habits;
         let repeats = (habits.repeats_keys || habits.whole_scores && !habits.compiled) && heads.heads > heads.kv_heads;
         let [k, v] = [(k, "repeated keys"), (v, "repeated values")]
-            .map(|(x, name)| if repeats { self.apply(Kind::Copy, self.another(q, name), &[x], &[]) } else { x });
+            .map(|(x, name)| if repeats { self.apply(TorchOp::Copy, self.another(q, name), &[x], &[]) } else { x });
         let output = format!("{name} output");
         if !habits.whole_scores {
             let sums =
                 self.activation(&format!("{name} log-sum-exp"), Shape::Positions(extent, heads.heads), DType::F32);
-            let sums = self.apply(Kind::Fill, sums, &[], &[]);
-            let y = self.map(Kind::Attention, &output, q, &[k, v], &[q, k, v, sums]);
+            let sums = self.apply(TorchOp::Fill, sums, &[], &[]);
+            let y = self.map(TorchOp::Attention, &output, q, &[k, v], &[q, k, v, sums]);
             self.amend(y, |record| record.saved.push(y));
             return y;
         }
         let (probabilities, name) = (format!("{name} probabilities"), &format!("{name} scores"));
         let dtype = if habits.compiled { DType::F32 } else { self.dtype(q) };
         let like = self.activation(name, Shape::Scores(extent, heads.heads), dtype);
-        let mut scores = self.apply(Kind::Matmul, like, &[q, k], &self.kept_for(q, k));
+        let mut scores = self.apply(TorchOp::Matmul, like, &[q, k], &self.kept_for(q, k));
         if heads.softcap.is_some() {
-            scores = self.map_keeping_output(Kind::Multiply, name, scores);
+            scores = self.map_keeping_output(TorchOp::Multiply, name, scores);
         }
         if !habits.compiled {
-            scores = self.map(Kind::Multiply, name, scores, &[], &[]);
+            scores = self.map(TorchOp::Multiply, name, scores, &[], &[]);
         }
         let wide = self.cast(scores, DType::F32);
-        let probabilities = self.map_keeping_output(Kind::Attention, &probabilities, wide);
+        let probabilities = self.map_keeping_output(TorchOp::Attention, &probabilities, wide);
         let narrow = self.cast(probabilities, self.dtype(v));
         self.hold(&[scores]);
-        self.apply(Kind::Matmul, self.another(q, &output), &[narrow, v], &self.kept_for(narrow, v))
+        self.apply(TorchOp::Matmul, self.another(q, &output), &[narrow, v], &self.kept_for(narrow, v))
     }
 
     /// The head and the cross-entropy over the positions of `extent`. Gives the terms of the loss, and what the
@@ -171,14 +171,14 @@ impl Tape<'_> {
         let shape = Shape::Positions(Extent { chunks, ..extent }, vocabulary);
         let term = self.activation("loss", Shape::Fixed(vec![1]), DType::F32);
         if loss == Loss::Fused {
-            return [vec![self.apply(Kind::Loss, term, &[x, table], &[x])], vec![]];
+            return [vec![self.apply(TorchOp::Loss, term, &[x, table], &[x])], vec![]];
         }
         let name = if chunks > 1 { "logits of one chunk" } else { "logits" };
         let head = |tape: &mut Self| {
             let mut logits = tape.linear_over(name, x, table, shape.clone());
             if capped {
-                logits = tape.map_keeping_output(Kind::Multiply, name, logits);
-                logits = tape.map(Kind::Multiply, name, logits, &[], &[]);
+                logits = tape.map_keeping_output(TorchOp::Multiply, name, logits);
+                logits = tape.map(TorchOp::Multiply, name, logits, &[], &[]);
             }
             logits
         };
@@ -188,12 +188,12 @@ impl Tape<'_> {
         for chunk in 0..chunks as usize {
             let logits = all_logits.get(chunk).copied().unwrap_or_else(|| head(self));
             if self.habits.compiled && chunks > 1 {
-                terms.push(self.apply(Kind::Loss, term.clone(), &[logits], &[logits]));
+                terms.push(self.apply(TorchOp::Loss, term.clone(), &[logits], &[logits]));
                 continue;
             }
             let wide = if loss == Loss::Whole { logits } else { self.cast(logits, DType::F32) };
-            let logarithms = self.map_keeping_output(Kind::Loss, &format!("log-softmax of the {name}"), wide);
-            terms.push(self.apply(Kind::Loss, term.clone(), &[logarithms], &[]));
+            let logarithms = self.map_keeping_output(TorchOp::Loss, &format!("log-softmax of the {name}"), wide);
+            terms.push(self.apply(TorchOp::Loss, term.clone(), &[logarithms], &[]));
             held.extend((loss == Loss::WidenedAndHeld).then_some(wide));
         }
         if loss != Loss::WidenedAndHeld {

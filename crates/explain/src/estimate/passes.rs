@@ -6,16 +6,16 @@
 use std::ops::Range;
 
 use willfit_graph::{
-    Graph, LaneId, Layers, Loop, Net, Output, Phase, Role, Route, Space, Stack, Stage as GraphStage, Statement, Stream,
-    StreamId, TEXT, Tensor, TensorId,
+    Graph, LaneId, Layers, Loop, Net, Output, Phase, Role, Route, Space, Stack, Stage, Statement, Stream, StreamId,
+    TEXT, Tensor, TensorId,
 };
 use willfit_ops::DType;
 
 use super::state::State;
-use super::tape::{Kind, Record, Tape, Var};
+use super::tape::{Record, Tape, TorchOp, Var};
 use super::walk::Context;
 use super::{Extent, Habits, Shape};
-use crate::Stage;
+use crate::TrainerPhase;
 
 /// The loops between the first layer and the last. More would only draw a finer slope.
 const LOOPS: u32 = 3;
@@ -41,15 +41,15 @@ impl<'a> Step<'a> {
 
     pub fn phases(&mut self) -> Vec<(Phase, Vec<Statement>)> {
         self.state.load(&mut self.tape);
-        let loading = self.begin(Stage::Forward);
+        let loading = self.begin(TrainerPhase::Forward);
         let context = self.forward();
-        let forward = self.begin(Stage::Loss);
+        let forward = self.begin(TrainerPhase::Loss);
         let held = self.loss(context);
         self.end_section();
-        let loss = self.begin(Stage::Backward);
+        let loss = self.begin(TrainerPhase::Backward);
         self.backward();
         self.tape.hold(&held);
-        let backward = self.begin(Stage::Update);
+        let backward = self.begin(TrainerPhase::Update);
         self.state.update(&mut self.tape);
         let update = std::mem::take(&mut self.tape.body);
         [Phase::Loading, Phase::Forward, Phase::Loss, Phase::Backward, Phase::Update]
@@ -59,7 +59,7 @@ impl<'a> Step<'a> {
     }
 
     /// Gives the statements of the phase that ends.
-    fn begin(&mut self, stage: Stage) -> Vec<Statement> {
+    fn begin(&mut self, stage: TrainerPhase) -> Vec<Statement> {
         (self.tape.stage, self.tape.role) = (stage, Role::Scratch);
         std::mem::take(&mut self.tape.body)
     }
@@ -75,26 +75,26 @@ impl<'a> Step<'a> {
             let extent = self.extent(*lane);
             let output = match *stage {
                 // They embed the text once its images are ready, and join the two.
-                GraphStage::Lookup { table, to, .. } if graph.stages.iter().any(|other| places_into(other, to)) => {
+                Stage::Lookup { table, to, .. } if graph.stages.iter().any(|other| places_into(other, to)) => {
                     tables.push(self.tape.weight(table));
                     continue;
                 }
-                GraphStage::Lookup { table, .. } => {
+                Stage::Lookup { table, .. } => {
                     let name = if *lane == TEXT { "embeddings" } else { &name.replace("residual", "positions") };
                     self.embed(name, extent, *cols, &[self.tape.weight(table)])
                 }
-                GraphStage::Place { from, .. } => {
+                Stage::Place { from, .. } => {
                     tables.push(context.stream(from));
                     self.embed("embeddings", extent, *cols, &std::mem::take(&mut tables))
                 }
-                GraphStage::Map { net, from, to } => {
+                Stage::Map { net, from, to } => {
                     // A stream that layers only read is a condition, which is the same for all of a row's tokens.
                     let is_condition = graph.nets.iter().flat_map(Net::reads).any(|(_, read)| read == to);
                     let extent = if is_condition { Extent::fixed(1, 1) } else { extent };
                     self.tape.walk(graph.net(net), from.map(|from| context.stream(from)), extent, &mut context)
                 }
                 // Stacks that attend together run together, layer by layer.
-                GraphStage::Stack(ref stack) => {
+                Stage::Stack(ref stack) => {
                     stacks.push(stack);
                     let mut readers = stack.kinds.iter().flat_map(|&kind| graph.readers_of_keys(kind));
                     match readers.find(|reader| reader.lane != *lane) {
@@ -115,7 +115,7 @@ impl<'a> Step<'a> {
             return Extent::fixed(graph.lanes[lane.0].sequences, graph.lanes[lane.0].sequence_tokens());
         }
         let placed = graph.stages.iter().filter(|stage| places_into(stage, graph.decoder().stream));
-        let placed = placed.filter_map(GraphStage::input).map(|from| graph.lanes[graph.stream(from).lane.0].row_tokens);
+        let placed = placed.filter_map(Stage::input).map(|from| graph.lanes[graph.stream(from).lane.0].row_tokens);
         let fixed = placed.sum();
         // pi0-FAST's trainers leave out the last token, which predicts nothing.
         Extent { fixed, unfed: u32::from(fixed > 0 && graph.head().is_some()), ..Extent::TEXT }
@@ -123,7 +123,7 @@ impl<'a> Step<'a> {
 
     fn embed(&mut self, name: &str, extent: Extent, width: u32, from: &[Var]) -> Var {
         let like = self.tape.activation(name, Shape::Positions(extent, width), self.tape.stream_dtype());
-        self.tape.apply(Kind::Copy, like, from, &[])
+        self.tape.apply(TorchOp::Copy, like, from, &[])
     }
 
     /// Starts the gradients, and gives what the training loop goes on holding.
@@ -142,7 +142,7 @@ impl<'a> Step<'a> {
                 tape.cross_entropy(normed, text, tape.weight(head.table), graph.vocabulary(), head.softcap.is_some())
             }
         };
-        let total = tape.apply(Kind::Loss, tape.activation("loss", Shape::Fixed(vec![1]), DType::F32), &terms, &[]);
+        let total = tape.apply(TorchOp::Loss, tape.activation("loss", Shape::Fixed(vec![1]), DType::F32), &terms, &[]);
         tape.add_gradient(total, tape.tensor_of(total));
         held
     }
@@ -174,17 +174,17 @@ impl<'a> Step<'a> {
                         .iter()
                         .map(|&x| if habits.offloads { tape.offload(x, &layers, &mut body) } else { x })
                         .collect();
-                    tape.stage = Stage::Backward;
+                    tape.stage = TrainerPhase::Backward;
                     for (again, &output) in layer(tape, &inputs).into_iter().zip(&outputs) {
                         tape.records.push(Record {
-                            kind: Kind::Add,
+                            kind: TorchOp::Add,
                             output,
                             inputs: vec![again],
                             saved: vec![],
                             scratch: vec![],
                         });
                     }
-                    tape.stage = Stage::Forward;
+                    tape.stage = TrainerPhase::Forward;
                 });
                 keeps_input = !habits.offloads;
             } else {
@@ -249,13 +249,13 @@ impl Tape<'_> {
         forward.insert(0, Statement::Transfer { from, to: away, route: Route::Copy });
         self.body.push(Statement::Transfer { from: away, to, route: Route::Copy });
         let output = self.variable(back, like, self.wants(x));
-        self.records.push(Record { kind: Kind::Add, output, inputs: vec![x], saved: vec![], scratch: vec![] });
+        self.records.push(Record { kind: TorchOp::Add, output, inputs: vec![x], saved: vec![], scratch: vec![] });
         output
     }
 }
 
-fn places_into(stage: &GraphStage, stream: StreamId) -> bool {
-    matches!(*stage, GraphStage::Place { to, .. } if to == stream)
+fn places_into(stage: &Stage, stream: StreamId) -> bool {
+    matches!(*stage, Stage::Place { to, .. } if to == stream)
 }
 
 /// A span also ends at each of the `changes` from one kind of layer to another.

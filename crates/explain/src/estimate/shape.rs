@@ -3,7 +3,7 @@
 use willfit_graph::Role;
 use willfit_ops::DType;
 
-use crate::Stage;
+use crate::TrainerPhase;
 
 /// The positions that a stream has for each row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ pub(crate) struct Allocation {
     pub shape: Shape,
     pub dtype: DType,
     pub role: Role,
-    pub stage: Stage,
+    pub stage: TrainerPhase,
 }
 
 impl Allocation {

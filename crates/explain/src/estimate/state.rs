@@ -7,10 +7,10 @@ use willfit_graph::{Optimizer, Param, ParamKind, Role, Scope, Space, Tensor, Ten
 use willfit_models::{ACTIONS, PATCHES};
 use willfit_ops::DType;
 
-use crate::Stage;
+use crate::TrainerPhase;
 
 const ALL_LAYERS: Range<u32> = 0..u32::MAX;
-use super::tape::{Kind, Tape};
+use super::tape::{Tape, TorchOp};
 use super::{Allocation, Habits, Shape, Update};
 
 /// JAX leaves smaller arrays whole on every card.
@@ -34,13 +34,13 @@ struct Copy<'a> {
     purpose: &'a str,
     role: Role,
     dtype: DType,
-    stage: Stage,
+    stage: TrainerPhase,
 }
 
 impl State {
     pub fn load(&mut self, tape: &mut Tape) {
         let (graph, habits) = (tape.graph, tape.habits);
-        let stage = if habits.stacked { Stage::BuildingState } else { Stage::Loading };
+        let stage = if habits.stacked { TrainerPhase::BuildingState } else { TrainerPhase::Loading };
         for param in &graph.params {
             if matches!(param.kind, ParamKind::Frequencies(_) | ParamKind::RowNorms) {
                 tape.weights.push(None);
@@ -59,8 +59,12 @@ impl State {
                 self.companions.push(tape.copy_of(param, &average, ALL_LAYERS, habits.shards, Scope::Run));
             }
             if habits.stacked && habits.shards > 1 && param.is_base() {
-                let whole =
-                    Copy { purpose: " in the checkpoint", role: Role::FrozenWeights, dtype, stage: Stage::Loading };
+                let whole = Copy {
+                    purpose: " in the checkpoint",
+                    role: Role::FrozenWeights,
+                    dtype,
+                    stage: TrainerPhase::Loading,
+                };
                 self.checkpoint.push(tape.copy_of(param, &whole, ALL_LAYERS, 1, Scope::Phase));
             }
         }
@@ -70,7 +74,7 @@ impl State {
             let idle = Copy { purpose: "", role: Role::FrozenWeights, dtype: habits.trained, stage };
             self.weights.push(tape.copy_of(&head, &idle, 0..1, 1, Scope::Run));
         }
-        tape.touch(Kind::Copy, self.checkpoint.clone());
+        tape.touch(TorchOp::Copy, self.checkpoint.clone());
     }
 
     /// Takes the weights' gradients that the backward pass has just made, in these layers.
@@ -89,8 +93,12 @@ impl State {
             if is_whole && !is_first || habits.update == Update::InBackward && !is_tied {
                 continue;
             }
-            let gradient =
-                Copy { purpose: " gradient", role: Role::Gradients, dtype: tape.dtype(var), stage: Stage::Backward };
+            let gradient = Copy {
+                purpose: " gradient",
+                role: Role::Gradients,
+                dtype: tape.dtype(var),
+                stage: TrainerPhase::Backward,
+            };
             let layers = if is_whole { ALL_LAYERS } else { layers.clone() };
             let tensor = tape.copy_of(
                 param,
@@ -99,7 +107,7 @@ impl State {
                 habits.shards,
                 if habits.accumulates { Scope::Run } else { Scope::Uses },
             );
-            tape.touch(Kind::Fill, vec![tensor]);
+            tape.touch(TorchOp::Fill, vec![tensor]);
             kept.push(tensor);
             self.companions.extend((!habits.stacked).then_some(tensor));
         }
@@ -117,7 +125,7 @@ impl State {
                 None => continue,
             };
             let wide = if habits.master { DType::F32 } else { tape.dtype(var) };
-            let stage = if habits.stacked { Stage::BuildingState } else { Stage::Update };
+            let stage = if habits.stacked { TrainerPhase::BuildingState } else { TrainerPhase::Update };
             let mut make = |purpose, role, dtype, stage, scope| {
                 tape.copy_of(param, &Copy { purpose, role, dtype, stage }, layers.clone(), habits.shards, scope)
             };
@@ -130,12 +138,12 @@ impl State {
                 );
                 passing.extend(
                     (habits.update == Update::ForEach)
-                        .then(|| make(" denominator", Role::Scratch, wide, Stage::Update, Scope::Uses)),
+                        .then(|| make(" denominator", Role::Scratch, wide, TrainerPhase::Update, Scope::Uses)),
                 );
             }
             if habits.master {
-                lasting.push(make(" master copy", Role::Optimizer, wide, Stage::BuildingState, Scope::Run));
-                passing.push(make(" gradient", Role::Gradients, wide, Stage::Update, Scope::Uses));
+                lasting.push(make(" master copy", Role::Optimizer, wide, TrainerPhase::BuildingState, Scope::Run));
+                passing.push(make(" gradient", Role::Gradients, wide, TrainerPhase::Update, Scope::Uses));
             }
             if habits.paged {
                 lasting.iter().for_each(|id| tape.tensors[id.0].space = Space::Host);
@@ -143,8 +151,8 @@ impl State {
             used.extend([tape.tensor_of(var)].into_iter().chain(gradients));
             self.companions.extend(lasting);
         }
-        tape.touch(Kind::Multiply, passing.clone());
-        tape.touch(Kind::Update, [used, passing].concat());
+        tape.touch(TorchOp::Multiply, passing.clone());
+        tape.touch(TorchOp::Update, [used, passing].concat());
     }
 }
 

@@ -5,7 +5,7 @@ use willfit_graph::{Graph, Operand, Role, Rows, Scope, Space, Statement, Tensor,
 use willfit_ops::{Activation, DType, Heads, Norm, Op, Transpose};
 
 use super::{Allocation, Habits, Shape};
-use crate::Stage;
+use crate::TrainerPhase;
 
 /// An index into [`Tape::variables`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub(super) struct Variable {
 
 /// What the memory map calls an op. These programs never run.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum TorchOp {
     Fill,
     Copy,
     /// Its inputs share its gradient.
@@ -36,7 +36,7 @@ pub(super) enum Kind {
 
 /// One op, as the backward pass needs to know it.
 pub(super) struct Record {
-    pub kind: Kind,
+    pub kind: TorchOp,
     pub output: Var,
     pub inputs: Vec<Var>,
     pub saved: Vec<Var>,
@@ -54,7 +54,7 @@ pub(super) struct Tape<'a> {
     pub weights: Vec<Option<Var>>,
     pub records: Vec<Record>,
     pub body: Vec<Statement>,
-    pub stage: Stage,
+    pub stage: TrainerPhase,
     /// Of the activations being made.
     pub role: Role,
 }
@@ -62,7 +62,7 @@ pub(super) struct Tape<'a> {
 impl<'a> Tape<'a> {
     pub fn new(graph: &'a Graph, habits: &'a Habits) -> Self {
         let (tensors, allocations, variables, weights, records, body) = Default::default();
-        let (stage, role) = (Stage::Loading, Role::Scratch);
+        let (stage, role) = (TrainerPhase::Loading, Role::Scratch);
         Self { graph, habits, tensors, allocations, variables, weights, records, body, stage, role }
     }
 
@@ -112,7 +112,7 @@ impl<'a> Tape<'a> {
     }
 
     /// An op that makes `output` from `inputs`, and holds `saved` if any of them wants a gradient.
-    pub fn apply(&mut self, kind: Kind, output: Allocation, inputs: &[Var], saved: &[Var]) -> Var {
+    pub fn apply(&mut self, kind: TorchOp, output: Allocation, inputs: &[Var], saved: &[Var]) -> Var {
         let (tensor, wants) = (self.declare(output.clone()), inputs.iter().any(|&input| self.wants(input)));
         let read = inputs.iter().chain(saved).map(|&var| self.tensor_of(var));
         self.touch(kind, [tensor].into_iter().chain(read).collect());
@@ -128,7 +128,7 @@ impl<'a> Tape<'a> {
         let inputs = [&[x], others].concat();
         let wants = inputs.iter().any(|&input| self.wants(input));
         let output = self.variable(self.tensor_of(x), self.like(x).clone(), wants);
-        self.records.push(Record { kind: Kind::Add, output, inputs, saved: vec![], scratch: vec![] });
+        self.records.push(Record { kind: TorchOp::Add, output, inputs, saved: vec![], scratch: vec![] });
         output
     }
 
@@ -139,7 +139,7 @@ impl<'a> Tape<'a> {
 
     /// Keeps these alive up to here, as a Python variable does.
     pub fn hold(&mut self, vars: &[Var]) {
-        self.touch(Kind::Copy, vars.iter().map(|&var| self.tensor_of(var)).collect());
+        self.touch(TorchOp::Copy, vars.iter().map(|&var| self.tensor_of(var)).collect());
     }
 
     /// Carries gradients down through these records, last first.
@@ -148,7 +148,7 @@ impl<'a> Tape<'a> {
             let Some(dy) = self.variables[output.0].gradient.take() else { continue };
             let mut gradients = Vec::new();
             for input in inputs {
-                let shares = matches!(kind, Kind::Add)
+                let shares = matches!(kind, TorchOp::Add)
                     && (&self.like(input).shape, self.like(input).dtype)
                         == (&self.like(output).shape, self.like(output).dtype);
                 if self.wants(input) {
@@ -177,7 +177,7 @@ impl<'a> Tape<'a> {
 
     pub fn add_gradient(&mut self, var: Var, gradient: TensorId) {
         match self.variables[var.0].gradient {
-            Some(sum) => self.touch(Kind::Add, vec![sum, gradient]),
+            Some(sum) => self.touch(TorchOp::Add, vec![sum, gradient]),
             None => self.variables[var.0].gradient = Some(gradient),
         }
     }
@@ -187,7 +187,7 @@ impl<'a> Tape<'a> {
     }
 
     /// Uses these tensors, in as many ops as they fill.
-    pub fn touch(&mut self, kind: Kind, tensors: Vec<TensorId>) {
+    pub fn touch(&mut self, kind: TorchOp, tensors: Vec<TensorId>) {
         let op = kind.op();
         for tensors in tensors.chunks(op.operands().len()) {
             let mut next = tensors.iter().cycle().map(|&tensor| self.whole(tensor));
@@ -203,7 +203,7 @@ impl<'a> Tape<'a> {
     }
 }
 
-impl Kind {
+impl TorchOp {
     fn op(self) -> Op<()> {
         match self {
             Self::Fill => Op::Fill { y: (), value: 0.0 },

@@ -4,7 +4,7 @@ use willfit_graph::node::{self, Attention};
 use willfit_graph::{Net, NodeKind, ParamId, ParamKind, StreamId, Value};
 use willfit_ops::DType;
 
-use super::tape::{Kind, Tape, Var};
+use super::tape::{Tape, TorchOp, Var};
 use super::{Extent, Shape};
 
 /// What a net reads besides its input.
@@ -53,7 +53,7 @@ impl Tape<'_> {
                 NodeKind::Input => input,
                 NodeKind::Read(stream) => Some(context.stream(stream)),
                 NodeKind::LogSumExp => None,
-                NodeKind::Fed(_) => Some(self.apply(Kind::Fill, like(self), &[], &[])),
+                NodeKind::Fed(_) => Some(self.apply(TorchOp::Fill, like(self), &[], &[])),
                 NodeKind::Linear(node::Linear { x, weight, onto, .. }) => {
                     Some(self.project(name, of(x), weight, onto.map(of)))
                 }
@@ -77,18 +77,22 @@ impl Tape<'_> {
                 // These queries' scores are counted with those of the layer that made the keys.
                 NodeKind::Attention(Attention { q, own, .. }) => {
                     let keys = Vec::from_iter(own.into_iter().flatten().map(of).chain(context.keys.iter().copied()));
-                    Some(self.map(Kind::Attention, name, of(q), &keys, &[&[of(q)], &keys[..]].concat()))
+                    Some(self.map(TorchOp::Attention, name, of(q), &keys, &[&[of(q)], &keys[..]].concat()))
                 }
                 NodeKind::Gated(node::Gated { gate, up, .. }) if is_eager => {
                     Some(self.multiply(name, of(gate), of(up)))
                 }
                 NodeKind::Gated(node::Gated { gate, up, .. }) => {
-                    Some(self.map(Kind::Gated, name, of(gate), &[of(up)], &[of(gate), of(up)]))
+                    Some(self.map(TorchOp::Gated, name, of(gate), &[of(up)], &[of(gate), of(up)]))
                 }
-                NodeKind::Activate(node::Activate { x, .. }) => Some(self.map(Kind::Gated, name, of(x), &[], &[of(x)])),
-                NodeKind::Columns(node::Columns { x, .. }) => Some(self.apply(Kind::Copy, like(self), &[of(x)], &[])),
+                NodeKind::Activate(node::Activate { x, .. }) => {
+                    Some(self.map(TorchOp::Gated, name, of(x), &[], &[of(x)]))
+                }
+                NodeKind::Columns(node::Columns { x, .. }) => {
+                    Some(self.apply(TorchOp::Copy, like(self), &[of(x)], &[]))
+                }
                 NodeKind::Joined(node::Joined { left, right }) => {
-                    Some(self.apply(Kind::Copy, like(self), &[of(left), of(right)], &[]))
+                    Some(self.apply(TorchOp::Copy, like(self), &[of(left), of(right)], &[]))
                 }
                 NodeKind::Product(node::Product { a, b, .. }) => Some(self.multiply(name, of(a), of(b))),
                 NodeKind::Sum(node::Sum { x, other }) | NodeKind::Residual(node::Residual { x, branch: other }) => {
@@ -100,7 +104,7 @@ impl Tape<'_> {
                 .iter()
                 .find(|later| matches!(later.kind, NodeKind::Gated(node::Gated { gate, .. }) if gate.0 == index));
             match (node.kind, value.filter(|_| is_eager), gated) {
-                (_, Some(gate), Some(gated)) => value = Some(self.map(Kind::Gated, &gated.name, gate, &[], &[gate])),
+                (_, Some(gate), Some(gated)) => value = Some(self.map(TorchOp::Gated, &gated.name, gate, &[], &[gate])),
                 (NodeKind::Norm(_), Some(normed), _) => branch_input = branch_input.or(Some(normed)),
                 (NodeKind::Residual(_), ..) => self.hold(branch_input.take().as_slice()),
                 _ => {}

@@ -10,7 +10,7 @@ use std::ops::Range;
 pub(crate) use card::Card;
 pub use message::{Family, Message};
 use regex::regex;
-pub use stage::Stage;
+pub use stage::TrainerPhase;
 
 /// How many mentions of memory are tried, from the last one back, before the text is said to hold no error.
 const MENTIONS: usize = 256;
@@ -23,7 +23,7 @@ pub(crate) struct Log {
     pub message: Message,
     /// The text's start and end, and its parts around the error and around any config.
     pub excerpt: String,
-    pub stage: Option<Stage>,
+    pub stage: Option<TrainerPhase>,
     pub steps_done: Option<u32>,
     /// The traceback's last frames, in lower case.
     pub innermost: String,
@@ -49,7 +49,7 @@ impl Log {
         let steps_done = stage::steps_done(&before);
         let innermost = traceback.rmatch_indices("File ").nth(1).map_or(traceback, |(at, _)| &traceback[at..]);
         Some(Self {
-            stage: Stage::of(traceback, message.family, steps_done),
+            stage: TrainerPhase::of(traceback, message.family, steps_done),
             innermost: innermost.to_lowercase(),
             excerpt: excerpt(text, at),
             steps_done,

@@ -9,7 +9,7 @@ use super::Family;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stage {
+pub enum TrainerPhase {
     Loading,
     /// Making the optimizer's state and other copies of the weights.
     BuildingState,
@@ -24,22 +24,25 @@ pub enum Stage {
 }
 
 /// The first that a traceback holds decides, so a recomputed layer's frames do not make a backward pass forward.
-const MARKS: [(Stage, &[&str]); 5] = [
-    (Stage::Backward, &["run_backward", ".backward(", "in backward"]),
+const MARKS: [(TrainerPhase, &[&str]); 5] = [
+    (TrainerPhase::Backward, &["run_backward", ".backward(", "in backward"]),
     (
-        Stage::Update,
+        TrainerPhase::Update,
         &["optim/", "optim\\", "optimizer.step(", "optim.step(", "clip_grad_norm", "upcast_mixed_precision"],
     ),
-    (Stage::Validation, &["in evaluate", "Trainer.evaluate(", "in prediction_step", "in validate"]),
+    (TrainerPhase::Validation, &["in evaluate", "Trainer.evaluate(", "in prediction_step", "in validate"]),
     (
-        Stage::Loading,
+        TrainerPhase::Loading,
         &["from_pretrained", "load_model", "_setup_model", "load_state_dict", "_load_weights", "restore_params"],
     ),
-    (Stage::BuildingState, &["init_train_state", "prepare_mixed_precision", "DistributedDataParallel(", "_ddp_init"]),
+    (
+        TrainerPhase::BuildingState,
+        &["init_train_state", "prepare_mixed_precision", "DistributedDataParallel(", "_ddp_init"],
+    ),
 ];
 
 /// A layer's frames lie inside those that will compute the loss, so here the innermost mark decides.
-fn within_forward(traceback: &str) -> Option<Stage> {
+fn within_forward(traceback: &str) -> Option<TrainerPhase> {
     let last = |marks: &Regex| marks.find_iter(traceback).last().map(|mark| mark.start());
     // Not `logits = model(batch)`, nor a notebook's list of arguments.
     let loss = last(regex!(
@@ -49,12 +52,14 @@ fn within_forward(traceback: &str) -> Option<Stage> {
         r"layer\(|self\.(?:mlp|feed_forward|self_attn|attn|attention)\(|(?:Layer|MLP|Attention|Norm)\.forward"
     ));
     match loss > layer {
-        true => Some(Stage::Loss),
-        false => (layer.is_some() || regex!(r"in (?:\w+\.)?forward").is_match(traceback)).then_some(Stage::Forward),
+        true => Some(TrainerPhase::Loss),
+        false => {
+            (layer.is_some() || regex!(r"in (?:\w+\.)?forward").is_match(traceback)).then_some(TrainerPhase::Forward)
+        }
     }
 }
 
-impl Stage {
+impl TrainerPhase {
     pub(super) fn of(traceback: &str, family: Family, steps_done: Option<u32>) -> Option<Self> {
         let marked = MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| traceback.contains(mark)));
         let moves_weights = regex!(r"in (?:Module\.)?_apply\b|\.to\(device\)").is_match(traceback);
@@ -80,7 +85,7 @@ impl Stage {
     }
 }
 
-impl fmt::Display for Stage {
+impl fmt::Display for TrainerPhase {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Loading => "while loading the model",

@@ -1,7 +1,7 @@
 //! The reported failures, whole. The expected sizes were worked out from the trainers' source.
 
 use serde_json::json;
-use willfit_explain::{Explanation, Limit, Stage, Trainer};
+use willfit_explain::{Explanation, Limit, Trainer, TrainerPhase};
 
 use crate::{GIB, advice, ask, assert_best, assert_says, incident, refusal};
 
@@ -24,7 +24,7 @@ fn openpis_pytorch_trainer_ignores_lora() {
     let answer = explained("ignored-lora");
     assert_eq!(
         (answer.trainer, answer.phase, answer.limit),
-        (Some(Trainer::OpenpiPytorch), Some(Stage::Update), Some(Limit::FullCard))
+        (Some(Trainer::OpenpiPytorch), Some(TrainerPhase::Update), Some(Limit::FullCard))
     );
     assert_best(&answer, "mlp.gate_proj.weight second moment", &[16_384, 2048], "bf16");
     assert_state(&answer, 24.06);
@@ -42,7 +42,7 @@ fn a_steps_scratch_is_no_tensor() {
     let answer = explained("whole-step");
     assert_eq!(
         (answer.phase, answer.steps_done, answer.requested_bytes),
-        (Some(Stage::Step), Some(0), Some(17_512_255_040))
+        (Some(TrainerPhase::Step), Some(0), Some(17_512_255_040))
     );
     assert_eq!(answer.candidates, []);
     assert_says(answer.tensor.as_ref().unwrap(), &["no single tensor", "scratch"]);
@@ -59,7 +59,7 @@ fn a_steps_scratch_is_no_tensor() {
 #[test]
 fn each_shard_is_built_beside_the_whole_checkpoint() {
     let answer = explained("four-cards");
-    assert_eq!((answer.phase, answer.card), (Some(Stage::BuildingState), Some("rtx-a5000")));
+    assert_eq!((answer.phase, answer.card), (Some(TrainerPhase::BuildingState), Some("rtx-a5000")));
     assert_best(&answer, "gemma_expert.model.layers.*.mlp.gate_proj and up_proj", &[18, 2, 1024, 1024], "f32");
     assert_state(&answer, 12.08);
     assert_says(&answer.cause, &["whole 12.1 GiB checkpoint", "any batch size"]);
@@ -77,7 +77,7 @@ fn each_shard_is_built_beside_the_whole_checkpoint() {
 #[test]
 fn the_state_is_over_xlas_pool() {
     let answer = explained("pool");
-    assert_eq!((answer.phase, answer.limit), (Some(Stage::BuildingState), Some(Limit::PoolFraction)));
+    assert_eq!((answer.phase, answer.limit), (Some(TrainerPhase::BuildingState), Some(Limit::PoolFraction)));
     assert_best(&answer, "vision_tower", &[27, 1152, 4304], "f32");
     assert_state(&answer, 43.56);
     assert_says(&answer.cause, &["no freeze filter", "EMA", "75%"]);
@@ -87,7 +87,7 @@ fn the_state_is_over_xlas_pool() {
 #[test]
 fn packing_fills_seq_len() {
     let answer = explained("packing");
-    assert_eq!((answer.phase, answer.limit), (Some(Stage::Forward), Some(Limit::FullCard)));
+    assert_eq!((answer.phase, answer.limit), (Some(TrainerPhase::Forward), Some(Limit::FullCard)));
     assert_best(&answer, "mlp.", &[32_768, 14_336], "bf16");
     assert_says(&answer.cause, &["packs every batch", "32,768"]);
     assert_says(&advice(&answer, true), &["seq_len: 4096"]);
@@ -99,14 +99,14 @@ fn packing_fills_seq_len() {
 
     let frames = "Traceback (most recent call last):\n  File \"model/transformer.py\", line 223, in forward\n    return self.output(self.norm(h)).float()\n";
     let answer = ask(&(frames.to_owned() + &refusal("4.00 GiB", 39)), incident("packing").config, json!({}));
-    assert_eq!((answer.phase, answer.willfit.as_ref().unwrap().fits), (Some(Stage::Loss), Some(true)));
+    assert_eq!((answer.phase, answer.willfit.as_ref().unwrap().fits), (Some(TrainerPhase::Loss), Some(true)));
     assert_best(&answer, "logits", &[32_768, 32_768], "f32");
 }
 
 #[test]
 fn one_row_reaches_the_limit() {
     let answer = explained("long-row");
-    assert_eq!((answer.phase, answer.steps_done, answer.card), (Some(Stage::Loss), Some(63), Some("a100-80gb")));
+    assert_eq!((answer.phase, answer.steps_done, answer.card), (Some(TrainerPhase::Loss), Some(63), Some("a100-80gb")));
     assert_best(&answer, "logits of one chunk", &[16_384, 128_256], "f32");
     assert!((answer.estimate.as_ref().unwrap().peak_bytes as f64 / GIB / 131.0 - 1.0).abs() < 0.15);
     assert_says(&answer.cause, &["131,072 tokens", "logits"]);

@@ -1,7 +1,7 @@
 //! Every allocator's message, and the limits that are not a full card.
 
 use serde_json::{Value, json};
-use willfit_explain::{Explanation, Family, Limit, Stage};
+use willfit_explain::{Explanation, Family, Limit, TrainerPhase};
 
 use crate::{advice, ask, assert_says, refusal};
 
@@ -129,18 +129,24 @@ fn a_full_card_is_told_from_the_other_limits() {
 #[test]
 fn the_traceback_gives_the_phase() {
     let cases = [
-        ("in from_pretrained", Stage::Loading),
-        ("in _apply", Stage::Loading),
-        ("in compute_loss\n outputs = model(**inputs)\n File \"modeling.py\", in forward", Stage::Forward),
-        ("in forward\n loss = self.loss_function(logits=logits)", Stage::Loss),
-        ("in training_step\n loss.backward()\n File \"modeling.py\", in forward", Stage::Backward),
-        ("in _loss_step\n logits = self._model(**batch)\n File \"b.py\", in forward\n h = layer(", Stage::Forward),
-        ("in LlamaForCausalLM.forward(self, input_ids, logits_to_keep)\n in LlamaMLP.forward(self, x)", Stage::Forward),
-        ("in forward\n h = layer(h)\n in forward\n shifted = logits[..., :-1, :].contiguous()", Stage::Loss),
-        ("in _convert_to_fp32(tensor)\n--> 781 return tensor.float()", Stage::Loss),
-        ("in Module._apply(self, fn, recurse)", Stage::Loading),
-        ("in train\n self.optimizer.step()", Stage::Update),
-        ("in evaluate\n File \"modeling.py\", in forward", Stage::Validation),
+        ("in from_pretrained", TrainerPhase::Loading),
+        ("in _apply", TrainerPhase::Loading),
+        ("in compute_loss\n outputs = model(**inputs)\n File \"modeling.py\", in forward", TrainerPhase::Forward),
+        ("in forward\n loss = self.loss_function(logits=logits)", TrainerPhase::Loss),
+        ("in training_step\n loss.backward()\n File \"modeling.py\", in forward", TrainerPhase::Backward),
+        (
+            "in _loss_step\n logits = self._model(**batch)\n File \"b.py\", in forward\n h = layer(",
+            TrainerPhase::Forward,
+        ),
+        (
+            "in LlamaForCausalLM.forward(self, input_ids, logits_to_keep)\n in LlamaMLP.forward(self, x)",
+            TrainerPhase::Forward,
+        ),
+        ("in forward\n h = layer(h)\n in forward\n shifted = logits[..., :-1, :].contiguous()", TrainerPhase::Loss),
+        ("in _convert_to_fp32(tensor)\n--> 781 return tensor.float()", TrainerPhase::Loss),
+        ("in Module._apply(self, fn, recurse)", TrainerPhase::Loading),
+        ("in train\n self.optimizer.step()", TrainerPhase::Update),
+        ("in evaluate\n File \"modeling.py\", in forward", TrainerPhase::Validation),
     ];
     for (frames, stage) in cases {
         let earlier =

@@ -1,7 +1,7 @@
 //! Where the text does not support an answer, none is made up.
 
 use serde_json::json;
-use willfit_explain::{Explanation, Question, Stage, Trainer, explain};
+use willfit_explain::{Explanation, Question, Trainer, TrainerPhase, explain};
 use willfit_job::Settings;
 
 use crate::{advice, ask, assert_best, assert_says, refusal};
@@ -82,7 +82,7 @@ fn a_notebook_with_a_quantised_copy_is_read() {
     let log = "model_name = 'unsloth/llama-3-8b-bnb-4bit'\nUnsloth - finetuning\nBatch size per device = 2\n\
                Traceback\n in _convert_to_fp32(tensor)\n";
     let answer = ask(&(log.to_owned() + &refusal("7.83 GiB", 15)), None, json!({}));
-    assert_eq!((answer.phase, answer.candidates[0].solved_tokens), (Some(Stage::Loss), Some(8192)));
+    assert_eq!((answer.phase, answer.candidates[0].solved_tokens), (Some(TrainerPhase::Loss), Some(8192)));
     assert_best(&answer, "logits", &[16_384, 128_256], "f32");
     assert_says(&answer.command.unwrap(), &["--model llama-3.1-8b --quantize nf4"]);
     assert_says(&answer.willfit.unwrap().not_carried.concat(), &["already quantised"]);
@@ -113,7 +113,7 @@ fn the_command_that_was_run_counts_over_what_is_only_mentioned() {
         ask(&log, None, json!({}))
     };
     let own = openpi("pi0_gripper_lora");
-    assert_eq!(own.phase, Some(Stage::Step));
+    assert_eq!(own.phase, Some(TrainerPhase::Step));
     assert!(own.questions.concat().contains("--config") && !own.command.unwrap().contains("libero"));
     assert_says(&openpi("pi0_fast_libero").command.unwrap(), &["--model pi0-fast", "libero"]);
 
@@ -127,5 +127,5 @@ fn the_command_that_was_run_counts_over_what_is_only_mentioned() {
 fn a_card_that_holds_more_than_the_weights_was_not_loading_them() {
     let config = "model_id_or_path: /models/7B\nseq_len: 32768";
     let phase = |card_gibibytes| ask(&refusal("112.00 MiB", card_gibibytes), Some(config), json!({})).phase;
-    assert_eq!([phase(12), phase(24)], [Some(Stage::Loading), None]);
+    assert_eq!([phase(12), phase(24)], [Some(TrainerPhase::Loading), None]);
 }

@@ -1,7 +1,7 @@
 //! The same failures as people paste them.
 
 use serde_json::{Value, json};
-use willfit_explain::{Error, Explanation, INCIDENTS, Question, Stage, explain};
+use willfit_explain::{Error, Explanation, INCIDENTS, Question, TrainerPhase, explain};
 use willfit_job::Settings;
 
 use crate::{advice, ask, assert_best, assert_says, incident, refusal};
@@ -39,23 +39,23 @@ fn untidy_text_gets_the_same_answer() {
 fn one_line_is_enough_with_flags() {
     let last_line = |name, flags| ask(incident(name).log.lines().last().unwrap(), None, flags);
     let answer = last_line("ignored-lora", json!({"model": "pi0", "method": "lora"}));
-    assert_eq!((answer.phase, answer.phase_is_inferred), (Some(Stage::Update), true));
+    assert_eq!((answer.phase, answer.phase_is_inferred), (Some(TrainerPhase::Update), true));
     assert_best(&answer, "moment", &[16_384, 2048], "bf16");
 
     let answer = last_line("whole-step", json!({"model": "pi0-fast", "method": "lora", "gpu": "rtx-4090"}));
-    assert_eq!((answer.phase, answer.candidates.len()), (Some(Stage::Step), 0));
+    assert_eq!((answer.phase, answer.candidates.len()), (Some(TrainerPhase::Step), 0));
 
     let answer = last_line("four-cards", json!({"model": "pi0", "gpus": 4}));
-    assert_eq!(answer.phase, Some(Stage::BuildingState));
+    assert_eq!(answer.phase, Some(TrainerPhase::BuildingState));
     assert_best(&answer, "gate_proj and up_proj", &[18, 2, 1024, 1024], "f32");
 
     let answer = last_line("packing", json!({"model": "mistral-7b-v0.3"}));
-    assert_eq!(answer.phase, Some(Stage::Forward));
+    assert_eq!(answer.phase, Some(TrainerPhase::Forward));
     assert_best(&answer, "mlp.", &[32_768, 14_336], "bf16");
     assert_says(&answer.questions.concat(), &["--trainer", "--batch", "--max-length"]);
 
     let answer = last_line("long-row", json!({"model": "llama-3.2-3b"}));
-    assert_eq!(answer.phase, Some(Stage::Loss));
+    assert_eq!(answer.phase, Some(TrainerPhase::Loss));
     assert_best(&answer, "logits", &[16_384, 128_256], "f32");
 }
 

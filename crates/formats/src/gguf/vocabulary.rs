@@ -13,7 +13,7 @@ const MERGED_INSTEAD: &str = "Export with --format merged, and try llama.cpp's o
 
 /// With GGUF's numbers.
 #[derive(Clone, Copy)]
-enum Kind {
+enum TokenType {
     Normal = 1,
     Unknown = 2,
     Control = 3,
@@ -74,7 +74,7 @@ pub struct Vocabulary {
     /// Where llama.cpp's tokens will not be the tokenizer's own.
     pub differences: Vec<String>,
     /// By id.
-    tokens: Vec<(String, Kind)>,
+    tokens: Vec<(String, TokenType)>,
     /// llama.cpp will put a space before the text, and after each added token in it.
     adds_spaces: bool,
 }
@@ -140,7 +140,8 @@ impl Vocabulary {
 
     /// The text that llama.cpp turns into `ids`. `decode` is the tokenizer's own.
     pub fn spell(&self, ids: &[u32], decode: impl Fn(&[u32]) -> Option<String>) -> Option<String> {
-        let is_added = |id: &u32| matches!(self.tokens.get(*id as usize), Some((_, Kind::Control | Kind::UserDefined)));
+        let is_added =
+            |id: &u32| matches!(self.tokens.get(*id as usize), Some((_, TokenType::Control | TokenType::UserDefined)));
         let mut text = String::new();
         for run in ids.chunk_by(|a, b| !is_added(a) && !is_added(b)) {
             // A decoder may strip the space that starts a text, so another token goes first.
@@ -159,14 +160,14 @@ impl File<Bpe> {
         size: u32,
         pipeline: Pipeline,
         differences: &mut Vec<String>,
-    ) -> Result<Vec<(String, Kind)>, String> {
+    ) -> Result<Vec<(String, TokenType)>, String> {
         let pieces = matches!(pipeline, Pipeline::Pieces { .. });
-        let mut tokens: Vec<_> = (0..size).map(|id| (format!("[PAD{id}]"), Kind::Unused)).collect();
+        let mut tokens: Vec<_> = (0..size).map(|id| (format!("[PAD{id}]"), TokenType::Unused)).collect();
         for (text, &id) in &self.model.vocab {
             let is_byte = pieces && text.len() == 6 && text.starts_with("<0x") && text.ends_with('>');
             let too_many = || format!("it has {} tokens, and the model only {size}", self.model.vocab.len());
             let slot = tokens.get_mut(id as usize).ok_or_else(too_many)?;
-            *slot = (text.clone(), if is_byte { Kind::Byte } else { Kind::Normal });
+            *slot = (text.clone(), if is_byte { TokenType::Byte } else { TokenType::Normal });
         }
         for Added { id, content, special, lstrip, rstrip, normalized } in &self.added_tokens {
             let Some(slot) = tokens.get_mut(*id as usize) else {
@@ -174,11 +175,13 @@ impl File<Bpe> {
                 continue;
             };
             let kind = match special {
-                _ if self.model.unk_token.as_ref() == Some(content) => Kind::Unknown,
-                true => Kind::Control,
+                _ if self.model.unk_token.as_ref() == Some(content) => TokenType::Unknown,
+                true => TokenType::Control,
                 // llama.cpp shows the space mark of a user-defined token as it is. Merges make these runs anyway.
-                false if pieces && content.contains(SPACE) && self.model.vocab.contains_key(content) => Kind::Normal,
-                false => Kind::UserDefined,
+                false if pieces && content.contains(SPACE) && self.model.vocab.contains_key(content) => {
+                    TokenType::Normal
+                }
+                false => TokenType::UserDefined,
             };
             *slot = (content.clone(), kind);
             let adds_spaces = matches!(pipeline, Pipeline::Pieces { prefix: Prefix::Always, .. });
@@ -197,7 +200,7 @@ impl File<Bpe> {
 impl Bpe {
     /// llama.cpp has no list of merges for these vocabularies. It joins the neighbours that make the token with the
     /// highest score, so a token's score is minus the rank of its first merge.
-    fn scores(&self, tokens: &[(String, Kind)], words: bool) -> Result<Value, String> {
+    fn scores(&self, tokens: &[(String, TokenType)], words: bool) -> Result<Value, String> {
         if !self.byte_fallback {
             return Err("it has no `byte_fallback`, which llama.cpp needs for such a vocabulary".to_owned());
         }

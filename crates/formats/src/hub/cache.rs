@@ -18,7 +18,7 @@ use std::{fs, iter};
 
 use serde_json::json;
 
-use super::Kind;
+use super::RepositoryKind;
 use super::checksum::{SHA1_DIGITS, is_hex, matches_etag};
 use crate::checkpoint::{INDEX, WEIGHTS};
 use crate::folder::{entries_among, split_path};
@@ -42,7 +42,7 @@ pub(super) enum Entry {
 }
 
 impl Cache {
-    pub fn new(root: &Path, kind: Kind, id: &str) -> Self {
+    pub fn new(root: &Path, kind: RepositoryKind, id: &str) -> Self {
         let folder = format!("{}--{}", kind.plural(), id.replace('/', "--"));
         Self { repository: root.join(&folder), locks: root.join(".locks").join(folder) }
     }
@@ -230,7 +230,7 @@ mod tests {
     #[test]
     fn a_lock_is_open_for_reading_and_excludes_a_second() {
         let root = tempfile::tempdir().unwrap();
-        let cache = Cache::new(root.path(), Kind::Model, "owner/name");
+        let cache = Cache::new(root.path(), RepositoryKind::Model, "owner/name");
         let mut lock = cache.try_lock("etag").unwrap().unwrap();
         assert_eq!(lock.read(&mut [0]).unwrap(), 0);
         assert!(cache.try_lock("etag").unwrap().is_none());

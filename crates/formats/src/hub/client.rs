@@ -11,7 +11,7 @@ use ureq::{Agent, Body};
 use super::cache::is_plain_name;
 use super::rate_limit::asked_wait;
 use super::retry::Transfer;
-use super::{Hub, Kind, MAIN, Progress};
+use super::{Hub, MAIN, Progress, RepositoryKind};
 use crate::Error;
 
 const MAX_REDIRECTS: usize = 10;
@@ -59,7 +59,7 @@ pub(super) struct Client {
     pub hub: Hub,
     pub endpoint: String,
     pub progress: Progress,
-    pub kind: Kind,
+    pub kind: RepositoryKind,
     pub id: String,
     /// What follows `@` in the name.
     pub revision: Option<String>,
@@ -70,7 +70,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(hub: &Hub, kind: Kind, name: &str, progress: Progress) -> Self {
+    pub fn new(hub: &Hub, kind: RepositoryKind, name: &str, progress: Progress) -> Self {
         #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but keeps the build lean")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
@@ -164,7 +164,7 @@ impl Client {
     }
 
     pub fn page(&self) -> String {
-        format!("{}/{}{}", self.endpoint, if self.kind == Kind::Model { "" } else { "datasets/" }, self.id)
+        format!("{}/{}{}", self.endpoint, if self.kind == RepositoryKind::Model { "" } else { "datasets/" }, self.id)
     }
 
     pub fn fetch(&self, url: String, from_bytes: u64) -> Result<Response<Body>, Fault> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, Read, Seek, Write};
 
-use super::Kind;
+use super::RepositoryKind;
 use super::cache::{Cache, ensure_room, unwritable, write_at};
 use super::checksum::{PIECE_BYTES, matches_etag};
 use super::client::{Blob, Fault};
@@ -60,7 +60,7 @@ impl Transfer<'_> {
     /// It is tried all the same, since a mirror has no such limit.
     fn warn_of_size(&mut self, commit: &str) {
         let (client, file) = (self.client, self.file.replace('\'', r"'\''"));
-        let kind = if client.kind == Kind::Dataset { " --repo-type dataset" } else { "" };
+        let kind = if client.kind == RepositoryKind::Dataset { " --repo-type dataset" } else { "" };
         let advice = format!(
             "The hub serves a file of over {} GB only through Xet, which willfit does not speak. Fetch it with \
              `hf download {} '{file}' --revision {commit}{kind}`, and run the same command again",

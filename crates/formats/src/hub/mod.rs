@@ -98,23 +98,23 @@ impl Hub {
     /// A model such as `HuggingFaceTB/SmolLM2-135M-Instruct`, with `@` and a branch, tag or commit if it is not the main
     /// branch. Nothing is fetched until a file is opened, and opening blocks the thread while that file downloads.
     pub fn model(&self, id: &str, progress: Progress) -> HubModel {
-        HubModel::new(self, Kind::Model, id, progress)
+        HubModel::new(self, RepositoryKind::Model, id, progress)
     }
 
     /// As [`Hub::model`], for the files of a data set.
     pub fn dataset(&self, id: &str, progress: Progress) -> HubModel {
-        HubModel::new(self, Kind::Dataset, id, progress)
+        HubModel::new(self, RepositoryKind::Dataset, id, progress)
     }
 }
 
 /// What a repository holds.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum RepositoryKind {
     Model,
     Dataset,
 }
 
-impl Kind {
+impl RepositoryKind {
     fn noun(self) -> &'static str {
         if self == Self::Model { "model" } else { "data set" }
     }

@@ -8,7 +8,7 @@ use super::cache::{Cache, Entry, is_plain_name};
 use super::checksum::{SHA1_DIGITS, is_hex};
 use super::client::{CHECK_ENDPOINT, Client, Fault, Found, Head};
 use super::retry::Transfer;
-use super::{Hub, Kind, Progress};
+use super::{Hub, Progress, RepositoryKind};
 use crate::folder::{split_path, stays_inside};
 use crate::local::{entries_in, file_names, open_path};
 use crate::{BoxFuture, Error, File, Folder, Result};
@@ -32,7 +32,7 @@ enum Contact {
 }
 
 impl HubModel {
-    pub(super) fn new(hub: &Hub, kind: Kind, name: &str, progress: Progress) -> Self {
+    pub(super) fn new(hub: &Hub, kind: RepositoryKind, name: &str, progress: Progress) -> Self {
         let client = Client::new(hub, kind, name, progress);
         let named_commit = client.revision.as_ref().filter(|revision| is_hex(revision, SHA1_DIGITS));
         Self {
@@ -227,8 +227,10 @@ impl HubModel {
         };
         if !is_plain(id, b"-_./") || id.split('/').count() > 2 || id.contains("--") || !is_plain(revision, b"-_./+") {
             let next_step = match self.client.kind {
-                Kind::Model => "Give an existing folder, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct",
-                Kind::Dataset => "Write it as OWNER/NAME or OWNER/NAME@REVISION",
+                RepositoryKind::Model => {
+                    "Give an existing folder, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct"
+                }
+                RepositoryKind::Dataset => "Write it as OWNER/NAME or OWNER/NAME@REVISION",
             };
             return Err(Error::bad_input(format!("`{}`", self.name()), "it is not a hub id", next_step));
         }

@@ -13,7 +13,7 @@ use willfit_ops::{DeviceError, Executor, Matrix, Op, Transpose};
 use crate::choices::Offers;
 use crate::contest::{Contest, Variant, untimed_order};
 use crate::tester::{CHECK_SIDE, pipelines};
-use crate::{Adapter, Choices, Kind, Tester, Trial, Verdict};
+use crate::{Adapter, AdapterKind, Choices, Tester, Trial, Verdict};
 
 /// A variant must take less than this share of the portable kernel's time, which noise alone seldom gives.
 const CLEAR_WIN: f64 = 0.97;
@@ -86,7 +86,7 @@ pub async fn tune<E: Executor>(
 
 /// A small product already fills a software device.
 fn timed_side(adapter: &Adapter) -> u32 {
-    if adapter.kind() == Kind::Software { 384 } else { 2048 }
+    if adapter.kind() == AdapterKind::Software { 384 } else { 2048 }
 }
 
 struct Tuner<'a, 'b, E> {

@@ -109,7 +109,7 @@ impl Emitter<'_> {
                 match &param.layers {
                     Some(layers) if !self.levers.offload.optimizer => {
                         for statement in self.capture(|emitter| write(emitter, id, part)) {
-                            self.body.push(Statement::Loop(Loop::Stacks(layers.clone()), vec![statement]));
+                            self.body.push(Statement::Loop(Loop::JoinedLayers(layers.clone()), vec![statement]));
                         }
                     }
                     layers => self.in_layers(layers, |emitter| write(emitter, id, part)),

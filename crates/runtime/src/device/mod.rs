@@ -10,7 +10,7 @@ pub mod tuning;
 use choice::{PassedOver, Standing};
 use serde::Serialize;
 use willfit_cpu::CpuExecutor;
-use willfit_gpu::{Adapter, Kind};
+use willfit_gpu::{Adapter, AdapterKind};
 use willfit_job::event::Events;
 use willfit_job::host_memory::host_memory;
 use willfit_job::planning::{Hardware, Totals};
@@ -72,7 +72,7 @@ pub async fn unreachable_gpu() -> Option<String> {
 }
 
 fn is_hardware(adapter: &Adapter) -> bool {
-    adapter.info().kind != Kind::Software
+    adapter.info().kind != AdapterKind::Software
 }
 
 pub enum Chosen {
@@ -130,11 +130,11 @@ impl Chosen {
             name: info.name.clone(),
             backend: info.backend,
             kind: match info.kind {
-                Kind::Discrete => "discrete",
-                Kind::Integrated => "integrated",
-                Kind::Virtual => "virtual",
-                Kind::Software => "software",
-                Kind::Other => "other",
+                AdapterKind::Discrete => "discrete",
+                AdapterKind::Integrated => "integrated",
+                AdapterKind::Virtual => "virtual",
+                AdapterKind::Software => "software",
+                AdapterKind::Other => "other",
             },
             driver: info.driver.clone(),
             total_bytes: info.total_bytes,
@@ -154,8 +154,8 @@ impl Chosen {
         let (mut rates, unified) = match self {
             Self::Cpu => (Rates::cpu(threads, CpuExecutor::has_bf16_products()), true),
             Self::Gpu(_, adapter) => match adapter.info().kind {
-                Kind::Software => (Rates::software(threads), true),
-                Kind::Integrated => (rates_by_name(&info.name).unwrap_or(Rates::gpu(3.0, 100.0)), true),
+                AdapterKind::Software => (Rates::software(threads), true),
+                AdapterKind::Integrated => (rates_by_name(&info.name).unwrap_or(Rates::gpu(3.0, 100.0)), true),
                 _ => (rates_by_name(&info.name).unwrap_or(Hardware::TYPICAL_RATES), false),
             },
         };

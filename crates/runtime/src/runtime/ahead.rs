@@ -33,7 +33,7 @@ impl Runtime {
         // With offloaded weights this fetches, and so may take a while, but it is work that the step needs anyway.
         self.derive(feed, scalars).await?;
         let mut actions = 0;
-        for action in self.plan.walk(Phase::Forward, feed).stacked().take(ACTIONS) {
+        for action in self.plan.walk(Phase::Forward, feed).joined().take(ACTIONS) {
             // Reads come back in order, and the metrics are first in line.
             if matches!(action, Action::Download { .. }) {
                 break;

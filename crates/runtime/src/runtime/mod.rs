@@ -132,7 +132,7 @@ impl Runtime {
         scalars: &Scalars,
         stopped: impl Fn() -> bool,
     ) -> Result<bool> {
-        let (mut walk, mut told) = (self.plan.walk(phase, feed).stacked(), Instant::now());
+        let (mut walk, mut told) = (self.plan.walk(phase, feed).joined(), Instant::now());
         // Any other phase, and any change of weights, overwrites or outdates what ran ahead.
         let head_start = self.head_start.take().filter(|sent| phase == Phase::Forward && sent.step == scalars.step);
         walk.by_ref().take(head_start.map_or(0, |sent| sent.actions)).for_each(drop);

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use web_time::Instant;
 use willfit_cpu::CpuExecutor;
-use willfit_gpu::{GpuExecutor, Kind, Trial, untimed_choices};
+use willfit_gpu::{AdapterKind, GpuExecutor, Trial, untimed_choices};
 use willfit_graph::Feed;
 use willfit_job::{Precision, Result};
 use willfit_ops::{DType, Executor, Matrix, Op, Random};
@@ -30,8 +30,8 @@ pub struct Rates {
 }
 
 pub async fn measure(device: &Chosen, precision: Precision) -> Result<Rates> {
-    let is_card = matches!(device, Chosen::Gpu(_, adapter) if adapter.info().kind == Kind::Discrete);
-    let on_cores = !matches!(device, Chosen::Gpu(_, adapter) if adapter.info().kind != Kind::Software);
+    let is_card = matches!(device, Chosen::Gpu(_, adapter) if adapter.info().kind == AdapterKind::Discrete);
+    let on_cores = !matches!(device, Chosen::Gpu(_, adapter) if adapter.info().kind != AdapterKind::Software);
     let side = if is_card {
         4096
     } else if on_cores {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::json;
-use willfit_gpu::Kind;
+use willfit_gpu::AdapterKind;
 use willfit_job::{Device, Error, Precision, Result, Settings, Size, Task};
 use willfit_plan::usable_bytes;
 use willfit_runtime::device::Chosen;
@@ -117,7 +117,7 @@ async fn run(settings: &Settings) -> Result<Outcome> {
     let setup = Setup::new(settings.clone(), Task::Train, drop).await?;
     // Mesa counts memory by Vulkan instance, so it must be the run's own adapter that is asked.
     let adapter = match &setup.device {
-        Some(Chosen::Gpu(_, adapter)) if adapter.info().kind != Kind::Software => Some(adapter.clone()),
+        Some(Chosen::Gpu(_, adapter)) if adapter.info().kind != AdapterKind::Software => Some(adapter.clone()),
         _ => None,
     };
     let driver_bytes = || adapter.as_ref()?.info().used_bytes;

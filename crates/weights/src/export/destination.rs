@@ -13,7 +13,7 @@ const SCRATCH_PREFIX: &str = ".partial-";
 
 pub(super) struct Destination {
     out: PathBuf,
-    kind: Kind,
+    kind: Place,
     /// The name of the weights' file in a folder.
     weights: &'static str,
     /// Where the hidden folder goes: in an empty `out`, or else in the nearest folder above it that exists.
@@ -21,7 +21,7 @@ pub(super) struct Destination {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Place {
     File,
     NewFolder,
     /// It is filled and never replaced, since it may be a mount point, a link, or a shell's working directory.
@@ -41,21 +41,21 @@ impl Destination {
         let out = request.out.clone();
         let place = format!("--out {}", out.display());
         let kind = match request.format.is_folder() {
-            true if is_empty_folder(&out) => Kind::EmptyFolder,
-            true => Kind::NewFolder,
-            false => Kind::File,
+            true if is_empty_folder(&out) => Place::EmptyFolder,
+            true => Place::NewFolder,
+            false => Place::File,
         };
         let names_folder = out.to_string_lossy().ends_with(std::path::is_separator);
         let misnamed = |next_step| Err(Error::bad_input(&place, "the export cannot take this name", next_step));
         match kind {
-            Kind::File if out.file_name().is_none() || names_folder || out.is_dir() => {
+            Place::File if out.file_name().is_none() || names_folder || out.is_dir() => {
                 return misnamed("Name a new file, such as model.gguf");
             }
-            Kind::NewFolder if out.file_name().is_none() => return misnamed("Name a new folder"),
+            Place::NewFolder if out.file_name().is_none() => return misnamed("Name a new folder"),
             _ => {}
         }
         let modelfile = (request.format == ExportFormat::Gguf).then(|| modelfile::path(&out)).transpose()?;
-        let mut paths = (kind != Kind::EmptyFolder).then_some(&out).into_iter().chain(&modelfile);
+        let mut paths = (kind != Place::EmptyFolder).then_some(&out).into_iter().chain(&modelfile);
         if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) {
             return Err(Error::bad_input(path.display(), "it already exists", "Choose another --out, or move it"));
         }
@@ -98,11 +98,11 @@ impl Destination {
         let out = &self.out;
         let names = [self.weights].into_iter().chain(names.iter().copied());
         let place = |name| match self.kind {
-            Kind::File if name == self.weights => out.clone(),
-            Kind::File => out.with_file_name(name),
-            Kind::NewFolder | Kind::EmptyFolder => out.join(name),
+            Place::File if name == self.weights => out.clone(),
+            Place::File => out.with_file_name(name),
+            Place::NewFolder | Place::EmptyFolder => out.join(name),
         };
-        if self.kind == Kind::NewFolder {
+        if self.kind == Place::NewFolder {
             fs::create_dir_all(out.parent().unwrap_or(out))?;
             // This does not touch a folder that holds anything.
             fs::rename(files, out)?;

@@ -5,7 +5,7 @@ mod tests;
 
 use std::cmp::Reverse;
 
-use willfit_gpu::{AdapterInfo, Kind};
+use willfit_gpu::{AdapterInfo, AdapterKind};
 use willfit_job::event::Events;
 use willfit_job::{Device, Error, Result, Size};
 use willfit_plan::usable_bytes;
@@ -73,7 +73,7 @@ impl Standing {
         }
         for (adapter, reason) in adapters.iter().zip(&mut passed_over).filter(|(_, reason)| reason.is_none()) {
             let too_little = |&free_bytes: &u64| usable_bytes(free_bytes) < SMALLEST_INTEGRATED_BUDGET_BYTES;
-            let free_bytes = free_bytes(adapter).filter(|_| adapter.kind == Kind::Integrated);
+            let free_bytes = free_bytes(adapter).filter(|_| adapter.kind == AdapterKind::Integrated);
             *reason = free_bytes.filter(too_little).map(|free_bytes| PassedOver::NoMemory { free_bytes });
         }
 
@@ -112,7 +112,7 @@ impl Standing {
         }
 
         let best = self.best.get(turn % self.best.len().max(1)).copied();
-        if let Some(number) = best.filter(|&number| adapters[number].kind != Kind::Software) {
+        if let Some(number) = best.filter(|&number| adapters[number].kind != AdapterKind::Software) {
             if turn == 0 && number > 0 {
                 let has_less = free_bytes(&adapters[0]) < free_bytes(&adapters[number]);
                 let why = match &self.passed_over[0] {

@@ -12,7 +12,7 @@ fn card(vendor: u32, slot: u32) -> AdapterInfo {
     AdapterInfo {
         name: "a card".into(),
         backend: "vulkan",
-        kind: Kind::Discrete,
+        kind: AdapterKind::Discrete,
         driver: "first".into(),
         vendor,
         model: 0x2684,
@@ -90,7 +90,7 @@ fn a_card_counts_once_however_many_drivers_reach_it() {
 #[test]
 fn an_integrated_adapter_needs_a_budget() {
     let integrated = |bytes| AdapterInfo {
-        kind: Kind::Integrated,
+        kind: AdapterKind::Integrated,
         total_bytes: Some(bytes),
         free_bytes: Some(bytes),
         ..card(AdapterInfo::AMD, 9)
@@ -116,8 +116,8 @@ fn pick(adapters: &[AdapterInfo], list: &str, wanted: Device, turn: usize) -> (O
 
 #[test]
 fn the_user_is_told_whenever_the_first_card_is_not_taken() {
-    let software = AdapterInfo { kind: Kind::Software, pci_address: None, ..card(0x10005, 0) };
-    let small = AdapterInfo { kind: Kind::Integrated, free_bytes: Some(256 << 20), ..card(0x8086, 0) };
+    let software = AdapterInfo { kind: AdapterKind::Software, pci_address: None, ..card(0x10005, 0) };
+    let small = AdapterInfo { kind: AdapterKind::Integrated, free_bytes: Some(256 << 20), ..card(0x8086, 0) };
     let (server, laptop) = (&[nvidia(1), nvidia(2), software.clone()][..], &[small, software][..]);
     for (adapters, list, wanted, turn, number, words) in [
         (server, "0,1", Device::Auto, 0, Some(0), ""),
