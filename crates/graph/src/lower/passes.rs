@@ -190,7 +190,7 @@ impl Emitter<'_> {
     }
 
     fn declare_shared_keys(&mut self, role: Role) {
-        self.declare_lasting_keys(|_| false, "shared", role);
+        self.declare_lasting_keys(|_| false, "for other layers", role);
     }
 
     /// Room for the keys and values that other layers attend to, and for those of the nets that are `cached`.
