@@ -1,6 +1,6 @@
 //! A plan's pace by the cost model, what that assumes, and how little memory would do at a slower one.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use willfit_models::ACTIONS;
 use willfit_plan::{Choice, Cost, Rates, Request};
 
@@ -8,7 +8,7 @@ use super::Problem;
 use crate::Settings;
 
 /// The rates that a plan's times follow from.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EstimateBasis {
     /// What large matrix products sustain. Attention is taken to reach half of it.
@@ -24,7 +24,7 @@ pub struct EstimateBasis {
 }
 
 /// The plan that takes the least on the device, within the host's budget and with nothing lossy.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LeastMemory {
     /// The least `memory` that would do.

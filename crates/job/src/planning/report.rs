@@ -1,8 +1,9 @@
 //! A plan in figures, for people and for scripts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, PoisonError};
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use willfit_graph::{Levers, Offload, Param, Recompute, Role, Scope, Space, Tensor};
 use willfit_plan::{Choice, LINK_BYTES_PER_SECOND, Plan, Request};
@@ -13,8 +14,11 @@ use crate::{Precision, Settings};
 
 const LARGEST_TENSORS: usize = 5;
 
+/// serde's derive borrows a field that is spelt `&str` from its input. Behind an alias, it does not.
+type StaticStr = &'static str;
+
 /// The JSON of `willfit plan`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PlanReport {
     /// If not, the rest describes the plan that comes closest.
@@ -75,7 +79,7 @@ pub struct PlanReport {
 }
 
 /// How ranks share a run.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RanksReport {
     /// One process for each card.
@@ -95,11 +99,12 @@ pub struct RanksReport {
 }
 
 /// One part of a robot policy.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PartReport {
     /// `vision tower`, `backbone`, `action expert` or `action projections`.
-    pub name: &'static str,
+    #[serde(deserialize_with = "interned")]
+    pub name: StaticStr,
     /// The base model's.
     pub parameters: u64,
     /// Its adapter's, or all of them if it is trained in full.
@@ -107,13 +112,14 @@ pub struct PartReport {
 }
 
 /// A tensor with all its layers' copies.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TensorReport {
     /// With `*` for the layer's number.
     pub name: String,
     /// Such as `bf16`.
-    pub dtype: &'static str,
+    #[serde(deserialize_with = "interned")]
+    pub dtype: StaticStr,
     /// Layers if it has a copy for each, then rows and columns.
     pub shape: Vec<u32>,
     /// Of all the copies.
@@ -121,7 +127,7 @@ pub struct TensorReport {
 }
 
 /// The choices that change only memory, speed and rounding.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LeverReport {
     /// Room for packed rows in one forward and backward pass.
@@ -137,7 +143,7 @@ pub struct LeverReport {
 }
 
 /// What one lever does to the plan.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LeverEffect {
     /// The flag that pins it, with its value.
@@ -219,6 +225,16 @@ impl LeverReport {
         let offload = offload.into_iter().filter_map(|(what, on)| on.then_some(what)).collect();
         Self { micro_batch_tokens, block_tokens, tile_tokens, recompute, offload }
     }
+}
+
+/// Reads the name of a part or a dtype. There are about ten, and each is allocated once and never freed.
+fn interned<'de, D: Deserializer<'de>>(deserializer: D) -> Result<StaticStr, D::Error> {
+    static NAMES: Mutex<BTreeSet<StaticStr>> = Mutex::new(BTreeSet::new());
+    let name = String::deserialize(deserializer)?;
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = names.get(name.as_str()).copied().unwrap_or_else(|| name.leak());
+    names.insert(name);
+    Ok(name)
 }
 
 /// The name that serde gives a variant.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use willfit_ops::DType;
 use willfit_plan::Choice;
 
@@ -12,7 +12,7 @@ use super::{Lengths, Problem, Task};
 use crate::{Method, Offload, Optimizer, Quantize, Recompute, Settings};
 
 /// A change of settings whose plan fits.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Suggestion {
     /// What to add to the command, in place of any earlier value.
