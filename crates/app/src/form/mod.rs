@@ -1,14 +1,14 @@
 //! The controls for the settings. Plan and Train show different parts of one form.
 
-mod kind;
+mod rules;
 mod table;
 
 use std::collections::HashMap;
 
 use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, Slider, TextEdit, Ui, vec2};
-use kind::Kind;
+use rules::ModelRules;
 pub use table::{BUDGET, CARDS, DATA, Field, LENGTH, MODEL, PARTS, SHAPE};
-use table::{Control, FOLDED, POLICY_TEXT};
+use table::{Control, FOLDED, POLICY_TEXT, library_default};
 use willfit_models::Model;
 use willfit_train::{Method, Settings, Size, cards};
 
@@ -26,9 +26,9 @@ pub struct Form {
     faults: HashMap<&'static str, String>,
     /// The chosen card's, where the budget's slider rests while no budget is set.
     card_bytes: u64,
-    /// The model that `kind` is of.
+    /// The model that `rules` are for.
     model: String,
-    kind: Kind,
+    rules: ModelRules,
 }
 
 impl Form {
@@ -39,7 +39,7 @@ impl Form {
 
     pub fn suit(&mut self, name: &str, model: &Model) {
         if self.model != name {
-            (self.model, self.kind) = (name.to_owned(), Kind::of(model));
+            (self.model, self.rules) = (name.to_owned(), ModelRules::of(model));
         }
     }
 
@@ -47,14 +47,14 @@ impl Form {
     fn hides(&self, field: &Field, text: &str, settings: &Settings) -> bool {
         let needs_lora = settings.method == Some(Method::Full)
             && (matches!(field.key, "rank" | "train_vision") || field.key == "quantize" && !settings.expert_only);
-        text.is_empty() && (needs_lora || self.kind.refused.contains(field.key))
+        text.is_empty() && (needs_lora || self.rules.refused.contains(field.key))
     }
 
     pub fn show(&mut self, ui: &mut Ui, settings: &mut Settings, group: &'static [Field]) {
         let texts: HashMap<_, _> = fields::texts(settings).into_iter().collect();
         self.card_bytes = cards().iter().find(|card| card.name == texts["gpu"]).map_or(0, |card| card.budget_bytes);
         for field in group {
-            let field = if self.kind.is_policy && field.key == POLICY_TEXT.key { &POLICY_TEXT } else { field };
+            let field = if self.rules.is_policy && field.key == POLICY_TEXT.key { &POLICY_TEXT } else { field };
             let text = &texts[field.key];
             if self.hides(field, text, settings) {
                 continue;
@@ -121,8 +121,10 @@ impl Form {
         }
     }
 
-    fn hint(&self, field: &Field, usual: &str) -> String {
-        self.kind.defaults.get(field.key).map_or(usual, String::as_str).to_owned()
+    /// What an empty field means: the model's default, else the library's, else the table's words.
+    fn hint(&self, field: &Field, words: &str) -> String {
+        let default = self.rules.defaults.get(field.key).cloned().or_else(|| library_default(field.key));
+        default.unwrap_or_else(|| words.to_owned())
     }
 
     fn entry(&mut self, ui: &mut Ui, field: &Field, text: &str, hint: &str) -> Option<String> {

@@ -1,5 +1,7 @@
 //! Every setting, with the control that edits it.
 
+use willfit_train::{Method, Settings};
+
 pub enum Control {
     /// One line, with what an empty one means.
     Text(&'static str),
@@ -26,6 +28,35 @@ const fn field(key: &'static str, label: &'static str, control: Control, help: &
 }
 
 use Control::{Choice, Ladder, Lines, Switch, Text};
+
+/// In place of a hint that [`library_default`] gives.
+const DEFAULT: &str = "";
+
+/// The value that a run takes for a setting that is left out.
+pub fn library_default(key: &str) -> Option<String> {
+    let mut unset = Settings::default();
+    let (first_step, _) = unset.scalars(1, 1);
+    Some(match key {
+        "rank" => unset.rank().to_string(),
+        "targets" => unset.targets().join(","),
+        "max_length" => unset.max_length(None).to_string(),
+        "batch" => unset.batch().to_string(),
+        // With one row of data, an epoch is one step.
+        "epochs" => unset.steps(1).to_string(),
+        "beta1" => first_step.betas[0].to_string(),
+        "beta2" => first_step.betas[1].to_string(),
+        "epsilon" => format!("{:e}", first_step.epsilon),
+        "clip" => unset.clip().to_string(),
+        "save_minutes" => (unset.save_seconds() / 60.0).to_string(),
+        "keep_checkpoints" => unset.keep_checkpoints().to_string(),
+        "lr" => {
+            let lora_lr = unset.lr();
+            unset.method = Some(Method::Full);
+            format!("{lora_lr:e}, or {:e} for full", unset.lr())
+        }
+        _ => return None,
+    })
+}
 
 const BUDGETS: &[&str] = &[
     "1GiB", "2GiB", "3GiB", "4GiB", "6GiB", "8GiB", "10GiB", "12GiB", "16GiB", "18GiB", "20GiB", "24GiB", "32GiB",
@@ -61,9 +92,9 @@ pub const PARTS: &[Field] = &[
 pub const SHAPE: &[Field] = &[
     field("method", "Method", METHODS, "Train a small adapter beside frozen weights, or every weight."),
     field("quantize", "Base", BASES, "How the frozen weights are stored. LoRA on NF4 is QLoRA."),
-    field("rank", "Rank", Ladder(DOUBLINGS, "16"), "The adapter's size."),
-    field("max_length", "Row length", Ladder(LENGTHS, "2048"), "The longest row, in tokens. Longer ones are cut."),
-    field("batch", "Batch", Ladder(DOUBLINGS, "4"), "Rows in one optimizer step."),
+    field("rank", "Rank", Ladder(DOUBLINGS, DEFAULT), "The adapter's size."),
+    field("max_length", "Row length", Ladder(LENGTHS, DEFAULT), "The longest row, in tokens. Longer ones are cut."),
+    field("batch", "Batch", Ladder(DOUBLINGS, DEFAULT), "Rows in one optimizer step."),
     field("optimizer", "Optimizer", OPTIMIZERS, "AdamW, AdamW with 8-bit moments, or plain gradient descent."),
 ];
 
@@ -83,9 +114,9 @@ pub const DATA: &[Field] = &[field(
 )];
 
 pub const LENGTH: &[Field] = &[
-    field("epochs", "Epochs", Text("3"), "Passes over the data."),
+    field("epochs", "Epochs", Text(DEFAULT), "Passes over the data."),
     field("steps", "Steps", Text("from the epochs"), "Train for this many steps instead."),
-    field("lr", "Learning rate", Text("3e-4, or 2e-5 for full"), "The rate at its peak."),
+    field("lr", "Learning rate", Text(DEFAULT), "The rate at its peak."),
 ];
 
 const ROBOT: &[Field] = &[
@@ -116,7 +147,7 @@ const ROBOT: &[Field] = &[
 
 const ADAPTER: &[Field] = &[
     field("alpha", "Alpha", Text("twice the rank"), "The adapter is scaled by alpha over the rank."),
-    field("targets", "Targets", Text("all-linear"), "Which projections to adapt, such as q_proj,v_proj."),
+    field("targets", "Targets", Text(DEFAULT), "Which projections to adapt, such as q_proj,v_proj."),
     field("lora_dropout", "Dropout", Text("0"), "The share of the adapter's inputs to drop."),
     field("adapter", "Start from", Text("an adapter's folder"), "Its config gives the rank, alpha and targets."),
     field("rslora", "rsLoRA", Switch, "Scale by alpha over the square root of the rank."),
@@ -132,11 +163,11 @@ const OPTIMIZER: &[Field] = &[
     field("start_lr", "First rate", Text("just above 0"), "The rate at the warm-up's first step."),
     field("final_lr", "Last rate", Text("0"), "The rate that the schedule falls to."),
     field("epoch_steps", "Epoch steps", Text("all the rows"), "End each epoch after this many steps."),
-    field("beta1", "Beta 1", Text("0.9"), "The decay of AdamW's first moment."),
-    field("beta2", "Beta 2", Text("0.999"), "The decay of AdamW's second moment."),
-    field("epsilon", "Epsilon", Text("1e-8"), "Added to AdamW's denominator."),
+    field("beta1", "Beta 1", Text(DEFAULT), "The decay of AdamW's first moment."),
+    field("beta2", "Beta 2", Text(DEFAULT), "The decay of AdamW's second moment."),
+    field("epsilon", "Epsilon", Text(DEFAULT), "Added to AdamW's denominator."),
     field("weight_decay", "Weight decay", Text("0"), "On every trained weight."),
-    field("clip", "Clip", Text("1"), "The largest global gradient norm; 0 is no limit."),
+    field("clip", "Clip", Text(DEFAULT), "The largest global gradient norm; 0 is no limit."),
     field("ema", "Average", Text("none"), "Save a moving average of the weights with this decay, such as 0.99."),
     field("seed", "Seed", Text("0"), "For random weights, adapters, the order of rows and sampling."),
     field("random_weights", "Random weights", Switch, "Download none. With no data, the rows are random too."),
@@ -188,8 +219,8 @@ const VALIDATION: &[Field] = &[
     field("patience", "Patience", Text("never stop early"), "Stop after this many validations with no better loss."),
     field("sample", "Samples", Lines("prompts, one a line"), "Answered before, during and after training."),
     field("save_every", "Save every", Text("by the clock"), "Steps between checkpoints."),
-    field("save_minutes", "Save minutes", Text("15"), "Minutes between checkpoints."),
-    field("keep_checkpoints", "Keep", Text("2"), "How many checkpoints to keep, besides the best."),
+    field("save_minutes", "Save minutes", Text(DEFAULT), "Minutes between checkpoints."),
+    field("keep_checkpoints", "Keep", Text(DEFAULT), "How many checkpoints to keep, besides the best."),
     field("resume", "Resume", Switch, "Go on from the last checkpoint, or start if there is none."),
 ];
 
@@ -228,6 +259,14 @@ pub fn all() -> impl Iterator<Item = &'static Field> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hint_comes_from_the_library_or_the_table_and_never_both() {
+        for field in all() {
+            let asks_library = matches!(field.control, Text(DEFAULT) | Ladder(_, DEFAULT));
+            assert_eq!(library_default(field.key).is_some(), asks_library, "{}", field.key);
+        }
+    }
 
     #[test]
     fn every_setting_has_one_control() {

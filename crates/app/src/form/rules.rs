@@ -9,13 +9,13 @@ use super::table::{self, Control, Field};
 use crate::fields;
 
 #[derive(Default)]
-pub struct Kind {
+pub struct ModelRules {
     pub is_policy: bool,
     pub refused: HashSet<&'static str>,
     pub defaults: HashMap<String, String>,
 }
 
-impl Kind {
+impl ModelRules {
     /// The library is asked, one setting at a time, so that the form cannot disagree with a run.
     pub fn of(model: &Model) -> Self {
         let is_refused = |field: &&Field| example(field).is_some_and(|mut alone| alone.resolve_for(model).is_err());
