@@ -39,14 +39,14 @@ impl Camera {
         }
     }
 
-    /// What is under a point of the lane.
-    pub fn under(&self, lane: Rect, point: eframe::egui::Pos2) -> [f64; 2] {
-        let shares = [(point.x - lane.left()) / lane.width(), (lane.bottom() - point.y) / lane.height()];
+    /// What is under a point of the pane.
+    pub fn under(&self, pane: Rect, point: eframe::egui::Pos2) -> [f64; 2] {
+        let shares = [(point.x - pane.left()) / pane.width(), (pane.bottom() - point.y) / pane.height()];
         [0, 1].map(|axis| self.0[axis].start + f64::from(shares[axis]) * (self.0[axis].end - self.0[axis].start))
     }
 
     /// Pinching or Ctrl with the wheel zooms. Dragging and the arrow keys pan.
-    pub fn steer(&mut self, ui: &Ui, response: &Response, lane: Rect) {
+    pub fn steer(&mut self, ui: &Ui, response: &Response, pane: Rect) {
         let mut pull = response.drag_delta();
         if response.has_focus() && self.is_zoomed() {
             let arrows = EventFilter { horizontal_arrows: true, vertical_arrows: true, ..Default::default() };
@@ -58,19 +58,19 @@ impl Camera {
             );
         }
         if pull != Vec2::ZERO {
-            for (range, shift) in self.0.iter_mut().zip([-pull.x / lane.width(), pull.y / lane.height()]) {
+            for (range, shift) in self.0.iter_mut().zip([-pull.x / pane.width(), pull.y / pane.height()]) {
                 let span = range.end - range.start;
                 *range = within(range.start + f64::from(shift) * span, span);
             }
         }
         let factors = ui.input(|input| input.zoom_delta_2d());
         // The first finger begins to scroll the page, and then nothing else counts as hovered.
-        let pinch = ui.input(|input| input.multi_touch()).map(|touch| touch.center_pos).filter(|&at| lane.contains(at));
+        let pinch = ui.input(|input| input.multi_touch()).map(|touch| touch.center_pos).filter(|&at| pane.contains(at));
         if pinch.is_some() && !response.dragged() {
             ui.ctx().stop_dragging();
         }
         if let Some(pointer) = pinch.or(response.hover_pos()).filter(|_| factors != Vec2::splat(1.0)) {
-            self.zoom(factors, self.under(lane, pointer));
+            self.zoom(factors, self.under(pane, pointer));
         }
     }
 }

@@ -19,15 +19,6 @@ fn moment(layout: &Layout, index: usize) -> String {
     format!("{} ({})", op(layout, index), phase.to_lowercase())
 }
 
-/// Without the path that every weight of its stack has.
-pub fn shortened(name: &str) -> String {
-    let stacks = [("vision_tower.", "vision "), ("gemma_expert.", "expert ")];
-    let stack = stacks.iter().find(|(path, _)| name.contains(path)).map_or("", |stack| stack.1);
-    let paths = ["layers.*.", "model.", "paligemma."];
-    let own = paths.iter().find_map(|path| name.rsplit_once(path)).map_or(name, |(_, own)| own);
-    format!("{stack}{}", own.trim_end_matches(".weight").trim_end_matches(" of each layer"))
-}
-
 pub fn short_name<'a>(layout: &'a Layout, block: &Block) -> &'a str {
     &layout.tensors[block.tensor].short_name
 }

@@ -2,7 +2,6 @@
 //!
 //! Loops over micro-batches and token blocks stay rolled, because every turn of them has the same addresses.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,7 +10,7 @@ use willfit_graph::{LaneId, Phase, Scope, Space, TensorId};
 use willfit_models::{ACTIONS, PATCHES};
 use willfit_plan::Plan;
 
-use super::unroll::Unrolled;
+use super::unroll::{Moment, Unrolled};
 use crate::roles::Group;
 
 /// The loss is a few ops among thousands, and often the peak, so no phase is drawn narrower than this.
@@ -33,15 +32,6 @@ pub struct Tensor {
 enum Spaces {
     Device,
     Host,
-}
-
-/// One op, in one layer.
-#[derive(Serialize, Deserialize)]
-pub struct Moment {
-    pub op: Cow<'static, str>,
-    /// As the plan's lifetimes count it.
-    pub time: u32,
-    pub layer: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +101,15 @@ fn stacks(loops: &[(LaneId, Range<usize>)], phases: &[(String, Range<usize>)]) -
     .collect()
 }
 
+/// A tensor's name, without the path that every weight of its stack has.
+fn shortened(name: &str) -> String {
+    let stacks = [("vision_tower.", "vision "), ("gemma_expert.", "expert ")];
+    let stack = stacks.iter().find(|(path, _)| name.contains(path)).map_or("", |stack| stack.1);
+    let paths = ["layers.*.", "model.", "paligemma."];
+    let own = paths.iter().find_map(|path| name.rsplit_once(path)).map_or(name, |(_, own)| own);
+    format!("{stack}{}", own.trim_end_matches(".weight").trim_end_matches(" of each layer"))
+}
+
 fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
@@ -137,6 +136,8 @@ impl Layout {
                     unrolled.turns.truncate(turns);
                 }
                 phases.push((format!("{phase:?}"), first..unrolled.moments.len()));
+            } else if *phase == Phase::Loading {
+                unrolled.left_out = times.clone();
             }
             unrolled.time = times.end;
         }
@@ -144,7 +145,7 @@ impl Layout {
         let stacks = if plan.program.lanes.len() > 1 { stacks(&unrolled.stacks, &phases) } else { Vec::new() };
         let tensors = plan.program.tensors.iter().map(|tensor| Tensor {
             name: tensor.name.clone(),
-            short_name: super::describe::shortened(&tensor.name),
+            short_name: shortened(&tensor.name),
             cols: tensor.cols,
             row_bytes: tensor.row_bytes(),
             dtype: tensor.dtype.name().to_owned(),
@@ -186,12 +187,12 @@ fn blocks(plan: &Plan, unrolled: &Unrolled) -> Vec<Block> {
     let starts = |buffers: &[u64]| -> Vec<u64> {
         buffers.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect()
     };
-    let (device, host, by_time) = (starts(&plan.device_buffers), starts(&plan.host_buffers), unrolled.by_time());
+    let (device, host) = (starts(&plan.device_buffers), starts(&plan.host_buffers));
     let mut blocks = Vec::new();
     for (id, (tensor, placement)) in plan.program.tensors.iter().zip(&plan.placements).enumerate() {
         let spans = match tensor.scope {
             Scope::Run => vec![(None, 0..unrolled.moments.len())],
-            _ => unrolled.spans(&by_time, plan.lifetime(TensorId(id))),
+            _ => unrolled.spans(plan.lifetime(TensorId(id))),
         };
         let (group, space) = (Group::of(tensor.role), tensor.space);
         let pieces_a_copy = placement.pieces.len() / tensor.copies() as usize;
@@ -257,7 +258,7 @@ fn peak(blocks: &[Block], moments: usize) -> usize {
 mod tests {
     use super::*;
     use crate::link::Place;
-    use crate::planner::Planner;
+    use crate::planner::{Planned, Planner};
 
     #[test]
     fn a_policys_stacks_run_forward_and_then_back() {
@@ -272,22 +273,44 @@ mod tests {
         let offloaded = "--recompute 5 --pin-offload activations,optimizer,weights";
         for flags in ["--recompute none --gpu h100", "--recompute nested --method full --gpu h100", offloaded] {
             let question = Place::default().question.with_flags("--model llama-3.2-1b").with_flags(flags);
-            let planned = Planner::new(&Default::default()).wait_for(&question);
-            let layout = &planned.layout;
-            for (space, top_bytes) in [(Space::Device, layout.staging.start), (Space::Host, layout.host_bytes)] {
-                for moment in (0..layout.moments.len()).step_by(7) {
-                    let mut live: Vec<_> = layout.live_at(moment, space).map(|block| &block.address).collect();
-                    live.sort_by_key(|address| address.start);
-                    assert!(live.windows(2).all(|pair| pair[0].end <= pair[1].start), "{flags}: {moment}");
-                    assert!(live.last().is_none_or(|address| address.end <= top_bytes));
-                }
-            }
-            let drawn: u64 = layout.live_at(layout.peak, Space::Device).map(Block::size_bytes).sum();
-            let tensors = planned.report.by_role.iter().filter(|(role, _)| !["gaps", "staging"].contains(&&role[..]));
-            let reserved: u64 = tensors.map(|(_, bytes)| bytes).sum();
-            assert!(drawn <= reserved && drawn > reserved / 100 * 95, "{flags}: {drawn} of {reserved}");
-            let last = layout.moments.len() - 1;
-            assert_eq!(layout.find(layout.moments[last].time, 15), Some(last));
+            check_blocks(&Planner::new(&Default::default()).wait_for(&question), flags, 7);
         }
+    }
+
+    #[test]
+    fn live_blocks_never_overlap_with_two_kinds_of_layer() {
+        let config = include_str!("../../../../tests/fixtures/smollm3/model/config.json");
+        let mut planner = Planner::new(&Default::default());
+        planner.learn("two-kinds".to_owned(), serde_json::from_str(config).unwrap()).unwrap();
+        for recompute in ["none", "2", "layers", "nested"] {
+            for more in ["", "--method full", "--pin-offload activations,optimizer,weights"] {
+                let flags = format!("--model two-kinds --recompute {recompute} {more}");
+                check_blocks(&planner.wait_for(&Place::default().question.with_flags(&flags)), &flags, 1);
+            }
+        }
+    }
+
+    /// Looks for overlaps at one moment in every `stride`.
+    fn check_blocks(Planned { layout, report, .. }: &Planned, flags: &str, stride: usize) {
+        for block in &layout.blocks {
+            let (live, reserved) = (&block.live, &block.reserved);
+            let is_within = reserved.start <= live.start && live.end <= reserved.end;
+            assert!(!live.is_empty() && is_within, "{flags}: {}", layout.tensors[block.tensor].name);
+        }
+        for (space, top_bytes) in [(Space::Device, layout.staging.start), (Space::Host, layout.host_bytes)] {
+            for moment in (0..layout.moments.len()).step_by(stride) {
+                let mut live: Vec<_> = layout.live_at(moment, space).map(|block| &block.address).collect();
+                live.sort_by_key(|address| address.start);
+                assert!(live.windows(2).all(|pair| pair[0].end <= pair[1].start), "{flags}: {moment}");
+                assert!(live.last().is_none_or(|address| address.end <= top_bytes));
+            }
+        }
+        let drawn: u64 = layout.live_at(layout.peak, Space::Device).map(Block::size_bytes).sum();
+        let tensors = report.by_role.iter().filter(|(role, _)| !["gaps", "staging"].contains(&&role[..]));
+        let reserved: u64 = tensors.map(|(_, bytes)| bytes).sum();
+        assert!(drawn <= reserved && drawn > reserved / 100 * 95, "{flags}: {drawn} of {reserved}");
+        let last = layout.moments.len() - 1;
+        let Moment { time, layer, .. } = layout.moments[last];
+        assert_eq!(layout.find(time, layer.unwrap_or(0)), Some(last));
     }
 }

@@ -2,8 +2,8 @@
 
 mod camera;
 mod describe;
-mod lane;
 mod layout;
+mod pane;
 mod treemap;
 mod unroll;
 
@@ -12,8 +12,8 @@ use eframe::egui::{
     Align2, Button, Label, Rect, Response, RichText, Role, Sense, Slider, SliderClamping, StrokeKind, Ui, Vec2,
     WidgetInfo, pos2, vec2,
 };
-use lane::{Lane, tag};
 pub use layout::Layout;
+use pane::{Pane, RULER_HEIGHT, tag};
 use willfit_graph::Space;
 use willfit_train::Size;
 
@@ -21,7 +21,6 @@ use crate::theme::{palette, small_font};
 use crate::widgets::{GAP, header, note, well};
 
 const AXIS_WIDTH: f32 = 50.0;
-const RULER_HEIGHT: f32 = 20.0;
 const LAYER_HEIGHT: f32 = 15.0;
 const TREEMAP_WIDTH: f32 = 200.0;
 
@@ -35,7 +34,7 @@ pub struct Scene<'a> {
     /// The highest address to leave room for, so that two maps can share a scale.
     pub top_bytes: u64,
     pub height: f32,
-    /// The map beside this one. Both keep room for the other's rulers and host lane, so that their addresses line up.
+    /// The map beside this one. Both keep room for the other's rulers and host pane, so that their addresses line up.
     pub beside: Option<&'a Layout>,
     /// The running op, which the cursor then follows.
     pub running: Option<usize>,
@@ -175,9 +174,9 @@ impl MapView {
         self.camera.steer(ui, &response, device);
         let [times, shares] = self.camera.0.clone();
         let bytes = shares.start * scene.ceiling()..shares.end * scene.ceiling();
-        let device = Lane { layout, space: Space::Device, rect: device, times: times.clone(), bytes };
+        let device = Pane { layout, space: Space::Device, rect: device, times: times.clone(), bytes };
         let host_top = layout.host_bytes.max(1) as f64 * f64::from(host_height / (host_height - 17.0));
-        let host = Lane { layout, space: Space::Host, rect: host, times, bytes: 0.0..host_top };
+        let host = Pane { layout, space: Space::Host, rect: host, times, bytes: 0.0..host_top };
 
         device.paint(ui);
         device.paint_axis(ui);
@@ -195,7 +194,7 @@ impl MapView {
         }
     }
 
-    fn paint_marks(&self, ui: &Ui, scene: Scene, device: &Lane, body: Rect) {
+    fn paint_marks(&self, ui: &Ui, scene: Scene, device: &Pane, body: Rect) {
         let (layout, palette, painter) = (device.layout, palette(ui), ui.painter_at(body));
         device.paint_level(ui, scene.peak_bytes, palette.ink);
         if let Some((word, bytes)) = scene.limit {
@@ -228,18 +227,18 @@ impl MapView {
         }
     }
 
-    fn point(&mut self, ui: &Ui, response: &Response, lanes: [&Lane; 2]) {
-        let layout = lanes[0].layout;
+    fn point(&mut self, ui: &Ui, response: &Response, panes: [&Pane; 2]) {
+        let layout = panes[0].layout;
         let pointer = response.hover_pos().or(response.interact_pointer_pos()).filter(|_| !response.dragged());
-        let hovered = pointer.and_then(|at| lanes.iter().find(|lane| lane.rect.contains(at))?.block_at(at));
+        let hovered = pointer.and_then(|at| panes.iter().find(|pane| pane.rect.contains(at))?.block_at(at));
         if let Some(at) = pointer.filter(|_| response.clicked()) {
-            self.cursor = layout.moment_at(self.camera.under(lanes[0].rect, at)[0]);
+            self.cursor = layout.moment_at(self.camera.under(panes[0].rect, at)[0]);
             self.picked = hovered.filter(|_| hovered != self.picked);
         }
         for block in hovered.into_iter().chain(self.picked).map(|index| &layout.blocks[index]) {
-            let lane = lanes[usize::from(block.space == Space::Host)];
-            let area = lane.area(&block.live, &block.address);
-            ui.painter_at(lane.rect).rect_stroke(area, 0, (1.5, palette(ui).ink), StrokeKind::Outside);
+            let pane = panes[usize::from(block.space == Space::Host)];
+            let area = pane.area(&block.live, &block.address);
+            ui.painter_at(pane.rect).rect_stroke(area, 0, (1.5, palette(ui).ink), StrokeKind::Outside);
         }
         if let Some(index) = hovered {
             response.clone().on_hover_ui_at_pointer(|ui| describe::block(ui, layout, &layout.blocks[index]));
@@ -247,8 +246,8 @@ impl MapView {
     }
 }
 
-/// The phases and a policy's stacks above the device's lane, and the layers below it.
-fn paint_ruler(ui: &Ui, device: &Lane, area: Rect) {
+/// The phases and a policy's stacks above the device's pane, and the layers below it.
+fn paint_ruler(ui: &Ui, device: &Pane, area: Rect) {
     let (palette, painter) = (palette(ui), ui.painter_at(area));
     let phases = device.layout.phases.iter().map(|phase| (phase, area.top(), palette.tint));
     let stacks = device.layout.stacks.iter().map(|stack| (stack, area.top() + RULER_HEIGHT, palette.line));

@@ -9,8 +9,8 @@ use willfit_graph::Space;
 use willfit_train::Size;
 
 use super::describe::short_name;
-use super::lane::shade;
 use super::layout::{Block, Layout};
+use super::pane::{RULER_HEIGHT, shade};
 use crate::roles::Group;
 use crate::theme::small_font;
 use crate::widgets::{key, note};
@@ -27,7 +27,7 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
     let groups: Vec<_> = groups.values().map(|named| (named, named.values().map(|it| it.1).sum::<u64>())).collect();
     let (rect, response) = ui.allocate_exact_size(size, Sense::hover());
     let heading = format!("Live at the cursor: {}", Size(groups.iter().map(|group| group.1).sum()));
-    let (painter, (top, rest)) = (ui.painter_at(rect), rect.split_top_bottom_at_y(rect.top() + super::RULER_HEIGHT));
+    let (painter, (top, rest)) = (ui.painter_at(rect), rect.split_top_bottom_at_y(rect.top() + RULER_HEIGHT));
     painter.text(top.left_center(), Align2::LEFT_CENTER, heading, small_font(), ui.visuals().text_color());
     for (named, _, area) in squarify(groups, rest) {
         let tensors = named.iter().map(|(name, &(block, bytes, number))| ((name, block, number), bytes)).collect();

@@ -1,11 +1,26 @@
 //! A program's ops in the order in which they run, with each layer loop written out.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use willfit_graph::{LaneId, Loop, Operand, Statement, TEXT};
 
-use super::layout::Moment;
+/// One op, in one layer.
+#[derive(Serialize, Deserialize)]
+pub struct Moment {
+    pub op: Cow<'static, str>,
+    /// As the plan's lifetimes count it.
+    pub time: u32,
+    pub layer: Option<u32>,
+}
+
+struct LayerLoop {
+    times: Range<u32>,
+    /// Each layer, with its moments.
+    turns: Vec<(u32, Range<usize>)>,
+}
 
 #[derive(Default)]
 pub struct Unrolled {
@@ -13,8 +28,9 @@ pub struct Unrolled {
     pub moments: Vec<Moment>,
     pub turns: Vec<(u32, Range<usize>)>,
     pub stacks: Vec<(LaneId, Range<usize>)>,
-    /// The times of each layer loop, and its moments.
-    loops: Vec<(Range<u32>, Range<usize>)>,
+    loops: Vec<LayerLoop>,
+    /// The times of loading, if it is not drawn. Nor is a tensor that it makes.
+    pub left_out: Range<u32>,
     /// By tensor and layer.
     pub uses: HashMap<(usize, Option<u32>), Range<usize>>,
 }
@@ -41,13 +57,15 @@ impl Unrolled {
 
     fn unroll(&mut self, layers: impl Iterator<Item = u32>, body: &[Statement]) {
         let (start, opening) = (self.time, self.moments.len());
+        let mut turns = Vec::new();
         for layer in layers {
             let first = self.moments.len();
             self.time = start;
             self.visit(body, Some(layer));
-            self.turns.push((layer, first..self.moments.len()));
+            turns.push((layer, first..self.moments.len()));
         }
-        self.loops.push((start..self.time, opening..self.moments.len()));
+        self.turns.extend_from_slice(&turns);
+        self.loops.push(LayerLoop { times: start..self.time, turns });
         self.stacks.extend(lane_of(body).map(|lane| (lane, opening..self.moments.len())));
     }
 
@@ -60,28 +78,27 @@ impl Unrolled {
         self.time += 1;
     }
 
-    /// For each of the plan's times, the moments from its first turn to its last. Loading has none.
-    pub fn by_time(&self) -> Vec<Vec<usize>> {
-        let mut by_time = vec![Vec::new(); self.time as usize];
-        for (index, moment) in self.moments.iter().enumerate() {
-            by_time[moment.time as usize].push(index);
+    /// When a lifetime holds its bytes: once, or once in each turn of the loop that it lies within.
+    pub fn spans(&self, life: &Range<u32>) -> Vec<(Option<u32>, Range<usize>)> {
+        if self.left_out.contains(&life.start) {
+            return Vec::new();
         }
-        by_time
+        let around = self.loops.iter().find(|it| it.times.start <= life.start && life.end <= it.times.end);
+        let mut spans = match around {
+            Some(around) => around.turns.iter().map(|(layer, turn)| (Some(*layer), self.during(life, turn))).collect(),
+            None => vec![(None, self.during(life, &(0..self.moments.len())))],
+        };
+        // A tensor of one kind of layer has no moments in the turns of the other kinds.
+        spans.retain(|(_, span)| !span.is_empty());
+        spans
     }
 
-    /// When a lifetime holds its bytes: once, or once in each turn of the loop that it lies within.
-    pub fn spans(&self, by_time: &[Vec<usize>], life: &Range<u32>) -> Vec<(Option<u32>, Range<usize>)> {
-        let (starts, ends) = (&by_time[life.start as usize], &by_time[life.end as usize - 1]);
-        if self.loops.iter().any(|(times, _)| times.start <= life.start && life.end <= times.end) {
-            return starts.iter().zip(ends).map(|(&start, &end)| (self.moments[start].layer, start..end + 1)).collect();
-        }
-        let Some((&first, &last)) = starts.first().zip(ends.last()) else { return Vec::new() };
-        // With several kinds of layer, a loop's first and last statements need not be the first and last to run.
-        let mut span = first..last + 1;
-        for (_, moments) in self.loops.iter().filter(|(times, _)| life.start <= times.start && times.end <= life.end) {
-            span = span.start.min(moments.start)..span.end.max(moments.end);
-        }
-        vec![(None, span)]
+    /// The moments of `among` that fall in a lifetime. They follow one another: times rise within a turn, and a
+    /// lifetime that reaches outside a loop covers all of it.
+    fn during(&self, life: &Range<u32>, among: &Range<usize>) -> Range<usize> {
+        let moments = &self.moments[among.clone()];
+        let first_from = |time: u32| among.start + moments.partition_point(|moment| moment.time < time);
+        first_from(life.start)..first_from(life.end)
     }
 }
 

@@ -11,9 +11,11 @@ use super::describe;
 use super::layout::{Block, Layout};
 use crate::theme::{palette, small_font};
 
+/// Of the ruler above the panes, and of the treemap's heading beside it.
+pub const RULER_HEIGHT: f32 = 20.0;
 const LABEL_SIZE: [f32; 2] = [64.0, 14.0];
 
-pub struct Lane<'a> {
+pub struct Pane<'a> {
     pub layout: &'a Layout,
     pub space: Space,
     pub rect: Rect,
@@ -23,7 +25,7 @@ pub struct Lane<'a> {
     pub bytes: Range<f64>,
 }
 
-impl Lane<'_> {
+impl Pane<'_> {
     pub fn x(&self, moment: usize) -> f32 {
         let share = (self.layout.edges[moment] - self.times.start) / (self.times.end - self.times.start);
         self.rect.left() + self.rect.width() * share.clamp(-1.0, 2.0) as f32
@@ -92,7 +94,7 @@ impl Lane<'_> {
         visible.width() >= LABEL_SIZE[0] && visible.height() >= LABEL_SIZE[1]
     }
 
-    /// Round addresses, to the left of the lane.
+    /// Round addresses, to the left of the pane.
     pub fn paint_axis(&self, ui: &Ui) {
         let wanted = (self.bytes.end - self.bytes.start) / f64::from(self.rect.height() / 30.0);
         let step = (wanted as u64).max(1).next_power_of_two();
@@ -116,7 +118,7 @@ impl Lane<'_> {
         }
     }
 
-    /// A line across the lane at an address. Returns whether it is in sight.
+    /// A line across the pane at an address. Returns whether it is in sight.
     pub fn paint_level(&self, ui: &Ui, address: u64, colour: Color32) -> bool {
         let y = self.y(address);
         let ends = [pos2(self.rect.left(), y), pos2(self.rect.right(), y)];
