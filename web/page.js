@@ -108,7 +108,7 @@ export class Page {
     if (update.step) status.losses.push(update.step.loss);
     if (update.error) status.error = update.error;
     this.#tell(json);
-    dispatchEvent(new CustomEvent("willfit", { detail: update }));
+    dispatchEvent(new CustomEvent("willfit", { detail: update.event ?? update }));
   }
 
   /** Wasm cannot go on after a panic. One that never got going would only die again. */

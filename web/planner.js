@@ -1,4 +1,4 @@
-// Does the app's planning off the page's thread. Its Rust twin is crates/app/src/background.rs.
+// Does the app's planning off the page's thread. Its Rust twin is crates/app/src/background/pending.rs.
 
 import { initSync, work } from "./willfit.js";
 

@@ -33,7 +33,7 @@ self.willfitHost = {
 
 onmessage = ({ data: { module, hub, files, command } }) => {
   if (module) {
-    self.willfitFiles = new Files(hub, (update) => postMessage({ update: JSON.stringify(update) }));
+    self.willfitFiles = new Files(hub, (event) => postMessage({ update: JSON.stringify({ event }) }));
     initSync({ module });
     engine = Engine.start();
   }

@@ -80,7 +80,7 @@ impl App {
 
     /// A run is going on, or its result has not been saved. The demo is quickly made again, and does not count.
     pub fn has_unsaved_work(&self) -> bool {
-        self.train.has_unsaved_work()
+        self.train.run().has_unsaved_work()
     }
 
     /// The last frame still lacked a plan that it shows.
@@ -131,7 +131,7 @@ impl App {
                 }
                 self.train.hear(Update::Plan(plan));
             }
-            Update::Error(cause) if !self.train.is_launched() => self.fault = Some(cause),
+            Update::Error(cause) if !self.train.run().is_launched() => self.fault = Some(cause),
             update => self.train.hear(update),
         }
     }
@@ -159,7 +159,7 @@ impl App {
             }
             if !narrow {
                 ui.add_space(12.0);
-                let elsewhere = self.train.summary().filter(|_| self.workspace.place.view != View::Train);
+                let elsewhere = self.train.run().summary().filter(|_| self.workspace.place.view != View::Train);
                 ui.weak(elsewhere.unwrap_or("Fine-tuning, with every byte planned".to_owned()));
             }
         });

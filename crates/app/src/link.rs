@@ -4,8 +4,8 @@ use willfit_train::Settings;
 use willfit_train::internal::Textbook;
 
 use crate::fields;
-use crate::learn::lessons;
-use crate::planner::{HABITS, Question};
+use crate::lessons::lessons;
+use crate::question::{HABITS, Question};
 
 /// A link may state it as `version`. One that does not is of version 1.
 const VERSION: &str = "1";

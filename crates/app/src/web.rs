@@ -6,13 +6,6 @@ use willfit_worker::{Page, Worker};
 
 use crate::{App, Start};
 
-#[wasm_bindgen]
-extern "C" {
-    /// Has a web worker call [`crate::background::work`]. It is refused with the cause in words. See `web/aside.js`.
-    #[wasm_bindgen(js_name = willfitAside)]
-    pub fn work_aside(name: &str, job: &str) -> js_sys::Promise;
-}
-
 struct InPage {
     app: App,
     page: Page,

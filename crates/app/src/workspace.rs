@@ -7,7 +7,8 @@ use crate::fields;
 use crate::files::Picker;
 use crate::form::{Field, Form, MODEL};
 use crate::link::{Place, View};
-use crate::planner::{Planner, Question};
+use crate::planner::Planner;
+use crate::question::Question;
 use crate::widgets::{copy_button, section};
 
 pub const SMALL_MODEL: &str = "smollm2-135m";

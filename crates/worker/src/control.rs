@@ -1,4 +1,4 @@
-//! Keeps an ear on the commands while the engine works, so that a run can be paused or stopped inside a step.
+//! Reads commands while the engine works, so that a run can be paused or stopped inside a step.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -100,13 +100,6 @@ impl Control {
                 host::break_off_loading();
             }
             outbox(match event {
-                Event::Note(text) => Update::Note(text),
-                Event::Warning(text) => Update::Warning(text),
-                Event::Download { file, done_bytes, total_bytes, .. } => {
-                    Update::Download { file, done_bytes, total_bytes }
-                }
-                Event::Loading(share) => Update::Loading(share),
-                Event::Working(share) => Update::Working(share),
                 Event::Sample(willfit_train::Sample { step, prompt, answer, finished, .. }) => {
                     let mut samples = samples.lock().unwrap_or_else(PoisonError::into_inner);
                     samples.push(Sample { prompt, answer: shown(answer, finished), expected: None });
@@ -115,11 +108,11 @@ impl Control {
                     }
                     Update::Samples { step, samples: std::mem::take(&mut samples) }
                 }
-                Event::At { time, layer } => {
+                Event::At { .. } => {
                     signals.between_ops.store(true, Relaxed);
-                    Update::At { time, layer }
+                    Update::Event(event)
                 }
-                _ => return,
+                _ => Update::Event(event),
             });
         }
     }
@@ -143,7 +136,7 @@ impl Control {
     }
 
     /// Between two steps: waits out a pause, and gives what must be done before the next one.
-    pub async fn errand(&mut self) -> Option<Command> {
+    pub async fn next_request(&mut self) -> Option<Command> {
         self.listen().await;
         self.waiting.pop_front_if(|command| !command.ends_training())
     }

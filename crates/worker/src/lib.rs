@@ -11,6 +11,7 @@ mod demo;
 mod engine;
 mod lookup;
 mod protocol;
+mod session;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -45,7 +46,7 @@ impl Updates {
     /// A hidden window does not poll, so progress that is out of date must not pile up.
     fn push(&self, update: Update) {
         let mut updates = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if update.is_progress() || matches!(update, Update::Step(_)) {
+        if update.is_progress() || matches!(update, Update::Step { .. }) {
             let recent = updates.iter().rposition(|update| !update.is_progress()).map_or(0, |last| last + 1);
             let kept: Vec<_> = updates.drain(recent..).filter(|old| !update.outdates(old)).collect();
             updates.extend(kept);

@@ -126,9 +126,9 @@ pub fn export(source: String, format: ExportAs, out: String, outbox: Outbox) {
 
 /// Keeps a run's logs, checkpoints and result in its folder, if it has one.
 #[derive(Default)]
-pub struct Keeper(Option<(RunFolder, String)>);
+pub struct RunOutput(Option<(RunFolder, String)>);
 
-impl Keeper {
+impl RunOutput {
     /// Completes the settings of a run that is resumed.
     pub fn new(out: Option<String>, settings: &mut Settings) -> Result<Self> {
         let Some(path) = out else { return needs_no_folder(settings).map(|()| Self(None)) };

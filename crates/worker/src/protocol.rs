@@ -1,10 +1,12 @@
 //! What a user interface and the engine say to each other. In a browser it travels as JSON.
 
+use std::mem::discriminant;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use willfit_train::internal::Lengths;
 use willfit_train::snapshot::Snapshot;
-use willfit_train::{Prediction, Settings};
+use willfit_train::{Event, Prediction, Settings, StepMetrics};
 
 /// A request to the engine. The look-ups and `Export` are answered even while a run trains.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,87 +93,43 @@ pub enum Update {
     /// Sent once, unasked, at the start.
     Backend(Backend),
     /// Paths that can go into `Settings` as they are. In a browser they come unasked, after a drop or a pick.
-    Files {
-        kind: FileKind,
-        paths: Vec<String>,
-    },
+    Files { kind: FileKind, paths: Vec<String> },
     /// The contents of `config.json`, or an error in words.
-    Config {
-        model: String,
-        config: Result<Value, String>,
-    },
+    Config { model: String, config: Result<Value, String> },
     /// A file's contents, or an error in words.
-    Text {
-        path: String,
-        text: Result<String, String>,
-    },
+    Text { path: String, text: Result<String, String> },
     /// With the settings that were asked about, so that a late answer can be told from the current one.
-    Preview {
-        settings: Box<Settings>,
-        preview: Result<Preview, String>,
-    },
+    Preview { settings: Box<Settings>, preview: Result<Preview, String> },
 
     /// Each run begins with `Loading`, which is the moment to forget the last one's steps and samples.
     State(State),
     /// What the demo's current run is doing, in words. It follows that run's `Loading`.
-    Stage {
-        number: u32,
-        of: u32,
-        title: String,
-        text: String,
-    },
+    Stage { number: u32, of: u32, title: String, text: String },
     /// The plan that is running. It comes again if the weights' headers change it.
     Plan(Box<RunPlan>),
-    Note(String),
-    Warning(String),
-    Download {
-        file: String,
-        done_bytes: u64,
-        total_bytes: u64,
+    /// Any but [`Event::Sample`], which is gathered into [`Self::Samples`].
+    Event(Event),
+    Step {
+        /// Its `seconds` leave out the time spent paused.
+        #[serde(flatten)]
+        metrics: StepMetrics,
+        /// The most that the allocator has reserved so far. A browser and the CPU executor keep no such record.
+        measured_bytes: Option<u64>,
     },
-    /// This share of the weights is in place, from 0 to 1.
-    Loading(f64),
-    /// This share of the current step or validation has been handed to the device.
-    Working(f64),
-    /// The running op: its time, as the plan's lifetimes count it, and its layer.
-    At {
-        time: u32,
-        layer: u32,
-    },
-    Step(Step),
     /// The answers to the `sample` prompts after this many steps.
-    Samples {
-        step: u32,
-        samples: Vec<Sample>,
-    },
+    Samples { step: u32, samples: Vec<Sample> },
     /// The next piece of one of the two answers to [`Command::Ask`].
-    Answering {
-        adapted: bool,
-        text: String,
-    },
+    Answering { adapted: bool, text: String },
     /// `base` is the answer without the adapter; a full fine-tune has none.
-    Answered {
-        prompt: String,
-        trained: String,
-        base: Option<String>,
-    },
+    Answered { prompt: String, trained: String, base: Option<String> },
     /// With the steps done by then.
-    Predicted {
-        step: u32,
-        prediction: Box<Prediction>,
-    },
+    Predicted { step: u32, prediction: Box<Prediction> },
     /// Where the result went, and how many steps it holds.
-    Saved {
-        place: String,
-        step: u32,
-    },
+    Saved { place: String, step: u32 },
     /// This share of an export is written.
     Exporting(f64),
     /// With the notes and warnings that it gave. The outcome is in words, either way.
-    Exported {
-        remarks: Vec<String>,
-        outcome: Result<String, String>,
-    },
+    Exported { remarks: Vec<String>, outcome: Result<String, String> },
     /// In words. It ended the run only if [`State::Failed`] follows.
     Error(String),
 }
@@ -180,12 +138,18 @@ impl Update {
     pub(crate) fn is_progress(&self) -> bool {
         matches!(
             self,
-            Self::Download { .. } | Self::Loading(_) | Self::Working(_) | Self::At { .. } | Self::Exporting(_)
+            Self::Event(Event::Download { .. } | Event::Loading(_) | Event::Working(_) | Event::At { .. })
+                | Self::Exporting(_)
         )
     }
 
+    /// A step replaces all progress. Any other update replaces progress of its own kind.
     pub(crate) fn outdates(&self, progress: &Self) -> bool {
-        matches!(self, Self::Step(_)) || std::mem::discriminant(self) == std::mem::discriminant(progress)
+        match (self, progress) {
+            (Self::Step { .. }, _) => true,
+            (Self::Event(new), Self::Event(old)) => discriminant(new) == discriminant(old),
+            _ => discriminant(self) == discriminant(progress),
+        }
     }
 }
 
@@ -237,21 +201,6 @@ pub struct RunPlan {
     pub can_ask: bool,
     /// Then it is sent `Predict`, not `Ask`.
     pub is_policy: bool,
-}
-
-/// As in `metrics.jsonl`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    pub step: u32,
-    pub loss: f64,
-    pub grad_norm: f64,
-    pub lr: f64,
-    pub tokens: u64,
-    /// Without the time spent paused.
-    pub seconds: f64,
-    pub eval_loss: Option<f64>,
-    /// The most that the allocator has reserved so far. A browser and the CPU executor keep no such record.
-    pub measured_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use willfit_train::Settings;
+use willfit_train::{Event, Settings};
 use willfit_worker::{Command, ExportAs, FileKind, Sample, State, Update, Worker};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
@@ -76,7 +76,10 @@ fn weights(folder: &Path) -> Vec<u8> {
 }
 
 fn losses(updates: &[Update]) -> Vec<f64> {
-    updates.iter().filter_map(|update| if let Update::Step(step) = update { Some(step.loss) } else { None }).collect()
+    updates
+        .iter()
+        .filter_map(|update| if let Update::Step { metrics, .. } = update { Some(metrics.loss) } else { None })
+        .collect()
 }
 
 fn samples(updates: &[Update]) -> Vec<&[Sample]> {
@@ -160,7 +163,7 @@ fn a_run_that_is_paused_and_stopped_keeps_the_weights_of_its_last_step() {
     let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
     let settings = |steps: usize| fixture(json!({"steps": steps, "schedule": "constant", "warmup": 0}));
     ui.start(&settings(1_000_000), None);
-    let mut updates = ui.until(|update| matches!(update, Update::Step(_)));
+    let mut updates = ui.until(|update| matches!(update, Update::Step { .. }));
     for (command, state) in [
         (Command::Pause, State::Paused),
         (Command::GoOn, State::Training),
@@ -183,7 +186,7 @@ fn a_stopped_run_resumes_from_its_folder_and_exports() {
     let [broken, whole, merged] = ["broken", "whole", "merged"].map(|name| folder.path().join(name));
     let settings = |steps: usize| fixture(json!({"steps": steps, "schedule": "constant", "warmup": 0, "resume": true}));
     ui.start(&settings(1_000_000), Some(&broken));
-    let mut updates = ui.until(|update| matches!(update, Update::Step(_) | Update::Error(_)));
+    let mut updates = ui.until(|update| matches!(update, Update::Step { .. } | Update::Error(_)));
     ui.worker.send(Command::Stop);
     updates.extend(ui.reach(State::Done));
     let steps = losses(&updates).len() + 2;
@@ -205,7 +208,7 @@ fn a_run_that_fails_with_sound_weights_can_be_saved_and_resumed_by_its_record() 
     let (mut ui, folder) = (Interface::new(), tempfile::tempdir().unwrap());
     let [out, rescued] = ["out", "out-rescued-1"].map(|name| folder.path().join(name));
     ui.start(&fixture(json!({"steps": 1_000_000, "schedule": "constant", "warmup": 0})), Some(&out));
-    let mut updates = ui.until(|update| matches!(update, Update::Step(_) | Update::Error(_)));
+    let mut updates = ui.until(|update| matches!(update, Update::Step { .. } | Update::Error(_)));
     ui.worker.send(Command::Pause);
     updates.extend(ui.reach(State::Paused));
     std::fs::remove_dir_all(&out).unwrap();
@@ -229,7 +232,7 @@ fn a_stop_does_not_wait_for_the_end_of_a_long_step() {
     let mut ui = Interface::new();
     let more = json!({"random_weights": true, "data": [], "max_length": 8192, "batch": 64, "steps": 1});
     ui.start(&fixture(more), None);
-    ui.until(|update| matches!(update, Update::At { .. } | Update::Error(_)));
+    ui.until(|update| matches!(update, Update::Event(Event::At { .. }) | Update::Error(_)));
     ui.worker.send(Command::Stop);
     assert!(losses(&ui.reach(State::Done)).is_empty());
 }
@@ -266,4 +269,14 @@ fn dropped_paths_are_told_apart_and_rows_are_marked() {
     let preview = preview.unwrap();
     assert_eq!(json!(preview.rows), json!([[{"text": "3 4", "trained": false}, {"text": "5 6", "trained": true}]]));
     assert_eq!(preview.lengths.rows, [4]);
+}
+
+#[test]
+fn updates_have_the_json_that_the_pages_scripts_write_and_read() {
+    let step =
+        json!({"step": 1, "loss": 2.0, "grad_norm": 0.5, "lr": 0.1, "tokens": 8, "seconds": 1.5, "measured_bytes": 64});
+    let download = json!({"download": {"file": "model.safetensors", "done_bytes": 1, "total_bytes": 2}});
+    for update in [json!({"step": step}), json!({"event": download}), json!({"event": {"note": "Trying again"}})] {
+        assert_eq!(json!(serde_json::from_str::<Update>(&update.to_string()).unwrap()), update);
+    }
 }

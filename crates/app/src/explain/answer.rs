@@ -3,11 +3,12 @@
 use eframe::egui::{Label, RichText, Ui};
 use willfit_train::Size;
 
-use super::job::{Explained, Ours, Theirs};
+use crate::background::{Explained, Ours, Theirs};
 use crate::link::View;
 use crate::map::{Layout, MapView, Scene};
 use crate::plan::bar::{bar, bar_of, roles};
-use crate::planner::{Answer, Planned, Question};
+use crate::planner::{Answer, Planned};
+use crate::question::Question;
 use crate::theme::palette;
 use crate::widgets::{alert, card, copy_button, header, note, pair, primary, section, waiting, well};
 use crate::workspace::Workspace;

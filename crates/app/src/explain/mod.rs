@@ -1,17 +1,15 @@
 //! The Explain view: why another trainer ran out of memory, from its log.
 
 mod answer;
-mod job;
 mod paste;
 
 pub use answer::AnswerView;
 use eframe::egui::{Context, RichText, TextEdit, Ui, vec2};
-pub use job::{Explain, Explained, Theirs};
 use paste::PasteBox;
 use willfit_explain::{INCIDENTS, Incident};
 use willfit_train::Settings;
 
-use crate::background::Pending;
+use crate::background::{Explain, Explained, Pending};
 use crate::fields;
 use crate::widgets::{alert, card, header, note, page, pair, waiting};
 use crate::workspace::Workspace;

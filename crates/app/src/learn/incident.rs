@@ -4,8 +4,8 @@ use eframe::egui::{Label, RichText, ScrollArea, Ui};
 use willfit_explain::Incident;
 use willfit_train::Size;
 
-use super::lessons::Quiz;
-use crate::explain::Theirs;
+use crate::background::Theirs;
+use crate::lessons::Quiz;
 use crate::roles::Group;
 use crate::widgets::{note, pair, well};
 

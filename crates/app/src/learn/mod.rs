@@ -1,17 +1,16 @@
 //! The Learn view: guess, then see what the planner says.
 
 mod incident;
-mod lessons;
 
 use std::rc::Rc;
 
 use eframe::egui::{Align, Button, Layout, RichText, Ui, vec2};
-use lessons::{LESSONS, Lesson, Quiz};
 use willfit_explain::INCIDENTS;
 use willfit_train::Size;
 
-use crate::background::Pending;
-use crate::explain::{AnswerView, Explain, Explained};
+use crate::background::{Explain, Explained, Pending};
+use crate::explain::AnswerView;
+use crate::lessons::{COUNT, LESSONS, Lesson, Quiz, lessons};
 use crate::link::View;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::{bar, roles};
@@ -21,14 +20,6 @@ use crate::theme::palette;
 use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, sidebar, waiting};
 use crate::words::duration;
 use crate::workspace::Workspace;
-
-/// The lessons on the planner come first, and then the incidents.
-const COUNT: usize = LESSONS.len() + INCIDENTS.len();
-
-/// Each lesson's name in a link, and its title.
-pub fn lessons() -> impl Iterator<Item = (&'static str, &'static str)> {
-    LESSONS.iter().map(|it| (it.slug, it.title)).chain(INCIDENTS.iter().map(|it| (it.name, it.title)))
-}
 
 #[derive(Default)]
 pub struct LearnView {

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use eframe::egui::{Rect, Sense, Ui, vec2};
-use willfit_train::Size;
+use willfit_train::{PlanReport, Size};
 
-use crate::planner::Report;
 use crate::roles::Group;
 use crate::theme::palette;
 use crate::widgets::{key, legend, note};
 
 /// `full_bytes` is the bar's whole width.
-pub fn bar(ui: &mut Ui, report: &Report, full_bytes: u64) {
+pub fn bar(ui: &mut Ui, report: &PlanReport, full_bytes: u64) {
     bar_of(ui, &report.by_role, Some(report.budget_bytes), full_bytes);
 }
 

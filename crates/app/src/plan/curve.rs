@@ -6,7 +6,8 @@ use willfit_train::internal::Textbook;
 use willfit_train::{Method, Offload, Recompute, Size};
 
 use crate::chart::{chart, marks};
-use crate::planner::{Planned, Planner, Question};
+use crate::planner::{Planned, Planner};
+use crate::question::Question;
 use crate::roles::Group;
 use crate::theme::palette;
 use crate::widgets::{key, legend, note};
@@ -28,7 +29,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         ("This plan's levers", palette.accent, held.clone(), rows_at_once),
         ("Every exact lever", Group::Saved.colour(), leanest(held, planned.unified), 1),
     ];
-    let (powers, axis, unit, here) = match report.is_policy() {
+    let (powers, axis, unit, here) = match planned.is_policy() {
         true => (0..=8, "batch", "rows", report.batch),
         false => (7..=17, "row length", "tokens", report.longest_row),
     };
@@ -37,7 +38,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         let mut points = Vec::new();
         for power in powers.clone() {
             let mut question = question.clone();
-            let tokens_at_once = if report.is_policy() {
+            let tokens_at_once = if planned.is_policy() {
                 question.settings.batch = Some(1 << power);
                 report.longest_row * (*rows).min(1 << power)
             } else {

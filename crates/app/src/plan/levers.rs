@@ -3,7 +3,8 @@
 use eframe::egui::{Align, Button, Label, Layout, Rect, RichText, Sense, Ui, vec2};
 use willfit_train::{Method, Offload, Optimizer, Quantize, Recompute, Size};
 
-use crate::planner::{Planned, Planner, Question};
+use crate::planner::{Planned, Planner};
+use crate::question::Question;
 use crate::theme::palette;
 use crate::widgets::{note, section};
 use crate::words::{count, time_change};
@@ -91,7 +92,7 @@ fn lossy(planned: &Planned) -> Vec<(String, String)> {
     let (full, base) = (settings.method == Some(Method::Full), settings.quantize.unwrap_or_default());
     let (rank, length) = (settings.rank.unwrap_or(16) / 2, planned.report.longest_row / 2);
     let adamw = settings.optimizer.unwrap_or_default() == Optimizer::AdamW;
-    let (is_policy, has_expert) = (planned.report.is_policy(), planned.report.parts.len() > 2);
+    let (is_policy, has_expert) = (planned.is_policy(), planned.report.parts.len() > 2);
     [
         (settings.train_vision, "Frozen vision tower".to_owned(), "--train-vision false".to_owned()),
         (has_expert && !settings.expert_only, "Only the action expert".into(), "--expert-only".into()),

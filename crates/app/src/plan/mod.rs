@@ -11,7 +11,8 @@ use eframe::egui::{CollapsingHeader, Ui};
 
 use crate::form::{BUDGET, CARDS, PARTS, SHAPE};
 use crate::map::{MapView, Scene};
-use crate::planner::{Answer, HABITS, Planned};
+use crate::planner::{Answer, Planned};
+use crate::question::HABITS;
 use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar, waiting};
 use crate::workspace::Workspace;
 

@@ -2,10 +2,11 @@
 
 use eframe::egui::{RichText, Ui};
 use willfit_train::internal::pace;
-use willfit_train::{Recompute, Size};
+use willfit_train::{PlanReport, RanksReport, Recompute, Size};
 
 use super::bar::{bar, roles};
-use crate::planner::{Planned, Question, Ranks, Report};
+use crate::planner::Planned;
+use crate::question::Question;
 use crate::theme::palette;
 use crate::widgets::{header, note, section, tiles};
 use crate::words::{count, duration, parameters};
@@ -29,13 +30,13 @@ pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOn
     bar(ui, report, full_bytes);
     roles(ui, &report.by_role);
     note(ui, summary(planned));
-    if report.is_policy() {
+    if planned.is_policy() {
         note(ui, parts(report));
     }
     report.ranks.iter().for_each(|ranks| sharing(ui, report, ranks));
 }
 
-fn sharing(ui: &mut Ui, report: &Report, ranks: &Ranks) {
+fn sharing(ui: &mut Ui, report: &PlanReport, ranks: &RanksReport) {
     section(ui, "Each rank");
     tiles(
         ui,
@@ -52,7 +53,7 @@ fn sharing(ui: &mut Ui, report: &Report, ranks: &Ranks) {
     note(ui, format!("The bar and the map are one rank's. The wait assumes a link of {gigabits:.0} Gbit/s."));
 }
 
-fn parts(report: &Report) -> String {
+fn parts(report: &PlanReport) -> String {
     let parts = report.parts.iter().map(|part| match part.trainable_parameters {
         0 => format!("{} ({}) frozen", part.name, parameters(part.parameters)),
         all if all == part.parameters => format!("{} ({}) in full", part.name, parameters(all)),
@@ -73,8 +74,8 @@ pub fn outdated(ui: &mut Ui, planned: &Planned, full_bytes: u64) {
     note(ui, summary(planned));
 }
 
-fn figures(report: &Report) -> String {
-    let each = report.ranks.map(|ranks| format!("each of {} × ", ranks.count)).unwrap_or_default();
+fn figures(report: &PlanReport) -> String {
+    let each = report.ranks.as_ref().map(|ranks| format!("each of {} × ", ranks.count)).unwrap_or_default();
     let used = format!("{} of {} on {each}{}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
     match (report.shortfall_bytes, report.host_shortfall_bytes) {
         (0, 0) => {

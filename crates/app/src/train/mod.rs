@@ -8,93 +8,44 @@ mod record;
 mod result;
 mod run;
 
-use actions::ActionsCard;
 use data::DataCard;
 use eframe::egui::{CollapsingHeader, RichText, TextEdit, Ui, vec2};
-use export::ExportRow;
-use record::Record;
-use result::ResultCards;
-use willfit_worker::{Command, State, Update};
+pub use run::Launch;
+use run::RunView;
+use willfit_worker::{Command, Update};
 
 use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE};
 use crate::link::Place;
-use crate::map::MapView;
 use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar};
 use crate::workspace::{SMALL_MODEL, Workspace};
 
 const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Launch {
-    Demo,
-    Own,
-    /// As `Own`, from the run folder's last checkpoint.
-    Resume,
-}
-
 #[derive(Default)]
 pub struct TrainView {
-    launched: Option<Launch>,
-    record: Record,
-    /// The demo's first run, once its second has begun.
-    earlier: Option<Record>,
+    run: RunView,
     /// Why the last press of Start sent nothing.
     refusal: Option<String>,
     /// As `--out`; empty for none.
     run_folder: String,
     data: DataCard,
-    result: ResultCards,
-    export: ExportRow,
-    actions: ActionsCard,
-    map: MapView,
-    shows_norm: bool,
 }
 
 impl TrainView {
-    pub fn has_unsaved_work(&self) -> bool {
-        let is_own = self.launched.is_some_and(|launch| launch != Launch::Demo);
-        is_own && (self.record.is_going() || self.record.is_unsaved()) || self.export.is_going()
-    }
-
-    /// Else an error has no run to be shown beside.
-    pub fn is_launched(&self) -> bool {
-        self.launched.is_some()
-    }
-
-    /// For the other views to show.
-    pub fn summary(&self) -> Option<String> {
-        let (done, planned) = (self.record.steps_done(), self.record.steps_planned());
-        self.launched.map(|_| format!("{}: step {done} of {planned}", self.state_word()))
+    pub fn run(&self) -> &RunView {
+        &self.run
     }
 
     pub fn hear(&mut self, update: Update) {
         match update {
             Update::Preview { settings, preview } => self.data.hear(&settings, preview),
-            Update::State(State::Loading) if self.record.stage.is_some() && self.launched == Some(Launch::Demo) => {
-                self.earlier = Some(std::mem::take(&mut self.record));
-                self.record.hear(update);
-            }
-            Update::Predicted { step, prediction } => self.actions.hear(step, *prediction),
-            Update::Exporting(share) => self.export = ExportRow::Going(share),
-            Update::Exported { remarks, outcome } => self.export = ExportRow::Done(remarks, outcome),
-            update => {
-                if matches!(update, Update::Error(_)) {
-                    self.actions.give_up();
-                }
-                self.record.hear(update);
-            }
+            update => self.run.hear(update),
         }
     }
 
     pub fn read_data(&mut self, workspace: &Workspace) {
-        self.leave_demo(workspace);
+        self.run.leave_demo(&workspace.worker);
         self.data.read(workspace);
-    }
-
-    fn leave_demo(&mut self, workspace: &Workspace) {
-        if self.launched.take_if(|launched| *launched == Launch::Demo).is_some() {
-            workspace.worker.send(Command::Stop);
-        }
     }
 
     pub fn launch(&mut self, workspace: &Workspace, launch: Launch) {
@@ -106,30 +57,26 @@ impl TrainView {
         } else {
             Command::Start { settings, out }
         });
-        (self.launched, self.refusal, self.earlier) = (Some(launch), None, None);
-        self.actions = ActionsCard::default();
-        if !self.export.is_going() {
-            self.export = ExportRow::Idle;
-        }
-        self.record.hear(Update::State(State::Loading));
+        self.refusal = None;
+        self.run.begin(launch);
     }
 
     /// Returns the run that the user asks for.
     pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace) -> Option<Launch> {
         let (narrow, mut launch) = (is_narrow(ui), None);
         // The demo has settings of its own, so the form beside it would mislead.
-        if self.launched == Some(Launch::Demo) {
-            page(ui, "demo", |ui| self.run(ui, workspace));
+        if self.run.is_demo() {
+            page(ui, "demo", |ui| self.run.show(ui, workspace));
             return None;
         }
         if !narrow {
             sidebar(ui, "train", |ui| self.controls(ui, workspace));
         }
         // A run has a page of its own, so that it opens at the top.
-        let name = if self.launched.is_some() { "run" } else { "train" };
+        let name = if self.run.is_launched() { "run" } else { "train" };
         page(ui, name, |ui| {
-            if self.launched.is_some() {
-                self.run(ui, workspace);
+            if self.run.is_launched() {
+                self.run.show(ui, workspace);
             }
             anchored(ui, "next run", |ui| {
                 pair(ui, |ui, side| {

@@ -2,8 +2,8 @@
 
 use eframe::egui::{Label, RichText, Ui};
 use egui_plot::{GridMark, HoverPosition, Line, Points};
-use willfit_train::Size;
-use willfit_worker::{Sample, State, Step};
+use willfit_train::{Size, StepMetrics};
+use willfit_worker::{Sample, State};
 
 use super::record::Record;
 use crate::chart::chart;
@@ -33,7 +33,7 @@ pub fn meter(ui: &mut Ui, record: &Record) {
 
 pub fn figures(ui: &mut Ui, record: &Record) {
     let (last, pace) = (record.steps.last(), record.pace());
-    let measured = last.map(|step| step.measured_bytes.map_or("not reported".to_owned(), |it| Size(it).to_string()));
+    let measured = last.map(|_| record.measured_bytes.map_or("not reported".to_owned(), |it| Size(it).to_string()));
     let figures = [
         ("Loss", last.map(|step| format!("{:.3}", step.loss))),
         ("Gradient norm", last.map(|step| format!("{:.3}", step.grad_norm))),
@@ -61,7 +61,7 @@ fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
     let name = if *norm { "Gradient norm" } else { "Loss" };
     let validated = record.steps.iter().filter_map(|step| Some([f64::from(step.step), step.eval_loss?]));
     let validated: Vec<_> = validated.filter(|point| !*norm && point[1].is_finite()).collect();
-    let value = if *norm { |step: &Step| step.grad_norm } else { |step: &Step| step.loss };
+    let value = if *norm { |step: &StepMetrics| step.grad_norm } else { |step: &StepMetrics| step.loss };
     header(ui, name, |ui| {
         if choose && ui.button(if *norm { "Show the loss" } else { "Show the gradient norm" }).clicked() {
             *norm = !*norm;

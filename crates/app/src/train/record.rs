@@ -1,11 +1,10 @@
 //! All that the worker has said about the current run.
 
 use eframe::egui::Context;
-use willfit_train::{Method, Size};
-use willfit_worker::{RunPlan, Sample, State, Step, Update};
+use willfit_train::{Event, Method, Size, StepMetrics};
+use willfit_worker::{RunPlan, Sample, State, Update};
 
-use crate::background::Pending;
-use crate::planner::{DrawRun, Drawing};
+use crate::background::{DrawRun, Drawing, Pending};
 
 /// The steps over which speed is averaged.
 const RECENT_STEPS: usize = 20;
@@ -41,7 +40,9 @@ pub struct Record {
     pub share: f64,
     /// The running op's time and layer.
     pub at: Option<(u32, u32)>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<StepMetrics>,
+    /// As the last step reported it.
+    pub measured_bytes: Option<u64>,
     /// By the step that they followed.
     pub samples: Vec<(u32, Vec<Sample>)>,
     pub answers: Option<Answers>,
@@ -61,23 +62,17 @@ impl Record {
                 self.stage = Some((format!("{title} ({number} of {of})"), text))
             }
             Update::Plan(info) => (self.plan, self.at) = (Some(Running { info: *info, map: None }), None),
-            Update::Note(text) => self.remarks.push((false, text)),
-            Update::Warning(text) => self.remarks.push((true, text)),
-            Update::Download { file, done_bytes, total_bytes } => {
-                let text = format!("Downloading {file}: {} of {}", Size(done_bytes), Size(total_bytes));
-                self.loading = Some((text, done_bytes as f64 / total_bytes.max(1) as f64));
-            }
-            Update::Loading(share) => self.loading = Some(("Loading the weights".to_owned(), share)),
-            Update::Working(share) => self.share = share,
-            Update::At { time, layer } => self.at = Some((time, layer)),
-            Update::Step(step) => {
-                self.steps.push(step);
+            Update::Event(event) => self.hear_event(event),
+            Update::Step { metrics, measured_bytes } => {
+                self.steps.push(metrics);
+                self.measured_bytes = measured_bytes;
                 self.share = 0.0;
             }
             Update::Samples { step, samples } => self.samples.push((step, samples)),
             Update::Answering { adapted, text } => {
                 let answers = self.answers.get_or_insert_default();
-                *if adapted { &mut answers.trained } else { &mut answers.base } += &text;
+                let answer = if adapted { &mut answers.trained } else { &mut answers.base };
+                answer.push_str(&text);
             }
             Update::Answered { trained, base, .. } => {
                 self.answers = Some(Answers { base: base.unwrap_or_default(), trained, finished: true });
@@ -87,6 +82,21 @@ impl Record {
                 self.error = Some(text);
                 self.answers.iter_mut().for_each(|answers| answers.finished = true);
             }
+            _ => {}
+        }
+    }
+
+    fn hear_event(&mut self, event: Event) {
+        match event {
+            Event::Note(text) => self.remarks.push((false, text)),
+            Event::Warning(text) => self.remarks.push((true, text)),
+            Event::Download { file, done_bytes, total_bytes, .. } => {
+                let text = format!("Downloading {file}: {} of {}", Size(done_bytes), Size(total_bytes));
+                self.loading = Some((text, done_bytes as f64 / total_bytes.max(1) as f64));
+            }
+            Event::Loading(share) => self.loading = Some(("Loading the weights".to_owned(), share)),
+            Event::Working(share) => self.share = share,
+            Event::At { time, layer } => self.at = Some((time, layer)),
             _ => {}
         }
     }

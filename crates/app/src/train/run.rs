@@ -1,19 +1,99 @@
 //! The cards of a run that has been launched.
 
 use eframe::egui::{RichText, Ui};
-use willfit_worker::{Command, State};
+use willfit_worker::{Command, State, Update, Worker};
 
+use super::actions::ActionsCard;
+use super::export::ExportRow;
+use super::progress;
 use super::record::Record;
-use super::{Launch, TrainView, progress};
-use crate::map::Scene;
+use super::result::ResultCards;
+use crate::background::Drawing;
+use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
-use crate::planner::Drawing;
 use crate::theme::palette;
 use crate::widgets::{alert, anchored, card, header, note, pair, primary, section, waiting};
 use crate::workspace::Workspace;
 
-impl TrainView {
-    pub(super) fn state_word(&self) -> &'static str {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Launch {
+    Demo,
+    Own,
+    /// As `Own`, from the run folder's last checkpoint.
+    Resume,
+}
+
+#[derive(Default)]
+pub struct RunView {
+    launched: Option<Launch>,
+    record: Record,
+    /// The demo's first run, once its second has begun.
+    earlier: Option<Record>,
+    result: ResultCards,
+    export: ExportRow,
+    actions: ActionsCard,
+    map: MapView,
+    shows_norm: bool,
+}
+
+impl RunView {
+    /// If not, an error has no run to be shown beside.
+    pub fn is_launched(&self) -> bool {
+        self.launched.is_some()
+    }
+
+    pub fn is_demo(&self) -> bool {
+        self.launched == Some(Launch::Demo)
+    }
+
+    pub fn has_unsaved_work(&self) -> bool {
+        let is_own = self.is_launched() && !self.is_demo();
+        is_own && (self.record.is_going() || self.record.is_unsaved()) || self.export.is_going()
+    }
+
+    /// For the other views to show.
+    pub fn summary(&self) -> Option<String> {
+        let (done, planned) = (self.record.steps_done(), self.record.steps_planned());
+        self.launched.map(|_| format!("{}: step {done} of {planned}", self.state_word()))
+    }
+
+    /// Forgets the last run. Its export, if one is being written, goes on.
+    pub fn begin(&mut self, launch: Launch) {
+        self.launched = Some(launch);
+        self.earlier = None;
+        self.actions = ActionsCard::default();
+        if !self.export.is_going() {
+            self.export = ExportRow::Idle;
+        }
+        self.record.hear(Update::State(State::Loading));
+    }
+
+    pub fn leave_demo(&mut self, worker: &Worker) {
+        if self.is_demo() {
+            self.launched = None;
+            worker.send(Command::Stop);
+        }
+    }
+
+    pub fn hear(&mut self, update: Update) {
+        match update {
+            Update::State(State::Loading) if self.record.stage.is_some() && self.is_demo() => {
+                self.earlier = Some(std::mem::take(&mut self.record));
+                self.record.hear(update);
+            }
+            Update::Predicted { step, prediction } => self.actions.hear(step, *prediction),
+            Update::Exporting(share) => self.export = ExportRow::Going(share),
+            Update::Exported { remarks, outcome } => self.export = ExportRow::Done(remarks, outcome),
+            update => {
+                if matches!(update, Update::Error(_)) {
+                    self.actions.give_up();
+                }
+                self.record.hear(update);
+            }
+        }
+    }
+
+    fn state_word(&self) -> &'static str {
         match self.record.state {
             State::Loading => "Loading",
             State::Training => "Training",
@@ -24,7 +104,7 @@ impl TrainView {
         }
     }
 
-    pub(super) fn run(&mut self, ui: &mut Ui, workspace: &Workspace) {
+    pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace) {
         card(ui, |ui| self.status(ui, workspace));
         if self.record.has_model() || !self.record.steps.is_empty() {
             progress::learning(ui, &self.record, &mut self.shows_norm);
@@ -38,7 +118,7 @@ impl TrainView {
             self.memory(ui);
         }
         if self.record.has_model() {
-            anchored(ui, "result", |ui| self.errands(ui, workspace));
+            anchored(ui, "result", |ui| self.requests(ui, workspace));
         }
         if !going {
             self.memory(ui);
@@ -64,7 +144,7 @@ impl TrainView {
         });
     }
 
-    fn errands(&mut self, ui: &mut Ui, Workspace { worker, .. }: &Workspace) {
+    fn requests(&mut self, ui: &mut Ui, Workspace { worker, .. }: &Workspace) {
         self.record.error.iter().for_each(|error| alert(ui, error));
         let is_policy = self.record.is_policy();
         let mut show = |ui: &mut Ui, side| {
@@ -74,7 +154,7 @@ impl TrainView {
                 }
                 self.result.save(ui, &mut self.record, worker);
                 // The demo's base model is in no folder, so there is nothing to merge with.
-                if self.launched != Some(Launch::Demo) {
+                if !self.is_demo() {
                     self.export.show(ui, &self.record, worker);
                 }
             });
@@ -83,7 +163,7 @@ impl TrainView {
     }
 
     fn status(&mut self, ui: &mut Ui, workspace: &Workspace) {
-        let (record, palette, is_demo) = (&self.record, palette(ui), self.launched == Some(Launch::Demo));
+        let (record, palette, is_demo) = (&self.record, palette(ui), self.is_demo());
         let mut leaves = false;
         let colour = match record.state {
             State::Failed => palette.bad,
@@ -124,7 +204,7 @@ impl TrainView {
             }
         }
         if leaves {
-            self.leave_demo(workspace);
+            self.leave_demo(&workspace.worker);
         }
     }
 }

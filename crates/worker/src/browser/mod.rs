@@ -127,9 +127,9 @@ pub fn export(_: String, _: ExportAs, _: String, outbox: Outbox) {
 
 /// A browser has no folder to keep a run in.
 #[derive(Default)]
-pub struct Keeper {}
+pub struct RunOutput {}
 
-impl Keeper {
+impl RunOutput {
     pub fn new(out: Option<String>, settings: &mut Settings) -> Result<Self> {
         match out {
             Some(path) => Err(Error::bad_input(path, "a browser cannot write to a folder", "Leave it out").into()),

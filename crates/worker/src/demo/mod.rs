@@ -12,8 +12,8 @@ use willfit_train::{Message, Method, Result, Sampling, Settings, Setup, Size, Ta
 use self::memory::Memory;
 use self::numbers::{Style, UNSEEN};
 use crate::control::{Control, shown};
-use crate::engine::Session;
-use crate::host::{self, Keeper};
+use crate::host::{self, RunOutput};
+use crate::session::Session;
 use crate::{Sample, State, Update};
 
 /// The folders of the model before and after the first run, and the data's file.
@@ -93,7 +93,7 @@ async fn run_stage(control: &mut Control, index: usize, files: &Memory) -> Resul
     let (storage, on_event) = (Box::new(files), Arc::new(control.listener(0)));
     let setup = async { Setup::with_storage(host::completed(settings).await, Task::Train, storage, on_event).await };
 
-    let Some(mut session) = Session::load(control, setup, Keeper::default(), ROW_TOKENS).await? else {
+    let Some(mut session) = Session::load(control, setup, RunOutput::default(), ROW_TOKENS).await? else {
         return Ok(None);
     };
     loop {

@@ -5,14 +5,14 @@ use serde_json::Value;
 use willfit_graph::Tuning;
 use willfit_models::Model;
 use willfit_ops::Limits;
-use willfit_train::Settings;
 use willfit_train::internal::{Hardware, Problem, Solution};
 use willfit_train::snapshot::Snapshot;
+use willfit_train::{PlanReport, Settings};
 use willfit_worker::Backend;
 
-use super::{Question, Report};
-use crate::background::Job;
+use super::job::Job;
 use crate::map::Layout;
+use crate::question::Question;
 
 /// The imagined card's computer. Being fixed, it lets a shared link give everyone the same plan.
 const HOST_BYTES: u64 = 64 << 30;
@@ -30,7 +30,7 @@ pub struct Brief {
 
 #[derive(Serialize, Deserialize)]
 pub struct Drawing {
-    pub report: Report,
+    pub report: PlanReport,
     pub layout: Layout,
     /// Device and host share their memory, so offloading gains nothing.
     pub unified: bool,
@@ -50,10 +50,10 @@ pub struct DrawRun(pub Snapshot);
 
 impl Job for Price {
     const NAME: &str = "price";
-    type Output = Report;
+    type Output = PlanReport;
 
-    fn run(self) -> Result<Report, String> {
-        Ok(Report::from(&self.0.solve()?.1.report))
+    fn run(self) -> Result<PlanReport, String> {
+        Ok(self.0.solve()?.1.report)
     }
 }
 
@@ -78,8 +78,8 @@ impl Job for DrawRun {
 
 impl Drawing {
     fn new(problem: &Problem, solution: &Solution) -> Self {
-        let (report, layout) = (Report::from(&solution.report), Layout::new(&solution.choice.plan));
-        Self { report, layout, unified: problem.hardware.unified }
+        let layout = Layout::new(&solution.choice.plan);
+        Self { report: solution.report.clone(), layout, unified: problem.hardware.unified }
     }
 }
 

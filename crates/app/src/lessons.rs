@@ -1,14 +1,23 @@
 //! The lessons. Each states its cases as settings; its figures and its right answer come from their plans.
 
+use willfit_explain::INCIDENTS;
 use willfit_train::internal::Textbook;
-use willfit_train::{Settings, Size};
+use willfit_train::{PlanReport, Settings, Size};
 
-use crate::planner::{Question, Report};
+use crate::question::Question;
 use crate::roles::Group;
 use crate::words::{count, parameters};
 
 /// Every lever is pinned, so that a case differs from its neighbour only in what the lesson is about.
 const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none ";
+
+/// The lessons on the planner come first, and then the incidents.
+pub const COUNT: usize = LESSONS.len() + INCIDENTS.len();
+
+/// Each lesson's name in a link, and its title.
+pub fn lessons() -> impl Iterator<Item = (&'static str, &'static str)> {
+    LESSONS.iter().map(|it| (it.slug, it.title)).chain(INCIDENTS.iter().map(|it| (it.name, it.title)))
+}
 
 pub struct Lesson {
     pub slug: &'static str,
@@ -17,7 +26,7 @@ pub struct Lesson {
     flags: &'static str,
     pub cases: &'static [Case],
     /// From the cases' plans, in their order.
-    pub quiz: fn(&[&Report]) -> Quiz,
+    pub quiz: fn(&[&PlanReport]) -> Quiz,
 }
 
 pub struct Case {
@@ -137,23 +146,23 @@ pub const LESSONS: [Lesson; 7] = [
     },
 ];
 
-fn bytes_of(report: &Report, group: Group) -> u64 {
+fn bytes_of(report: &PlanReport, group: Group) -> u64 {
     Group::sum(&report.by_role).get(&group).copied().unwrap_or(0)
 }
 
-fn size(report: &Report) -> Size {
+fn size(report: &PlanReport) -> Size {
     Size(report.device_bytes)
 }
 
-fn size_ratio(a: &Report, b: &Report) -> f64 {
+fn size_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
     a.device_bytes as f64 / b.device_bytes as f64
 }
 
-fn time_ratio(a: &Report, b: &Report) -> f64 {
+fn time_ratio(a: &PlanReport, b: &PlanReport) -> f64 {
     a.estimated_step_seconds / b.estimated_step_seconds
 }
 
-fn percent_longer(a: &Report, b: &Report) -> f64 {
+fn percent_longer(a: &PlanReport, b: &PlanReport) -> f64 {
     100.0 * (time_ratio(a, b) - 1.0)
 }
 
@@ -170,7 +179,7 @@ impl Quiz {
     }
 }
 
-fn bytes(plans: &[&Report]) -> Quiz {
+fn bytes(plans: &[&PlanReport]) -> Quiz {
     let adamw = plans[0];
     let groups = [Group::Trained, Group::Gradients, Group::Optimizer, Group::Saved];
     let [weights, gradients, optimizer, saved] = groups.map(|group| Size(bytes_of(adamw, group)));
@@ -190,7 +199,7 @@ fn bytes(plans: &[&Report]) -> Quiz {
     Quiz::highest(question, &groups.map(|group| (group.label(), bytes_of(adamw, group) as f64)), explanation)
 }
 
-fn methods(plans: &[&Report]) -> Quiz {
+fn methods(plans: &[&PlanReport]) -> Quiz {
     let (full, lora, qlora) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "For a model of {} parameters, how many times QLoRA's memory does a full fine-tune need?",
@@ -211,7 +220,7 @@ fn methods(plans: &[&Report]) -> Quiz {
     Quiz::nearest(question, guesses, size_ratio(full, qlora), explanation)
 }
 
-fn accumulation(plans: &[&Report]) -> Quiz {
+fn accumulation(plans: &[&PlanReport]) -> Quiz {
     let (one, accumulated, at_once) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "A step of one row takes {}. What does a step of {} rows take, if they go through one at a time?",
@@ -230,7 +239,7 @@ fn accumulation(plans: &[&Report]) -> Quiz {
     Quiz::nearest(question, guesses, size_ratio(accumulated, one), explanation)
 }
 
-fn recomputation(plans: &[&Report]) -> Quiz {
+fn recomputation(plans: &[&PlanReport]) -> Quiz {
     let (kept, layers, nested) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "This LoRA run keeps {} of activations. If it recomputes every layer instead, how much longer is a step?",
@@ -250,7 +259,7 @@ fn recomputation(plans: &[&Report]) -> Quiz {
     Quiz::nearest(question, guesses, time_ratio(layers, kept), explanation)
 }
 
-fn long_rows(plans: &[&Report]) -> Quiz {
+fn long_rows(plans: &[&PlanReport]) -> Quiz {
     let (tiled, logits, scores) = (plans[0], plans[1], plans[2]);
     let question = format!("For one row of {} tokens, which costs more to hold whole?", count(tiled.longest_row));
     let explanation = format!(
@@ -264,9 +273,9 @@ fn long_rows(plans: &[&Report]) -> Quiz {
     Quiz::highest(question, &scored, explanation)
 }
 
-fn offloading(plans: &[&Report]) -> Quiz {
+fn offloading(plans: &[&PlanReport]) -> Quiz {
     let (resident, weights) = (plans[0], plans[3]);
-    let freed = |report: &Report| resident.device_bytes.saturating_sub(report.device_bytes);
+    let freed = |report: &PlanReport| resident.device_bytes.saturating_sub(report.device_bytes);
     let question = format!(
         "This LoRA run needs {} and the card has {}. What frees the most by moving to the host?",
         size(resident),
@@ -284,9 +293,10 @@ fn offloading(plans: &[&Report]) -> Quiz {
     Quiz::highest(question, &options.map(|(group, report)| (group.label(), freed(report) as f64)), explanation)
 }
 
-fn cards(plans: &[&Report]) -> Quiz {
+fn cards(plans: &[&PlanReport]) -> Quiz {
     let (lora, lora_shared, full, full_shared) = (plans[0], plans[1], plans[2], plans[3]);
-    let [lora_ranks, full_ranks] = [lora_shared, full_shared].map(|report| report.ranks.unwrap_or_default());
+    let [lora_ranks, full_ranks] =
+        [lora_shared, full_shared].map(|report| report.ranks.as_ref().expect("these cases have several cards"));
     let question = format!(
         "This LoRA run needs {} on one card. Shared among {}, what does each need?",
         size(lora),

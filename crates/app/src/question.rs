@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use willfit_train::internal::Textbook;
-use willfit_train::{Offload, Settings, Size};
-
-use super::Report;
+use willfit_train::{Offload, PlanReport, Settings, Size};
 
 pub struct Habit {
     pub word: &'static str,
@@ -70,7 +68,7 @@ impl Question {
     }
 
     /// With the levers of `report` pinned and no budget. Auto-fit would spend whatever a change saves; this shows it.
-    pub fn held_at(&self, report: &Report) -> Self {
+    pub fn held_at(&self, report: &PlanReport) -> Self {
         let (mut settings, levers) = (self.settings.clone(), &report.levers);
         (settings.memory, settings.host_memory) = (Some(Size(1 << 60)), Some(Size(1 << 60)));
         settings.recompute = Some(levers.recompute);

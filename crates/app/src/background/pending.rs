@@ -1,6 +1,6 @@
-//! Work that is too long for a frame: on a thread, or on the page in a web worker.
+//! Starts a job, and holds its result.
 //!
-//! A job and its result travel as JSON on both, so the desktop's tests cover what the page sends.
+//! A job and its result travel as JSON on the desktop too, so the desktop's tests cover what the page sends.
 
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
@@ -9,16 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use willfit_worker::bug_report;
 
-use crate::explain::Explain;
-use crate::planner::{Draw, DrawRun, Price};
-
-pub trait Job: Serialize + DeserializeOwned + Send + 'static {
-    /// By which [`work`] finds it.
-    const NAME: &str;
-    type Output: Serialize + DeserializeOwned + Send + 'static;
-
-    fn run(self) -> Result<Self::Output, String>;
-}
+use super::explain::Explain;
+use super::job::Job;
+use super::plan::{Draw, DrawRun, Price};
 
 pub struct Pending<T> {
     receiver: Receiver<Result<T, String>>,
@@ -85,8 +78,16 @@ fn spawn<J: Job>(ctx: Context, job: J, sender: Sender<Result<J::Output, String>>
 }
 
 #[cfg(target_arch = "wasm32")]
+#[wasm_bindgen::prelude::wasm_bindgen]
+extern "C" {
+    /// Has a web worker call [`work`]. It is refused with the cause in words. See `web/aside.js`.
+    #[wasm_bindgen(js_name = willfitAside)]
+    fn work_aside(name: &str, job: &str) -> js_sys::Promise;
+}
+
+#[cfg(target_arch = "wasm32")]
 fn spawn<J: Job>(ctx: Context, job: J, sender: Sender<Result<J::Output, String>>) {
-    let reply = wasm_bindgen_futures::JsFuture::from(crate::web::work_aside(J::NAME, &write(&job)));
+    let reply = wasm_bindgen_futures::JsFuture::from(work_aside(J::NAME, &write(&job)));
     wasm_bindgen_futures::spawn_local(async move {
         let result = match reply.await {
             Ok(json) => read(&json.as_string().unwrap_or_default()).flatten(),

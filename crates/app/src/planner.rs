@@ -1,23 +1,17 @@
 //! Asks the real planner, and remembers its answers. Nothing here waits: an answer that is `None` comes in a later frame.
 
-mod jobs;
-mod question;
-mod report;
-
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use eframe::egui::Context;
-use jobs::Brief;
-pub use jobs::{Draw, DrawRun, Drawing, Price};
-pub use question::{HABITS, Question};
-pub use report::{Ranks, Report};
 use serde_json::Value;
 use willfit_models::{Model, built_ins};
+use willfit_train::PlanReport;
 use willfit_worker::Backend;
 
-use crate::background::{Job, Pending};
+use crate::background::{Brief, Draw, Drawing, Job, Pending, Price};
 use crate::map::Layout;
+use crate::question::Question;
 
 /// Of each kind. A job cannot be called off, so the second lets a new question pass a slow one that is out of date.
 const JOBS_AT_ONCE: usize = 2;
@@ -26,7 +20,7 @@ const REMEMBERED_PRICES: usize = 160;
 
 pub struct Planned {
     pub question: Question,
-    pub report: Report,
+    pub report: PlanReport,
     pub layout: Layout,
     /// As [`Drawing::unified`].
     pub unified: bool,
@@ -35,6 +29,10 @@ pub struct Planned {
 impl Planned {
     pub fn new(question: Question, Drawing { report, layout, unified }: Drawing) -> Self {
         Self { question, report, layout, unified }
+    }
+
+    pub fn is_policy(&self) -> bool {
+        !self.report.parts.is_empty()
     }
 }
 
@@ -46,7 +44,7 @@ pub struct Planner {
     models: HashMap<String, (Model, Value)>,
     own: Option<Backend>,
     plans: Desk<Draw, Planned>,
-    prices: Desk<Price, Report>,
+    prices: Desk<Price, PlanReport>,
 }
 
 impl Planner {
@@ -111,7 +109,7 @@ impl Planner {
     }
 
     /// Without a map, which makes it quicker.
-    pub fn price(&mut self, question: &Question) -> Option<Answer<Report>> {
+    pub fn price(&mut self, question: &Question) -> Option<Answer<PlanReport>> {
         self.prices.ask(&self.ctx, question, || brief(&self.models, &self.own, question).map(Price))
     }
 }

@@ -9,7 +9,7 @@ use willfit_explain::{Explanation, Question, explain, named_model};
 use willfit_models::Model;
 use willfit_train::Settings;
 
-use crate::background::Job;
+use super::job::Job;
 use crate::map::Layout;
 use crate::words::count;
 

@@ -1,0 +1,11 @@
+//! Work that is too long for a frame: on a thread, or on the page in a web worker.
+
+mod explain;
+mod job;
+mod pending;
+mod plan;
+
+pub use explain::{Explain, Explained, Ours, Theirs};
+pub use job::Job;
+pub use pending::Pending;
+pub use plan::{Brief, Draw, DrawRun, Drawing, Price};
