@@ -4,56 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use serde::Serialize;
 use willfit_ops::Random;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::order::permute;
-use crate::packs::Packs;
-use crate::store::Store;
-use crate::{Error, Place, Result};
-
-/// The label of a position that is not trained.
-pub const UNTRAINED: i32 = -100;
-
-/// Tokens and their labels, as in transformers: equal lengths, labels not shifted. A piece of a packed row has one label
-/// more if its sample goes on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Row {
-    pub input_ids: Vec<u32>,
-    /// [`UNTRAINED`] where nothing is trained, and always at position 0, which nothing predicts.
-    pub labels: Vec<i32>,
-}
-
-impl Row {
-    pub(crate) fn new(input_ids: Vec<u32>, mut labels: Vec<i32>) -> Self {
-        if let Some(first) = labels.first_mut() {
-            *first = UNTRAINED;
-        }
-        Self { input_ids, labels }
-    }
-
-    pub(crate) fn all_trained(input_ids: Vec<u32>) -> Self {
-        let labels = input_ids.iter().map(|id| id.cast_signed()).collect();
-        Self::new(input_ids, labels)
-    }
-
-    pub fn trained_tokens(&self) -> usize {
-        self.labels.iter().skip(1).filter(|&&label| label != UNTRAINED).count()
-    }
-}
-
-/// What is known of a row without fetching its tokens.
-#[derive(Clone, Copy, Debug)]
-pub struct RowSize {
-    pub tokens: u32,
-    pub trained_tokens: u32,
-    /// The position of the first trained token.
-    pub first_trained: u32,
-    pub(crate) has_labels: bool,
-    /// In the store, in bytes. For a random row, its number.
-    pub(crate) offset: u64,
-}
+use crate::packs::{Packing, Packs};
+use crate::samples::{Samples, Tokens};
+use crate::{Error, Place, Result, Row, RowSize};
 
 /// How many rows something happened to, and the first of them.
 #[derive(Clone, Debug)]
@@ -118,18 +75,6 @@ pub struct Dataset {
     pub longest_before_cut: usize,
 }
 
-#[derive(Clone, Default)]
-pub(crate) enum Tokens {
-    #[default]
-    None,
-    Stored(Rc<Store>),
-    /// Made when asked for, so that no size of batch takes memory before it has been planned.
-    Random {
-        random: Random,
-        vocabulary: u32,
-    },
-}
-
 impl Dataset {
     /// Full-length rows of random tokens, all trained.
     pub fn random(rows: usize, length: u32, vocabulary: u32, seed: u64) -> Self {
@@ -161,19 +106,43 @@ impl Dataset {
     /// # Panics
     /// If there is no such row.
     pub fn row(&self, index: usize) -> Result<Row> {
-        self.part(index, 0..self.sizes[index].tokens)
+        self.samples().part(index, 0..self.sizes[index].tokens)
     }
 
-    pub(crate) fn part(&self, index: usize, part: Range<u32>) -> Result<Row> {
-        let size = &self.sizes[index];
-        match &self.tokens {
-            Tokens::Stored(store) => store.part(size, part).map_err(Error::Scratch),
-            Tokens::Random { random, vocabulary } => {
-                let random = random.fork(size.offset);
-                Ok(Row::all_trained(part.map(|at| random.below(at.into(), (*vocabulary).into()) as u32).collect()))
-            }
-            Tokens::None => unreachable!("an empty dataset has no sizes"),
+    fn samples(&self) -> Samples<'_> {
+        Samples { sizes: &self.sizes, tokens: &self.tokens, source_ends: &self.source_ends }
+    }
+
+    pub fn pack(&mut self, length: u32, packing: Packing) -> Result<()> {
+        self.packs = Some(Packs::new(self.samples(), length, packing)?);
+        Ok(())
+    }
+
+    /// The rows that a batch counts: samples, or packed rows. Of a stream, those of one pass, or one step if more.
+    pub fn row_count(&self) -> usize {
+        self.packs.as_ref().map_or(self.sizes.len(), |packs| packs.row_count(self.samples()))
+    }
+
+    /// The tokens of each of those rows.
+    pub fn row_lengths(&self) -> Vec<u32> {
+        match &self.packs {
+            None => self.sizes.iter().map(|size| size.tokens).collect(),
+            Some(packs) => packs.row_lengths(self.samples()),
         }
+    }
+
+    /// In all those rows. For a stream it is an estimate.
+    pub fn trained_tokens(&self) -> u64 {
+        let trained: u64 = self.sizes.iter().map(|size| u64::from(size.trained_tokens)).sum();
+        self.packs.as_ref().map_or(trained, |packs| packs.trained_tokens(self.samples(), trained))
+    }
+
+    /// What is in some of those rows. A stream has a row for any index.
+    pub fn pieces(&self, indices: impl IntoIterator<Item = usize>) -> Result<Vec<Row>> {
+        let Some(packs) = &self.packs else { return indices.into_iter().map(|index| self.row(index)).collect() };
+        let samples = self.samples();
+        let pieces = indices.into_iter().map(|index| packs.pieces(samples, index)).collect::<Result<Vec<_>>>()?;
+        pieces.into_iter().flatten().map(|piece| samples.piece(piece)).collect()
     }
 
     /// Changes when any token or label does, or their order.

@@ -9,7 +9,8 @@ use std::ops::Range;
 use willfit_ops::Random;
 
 use crate::order::permute;
-use crate::{Dataset, Result, Row, RowSize};
+use crate::samples::{Piece, Samples};
+use crate::{Result, RowSize};
 
 pub enum Packing {
     /// Whole samples in the order of their files. None may be longer than a row.
@@ -37,71 +38,45 @@ struct Cursor {
     token: u32,
 }
 
-/// A sample, and which of its tokens are fed.
-type Piece = (usize, Range<u32>);
-
-impl Dataset {
-    pub fn pack(&mut self, length: u32, packing: Packing) -> Result<()> {
-        let mut packs = Packs { length, packing, rows: Vec::new(), next: RefCell::default() };
+impl Packs {
+    pub fn new(data: Samples, length: u32, packing: Packing) -> Result<Self> {
+        let mut packs = Self { length, packing, rows: Vec::new(), next: RefCell::default() };
         let mut cursor = Cursor::default();
-        while !packs.is_stream() && cursor.samples < self.sizes.len() as u64 {
+        while !packs.is_stream() && cursor.samples < data.sizes.len() as u64 {
             let start = cursor;
-            let pieces = packs.fill(self, 0..self.sizes.len(), &mut cursor)?;
+            let pieces = packs.fill(data, 0..data.sizes.len(), &mut cursor)?;
             let tokens = pieces.iter().map(|(_, fed)| fed.len() as u32).sum();
             packs.rows.extend((tokens > 0).then_some((start, tokens)));
         }
-        self.packs = Some(packs);
-        Ok(())
+        Ok(packs)
     }
 
-    /// The rows that a batch counts: samples, or packed rows. Of a stream, those of one pass, or one step if more.
-    pub fn row_count(&self) -> usize {
-        match &self.packs {
-            None => self.sizes.len(),
-            Some(packs @ Packs { packing: Packing::Stream { batch, .. }, .. }) => {
-                (packs.tokens_of_pass(self).div_ceil(packs.length.into()) as usize).max(*batch)
+    pub fn row_count(&self, data: Samples) -> usize {
+        match self.packing {
+            Packing::Stream { batch, .. } => {
+                (self.tokens_of_pass(data).div_ceil(self.length.into()) as usize).max(batch)
             }
-            Some(packs) => packs.rows.len(),
+            Packing::Whole | Packing::Split => self.rows.len(),
         }
     }
 
-    /// The tokens of each of those rows.
-    pub fn row_lengths(&self) -> Vec<u32> {
-        match &self.packs {
-            None => self.sizes.iter().map(|size| size.tokens).collect(),
-            Some(packs) if packs.is_stream() => vec![packs.length; self.row_count()],
-            Some(packs) => packs.rows.iter().map(|(_, tokens)| *tokens).collect(),
+    pub fn row_lengths(&self, data: Samples) -> Vec<u32> {
+        if self.is_stream() {
+            return vec![self.length; self.row_count(data)];
         }
+        self.rows.iter().map(|(_, tokens)| *tokens).collect()
     }
 
-    /// In all those rows. For a stream it is an estimate.
-    pub fn trained_tokens(&self) -> u64 {
-        let trained: u64 = self.sizes.iter().map(|size| u64::from(size.trained_tokens)).sum();
-        let Some(packs) = self.packs.as_ref().filter(|packs| packs.is_stream()) else { return trained };
-        (trained as f64 / packs.tokens_of_pass(self) as f64 * self.row_count() as f64 * f64::from(packs.length)) as u64
+    /// In all the packed rows, given how many the samples hold.
+    pub fn trained_tokens(&self, data: Samples, in_samples: u64) -> u64 {
+        if !self.is_stream() {
+            return in_samples;
+        }
+        let trained_share = in_samples as f64 / self.tokens_of_pass(data) as f64;
+        (trained_share * self.row_count(data) as f64 * f64::from(self.length)) as u64
     }
 
-    /// What is in some of those rows. A stream has a row for any index.
-    pub fn pieces(&self, indices: impl IntoIterator<Item = usize>) -> Result<Vec<Row>> {
-        let Some(packs) = &self.packs else { return indices.into_iter().map(|index| self.row(index)).collect() };
-        let pieces = indices.into_iter().map(|index| packs.pieces(self, index)).collect::<Result<Vec<_>>>()?;
-        pieces.into_iter().flatten().map(|piece| self.piece(piece)).collect()
-    }
-
-    fn piece(&self, (sample, fed): Piece) -> Result<Row> {
-        let mut row = self.part(sample, fed.start..self.sizes[sample].tokens.min(fed.end + 1))?;
-        row.input_ids.truncate(fed.len());
-        Ok(row)
-    }
-
-    fn source(&self, index: usize) -> Range<usize> {
-        let start = index.checked_sub(1).map_or(0, |before| self.source_ends[before]);
-        start..self.source_ends.get(index).copied().unwrap_or(self.sizes.len())
-    }
-}
-
-impl Packs {
-    pub(crate) fn held_bytes(&self) -> usize {
+    pub fn held_bytes(&self) -> usize {
         self.rows.capacity() * size_of::<(Cursor, u32)>()
     }
 
@@ -113,11 +88,11 @@ impl Packs {
         size.tokens - u32::from(self.is_stream())
     }
 
-    fn tokens_of_pass(&self, data: &Dataset) -> u64 {
+    fn tokens_of_pass(&self, data: Samples) -> u64 {
         data.sizes.iter().map(|size| u64::from(self.room_for(size))).sum()
     }
 
-    fn pieces(&self, data: &Dataset, index: usize) -> Result<Vec<Piece>> {
+    pub fn pieces(&self, data: Samples, index: usize) -> Result<Vec<Piece>> {
         let Packing::Stream { weights, seed, .. } = &self.packing else {
             let mut start = self.rows[index].0;
             return self.fill(data, 0..data.sizes.len(), &mut start);
@@ -137,7 +112,7 @@ impl Packs {
     }
 
     /// One row. A piece with nothing to train is passed over, and takes no room.
-    fn fill(&self, data: &Dataset, source: Range<usize>, cursor: &mut Cursor) -> Result<Vec<Piece>> {
+    fn fill(&self, data: Samples, source: Range<usize>, cursor: &mut Cursor) -> Result<Vec<Piece>> {
         let (mut pieces, mut room, count) = (Vec::new(), self.length, source.len() as u64);
         while room > 0 && (self.is_stream() || cursor.samples < count) {
             let (pass, place) = (cursor.samples / count, (cursor.samples % count) as usize);

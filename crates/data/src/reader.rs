@@ -8,14 +8,14 @@ use tokenizers::parallelism::{MaybeParallelIterator, current_num_threads, get_pa
 use willfit_formats::File;
 
 use crate::containers::{self, Item};
-use crate::dataset::Tokens;
 use crate::error::Fault;
+use crate::samples::Tokens;
 use crate::shapes::MAX_NAMES;
 use crate::store::Store;
 use crate::text::{PASSAGE_BYTES, TextRows};
 use crate::tokenising::{CutRow, Tokenised, Tokenising};
 use crate::values::{MAX_VALUES, VALUE_BYTES};
-use crate::{Columns, Dataset, Error, Place, Result, Row, RowSize, Spill, Tokenizer, UNTRAINED};
+use crate::{Dataset, Error, Options, Place, Result, Row, RowSize, Tokenizer, UNTRAINED};
 
 /// The most copies of a row's text that exist while it is parsed and rendered.
 const ROW_COPIES: usize = 8;
@@ -23,25 +23,6 @@ const ROW_COPIES: usize = 8;
 const TOKENIZER_BYTES: usize = 512;
 /// What a template may add to a short row.
 const TEMPLATE_TEXT_BYTES: usize = 4 << 10;
-
-#[derive(Clone, Default)]
-pub struct Options {
-    pub max_length: u32,
-    pub vocabulary: u32,
-    pub columns: Columns,
-    pub skip_bad_rows: bool,
-    /// Replaces each conversation's system message.
-    pub system_prompt: Option<String>,
-    pub train_on_prompt: bool,
-    /// A conversation that trains only its last answer also gives a row for each earlier one.
-    pub split_answers: bool,
-    /// Plain text gets no EOS.
-    pub no_eos: bool,
-    /// Without it, all tokens stay in memory.
-    pub spill: Option<Spill>,
-    /// For a look at the start of the data: reading stops soon after this many bytes of rows.
-    pub enough_bytes: Option<u64>,
-}
 
 pub struct Reader<'a> {
     tokenising: Tokenising<'a>,

@@ -42,7 +42,7 @@ impl TokenList {
 
 /// `what` is what errors call the text.
 pub(crate) fn parse(what: &str, text: &str) -> Result<Value, Fault> {
-    parse_as(Kind::Other, what, text)
+    parse_as(ValuePosition::Other, what, text)
 }
 
 pub(crate) fn parse_row(text: &str) -> Result<Value, Fault> {
@@ -51,13 +51,13 @@ pub(crate) fn parse_row(text: &str) -> Result<Value, Fault> {
             return Err(Fault::new(format!("this line is {what}, which JSON does not allow"), "Remove it"));
         }
     }
-    parse_as(Kind::Row, "this row", text)
+    parse_as(ValuePosition::Row, "this row", text)
 }
 
-fn parse_as(kind: Kind, what: &str, text: &str) -> Result<Value, Fault> {
+fn parse_as(position: ValuePosition, what: &str, text: &str) -> Result<Value, Fault> {
     let parsing = Parsing { what, values: Cell::new(0), fault: Cell::new(None) };
     let mut parser = serde_json::Deserializer::from_str(text);
-    let value = Seed { parsing: &parsing, kind }.deserialize(&mut parser);
+    let value = Seed { parsing: &parsing, position }.deserialize(&mut parser);
     let value = value.and_then(|value| parser.end().map(|()| value));
     value.map_err(|error| parsing.fault.take().unwrap_or_else(|| invalid_json(what, &error)))
 }
@@ -88,8 +88,9 @@ struct Parsing<'a> {
     fault: Cell<Option<Fault>>,
 }
 
+/// Where in a row a value stands.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum ValuePosition {
     Row,
     TokenList,
     Other,
@@ -98,7 +99,7 @@ enum Kind {
 #[derive(Clone, Copy)]
 struct Seed<'a> {
     parsing: &'a Parsing<'a>,
-    kind: Kind,
+    position: ValuePosition,
 }
 
 impl Seed<'_> {
@@ -153,15 +154,15 @@ impl<'de> Visitor<'de> for Seed<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let (mut list, mut tokens, count_before) = (Vec::new(), TokenList::default(), self.parsing.values.get());
-        while let Some(entry) = entries.next_element_seed(Self { kind: Kind::Other, ..self })? {
-            if self.kind == Kind::TokenList {
+        while let Some(entry) = entries.next_element_seed(Self { position: ValuePosition::Other, ..self })? {
+            if self.position == ValuePosition::TokenList {
                 tokens.push(&entry);
                 self.parsing.values.set(count_before);
             } else {
                 list.push(entry);
             }
         }
-        Ok(if self.kind == Kind::TokenList { tokens.finish() } else { Value::Array(list) })
+        Ok(if self.position == ValuePosition::TokenList { tokens.finish() } else { Value::Array(list) })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
@@ -172,8 +173,12 @@ impl<'de> Visitor<'de> for Seed<'_> {
                 let next_step = "Give each row, and each message, an object of its own: [{...}, {...}]";
                 return Err(self.stop(Fault::new(cause, next_step)));
             }
-            let kind = if self.kind == Kind::Row && is_token_list(&key) { Kind::TokenList } else { Kind::Other };
-            object.insert(key, members.next_value_seed(Self { kind, ..self })?);
+            let position = if self.position == ValuePosition::Row && is_token_list(&key) {
+                ValuePosition::TokenList
+            } else {
+                ValuePosition::Other
+            };
+            object.insert(key, members.next_value_seed(Self { position, ..self })?);
         }
         Ok(Value::Object(object))
     }

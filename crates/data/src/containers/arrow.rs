@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde_json::json;
 use willfit_formats::File;
 
-use super::parquet::guard::without_panic;
-use super::{Item, MAX_ROW_BYTES, PIECE_BYTES, PIECE_ROWS, Raw, Sink, too_large};
+use super::raw::{Item, MAX_ROW_BYTES, PIECE_BYTES, PIECE_ROWS, Raw, Sink, too_large};
 use crate::error::{Fault, excerpt};
+use crate::panics::without_panic;
 use crate::values::NOT_TEXT;
 use crate::{Error, Place, Result};
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use csv::ByteRecord;
 
-use super::table::records;
-use super::{is_line_end, utf8};
+use super::cursor::is_line_end;
+use super::records::records;
 use crate::Columns;
+use crate::encoding::utf8;
 use crate::error::{Fault, excerpt};
 use crate::shapes::names::is_known;
 use crate::shapes::{NAME_COLUMNS, plain_name};

@@ -2,30 +2,27 @@
 
 #[cfg(not(target_arch = "wasm32"))]
 mod arrow;
+mod cursor;
 mod header;
 mod json;
 pub mod parquet;
 mod prose;
+mod raw;
+mod records;
 mod table;
 
-use serde_json::Value;
 use willfit_formats::File;
 
+use self::cursor::{Cursor, Splitter};
 use self::header::Header;
+pub(crate) use self::raw::{Item, Raw};
+use self::raw::{MAX_ROW_BYTES, Sink, too_large};
 use self::table::Table;
+use crate::encoding::{BOM, SAVE_AS_UTF8, nul};
 use crate::error::Fault;
-use crate::text::Passage;
 use crate::{Columns, Place, Result};
 
-/// Read at once, unless a row is longer.
-const PIECE_BYTES: usize = 1 << 20;
-/// Tokenised at once: enough for all cores, few enough that their tokens never pile up.
-const PIECE_ROWS: usize = 1024;
-const MAX_ROW_BYTES: usize = 32 << 20;
 const ARROW_MAGIC: &[u8] = b"\xff\xff\xff\xff";
-const BOM: &[u8] = "\u{feff}".as_bytes();
-
-const SAVE_AS_UTF8: &str = "Save the file as UTF-8; in a spreadsheet, choose CSV UTF-8";
 
 /// Files that people take for data, by their first bytes.
 const NOT_READ: [(&[u8], &str, &str); 10] = [
@@ -41,54 +38,6 @@ const NOT_READ: [(&[u8], &str, &str); 10] = [
     (b"version https://git-lfs", "a git-lfs pointer", "Install git-lfs and run `git lfs pull` in that folder"),
 ];
 
-pub(crate) enum Raw {
-    /// Parsed later, on all cores.
-    Json(Vec<u8>),
-    Fields(Vec<(String, Value)>),
-    /// Part of a file that is one text.
-    Passage(Passage),
-    Bad(Fault),
-}
-
-impl Raw {
-    /// About how many bytes of text it holds, and how many values have been parsed already.
-    pub fn size(&self) -> (usize, usize) {
-        fn sum<'a>(values: impl Iterator<Item = &'a Value>) -> (usize, usize) {
-            values.map(of).fold((0, 1), |(bytes, count), (more_bytes, more)| (bytes + more_bytes, count + more))
-        }
-        fn of(value: &Value) -> (usize, usize) {
-            match value {
-                Value::String(text) => (text.len() + 1, 1),
-                Value::Array(list) => sum(list.iter()),
-                Value::Object(object) => sum(object.values()),
-                _ => (4, 1),
-            }
-        }
-        match self {
-            Self::Json(bytes) => (bytes.len(), 0),
-            Self::Fields(fields) => sum(fields.iter().map(|(_, value)| value)),
-            Self::Passage(passage) => (passage.text.len(), 0),
-            Self::Bad(_) => (0, 0),
-        }
-    }
-}
-
-pub(crate) struct Item {
-    pub line: Option<usize>,
-    pub row: Option<usize>,
-    pub raw: Raw,
-}
-
-/// Takes the next rows, and how many bytes the container holds beside them. It answers whether it wants more.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(Vec<Item>, usize) -> Result<bool>;
-
-/// A container that is text.
-trait Splitter {
-    /// Moves the cursor past the whole rows before it, up to [`PIECE_ROWS`] of them. A fault is at the cursor's line,
-    /// and ends the reading.
-    fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault>;
-}
-
 /// Whether a file found in a folder is data, going by its name.
 pub fn reads_extension(name: &str) -> bool {
     matches!(extension(name).as_str(), "jsonl" | "ndjson" | "json" | "csv" | "tsv" | "parquet" | "txt" | "md")
@@ -100,8 +49,7 @@ fn extension(name: &str) -> String {
 
 pub(crate) async fn read(file: &dyn File, columns: &Columns, sink: Sink<'_>) -> Result<()> {
     let name = file.name();
-    let mut cursor = Cursor { line: 1, ..Cursor::default() };
-    cursor.refill(file).await?;
+    let mut cursor = Cursor::open(file).await?;
     if cursor.rest().starts_with(parquet::MAGIC) {
         return parquet::read(file, sink).await;
     }
@@ -147,7 +95,7 @@ fn recognise(name: &str, cursor: &Cursor, columns: &Columns) -> Result<Box<dyn S
     let is_json = json::starts_with_a_row(head, columns);
     let is_meant_as_json = is_json || json::has_flawed_rows(head, columns);
     Ok(match extension(name).as_str() {
-        "parquet" => return Err(parquet::damaged("it does not start as Parquet does")),
+        "parquet" => return Err(parquet::guard::damaged("it does not start as Parquet does")),
         "txt" | "md" if columns.text_lines => Box::new(prose::Lines),
         "txt" if !is_meant_as_json => match header::in_text(head, columns)? {
             Some(header) => Box::new(Table::new(header, columns)),
@@ -167,79 +115,4 @@ fn recognise(name: &str, cursor: &Cursor, columns: &Columns) -> Result<Box<dyn S
             columns,
         )),
     })
-}
-
-/// The part of a file that is in memory, and how far it has been split.
-#[derive(Default)]
-struct Cursor {
-    bytes: Vec<u8>,
-    at: usize,
-    /// Whether `bytes` reaches the end of the file.
-    at_end: bool,
-    read_bytes: u64,
-    line: usize,
-    after_return: bool,
-}
-
-impl Cursor {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.at..]
-    }
-
-    /// A line ends in LF, CRLF or CR.
-    fn advance(&mut self, count: usize) {
-        for &byte in &self.bytes[self.at..self.at + count] {
-            self.line += usize::from(byte == b'\r' || byte == b'\n' && !self.after_return);
-            self.after_return = byte == b'\r';
-        }
-        self.at += count;
-    }
-
-    fn skip(&mut self, skipped: impl Fn(u8) -> bool) {
-        self.advance(self.rest().iter().take_while(|&&byte| skipped(byte)).count());
-    }
-
-    /// Doubles what is left of a long row, so that searching it again for its end stays linear.
-    async fn refill(&mut self, file: &dyn File) -> Result<()> {
-        self.bytes.drain(..std::mem::take(&mut self.at));
-        let kept = self.bytes.len();
-        let wanted = kept.max(PIECE_BYTES).min(MAX_ROW_BYTES + 1 - kept);
-        let count = (file.size_bytes() - self.read_bytes).min(wanted as u64);
-        self.bytes.reserve_exact(count as usize);
-        self.bytes.resize(kept + count as usize, 0);
-        file.read(self.read_bytes, &mut self.bytes[kept..]).await?;
-        self.read_bytes += count;
-        self.at_end = self.read_bytes == file.size_bytes();
-        Ok(())
-    }
-}
-
-fn is_line_end(byte: u8) -> bool {
-    matches!(byte, b'\n' | b'\r')
-}
-
-fn too_large() -> Fault {
-    Fault::new(
-        format!("this row is over the limit of {} MiB", MAX_ROW_BYTES >> 20),
-        "Look for a quote that is never closed. Put a text this long in a .txt file, which has no limit",
-    )
-}
-
-pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, Fault> {
-    checked_text(bytes).map_err(|(_, fault)| fault)
-}
-
-/// A fault comes with its offset.
-fn checked_text(bytes: &[u8]) -> Result<&str, (usize, Fault)> {
-    if bytes.contains(&0) {
-        return Err((bytes.iter().take_while(|&&byte| byte != 0).count(), nul()));
-    }
-    str::from_utf8(bytes).map_err(|error| (error.valid_up_to(), Fault::new("this is not UTF-8 text", SAVE_AS_UTF8)))
-}
-
-fn nul() -> Fault {
-    Fault::new(
-        "this holds NUL characters, so it is likely UTF-16, as Windows PowerShell's > and >> write it",
-        "Write the file from this line on again as UTF-8; in PowerShell, with Add-Content -Encoding utf8",
-    )
 }

@@ -1,6 +1,8 @@
 //! A file that is one text, of any length, or a text a line.
 
-use super::{Cursor, Item, PIECE_ROWS, Raw, Splitter, checked_text, is_line_end, utf8};
+use super::cursor::{Cursor, Splitter, is_line_end};
+use super::raw::{Item, PIECE_ROWS, Raw};
+use crate::encoding::{checked_text, utf8};
 use crate::error::Fault;
 use crate::text::{PASSAGE_BYTES, Passage, passage_length};
 

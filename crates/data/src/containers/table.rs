@@ -1,11 +1,14 @@
 //! CSV and TSV as spreadsheets save them. A cell is always text, so `007` stays `007`.
 
-use csv::{ByteRecord, ReaderBuilder};
+use csv::ByteRecord;
 use serde_json::Value;
 
+use super::cursor::{Cursor, Splitter, is_line_end};
 use super::header::{Header, Kin};
-use super::{Cursor, Item, PIECE_ROWS, Raw, Splitter, is_line_end, utf8};
+use super::raw::{Item, PIECE_ROWS, Raw};
+use super::records::records;
 use crate::Columns;
+use crate::encoding::utf8;
 use crate::error::{Fault, excerpt};
 use crate::values::{MAX_VALUES, too_many_values};
 
@@ -96,15 +99,6 @@ impl Splitter for Table {
         cursor.skip(is_line_end);
         Ok(())
     }
-}
-
-/// Each record, and the offset of its end. Reading a slice with no rule on lengths cannot fail.
-pub(super) fn records(bytes: &[u8], delimiter: u8) -> impl Iterator<Item = (ByteRecord, usize)> {
-    let mut reader = ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes);
-    std::iter::from_fn(move || {
-        let mut record = ByteRecord::new();
-        reader.read_byte_record(&mut record).ok()?.then(|| (record, reader.position().byte() as usize))
-    })
 }
 
 /// The csv crate takes any quoting: it reads `"Hi" he said` without its quotes, and an unclosed quote swallows the

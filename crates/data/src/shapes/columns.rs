@@ -4,10 +4,6 @@ use super::PromptTemplate;
 use super::names::{COMPLETIONS, MESSAGES, PREFERRED, PROMPTS, TEXTS, plain_name};
 use crate::error::excerpt;
 
-pub(crate) const NAME_COLUMNS: &str = "Call the columns `messages`, `prompt` and `completion`, or `text`; or name \
-    yours with --messages-column, --prompt-column and --completion-column, or --text-column. To join several into \
-    the prompt, give --prompt-template '{first}\\n\\n{second}' and --completion-column";
-
 /// The user's own names for columns. Each replaces the usual names for its part.
 #[derive(Clone, Debug, Default)]
 pub struct Columns {

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::fields::{Fields, list, says, string};
+use super::fields::{Fields, list, says, string, unsupported};
 use super::names::FLAGS;
-use super::{tools, unsupported};
+use super::tools;
 use crate::Message;
 use crate::error::{Fault, excerpt};
 

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::names::SAVED_FILES;
-use super::{NAME_COLUMNS, plain_name};
+use super::names::{NAME_COLUMNS, SAVED_FILES, plain_name};
 use crate::error::{Fault, excerpt};
 use crate::template::python_json;
 use crate::values::{self, NOT_TEXT};
@@ -207,4 +206,11 @@ pub(super) fn list(name: &str, value: Value) -> Result<Vec<Value>, Fault> {
         Value::Null => Ok(Vec::new()),
         other => Err(Fault::new(format!("`{name}` is {}, not a list", excerpt(other)), "Write it as a JSON list")),
     }
+}
+
+pub(super) fn unsupported(owner: &str, field: &str) -> Fault {
+    Fault::new(
+        format!("`{}` in {owner} could change what is trained, and is not supported", excerpt(field)),
+        "Remove the field, move its text into a message's `content`, or use `input_ids` and `labels` rows",
+    )
 }

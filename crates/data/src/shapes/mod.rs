@@ -2,55 +2,36 @@
 
 mod columns;
 mod content;
+mod conversation;
 mod fields;
 mod leftovers;
 pub(crate) mod names;
 mod pair;
 mod prompt_template;
 mod ratings;
+mod record;
 mod tokens;
 mod tools;
 mod turns;
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use self::columns::Columns;
-pub(crate) use self::columns::NAME_COLUMNS;
-use self::fields::{Fields, decoded, is_empty, prose, says, string};
-pub(crate) use self::names::plain_name;
-use self::names::{ACTED_ON, COMPLETIONS, FLAGS, MEDIA, MESSAGES, PROMPTS, SYSTEMS, TEXTS, TOOLS};
+use self::conversation::chat;
+use self::fields::{Fields, prose, says, unsupported};
+use self::names::{ACTED_ON, COMPLETIONS, FLAGS, MEDIA, MESSAGES, PROMPTS, TEXTS};
+pub(crate) use self::names::{NAME_COLUMNS, plain_name};
 pub use self::pair::alpaca_prompt;
 pub use self::prompt_template::PromptTemplate;
-use crate::containers::utf8;
+pub(crate) use self::record::{Extras, Record};
+use crate::encoding::utf8;
 use crate::error::{Fault, excerpt};
-use crate::message::Conversation;
-use crate::{Message, Row, TemplateOptions, values};
+use crate::values;
 
 /// Of the fields or keys that a note lists.
 pub(crate) const MAX_NAMES: usize = 20;
-
-pub(crate) enum Record {
-    Chat(Conversation),
-    /// Strings called `prompt` and `completion`, which may be a question and its answer or two halves of a text.
-    Completion(String, String),
-    Text(String),
-    Tokens(Row),
-    /// Its text or one of its answers is empty.
-    Nothing,
-    /// It says that its answer is bad, or is not to be trained.
-    Excluded,
-}
-
-/// What a row holds beside what is trained.
-#[derive(Default)]
-pub(crate) struct Extras {
-    pub unused_fields: Vec<String>,
-    /// Of its messages and their parts.
-    pub unknown_keys: Vec<String>,
-    pub has_third_class: bool,
-}
 
 impl Record {
     pub fn from_json(bytes: &[u8], columns: &Columns) -> Result<(Self, Extras), Fault> {
@@ -137,62 +118,4 @@ fn recognised(row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
 fn text((name, value): (String, Value)) -> Result<Record, Fault> {
     let text = prose(&name, value)?;
     Ok(if text.trim().is_empty() { Record::Nothing } else { Record::Text(text) })
-}
-
-/// Adds what stands beside the messages.
-fn chat(mut messages: Vec<Message>, row: &mut Fields, columns: &Columns) -> Result<Record, Fault> {
-    turns::check_count("this conversation", messages.len(), "messages")?;
-    turns::check_count(
-        "this conversation",
-        messages.iter().map(|message| message.tool_calls.len()).sum(),
-        "tool calls",
-    )?;
-    let system = match &columns.system {
-        Some(name) => Some(row.named(name)?).filter(|(_, system)| !is_empty(system)),
-        None => row.one_of(SYSTEMS)?,
-    };
-    if let Some((name, system)) = system {
-        let system = string(&name, system)?;
-        match messages.first().filter(|first| first.role == "system") {
-            None => messages.insert(0, Message::new("system", &system)),
-            Some(first) if first.content == system => {}
-            Some(_) => return Err(Fault::new(format!("`{name}` differs from the system message"), "Keep only one")),
-        }
-    }
-    let tools = row.one_of(TOOLS)?.map(|(_, tools)| tools::definitions(tools)).transpose()?.flatten();
-    let only_last = switch(row, "only_last")?.unwrap_or(false);
-    let options = template_options(row)?;
-    let conversation = Conversation { messages, tools, only_last, options };
-    let trains = conversation.messages.iter().any(|message| message.trained) && !conversation.has_empty_answer();
-    Ok(if trains { Record::Chat(conversation) } else { Record::Nothing })
-}
-
-fn template_options(row: &mut Fields) -> Result<TemplateOptions, Fault> {
-    let mut options =
-        match row.one_of(&["chat_template_kwargs"])?.map(|(name, given)| decoded(&name, given)).transpose()? {
-            None => Map::new(),
-            Some(Value::Object(options)) => options,
-            Some(other) => {
-                let cause = format!("`chat_template_kwargs` is {}, not an object", excerpt(other));
-                return Err(Fault::new(cause, r#"Write it as {"enable_thinking": false}"#));
-            }
-        };
-    // Arrow gives each row every option that any row has, as null.
-    options.retain(|_, value| !value.is_null());
-    if let Some(thinks) = switch(row, "enable_thinking")? {
-        options.entry("enable_thinking").or_insert(thinks.into());
-    }
-    TemplateOptions::new(options)
-}
-
-fn switch(row: &mut Fields, name: &str) -> Result<Option<bool>, Fault> {
-    let unclear = || Fault::new(format!("`{name}` is not true or false"), "Correct it");
-    row.one_of(&[name])?.map(|(_, flag)| says(&flag).ok_or_else(unclear)).transpose()
-}
-
-fn unsupported(owner: &str, field: &str) -> Fault {
-    Fault::new(
-        format!("`{}` in {owner} could change what is trained, and is not supported", excerpt(field)),
-        "Remove the field, move its text into a message's `content`, or use `input_ids` and `labels` rows",
-    )
 }

@@ -39,6 +39,10 @@ pub(super) const ACTED_ON: &[&str] = &[
     "weights",
 ];
 
+pub(crate) const NAME_COLUMNS: &str = "Call the columns `messages`, `prompt` and `completion`, or `text`; or name \
+    yours with --messages-column, --prompt-column and --completion-column, or --text-column. To join several into \
+    the prompt, give --prompt-template '{first}\\n\\n{second}' and --completion-column";
+
 /// `System Prompt` is `system_prompt`.
 pub(crate) fn plain_name(name: &str) -> String {
     name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_lowercase().replace([' ', '-'], "_")

@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::conversation::chat;
 use super::fields::{Fields, is_empty, wording};
 use super::names::{COMPLETIONS, CONTEXTS, MESSAGES, PROMPTS};
-use super::{Columns, Record, chat, turns};
+use super::record::Record;
+use super::{Columns, turns};
 use crate::Message;
 use crate::error::Fault;
 use crate::message::Conversation;

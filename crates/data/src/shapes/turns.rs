@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::content::{self, CONTENT};
-use super::fields::{Fields, decoded, list, string};
+use super::fields::{Fields, decoded, list, string, unsupported};
 use super::names::{COMPLETIONS, MEDIA, PROMPTS, ROLE, SYSTEMS, plain_name};
-use super::{tools, unsupported};
+use super::tools;
 use crate::error::{Fault, excerpt};
 use crate::template::python_json;
 use crate::{Message, values};

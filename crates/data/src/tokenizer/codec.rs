@@ -8,11 +8,11 @@ use tokenizers::{
 };
 
 use super::TokenizerFiles;
-use super::files::{REPLACE, unreadable};
+use super::files::{failed, unreadable};
 use super::mistral::Mistral;
 use super::native::Native;
 use super::windows::{Token, each_token};
-use crate::error::{Fault, excerpt};
+use crate::error::Fault;
 use crate::{Place, Result, Row, UNTRAINED};
 
 pub(super) enum Codec {
@@ -196,8 +196,4 @@ impl Stream<'_> {
 
 fn broken(error: tokenizers::Error) -> Fault {
     unreadable("tokenizer.json", error)
-}
-
-pub(super) fn failed(error: impl ToString) -> Fault {
-    Fault::new(format!("the tokenizer fails: {}", excerpt(error)), REPLACE)
 }

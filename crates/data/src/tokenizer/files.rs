@@ -70,3 +70,7 @@ pub(super) fn template_source(files: &TokenizerFiles, config: &Map<String, Value
 pub(super) fn unreadable(name: &str, error: impl ToString) -> Fault {
     Fault::new(format!("{name} cannot be read: {}", excerpt(error)), REPLACE)
 }
+
+pub(super) fn failed(error: impl ToString) -> Fault {
+    Fault::new(format!("the tokenizer fails: {}", excerpt(error)), REPLACE)
+}

@@ -8,8 +8,7 @@ use kitoken::{Definition, InsertionPosition, Kitoken, Regex, SpecialTokenKind, S
 use serde::Deserialize;
 
 use super::TokenizerFiles;
-use super::codec::failed;
-use super::files::unreadable;
+use super::files::{failed, unreadable};
 use crate::error::Fault;
 use crate::{Row, UNTRAINED};
 

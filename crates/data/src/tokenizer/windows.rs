@@ -3,7 +3,7 @@
 //! The library takes some hundred bytes of memory for each byte that it is given. Windows overlap, and are joined at a
 //! token that both have, so the tokens are those of the whole text.
 
-use super::codec::failed;
+use super::files::failed;
 use crate::error::Fault;
 use crate::text::PASSAGE_BYTES;
 

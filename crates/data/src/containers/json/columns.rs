@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::entries::{Entries, Entry, MAX_MEMBERS};
 use crate::Columns;
-use crate::containers::{Cursor, Item, PIECE_ROWS, Raw, Splitter};
+use crate::containers::cursor::{Cursor, Splitter};
+use crate::containers::raw::{Item, PIECE_ROWS, Raw};
 use crate::error::{Fault, excerpt};
 use crate::shapes::names::ROLE;
 

@@ -4,9 +4,11 @@ use serde::de::IgnoredAny;
 
 use super::columns::ByColumn;
 use super::entries::{Entries, Entry};
-use super::{Array, Values, is_cut_short, value_length};
+use super::sequence::{Array, Values};
+use super::syntax::{is_cut_short, value_length};
 use crate::Columns;
-use crate::containers::{Cursor, Item, MAX_ROW_BYTES, Splitter};
+use crate::containers::cursor::{Cursor, Splitter};
+use crate::containers::raw::{Item, MAX_ROW_BYTES};
 use crate::error::{Fault, excerpt};
 use crate::shapes::names::{ROLE, SAVED_FILES, is_known};
 use crate::values::invalid_json;

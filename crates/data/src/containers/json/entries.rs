@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::value_length;
+use super::syntax::value_length;
 use crate::shapes::plain_name;
 
 /// Of an object's members, when its form is being told.

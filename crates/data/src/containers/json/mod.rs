@@ -3,17 +3,21 @@
 mod columns;
 mod document;
 mod entries;
+mod lines;
+mod sequence;
+mod syntax;
 
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Map, Value};
 
 use self::document::Document;
 use self::entries::Entries;
-use super::{BOM, Cursor, Item, PIECE_ROWS, Raw, Splitter, is_line_end};
+use self::lines::Lines;
+use self::sequence::{Array, Values};
+use self::syntax::{first_line, value_length};
+use super::cursor::{Splitter, is_line_end};
 use crate::Columns;
-use crate::error::Fault;
 use crate::shapes::names::{ROLE, plain_name};
-use crate::values::invalid_json;
 
 /// Of a text's first lines, which tell whether it is rows.
 const SAMPLE_LINES: usize = 20;
@@ -69,92 +73,4 @@ fn opens_an_object(bytes: &[u8], columns: &Columns) -> bool {
     let Some(rest) = bytes.strip_prefix(b"{").map(<[u8]>::trim_ascii_start) else { return false };
     let start = String::from_utf8_lossy(first_line(&rest[..rest.len().min(100)]));
     start.split_once(':').is_some_and(|(key, _)| key.starts_with(QUOTES) || columns.leads(&plain_name(key)))
-}
-
-fn first_line(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().position(|&byte| is_line_end(byte)).unwrap_or(bytes.len())]
-}
-
-fn value_length(bytes: &[u8]) -> serde_json::Result<usize> {
-    let mut values = Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
-    values.next().transpose().map(|_| values.byte_offset())
-}
-
-/// A damaged line spoils no other, so it can be skipped.
-struct Lines;
-
-impl Splitter for Lines {
-    fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
-        while items.len() < PIECE_ROWS {
-            cursor.skip(is_line_end);
-            let line = first_line(cursor.rest());
-            if line.is_empty() || line.len() == cursor.rest().len() && !cursor.at_end {
-                return Ok(());
-            }
-            // Joined files have a mark at each joint, and lines pasted from an array have commas.
-            let row = line.strip_prefix(BOM).unwrap_or(line).trim_ascii_end();
-            if !row.is_empty() {
-                let raw = Raw::Json(row.strip_suffix(b",").unwrap_or(row).to_vec());
-                items.push(Item { line: Some(cursor.line), row: None, raw });
-            }
-            cursor.advance(line.len());
-        }
-        Ok(())
-    }
-}
-
-/// Only the syntax says where a row ends, so an error in it ends the reading.
-struct Values {
-    array: Option<Array>,
-    rows: usize,
-    /// Whether the array is in an object, whose reader takes over at its end.
-    is_member: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Array {
-    Unopened,
-    Open,
-    Closed,
-}
-
-impl Splitter for Values {
-    fn split(&mut self, cursor: &mut Cursor, items: &mut Vec<Item>) -> Result<(), Fault> {
-        while items.len() < PIECE_ROWS && !(self.is_member && self.array == Some(Array::Closed)) {
-            cursor.skip(|byte| byte.is_ascii_whitespace() || byte == b',');
-            match (self.array, cursor.rest().first()) {
-                (Some(Array::Open), None) if cursor.at_end => {
-                    return Err(Fault::new("the file ends before its array does", "Check that it was copied whole"));
-                }
-                (_, None) => return Ok(()),
-                (Some(Array::Unopened), _) => self.array = Some(Array::Open),
-                (Some(Array::Open), Some(b']')) => self.array = Some(Array::Closed),
-                (Some(Array::Closed), _) => {
-                    return Err(Fault::new("there is more after the array", "Put all the rows in one array"));
-                }
-                _ => match value_length(cursor.rest()) {
-                    Ok(length) => {
-                        self.rows += 1;
-                        let raw = Raw::Json(cursor.rest()[..length].to_vec());
-                        items.push(Item { line: Some(cursor.line), row: Some(self.rows), raw });
-                        cursor.advance(length);
-                        continue;
-                    }
-                    Err(error) if !cursor.at_end && is_cut_short(&error, cursor.rest()) => return Ok(()),
-                    Err(error) => {
-                        cursor.line += error.line().saturating_sub(1);
-                        return Err(invalid_json(&format!("row {}", self.rows + 1), &error));
-                    }
-                },
-            }
-            cursor.advance(1);
-        }
-        Ok(())
-    }
-}
-
-/// A number that a piece cuts short is a syntax error at the very end, not an early end.
-fn is_cut_short(error: &serde_json::Error, bytes: &[u8]) -> bool {
-    let last_line = || bytes.split(|&byte| byte == b'\n').zip(1..).last();
-    error.is_eof() || last_line().is_some_and(|(line, number)| number == error.line() && error.column() >= line.len())
 }

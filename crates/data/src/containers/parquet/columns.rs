@@ -12,8 +12,8 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 use willfit_formats::File;
 
-use super::guard::{Checked, guarded};
-use super::{damaged, footer};
+use super::footer::footer;
+use super::guard::{Checked, damaged, guarded};
 use crate::error::Fault;
 use crate::{Error, Place, Result};
 

@@ -2,14 +2,13 @@
 
 #[cfg(not(target_arch = "wasm32"))]
 pub mod columns;
+mod footer;
 pub(super) mod guard;
 mod windows;
 
-use std::fmt::Display;
-use std::ops::Range;
 use std::sync::Arc;
 
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::properties::ReaderProperties;
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::record::Field;
@@ -17,15 +16,15 @@ use parquet::record::reader::TreeBuilder;
 use serde_json::{Value, json};
 use willfit_formats::File;
 
-use self::guard::{Checked, check_schema_size, guarded};
+pub(super) use self::footer::MAGIC;
+use self::footer::footer;
+use self::guard::{Checked, damaged, guarded};
 use self::windows::Windows;
-use super::{Item, MAX_ROW_BYTES, PIECE_BYTES, PIECE_ROWS, Raw, Sink, too_large};
+use super::raw::{Item, MAX_ROW_BYTES, PIECE_BYTES, PIECE_ROWS, Raw, Sink, too_large};
 use crate::error::Fault;
-use crate::values::{MAX_NESTING, MAX_VALUES, NOT_TEXT, TokenList, is_token_list, too_many_values};
-use crate::{Error, Place, Result};
+use crate::values::{MAX_VALUES, NOT_TEXT, TokenList, is_token_list, too_many_values};
+use crate::{Place, Result};
 
-pub(super) const MAGIC: &[u8] = b"PAR1";
-const MAX_FOOTER_BYTES: u64 = 64 << 20;
 /// How far a window reaches past what has been read. A row group whose pages need more starts again with the next.
 const AHEAD_BYTES: [u64; 3] = [4 << 20, 32 << 20, 256 << 20];
 /// Rows that the library decodes at once.
@@ -53,29 +52,6 @@ pub(super) async fn read(file: &dyn File, sink: Sink<'_>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-async fn footer(file: &dyn File) -> Result<ParquetMetaData> {
-    let refuse = |fault: Fault| -> Error { fault.at(Place::whole(&file.name())) };
-    let end = file.size_bytes().saturating_sub(8);
-    let tail = bytes_of(file, end..file.size_bytes()).await?;
-    let length = tail.strip_suffix(MAGIC).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
-    let length = length.map(u64::from).filter(|&length| length <= end.min(MAX_FOOTER_BYTES));
-    let length = length.ok_or_else(|| refuse(damaged("its footer is missing or cut short")))?;
-    let bytes = bytes_of(file, end - length..end).await?;
-    check_schema_size(&bytes).map_err(refuse)?;
-    let metadata = guarded(|| ParquetMetaDataReader::decode_metadata(&bytes)).map_err(refuse)?;
-    let depths = metadata.file_metadata().schema_descr().columns().iter().map(|column| column.path().parts().len());
-    match depths.max() {
-        Some(..=MAX_NESTING) => Ok(metadata),
-        _ => Err(refuse(damaged(format!("it has no columns, or they nest more than {MAX_NESTING} deep")))),
-    }
-}
-
-async fn bytes_of(file: &dyn File, range: Range<u64>) -> Result<Vec<u8>> {
-    let mut bytes = vec![0; (range.end - range.start) as usize];
-    file.read(range.start, &mut bytes).await?;
-    Ok(bytes)
 }
 
 struct Reading<'a, 's> {
@@ -217,11 +193,4 @@ fn value(field: &Field) -> Value {
         }
         other => other.to_string().into(),
     }
-}
-
-pub(super) fn damaged(cause: impl Display) -> Fault {
-    Fault::new(
-        format!("this Parquet file cannot be read: {cause}"),
-        "Download it again, or write it again with snappy compression",
-    )
 }

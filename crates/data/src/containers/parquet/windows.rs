@@ -9,7 +9,6 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use willfit_formats::File;
 
-use super::bytes_of;
 use crate::Result;
 
 struct Window {
@@ -78,4 +77,10 @@ impl ChunkReader for Windows {
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
         if length == 0 { Ok(Bytes::new()) } else { Ok(self.take(start, length)?.slice(..length)) }
     }
+}
+
+pub(super) async fn bytes_of(file: &dyn File, range: Range<u64>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read(range.start, &mut bytes).await?;
+    Ok(bytes)
 }
