@@ -51,7 +51,7 @@ TINY: list[tuple[str, str, dict[str, Any]]] = [
     ("qwen3", "gpt2", {"head_dim": 32}),
     ("gemma", "gemma", {"num_key_value_heads": 1, "head_dim": 32}),
     ("gemma2", "gemma", {**WINDOWED, **CAPS}),
-    ("smollm3", "llama3", {"num_hidden_layers": 5}),
+    ("smollm3", "llama3", {"num_hidden_layers": 5, "pad_token_id": None}),
     ("gemma3_text", "gemma", {**WINDOWED, "num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}),
 ]
 TEXT = "Ahoy! I've 1234567 CamelCase    gulls,\tand the café's sea/sky 海.\n\n Aye the"
