@@ -34,6 +34,7 @@ pub use message::Message;
 pub use options::Options;
 pub use order::Order;
 pub use packs::Packing;
+pub use panics::hide_caught_panics;
 pub use reader::Reader;
 pub use row::{Row, RowSize, UNTRAINED};
 pub use shapes::{Columns, PromptTemplate, alpaca_prompt};

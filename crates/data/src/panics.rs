@@ -2,23 +2,22 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
 
-/// `None` if the work panics. The panic's own report is kept off the terminal.
+/// Keeps the reports of those panics off the terminal. It wraps the process's panic hook, so it is for a program to call
+/// as it starts.
+pub fn hide_caught_panics() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if cfg!(panic = "abort") || !GUARDED.get() {
+            report(info);
+        }
+    }));
+}
+
+/// `None` if the work panics.
 pub(crate) fn without_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
-    static HOOK: Once = Once::new();
-    if cfg!(panic = "unwind") {
-        HOOK.call_once(|| {
-            let report = panic::take_hook();
-            panic::set_hook(Box::new(move |info| {
-                if !GUARDED.get() {
-                    report(info);
-                }
-            }));
-        });
-    }
     GUARDED.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     GUARDED.set(false);
