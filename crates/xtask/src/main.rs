@@ -2,6 +2,7 @@
 
 mod browser;
 mod bundle;
+mod circles;
 mod cross;
 mod kernels;
 mod machine_code;
@@ -28,7 +29,7 @@ Usage: cargo xtask TASK [ARGUMENTS]
 
   test     Run every lint and every test, the browser's too, and check macOS and Windows. Arguments go to `cargo test`.
   rust     Run only the Rust tests, or some: `--test data`, `--lib`, `--test ops matmul`. Arguments go to `cargo test`.
-  lint     Only the lints: rustfmt, clippy, ruff, mypy, ESLint (with the scripts' own tests) and actionlint.
+  lint     Only the lints: rustfmt, clippy, ruff, mypy, ESLint (with the scripts' tests), actionlint and import circles.
   setup    Only install what `test` and `lint` need.
   web      Build the static site into dist/. With --serve, also serve it on this machine.
   browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
@@ -124,6 +125,7 @@ fn lint() -> Result<()> {
 }
 
 fn lint_without_compiling() -> Result<()> {
+    circles::check()?;
     cargo("fmt --all --check").run()?;
     // A macro declares these modules, so `cargo fmt` does not find them.
     let families = std::fs::read_dir(process::root().join("crates/models/src/families"))?;
