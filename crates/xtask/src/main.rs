@@ -1,5 +1,6 @@
 //! `cargo xtask`: the tests, lints, web site and benchmark, each with the tools that it needs.
 
+mod api;
 mod browser;
 mod bundle;
 mod circles;
@@ -27,9 +28,10 @@ use crate::programs::MPI_FEATURE;
 const USAGE: &str = "\
 Usage: cargo xtask TASK [ARGUMENTS]
 
-  test     Run every lint and every test, the browser's too, and check macOS and Windows. Arguments go to `cargo test`.
+  test     Run every lint and test, the browser's too, and check the API, macOS and Windows. Arguments go to `cargo test`.
   rust     Run only the Rust tests, or some: `--test data`, `--lib`, `--test ops matmul`. Arguments go to `cargo test`.
   lint     Only the lints: rustfmt, clippy, ruff, mypy, ESLint (with the scripts' tests), actionlint and import circles.
+  api      Compare willfit-train's public API with its snapshot. With --update, rewrite the snapshot.
   setup    Only install what `test` and `lint` need.
   web      Build the static site into dist/. With --serve, also serve it on this machine.
   browser  Build the site, and run only the browser's tests. Arguments go to Python's unittest.
@@ -45,10 +47,14 @@ fn main() -> ExitCode {
     let mut words = std::env::args_os().skip(1);
     let task = words.next().unwrap_or_default();
     let arguments: Vec<_> = words.collect();
+    let json_folder = std::env::var_os(api::JSON_FOLDER);
     let result = match task.to_str() {
+        _ if let Some(folder) = json_folder => api::stand_in_for_rustdoc(folder.as_ref()),
         Some("test") => test(&arguments),
         Some("rust") => rust_tests().and_then(|mut tests| tests.args(&arguments).run()),
         Some("lint") if arguments.is_empty() => lint(),
+        Some("api") if arguments.is_empty() => check_api(),
+        Some("api") if arguments == ["--update"] => update_api(),
         Some("setup") if arguments.is_empty() => setup(),
         Some("web") if arguments.iter().all(|word| word == "--serve") => web(&arguments),
         Some("browser") => browser(&arguments),
@@ -84,12 +90,20 @@ fn test(arguments: &[OsString]) -> Result<()> {
             web(&[])?;
             browser.test(&[])
         });
-        (tests.args(arguments).run(), others.join().expect("no task panics"))
+        (tests.args(arguments).run().and_then(|()| check_api()), others.join().expect("no task panics"))
     });
     if let (Err(_), Err(error)) = (&native, &others) {
         eprintln!("error: {error:#}");
     }
     native.and(others)
+}
+
+fn check_api() -> Result<()> {
+    api::check(rust_tests()?, &target_folder()?)
+}
+
+fn update_api() -> Result<()> {
+    api::update(rust_tests()?, &target_folder()?)
 }
 
 /// Always of the whole workspace, since cargo would build the dependencies again for each choice of crates.
