@@ -22,6 +22,7 @@ const NEEDS: &str = if cfg!(any(windows, target_os = "macos")) {
 };
 
 pub fn run() -> ExitCode {
+    willfit_train::internal::hide_caught_panics();
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let link = match &words[..] {
         [] => None,

@@ -283,7 +283,7 @@ fn offloading(plans: &[&PlanReport]) -> Quiz {
     );
     let explanation = format!(
         "Moving the activations frees {}, and the optimizer {}. Moving the frozen weights frees {} for {:.0}% more time, since the \
-         card then holds one layer of them at a time. The lane below the map is the host.",
+         card then holds one layer of them at a time. The pane below the map is the host.",
         Size(freed(plans[1])),
         Size(freed(plans[2])),
         Size(freed(weights)),

@@ -63,6 +63,7 @@ fn parser() -> clap::Command {
 }
 
 fn main() -> ExitCode {
+    willfit_train::internal::hide_caught_panics();
     let matches = parser().try_get_matches().unwrap_or_else(|error| {
         if error.use_stderr() {
             launcher::let_the_first_speak();

@@ -57,6 +57,7 @@ pub use willfit_weights::source::built_in_models;
 
 #[doc(hidden)]
 pub mod internal {
+    pub use willfit_data::hide_caught_panics;
     pub use willfit_inputs::Inputs;
     pub use willfit_job::foreign;
     pub use willfit_job::host_memory::unused_host_bytes;
