@@ -2,7 +2,7 @@
 
 use pollster::block_on;
 use willfit_train::internal::{
-    Batch, BatchRequest, GroupLoss, Inputs, Needs, Objective, RowScores, Scoring, text_batch,
+    Batch, BatchRequest, GroupLoss, Inputs, Needs, Objective, RowScores, RowSet, Scoring, text_batch,
 };
 use willfit_train::{Result, Settings, Setup, Task};
 
@@ -23,7 +23,8 @@ impl Objective for Dpo {
         Ok(Batch { loss_terms: request.rows.len() as f64 / 2.0, ..text_batch(inputs, request, 2)? })
     }
 
-    fn weigh(&self, pair: &[RowScores]) -> GroupLoss {
+    fn weigh(&self, _: RowSet, pair: &[RowScores]) -> GroupLoss {
+        assert!(pair[0].row % 2 == 0 && pair[1].row == pair[0].row + 1, "a pair stays together");
         let sum = |scores: &[f32]| scores.iter().copied().map(f64::from).sum::<f64>();
         let log_ratio = |row: &RowScores| sum(row.log_probs) - sum(row.base_log_probs);
         let margin = BETA * (log_ratio(&pair[0]) - log_ratio(&pair[1]));
@@ -73,4 +74,15 @@ fn what_would_break_a_pair_or_the_reference_is_refused() {
     let mut full = with(&settings, "method = 'full'");
     full.adapter = None;
     assert!(refusal(full).contains("compares with the base model"));
+}
+
+/// In one step of all the rows, their order cannot matter.
+#[test]
+fn shuffling_keeps_the_pairs() {
+    let fixture = Fixture::new("pairwise");
+    let mut settings = with(&fixture.settings, "batch = 12; seed = 5");
+    settings.no_shuffle = false;
+    let mut run = block_on(set_up(settings).unwrap().start()).unwrap();
+    let loss = block_on(run.step()).unwrap().unwrap().loss;
+    assert_close("the first loss", loss, fixture.expected["eval_loss"].as_f64().unwrap(), 1e-5);
 }

@@ -257,7 +257,9 @@ def write_case(case: Case, folder: Path) -> None:
 def write_shared_keys(folder: Path) -> None:
     model, rows = shared_keys.random_model(VOCABULARY), random_rows(STEPS * BATCH)
     (folder / "model").mkdir(parents=True)
-    save_file({name: weight.bfloat16() for name, weight in model.state_dict().items()}, folder / "model/model.safetensors")
+    save_file(
+        {name: weight.bfloat16() for name, weight in model.state_dict().items()}, folder / "model/model.safetensors"
+    )
     write_rows(folder, rows)
     settings = SETTINGS | SGD
     untrained = {"eval_loss": mean_loss(model, rows).item(), "greedy": greedy(model)}

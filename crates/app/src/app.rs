@@ -32,7 +32,7 @@ pub struct App {
     /// What went wrong with a link or a drop.
     fault: Option<String>,
     /// What would lose unsaved work, and waits for the user's word.
-    doubt: Option<Loss>,
+    to_confirm: Option<Loss>,
     may_close: bool,
 }
 
@@ -52,7 +52,7 @@ impl App {
             explain: ExplainView::default(),
             learn: LearnView::default(),
             fault: None,
-            doubt: None,
+            to_confirm: None,
             may_close: false,
         };
         app.follow(&start.link.unwrap_or_default());
@@ -90,7 +90,7 @@ impl App {
 
     fn attempt(&mut self, launch: Launch) {
         if self.has_unsaved_work() {
-            self.doubt = Some(Loss::Launch(launch));
+            self.to_confirm = Some(Loss::Launch(launch));
         } else {
             self.train.launch(&self.workspace, launch);
         }
@@ -177,7 +177,7 @@ impl App {
         });
         let [keep, lose] = shown.inner;
         if keep || lose || shown.should_close() {
-            self.doubt = None;
+            self.to_confirm = None;
         }
         match loss {
             Loss::Close if lose => {
@@ -198,7 +198,7 @@ impl eframe::App for App {
         if ctx.input(|input| input.viewport().close_requested()) && self.has_unsaved_work() && !self.may_close {
             ctx.send_viewport_cmd(ViewportCommand::CancelClose);
             ctx.send_viewport_cmd(ViewportCommand::Minimized(false));
-            self.doubt = Some(Loss::Close);
+            self.to_confirm = Some(Loss::Close);
         }
     }
 
@@ -223,7 +223,7 @@ impl eframe::App for App {
         if ui.input(|input| !input.raw.hovered_files.is_empty()) {
             drop_hint(ui, self.workspace.place.view);
         }
-        if let Some(loss) = self.doubt {
+        if let Some(loss) = self.to_confirm {
             self.ask_before_losing(ui.ctx(), loss);
         }
     }

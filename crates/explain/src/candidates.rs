@@ -235,7 +235,7 @@ pub(crate) fn guess_policy(job: &mut Job, log: &Log) -> Option<Model> {
     let (size, model) =
         ["pi0", "pi0.5"].into_iter().filter_map(|size| Some((size, crate::built_in(size)?))).find(has_weight)?;
     guess.size = Some(size);
-    guess.doubts.push(format!(
+    guess.caveats.push(format!(
         "Which model? Give --model. {size} is assumed, since the request is exactly one of its weights."
     ));
     *job = guess;

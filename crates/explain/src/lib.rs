@@ -73,7 +73,7 @@ pub fn explain(question: &Question) -> Result<Explanation, Error> {
 
     if let Some(model) = &model {
         if let Err(error) = candidates::add(&mut answer, &mut job, model, &log, room) {
-            job.doubts.push(format!("There is no estimate, since {error}."));
+            job.caveats.push(format!("There is no estimate, since {error}."));
         }
         if job.other_task.is_none() {
             takeover::add(&mut answer, &job, model, card, question)?;
@@ -146,7 +146,7 @@ fn questions(answer: &Explanation, job: &Job, room: Option<Room>) -> Vec<String>
             ));
         }
     }
-    questions.extend(job.doubts.iter().cloned());
+    questions.extend(job.caveats.iter().cloned());
     questions
 }
 

@@ -105,6 +105,7 @@ fn a_target_may_name_a_module_of_one_kind_but_not_of_some_of_its_layers() {
     let trained = |target| graph(&lora(target), "amm", usual).map(|it| it.count_parameters(|param| param.trained));
     assert_eq!(trained("up").unwrap(), 2 * 2 * u64::from(WIDTH + 4 * WIDTH));
     assert!(matches!(trained("1.up"), Err(TargetError::SomeLayers(_))));
+    assert!(matches!(graph(&lora("0.q"), "sa", usual), Err(TargetError::SomeLayers(_))));
     assert!(matches!(trained("gate"), Err(TargetError::Unknown { .. })));
 }
 
@@ -128,4 +129,29 @@ fn the_residual_stream_cannot_be_consumed() {
 #[should_panic(expected = "of a kind of its own")]
 fn shared_keys_cannot_come_from_a_kind_with_several_layers() {
     drop(graph(&Tuning::Full, "aar", usual));
+}
+
+#[test]
+#[should_panic(expected = "must add to the net's input")]
+fn only_the_stream_takes_a_residual() {
+    drop(graph(&Tuning::Full, "m", |b, _, x| {
+        let normed = b.rms_norm("outer", x, WIDTH, NORM);
+        b.residual("inner", normed, |b, x| usual(b, b'm', x))
+    }));
+}
+
+#[test]
+#[should_panic(expected = "late needs the stream as it was before a residual")]
+fn nothing_is_made_from_a_stream_that_has_been_overwritten() {
+    drop(graph(&Tuning::Full, "m", |b, _, x| {
+        let early = b.rms_norm("early", x, WIDTH, NORM);
+        b.residual("inner", x, |b, x| usual(b, b'm', x));
+        b.linear("late", early, WIDTH, false)
+    }));
+}
+
+#[test]
+#[should_panic(expected = "cannot read the stream itself")]
+fn a_branch_cannot_add_to_the_gradient_that_it_is_reading() {
+    drop(graph(&Tuning::Full, "m", |b, _, x| b.linear("direct", x, WIDTH, true)));
 }

@@ -58,7 +58,7 @@ pub use willfit_weights::source::built_in_models;
 #[doc(hidden)]
 pub mod internal {
     pub use willfit_data::hide_caught_panics;
-    pub use willfit_inputs::Inputs;
+    pub use willfit_inputs::{Inputs, RowSet};
     pub use willfit_job::foreign;
     pub use willfit_job::host_memory::unused_host_bytes;
     pub use willfit_job::planning::{Hardware, Lengths, Problem, Scoring, Solution, Textbook, Totals};
@@ -68,7 +68,7 @@ pub mod internal {
     pub use willfit_runtime::device::journal::forget_trials;
     pub use willfit_runtime::ranks::{Exchange, Link, Pattern, Ranks};
 
-    pub use crate::objective::{Batch, BatchRequest, GroupLoss, Needs, Objective, RowScores};
+    pub use crate::objective::{Batch, BatchRequest, GroupLoss, Needs, Objective, PackedRow, RowScores};
     pub use crate::objectives::text_batch;
     #[cfg(not(target_arch = "wasm32"))]
     pub use crate::{

@@ -22,7 +22,7 @@ pub trait Objective {
     fn batch(&self, inputs: &Inputs, request: &BatchRequest) -> Result<Batch>;
 
     /// The loss of one group of rows. It is asked for only if the objective needs scores.
-    fn weigh(&self, group: &[RowScores]) -> GroupLoss {
+    fn weigh(&self, _set: RowSet, group: &[RowScores]) -> GroupLoss {
         let loss = -group.iter().flat_map(|row| row.log_probs).copied().map(f64::from).sum::<f64>();
         GroupLoss { loss, weights: group.iter().map(|row| vec![1.0; row.log_probs.len()]).collect() }
     }
@@ -82,12 +82,23 @@ pub struct Batch {
     pub feeds: Vec<Feed>,
     /// What the summed loss of all ranks is divided by.
     pub loss_terms: f64,
-    /// For scoring: this rank's rows in the order asked for, each as its feed and its range of that feed's targets.
-    pub rows: Vec<(usize, Range<usize>)>,
+    /// For scoring: this rank's rows in the order asked for.
+    pub rows: Vec<PackedRow>,
+}
+
+#[derive(Clone, Default)]
+pub struct PackedRow {
+    /// In its set.
+    pub index: usize,
+    pub feed: usize,
+    /// Among that feed's.
+    pub targets: Range<usize>,
 }
 
 /// The log-probability of each of a row's trained tokens.
 pub struct RowScores<'a> {
+    /// The row's index in its set, by which an objective can find a label or a reward.
+    pub row: usize,
     pub log_probs: &'a [f32],
     /// With the adapter off. Empty unless the objective needs them.
     pub base_log_probs: &'a [f32],

@@ -60,7 +60,7 @@ pub(crate) struct Job {
     pub hub_data: Option<String>,
     pub not_carried: Vec<String>,
     /// What was taken for granted, as questions.
-    pub doubts: Vec<String>,
+    pub caveats: Vec<String>,
 }
 
 impl Job {
@@ -82,7 +82,7 @@ impl Job {
             other_task: None,
             settings: Settings::default(),
             not_carried: Vec::new(),
-            doubts: Vec::new(),
+            caveats: Vec::new(),
         }
     }
 
@@ -118,7 +118,7 @@ impl Job {
             job.size = Some(named.size);
             if named.is_twin && job.settings.model.is_none() && flags.model.is_none() {
                 let size = named.size;
-                job.doubts
+                job.caveats
                     .push(format!("Which release? Give --model; {size} stands in, since it has the same layers."));
             }
         }
@@ -147,7 +147,7 @@ impl Job {
         let wide = |job: &Self| {
             let mut job = job.clone();
             (job.habits.frozen, job.habits.trained) = (DType::F32, DType::F32);
-            job.doubts.push(
+            job.caveats.push(
                 "Was the model loaded in f32? The request's size suggests so; if not, give --precision mixed."
                     .to_owned(),
             );
@@ -161,7 +161,7 @@ impl Job {
         {
             let mut full = self.clone();
             (full.habits.tuning, full.settings.method) = (Tuning::Full, Some(Method::Full));
-            full.doubts.push(
+            full.caveats.push(
                 "Is every weight trained? The request's size suggests so; if not, give --method lora.".to_owned(),
             );
             jobs.push(full);

@@ -54,7 +54,7 @@ pub(super) fn read(trainer: Trainer, text: &str, flags: &Settings) -> Job {
         job.habits.also_trained = AlsoTrained { vision: true, backbone: !frozen[0], expert: !frozen[1] };
     }
     if !filter.is_empty() && !regex!("get_freeze_filter|Nothing").is_match(filter) {
-        job.doubts.push("Your freeze_filter is code, which is never run, so the estimate freezes nothing.".to_owned());
+        job.caveats.push("Your freeze_filter is code, which is never run, so the estimate freezes nothing.".to_owned());
         job.not_carried.push("freeze_filter".to_owned());
     }
     let size = match model {

@@ -41,7 +41,7 @@ impl Job {
         let unmodelled = task.or(other_library(self.trainer, text)).or(self.unmodelled.take());
         if is_insisted {
             return self
-                .doubts
+                .caveats
                 .extend(unmodelled.map(|name| format!("The estimate leaves out {name}, which is not modelled.")));
         }
         (self.other_task, self.unmodelled) = (task, unmodelled);

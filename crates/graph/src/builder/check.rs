@@ -1,11 +1,12 @@
 //! What lowering assumes of a graph. Breaking one of these rules would give wrong numbers, and no error.
 
-use crate::node::{Columns, Residual};
-use crate::{Graph, INPUT, Net, NodeKind, Stage, StreamId, TEXT, Value};
+use crate::node::{Columns, Inputs, Residual};
+use crate::{Graph, INPUT, Net, Node, NodeKind, Stage, StreamId, TEXT, Value};
 
 pub(super) fn graph(graph: &Graph) {
     for net in &graph.nets {
         in_place_use(net);
+        residuals(net);
         attention(graph, net);
     }
     streams(graph);
@@ -44,12 +45,9 @@ fn readers(net: &Net, value: Value) -> impl Iterator<Item = Value> {
 
 fn in_place_use(net: &Net) {
     let inputs = Vec::from_iter(net.nodes.iter().map(|node| node.kind.inputs()));
-    // For each value: how often it is read, and the last node that does.
-    let mut uses = vec![(0, 0); net.nodes.len()];
-    for (index, inputs) in inputs.iter().enumerate() {
-        inputs.values().for_each(|value| uses[value.0] = (uses[value.0].0 + 1, index));
-    }
-    for (index, (node, inputs)) in net.nodes.iter().zip(&inputs).enumerate() {
+    let mut reads = vec![0; net.nodes.len()];
+    inputs.iter().flat_map(Inputs::values).for_each(|value| reads[value.0] += 1);
+    for (node, inputs) in net.nodes.iter().zip(&inputs) {
         let name = &node.name;
         for value in &inputs.consumed {
             let input = &net.nodes[value.0];
@@ -59,12 +57,39 @@ fn in_place_use(net: &Net) {
                 _ => false,
             };
             assert!(!is_borrowed, "{name} cannot consume {}, which is a stream or a view", input.name);
-            assert!(uses[value.0].0 == 1, "{name} consumes {}, so nothing else may read that", input.name);
-        }
-        if let NodeKind::Residual(Residual { x, .. }) = node.kind {
-            assert!(uses[x.0].1 == index, "{name} overwrites {}, so nothing later may read that", net.nodes[x.0].name);
+            assert!(reads[value.0] == 1, "{name} consumes {}, so nothing else may read that", input.name);
         }
     }
+}
+
+/// A residual overwrites its stream, and its branch's gradient is the stream's own.
+fn residuals(net: &Net) {
+    let mut stream = INPUT;
+    // For each value, the state of the stream that it is made from, if any. Values are computed only when they are
+    // needed, so that state must still be there.
+    let mut made_from = vec![Some(INPUT)];
+    for (index, Node { name, kind, .. }) in net.nodes.iter().enumerate().skip(1) {
+        let states = Vec::from_iter(kind.inputs().values().filter_map(|input| made_from[input.0]));
+        assert!(states.iter().all(|&state| state == stream), "{name} needs the stream as it was before a residual");
+        made_from.push(states.first().copied());
+        let &NodeKind::Residual(Residual { x, branch }) = kind else { continue };
+        assert!(x == stream, "{name} must add to the net's input, or to the residual before it");
+        // The backward pass goes from the last node to the first, and a reader of `x` adds to that gradient.
+        let first_holder = first_holder_of_gradient(net, branch);
+        let is_safe = readers(net, x).all(|reader| reader.0 == index || reader.0 < first_holder.0);
+        assert!(is_safe, "the last nodes of {name}'s branch cannot read the stream itself");
+        stream = Value(index);
+        made_from[index] = Some(stream);
+    }
+}
+
+/// Of the nodes that are handed the gradient of `value` as it is.
+fn first_holder_of_gradient(net: &Net, value: Value) -> Value {
+    let kind = net.kind(value);
+    assert!(!matches!(kind, NodeKind::Rope(_)), "RoPE would rotate the residual's gradient in place");
+    let hands_on = matches!(kind, NodeKind::Linear(_) | NodeKind::Bias(_) | NodeKind::Sum(_) | NodeKind::Joined(_));
+    let below = kind.inputs().consumed.into_iter().filter(|_| hands_on);
+    below.map(|input| first_holder_of_gradient(net, input)).min_by_key(|holder| holder.0).unwrap_or(value)
 }
 
 fn attention(graph: &Graph, net: &Net) {

@@ -110,27 +110,27 @@ impl<'a> Builder<'a> {
         Stage::Stack(Stack { stream, kinds, windows: windows.to_vec() })
     }
 
-    /// `to = state(from)`, token by token. Where the two are one stream, `state` may only add to it.
+    /// `to = forward(from)`, token by token. Where the two are one stream, `forward` may only add to it.
     pub fn map(
         &mut self,
         from: Option<StreamId>,
         to: StreamId,
-        state: impl FnOnce(&mut Self, Value) -> Value,
+        forward: impl FnOnce(&mut Self, Value) -> Value,
     ) -> Stage {
         let width = from.map_or(0, |from| self.streams[from.0].cols);
-        Stage::Map { net: self.net(Draft::in_lane(self.streams[to.0].lane), width, state), from, to }
+        Stage::Map { net: self.net(Draft::in_lane(self.streams[to.0].lane), width, forward), from, to }
     }
 
-    /// The output `state(from)`, which is trained towards `target`.
+    /// The output `forward(from)`, which is trained towards `target`.
     pub fn regression(
         &mut self,
         from: StreamId,
         target: Input,
         weight: Input,
-        state: impl FnOnce(&mut Self, Value) -> Value,
+        forward: impl FnOnce(&mut Self, Value) -> Value,
     ) -> Output {
         let Stream { lane, cols, .. } = self.streams[from.0];
-        Output::Regression { from, net: self.net(Draft::in_lane(lane), cols, state), target, weight }
+        Output::Regression { from, net: self.net(Draft::in_lane(lane), cols, forward), target, weight }
     }
 
     /// The error is the user's. A graph that could not be lowered is the family's fault, and panics.
@@ -142,11 +142,11 @@ impl<'a> Builder<'a> {
         Ok(graph)
     }
 
-    fn net(&mut self, draft: Draft, width: u32, state: impl FnOnce(&mut Self, Value) -> Value) -> NetId {
+    fn net(&mut self, draft: Draft, width: u32, forward: impl FnOnce(&mut Self, Value) -> Value) -> NetId {
         let (id, first_param) = (NetId(self.nets.len()), self.params.len());
         self.draft = draft;
         let input = self.node("input", width, NodeKind::Input);
-        let output = state(self, input);
+        let output = forward(self, input);
         let Draft { lane, nodes, unadapted, layers, .. } = std::mem::replace(&mut self.draft, Draft::in_lane(TEXT));
         assert_eq!(output.0 + 1, nodes.len(), "a net's output is its last node");
         let params = (first_param..self.params.len()).map(ParamId).collect();

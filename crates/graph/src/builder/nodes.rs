@@ -84,6 +84,10 @@ impl Builder<'_> {
 
     /// Attends to the layer's `own` keys and values, to those of another layer, or to both.
     pub fn attention_to(&mut self, q: Value, own: Option<[Value; 2]>, other: Option<KeySource>, heads: Heads) -> Value {
+        assert_eq!(self.cols(q), heads.heads * heads.head_dim, "the queries' width");
+        for &input in own.iter().flatten() {
+            assert_eq!(self.cols(input), heads.kv_heads * heads.head_dim, "the keys' and values' width");
+        }
         let shared = other.map(|source| {
             let (lane, layer) = match source {
                 KeySource::Layer(layer) => (self.draft.lane, layer),
@@ -98,6 +102,7 @@ impl Builder<'_> {
 
     /// Consumes `gate` and `up`.
     pub fn gated(&mut self, gate: Value, up: Value, activation: Activation) -> Value {
+        assert_eq!(self.cols(gate), self.cols(up), "a gate is as wide as what it gates");
         self.node("mlp activation", self.cols(gate), NodeKind::Gated(Gated { gate, up, activation }))
     }
 
@@ -117,7 +122,10 @@ impl Builder<'_> {
         self.node(name, self.cols(left) + self.cols(right), NodeKind::Joined(Joined { left, right }))
     }
 
+    /// `b` is as wide as `a` or, if it is fed, may be one column wide.
     pub fn times(&mut self, name: &str, a: Value, b: Value) -> Value {
+        let is_fed_factor = self.cols(b) == 1 && matches!(self.draft.nodes[b.0].kind, NodeKind::Fed(_));
+        assert!(self.cols(a) == self.cols(b) || is_fed_factor, "{name}: its factors' widths differ");
         self.node(name, self.cols(a), NodeKind::Product(Product { a, b, offset: 0.0 }))
     }
 

@@ -10,13 +10,18 @@ pub(super) struct Targets<'a> {
     /// The last word of each projection's path.
     known: Vec<String>,
     matched: Vec<&'a str>,
-    partly_adapted: Option<String>,
+    /// Each projection of each kind of layer: its stack's path, its module, and whether each of its layers is adapted.
+    projections: Vec<(String, String, Vec<bool>)>,
 }
 
 impl Targets<'_> {
     pub fn check(&self, tuning: &Tuning) -> Result<(), TargetError> {
-        if let Some(module) = &self.partly_adapted {
-            return Err(TargetError::SomeLayers(module.clone()));
+        for (path, module, _) in self.projections.iter().rev() {
+            let in_all_kinds = self.projections.iter().filter(|other| (&other.0, &other.1) == (path, module));
+            let adapted = Vec::from_iter(in_all_kinds.flat_map(|(_, _, adapted)| adapted.iter().copied()));
+            if adapted.contains(&true) && adapted.contains(&false) {
+                return Err(TargetError::SomeLayers(module.clone()));
+            }
         }
         let Tuning::Lora(lora) = tuning else { return Ok(()) };
         match lora.targets.iter().find(|target| !self.matched.contains(&target.as_str())) {
@@ -101,11 +106,11 @@ impl<'a> Builder<'a> {
         else {
             return None;
         };
-        let Targets { known, matched, partly_adapted } = &mut self.targets;
+        let Targets { known, matched, projections } = &mut self.targets;
         let word = module.rsplit('.').next().map(str::to_owned);
         known.extend(word.filter(|word| !known.contains(word)));
         let pattern = format!(".{}{module}", self.draft.prefix);
-        let mut adapted_layers = 0;
+        let mut adapted = Vec::new();
         for layer in layers.numbers() {
             let path = pattern.replace('*', &layer.to_string());
             let names = |target: &&str| {
@@ -113,11 +118,10 @@ impl<'a> Builder<'a> {
             };
             let before = matched.len();
             matched.extend(lora.targets.iter().map(String::as_str).filter(names));
-            adapted_layers += u32::from(matched.len() > before);
+            adapted.push(matched.len() > before);
         }
-        if (1..layers.count()).contains(&adapted_layers) {
-            *partly_adapted = Some(module.to_owned());
-        }
-        (adapted_layers > 0).then_some(lora)
+        let is_adapted = adapted.contains(&true);
+        projections.push((self.draft.prefix.clone(), module.to_owned(), adapted));
+        is_adapted.then_some(lora)
     }
 }

@@ -168,7 +168,7 @@ choice! {
         Cpu = "cpu",
     }
     or
-    /// An adapter by its place in [`devices`](crate::devices).
+    /// An adapter by its place in the list that `devices` gives.
     Numbered
 }
 

@@ -31,10 +31,10 @@ fn smollm3(config: &Config) -> Parsed {
     }
     let depth = decoder.windows.len();
     // Despite the key's name, 1 means that the layer has RoPE.
-    let has_rope = match config.nullable::<Vec<u8>>("no_rope_layers", None)? {
-        Some(marks) if marks.len() >= depth => marks[..depth].iter().map(|&mark| mark != 0).collect(),
-        Some(_) => return Err(config.invalid("no_rope_layers", "at least as long as `num_hidden_layers`")),
-        None => all_but_every(config.count("no_rope_layer_interval", Some(4), u32::MAX)?, &decoder),
+    let has_rope = match config.nullable::<Vec<u8>>("no_rope_layers", None) {
+        Ok(Some(marks)) if marks.len() >= depth => marks[..depth].iter().map(|&mark| mark != 0).collect(),
+        Ok(Some(_)) | Err(_) => return Err(config.invalid("no_rope_layers", "a list with 0 or 1 for each layer")),
+        Ok(None) => all_but_every(config.count("no_rope_layer_interval", Some(4), u32::MAX)?, &decoder),
     };
     let (attention_bias, mlp_bias) = (config.or("attention_bias", false)?, config.or("mlp_bias", false)?);
     Ok((decoder, Box::new(SmolLm3 { has_rope, attention_bias, mlp_bias })))

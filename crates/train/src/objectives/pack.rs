@@ -8,14 +8,18 @@ use willfit_inputs::Inputs;
 use willfit_job::Result;
 use willfit_ops::Random;
 
-use crate::objective::{Batch, BatchRequest};
+use crate::objective::{Batch, BatchRequest, PackedRow};
 
 /// The request's rows, packed. The loss is divided by the number of trained tokens.
 pub fn text_batch(inputs: &Inputs, request: &BatchRequest, group_rows: usize) -> Result<Batch> {
     let rows = inputs.rows(request.set, request.rows.iter().copied())?;
     let noise = Random::new(inputs.settings.seed.unwrap_or_default()).named("dropout");
     let own = own_rows(&rows, group_rows, request.rank);
-    let batch = pack(own, request.micro_batch_tokens, noise.fork(request.step.unwrap_or(0).into()));
+    let mut batch = pack(own, request.micro_batch_tokens, noise.fork(request.step.unwrap_or(0).into()));
+    // With `pack`, one row of the data is several here, and none of them is scored.
+    if rows.len() == request.rows.len() {
+        batch.rows.iter_mut().for_each(|row| row.index = request.rows[row.index]);
+    }
     Ok(Batch { loss_terms: rows.iter().map(|row| row.trained_tokens() as f64).sum(), ..batch })
 }
 
@@ -36,7 +40,7 @@ fn own_rows(rows: &[Row], group_rows: usize, rank: Option<Rank>) -> Vec<(u64, &R
 }
 
 /// The longest row first, each into the first micro-batch that has room. A row's dropout follows from `noise` and its
-/// place, so it does not depend on the packing.
+/// place, so it does not depend on the packing. The rows come back with their places as indices.
 fn pack(rows: Vec<(u64, &Row)>, capacity: u32, noise: Random) -> Batch {
     let mut order = Vec::from_iter(0..rows.len());
     order.sort_by_key(|&index| Reverse(rows[index].1.input_ids.len()));
@@ -54,13 +58,13 @@ fn pack(rows: Vec<(u64, &Row)>, capacity: u32, noise: Random) -> Batch {
         feed.text.tokens.reserve_exact(size);
         feed.text.noise.reserve_exact(size);
     }
-    let mut targets = vec![(0, 0..0); rows.len()];
+    let mut packed = vec![PackedRow::default(); rows.len()];
     for (index, home) in order.into_iter().zip(homes) {
         let ((place, row), first) = (rows[index], feeds[home].target_count());
         feeds[home].push_row(&row.input_ids, &row.labels, noise.fork(place));
-        targets[index] = (home, first..feeds[home].target_count());
+        packed[index] = PackedRow { index: place as usize, feed: home, targets: first..feeds[home].target_count() };
     }
-    Batch { feeds, rows: targets, loss_terms: 0.0 }
+    Batch { feeds, rows: packed, loss_terms: 0.0 }
 }
 
 #[cfg(test)]

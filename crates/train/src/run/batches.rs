@@ -8,7 +8,7 @@ use willfit_ops::Scalars;
 use willfit_runtime::state::clear_gradients;
 
 use super::state::{Prepared, Run};
-use crate::objective::{Batch, BatchRequest, RowScores};
+use crate::objective::{Batch, BatchRequest, PackedRow, RowScores};
 
 /// The phases of a micro-batch, each with the rough share of its time that is over by its end.
 const PHASES: [(Phase, f64); 3] = [(Phase::Forward, 0.35), (Phase::Loss, 0.45), (Phase::Backward, 1.0)];
@@ -42,7 +42,7 @@ impl Run {
     }
 
     /// If the objective needs scores: sets the tokens' weights by them, and gives this rank's summed loss.
-    pub(super) async fn weigh(&mut self, batch: &mut Batch) -> Result<Option<f64>> {
+    pub(super) async fn weigh(&mut self, set: RowSet, batch: &mut Batch) -> Result<Option<f64>> {
         let needs = self.objective.needs();
         if needs.scoring == Scoring::None {
             return Ok(None);
@@ -57,13 +57,14 @@ impl Run {
         }
         let mut sum = 0.0;
         for group in batch.rows.chunks(needs.group_rows) {
-            let rows = group.iter().map(|(feed, targets)| RowScores {
+            let rows = group.iter().map(|PackedRow { index, feed, targets }| RowScores {
+                row: *index,
                 log_probs: &scores[*feed][targets.clone()],
                 base_log_probs: base_scores.get(*feed).map_or(&[], |all| &all[targets.clone()]),
             });
-            let weighed = self.objective.weigh(&Vec::from_iter(rows));
+            let weighed = self.objective.weigh(set, &Vec::from_iter(rows));
             sum += weighed.loss;
-            for ((feed, targets), weights) in group.iter().zip(weighed.weights) {
+            for (PackedRow { feed, targets, .. }, weights) in group.iter().zip(weighed.weights) {
                 assert_eq!(weights.len(), targets.len(), "an objective weighs every trained token");
                 batch.feeds[*feed].weights_mut(targets.clone()).zip(weights).for_each(|(old, new)| *old = new);
             }

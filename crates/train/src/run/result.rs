@@ -1,6 +1,7 @@
 //! Tries the weights that are about to be saved. A step's loss is from before its update, so no step has tried them.
 
 use willfit_graph::Phase;
+use willfit_inputs::RowSet;
 use willfit_job::{Error, Result};
 use willfit_runtime::ranks::Order;
 
@@ -68,7 +69,7 @@ impl Run {
         // The plan has room for only so many steps' rows.
         self.prepared = None;
         let Prepared { mut batch, scalars, .. } = ranks.agree(self.prepare(step))?;
-        let own_sum = match ranks.agree(self.weigh(&mut batch).await)? {
+        let own_sum = match ranks.agree(self.weigh(RowSet::Data, &mut batch).await)? {
             Some(scored_sum) => scored_sum,
             None => {
                 // Among ranks, the exchanges that the loss starts end in the backward pass.

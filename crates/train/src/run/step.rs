@@ -2,6 +2,7 @@
 
 use web_time::Instant;
 use willfit_graph::{Feed, Phase};
+use willfit_inputs::RowSet;
 use willfit_job::planning::Scoring;
 use willfit_job::{Error, Result, StepMetrics};
 use willfit_runtime::ranks::Order;
@@ -43,7 +44,7 @@ impl Run {
         let needs = self.objective.needs();
         let scored_sum = match needs.scoring {
             Scoring::None => None,
-            _ => ranks.agree(self.weigh(&mut batch).await)?.map(|own| ranks.sum(own)),
+            _ => ranks.agree(self.weigh(RowSet::Data, &mut batch).await)?.map(|own| ranks.sum(own)),
         };
         self.accumulate(batch.feeds, &scalars, Phase::Backward).await?;
         // The one phase that changes the weights is never cut short.

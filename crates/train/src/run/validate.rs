@@ -96,7 +96,7 @@ impl Run {
         for Range { start: first, end } in self.objective.validation_chunks(&self.inputs, set, ranks) {
             let [rows, next_rows] = [first..end, end..count.min(2 * end - first)].map(Vec::from_iter);
             let mut batch = self.batch(set, &rows, &next_rows, None)?;
-            let scored_sum = self.weigh(&mut batch).await?;
+            let scored_sum = self.weigh(set, &mut batch).await?;
             sum += scored_sum.unwrap_or(0.0);
             terms += batch.loss_terms;
             for (index, feed) in batch.feeds.iter().enumerate() {

@@ -74,8 +74,8 @@ impl Setup {
         }
         let counts = [RowSet::Data, RowSet::HeldOut].map(|set| self.inputs.row_count(set));
         let is_whole = counts.into_iter().chain([settings.batch() as usize]).all(|rows| rows % needs.group_rows == 0);
-        let regroups = settings.eval_split.is_some() || settings.pack.unwrap_or_default() != Pack::None;
-        if !is_whole || regroups && needs.group_rows > 1 {
+        let is_packed = settings.pack.unwrap_or_default() != Pack::None;
+        if !is_whole || is_packed || settings.eval_split.is_some() && needs.group_rows > 1 {
             let cause = format!("it takes rows in groups of {}", needs.group_rows);
             let next_step = "Give whole groups in the data and in --batch, with no --eval-split and no --pack";
             return Err(Error::bad_input("the objective", cause, next_step));

@@ -33,6 +33,7 @@ use crate::native::Disk;
 /// interface runs it on a thread of its own.
 ///
 /// ```no_run
+/// # mod willfit_train { pub use {willfit_job::Result, willfit_weights::export::*}; }
 /// use willfit_train::{Export, ExportFormat, export};
 ///
 /// # async fn example() -> willfit_train::Result<()> {

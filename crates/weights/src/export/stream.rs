@@ -158,12 +158,11 @@ impl Update {
         let (Some((lora, file)), Some(module)) = (&tuned.adapter, weight.name.strip_suffix(".weight")) else {
             return Ok(None);
         };
-        let whole = async |kind: ParamKind| match tuned
-            .graph
-            .params
-            .iter()
-            .find(|param| param.name == module && param.kind == kind)
-        {
+        let beside = |kind: ParamKind| {
+            let mut params = tuned.graph.params.iter();
+            params.find(|param| param.name == module && param.layers == weight.layers && param.kind == kind)
+        };
+        let whole = async |kind| match beside(kind) {
             Some(param) => read(file, param, layer, 0..param.rows).await.map(Some),
             None => Ok(None),
         };

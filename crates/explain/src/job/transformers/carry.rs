@@ -47,7 +47,7 @@ pub(super) fn settings(job: &mut Job, keys: Keys) {
     if is_adapted {
         settings.quantize =
             job.habits.quantised.map(|dtype| if dtype == DType::Nf4 { Quantize::Nf4 } else { Quantize::Int8 });
-        job.doubts.extend(adapter(settings, &mut reader));
+        job.caveats.extend(adapter(settings, &mut reader));
     } else if job.knows_rows || keys.source("per_device_train_batch_size").is_some() {
         settings.method = Some(Method::Full);
     }
