@@ -24,7 +24,7 @@ impl Objective for Dpo {
     }
 
     fn weigh(&self, _: RowSet, pair: &[RowScores]) -> GroupLoss {
-        assert!(pair[0].row % 2 == 0 && pair[1].row == pair[0].row + 1, "a pair stays together");
+        assert!(pair[0].row.is_multiple_of(2) && pair[1].row == pair[0].row + 1, "a pair stays together");
         let sum = |scores: &[f32]| scores.iter().copied().map(f64::from).sum::<f64>();
         let log_ratio = |row: &RowScores| sum(row.log_probs) - sum(row.base_log_probs);
         let margin = BETA * (log_ratio(&pair[0]) - log_ratio(&pair[1]));

@@ -136,7 +136,8 @@ fn shared_keys_cannot_come_from_a_kind_with_several_layers() {
 fn only_the_stream_takes_a_residual() {
     drop(graph(&Tuning::Full, "m", |b, _, x| {
         let normed = b.rms_norm("outer", x, WIDTH, NORM);
-        b.residual("inner", normed, |b, x| usual(b, b'm', x))
+        let inner = b.residual("inner", normed, |b, x| usual(b, b'm', x));
+        b.linear("last", inner, WIDTH, false)
     }));
 }
 

@@ -76,7 +76,7 @@ fn residuals(net: &Net) {
         assert!(x == stream, "{name} must add to the net's input, or to the residual before it");
         // The backward pass goes from the last node to the first, and a reader of `x` adds to that gradient.
         let first_holder = first_holder_of_gradient(net, branch);
-        let is_safe = readers(net, x).all(|reader| reader.0 == index || reader.0 < first_holder.0);
+        let is_safe = readers(net, x).all(|reader| !(first_holder.0..index).contains(&reader.0));
         assert!(is_safe, "the last nodes of {name}'s branch cannot read the stream itself");
         stream = Value(index);
         made_from[index] = Some(stream);
