@@ -155,27 +155,30 @@ pub struct Residual {
     pub branch: Value,
 }
 
-/// What a node depends on.
-#[derive(Default)]
+/// What a node depends on. Lowering asks for this often, so it allocates nothing.
+#[derive(Clone, Copy, Default)]
 pub struct Inputs {
-    /// Other nodes may read these too.
-    pub read: Vec<Value>,
-    /// The node overwrites these or their gradients, so it must be their only reader.
-    pub consumed: Vec<Value>,
+    read: [Option<Value>; 2],
+    consumed: [Option<Value>; 3],
     pub param: Option<ParamId>,
 }
 
 impl Inputs {
-    pub fn values(&self) -> impl Iterator<Item = Value> {
-        self.read.iter().chain(&self.consumed).copied()
+    pub fn values(&self) -> impl Iterator<Item = Value> + use<> {
+        self.read.into_iter().chain(self.consumed).flatten()
+    }
+
+    /// The node overwrites these or their gradients, so it must be their only reader.
+    pub fn consumed(&self) -> impl Iterator<Item = Value> + use<> {
+        self.consumed.into_iter().flatten()
     }
 }
 
 impl NodeKind {
     pub fn inputs(self) -> Inputs {
         let inputs = |read: &[Value], consumed: &[Value], param| Inputs {
-            read: read.to_vec(),
-            consumed: consumed.to_vec(),
+            read: std::array::from_fn(|index| read.get(index).copied()),
+            consumed: std::array::from_fn(|index| consumed.get(index).copied()),
             param,
         };
         match self {

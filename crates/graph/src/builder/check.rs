@@ -49,7 +49,7 @@ fn in_place_use(net: &Net) {
     inputs.iter().flat_map(Inputs::values).for_each(|value| reads[value.0] += 1);
     for (node, inputs) in net.nodes.iter().zip(&inputs) {
         let name = &node.name;
-        for value in &inputs.consumed {
+        for value in inputs.consumed() {
             let input = &net.nodes[value.0];
             let is_borrowed = match input.kind {
                 NodeKind::Input | NodeKind::Read(_) | NodeKind::Residual(_) => true,
@@ -88,7 +88,7 @@ fn first_holder_of_gradient(net: &Net, value: Value) -> Value {
     let kind = net.kind(value);
     assert!(!matches!(kind, NodeKind::Rope(_)), "RoPE would rotate the residual's gradient in place");
     let hands_on = matches!(kind, NodeKind::Linear(_) | NodeKind::Bias(_) | NodeKind::Sum(_) | NodeKind::Joined(_));
-    let below = kind.inputs().consumed.into_iter().filter(|_| hands_on);
+    let below = kind.inputs().consumed().filter(|_| hands_on);
     below.map(|input| first_holder_of_gradient(net, input)).min_by_key(|holder| holder.0).unwrap_or(value)
 }
 

@@ -32,8 +32,9 @@ impl Rule for Gated {
         // In f32 each gradient replaces its value. In mixed precision it has another type, and room of its own.
         let [[gate, d_gate], [up, d_up]] = [self.gate, self.up].map(|input| {
             let at = e.value(pass.values, input);
-            let name = format!("{} gradient", e.net.nodes[input.0].name);
-            let gradient = if mixed { e.scratch_of(DType::Half, name, Rows::Block, at.cols) } else { at };
+            let name = &e.net.nodes[input.0].name;
+            let gradient =
+                if mixed { e.scratch_of(DType::Half, format!("{name} gradient"), Rows::Block, at.cols) } else { at };
             pass.hand_on(input, gradient);
             [at, gradient]
         });
