@@ -3,6 +3,8 @@
 use serde_json::{Map, Value, json};
 use willfit_train::Settings;
 
+use crate::words::count;
+
 const PATHS: [&str; 7] = ["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"];
 
 fn fields(settings: &Settings) -> Map<String, Value> {
@@ -48,7 +50,7 @@ pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String>
         }
         _ => {
             let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-            [Some(text.into()), text.parse::<u64>().ok().map(Value::from), number].into_iter().flatten().collect()
+            [Some(text.into()), whole_number(text).map(Value::from), number].into_iter().flatten().collect()
         }
     };
     let mut first_error = None;
@@ -70,6 +72,17 @@ pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String>
         }
         error => error,
     })
+}
+
+/// Plain, or with commas exactly where the app writes them: `0,5` is no way to write five.
+fn whole_number(text: &str) -> Option<u64> {
+    let number = text.replace(',', "").parse::<u64>().ok()?;
+    (!text.contains(',') || count(number) == text).then_some(number)
+}
+
+/// Returns a setting to its default.
+pub fn reset(settings: &mut Settings, key: &str) {
+    set(settings, key, "").expect("every setting can be left out");
 }
 
 /// Each flag's key and its text, which is `true` for a switch.

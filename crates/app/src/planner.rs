@@ -6,10 +6,12 @@ use std::rc::Rc;
 use eframe::egui::Context;
 use serde_json::Value;
 use willfit_models::{Model, built_ins};
+use willfit_ops::Limits;
+use willfit_plan::{Card, cards_named};
 use willfit_train::PlanReport;
 use willfit_worker::Backend;
 
-use crate::background::{Brief, Draw, Drawing, Job, Pending, Price};
+use crate::background::{Brief, Draw, Drawing, Job, Pending, Price, Way};
 use crate::map::Layout;
 use crate::question::Question;
 
@@ -22,17 +24,25 @@ pub struct Planned {
     pub question: Question,
     pub report: PlanReport,
     pub layout: Layout,
-    /// As [`Drawing::unified`].
+    /// This and the rest are as in [`Drawing`].
     pub unified: bool,
+    pub context_tokens: Option<u32>,
+    pub ways: Vec<Way>,
 }
 
 impl Planned {
-    pub fn new(question: Question, Drawing { report, layout, unified }: Drawing) -> Self {
-        Self { question, report, layout, unified }
+    pub fn new(question: Question, Drawing { report, layout, unified, context_tokens, ways }: Drawing) -> Self {
+        Self { question, report, layout, unified, context_tokens, ways }
     }
 
     pub fn is_policy(&self) -> bool {
         !self.report.parts.is_empty()
+    }
+
+    /// The chosen card, if the budget is more than it has. A browser's size is only a guess, which a budget corrects.
+    pub fn exceeded_card(&self) -> Option<&'static Card> {
+        let card = *cards_named(self.question.settings.gpu.as_ref()?).first()?;
+        (self.report.budget_bytes > card.size_bytes && card.limits != Limits::WEBGPU).then_some(card)
     }
 }
 

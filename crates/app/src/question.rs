@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 use willfit_train::internal::Textbook;
 use willfit_train::{Offload, PlanReport, Settings, Size};
 
+/// The settings that take a lever out of auto-fit's hands.
+pub const PINS: [&str; 4] = ["micro_batch_tokens", "block_tokens", "recompute", "pin_offload"];
+
 pub struct Habit {
     pub word: &'static str,
     pub label: &'static str,

@@ -45,8 +45,12 @@ impl Workspace {
     }
 
     pub fn has_policy(&self) -> bool {
-        let model = self.place.question.settings.model.as_ref().and_then(|name| self.planner.model(name));
-        model.is_some_and(|model| model.policy.is_some())
+        self.is_policy() == Some(true)
+    }
+
+    /// `None` until the model's config has been read.
+    fn is_policy(&self) -> Option<bool> {
+        Some(self.planner.model(self.place.question.settings.model.as_ref()?)?.policy.is_some())
     }
 
     pub fn pick(&self, kind: FileKind, folder: bool) {
@@ -69,7 +73,11 @@ impl Workspace {
     }
 
     pub fn model_fields(&mut self, ui: &mut Ui) {
+        let was_policy = self.is_policy();
         self.fields(ui, MODEL);
+        if let Some((_, is_policy)) = was_policy.zip(self.is_policy()).filter(|(was, is)| was != is) {
+            self.form.switch_model(&mut self.place.question.settings, is_policy);
+        }
         if crate::form::row(ui, "", "", |ui| ui.button("Choose a model folder…")).clicked() {
             self.pick(FileKind::Model, true);
         }

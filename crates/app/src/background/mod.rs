@@ -4,8 +4,10 @@ mod explain;
 mod job;
 mod pending;
 mod plan;
+mod ways;
 
 pub use explain::{Explain, Explained, Ours, Theirs};
 pub use job::Job;
 pub use pending::Pending;
-pub use plan::{Brief, Draw, DrawRun, Drawing, Price};
+pub use plan::{Brief, Draw, DrawRun, Drawing, HOST_BYTES, Price};
+pub use ways::Way;

@@ -11,11 +11,12 @@ use willfit_train::{PlanReport, Settings};
 use willfit_worker::Backend;
 
 use super::job::Job;
+use super::ways::{Way, ways};
 use crate::map::Layout;
 use crate::question::Question;
 
 /// The imagined card's computer. Being fixed, it lets a shared link give everyone the same plan.
-const HOST_BYTES: u64 = 64 << 30;
+pub const HOST_BYTES: u64 = 64 << 30;
 const MOST_STEP_TOKENS: f64 = (1 << 26) as f64;
 const MOST_PIECES: f64 = 20_000.0;
 
@@ -34,6 +35,10 @@ pub struct Drawing {
     pub layout: Layout,
     /// Device and host share their memory, so offloading gains nothing.
     pub unified: bool,
+    /// The longest row that the model knows.
+    pub context_tokens: Option<u32>,
+    /// What would fit, if this does not.
+    pub ways: Vec<Way>,
 }
 
 /// A plan's figures alone.
@@ -62,7 +67,9 @@ impl Job for Draw {
     type Output = Drawing;
 
     fn run(self) -> Result<Drawing, String> {
-        self.0.solve().map(|(problem, solution)| Drawing::new(&problem, &solution))
+        let question = self.0.question.clone();
+        let (problem, solution) = self.0.solve()?;
+        Ok(Drawing { ways: ways(&problem, &question, &solution.report), ..Drawing::new(&problem, &solution) })
     }
 }
 
@@ -79,7 +86,8 @@ impl Job for DrawRun {
 impl Drawing {
     fn new(problem: &Problem, solution: &Solution) -> Self {
         let layout = Layout::new(&solution.choice.plan);
-        Self { report: solution.report.clone(), layout, unified: problem.hardware.unified }
+        let (unified, context_tokens) = (problem.hardware.unified, problem.model.max_positions);
+        Self { report: solution.report.clone(), layout, unified, context_tokens, ways: Vec::new() }
     }
 }
 

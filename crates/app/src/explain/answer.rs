@@ -1,15 +1,15 @@
 //! An explanation, with the other trainer's estimated memory beside willfit's plan for the same card.
 
-use eframe::egui::{Label, RichText, Ui};
+use eframe::egui::{Label, RichText, TextStyle, Ui};
 use willfit_train::Size;
 
 use crate::background::{Explained, Ours, Theirs};
 use crate::link::View;
 use crate::map::{Layout, MapView, Scene};
 use crate::plan::bar::{bar, bar_of, roles};
+use crate::plan::{mend, verdict};
 use crate::planner::{Answer, Planned};
 use crate::question::Question;
-use crate::theme::palette;
 use crate::widgets::{alert, card, copy_button, header, note, pair, primary, section, waiting, well};
 use crate::workspace::Workspace;
 
@@ -57,7 +57,7 @@ impl AnswerView {
     fn estimate(&mut self, ui: &mut Ui, theirs: &Theirs, full_bytes: u64, beside: Option<&Layout>) {
         let of_card = theirs.card_bytes.map(|bytes| format!(", on a card of {}", Size(bytes))).unwrap_or_default();
         header(ui, format!("In {}", theirs.trainer), |ui| drop(ui.weak("An estimate")));
-        ui.label(format!("About {}{of_card}", Size(theirs.peak_bytes)));
+        headline(ui, format!("About {}{of_card}", Size(theirs.peak_bytes)).into());
         bar_of(ui, &theirs.by_role, theirs.card_bytes, full_bytes);
         let scene = Scene {
             layout: &theirs.layout,
@@ -81,25 +81,37 @@ impl AnswerView {
         full_bytes: u64,
         beside: Option<&Layout>,
     ) {
-        let Planned { question, report, layout, .. } = match plan {
+        let planned = match plan {
             None => return waiting(ui, "Planning"),
             Some(Err(cause)) => return alert(ui, cause),
             Some(Ok(planned)) => &**planned,
         };
+        let Planned { question, report, layout, .. } = planned;
         header(ui, "In willfit", |ui| {
             if primary(ui, "Open this plan").clicked() {
                 workspace.open(View::Plan, question.clone());
             }
         });
-        let (word, colour) =
-            if report.fits { ("It fits", palette(ui).good) } else { ("It does not fit", palette(ui).bad) };
-        ui.colored_label(colour, format!("{word}: {} of {}", Size(report.device_bytes), Size(report.budget_bytes)));
+        let (word, colour) = verdict::word(ui, planned);
+        headline(ui, RichText::new(format!("{word}: {}", verdict::figures(planned))).color(colour));
         bar(ui, report, full_bytes);
         self.our_map
             .show(ui, Scene { top_bytes: full_bytes, beside, ..Scene::new(layout, report.budget_bytes, MAP_HEIGHT) });
         roles(ui, &report.by_role);
         note(ui, "The same job on the same card, less a reserve. willfit spends spare memory on speed.");
+        verdict::caveats(ui, planned);
+        if let Some(question) = mend::ways_out(ui, planned) {
+            workspace.open(View::Plan, question);
+        }
     }
+}
+
+/// With room for a second line, so that the two maps stay level.
+fn headline(ui: &mut Ui, text: RichText) {
+    ui.scope(|ui| {
+        ui.set_min_height(2.0 * ui.text_style_height(&TextStyle::Body) + 2.0);
+        ui.label(text);
+    });
 }
 
 fn cause(ui: &mut Ui, answer: &Explained) {

@@ -5,9 +5,12 @@ mod paste;
 
 pub use answer::AnswerView;
 use eframe::egui::{Context, RichText, TextEdit, Ui, vec2};
-use paste::PasteBox;
+use paste::{PasteBox, is_stray};
+use serde_json::Value;
 use willfit_explain::{INCIDENTS, Incident};
+use willfit_models::Model;
 use willfit_train::Settings;
+use willfit_train::internal::shell_word;
 
 use crate::background::{Explain, Explained, Pending};
 use crate::fields;
@@ -30,6 +33,8 @@ pub struct ExplainView {
     unread_model: Option<String>,
     /// The last model's folder that a text named.
     folder: Option<String>,
+    /// A model's `config.json` by its path, until the planner has it.
+    dropped_model: Option<(String, Value)>,
     view: AnswerView,
     examples_shown: usize,
 }
@@ -41,10 +46,19 @@ impl Explain {
 }
 
 impl ExplainView {
-    /// A dropped file is a config or a log, by its name.
+    /// A dropped file is a model's config, a trainer's, or a log.
     pub fn take_file(&mut self, path: &str, text: String) {
-        let is_config = CONFIG_ENDINGS.iter().any(|ending| path.to_lowercase().ends_with(ending));
-        if is_config { &mut self.config } else { &mut self.log }.text = text;
+        self.leave_example();
+        let name = path.to_lowercase();
+        let json = name.ends_with("config.json").then(|| serde_json::from_str::<Value>(&text).ok()).flatten();
+        if let Some(config) = json.filter(|json| json.get("model_type").is_some() || Model::from_config(json).is_ok()) {
+            self.flags = format!("{} --model {}", self.flags, shell_word(path)).trim_start().to_owned();
+            self.dropped_model = Some((path.to_owned(), config));
+        } else if CONFIG_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            self.config.take_file(&text);
+        } else {
+            self.log.take_file(&text);
+        }
         self.is_outdated = true;
     }
 
@@ -68,12 +82,20 @@ impl ExplainView {
     }
 
     fn inputs(&mut self, ui: &mut Ui) {
+        if ui.input(|input| input.events.clone()).iter().any(|event| is_stray(ui, event)) {
+            self.leave_example();
+        }
         header(ui, RichText::new("Out of memory?").size(22.0), |ui| {
-            if (self.log.text.is_empty() || self.is_example()) && ui.button("Try an example").clicked() {
+            let is_empty = [&self.log.text, &self.config.text, &self.flags].iter().all(|text| text.trim().is_empty());
+            if !is_empty && !self.is_example() {
+                if ui.button("Clear all").clicked() {
+                    self.clear();
+                }
+            } else if ui.button("Try an example").clicked() {
+                self.clear();
                 self.examples_shown += 1;
                 let example = Explain::of(self.example());
-                (self.log.text, self.config.text, self.flags) = (example.log, example.config, String::new());
-                self.is_outdated = true;
+                (self.log.text, self.config.text) = (example.log, example.config);
             }
         });
         ui.label("Paste another trainer's log, or drop it here. See what was refused, why, and what would fit.");
@@ -97,11 +119,27 @@ impl ExplainView {
     }
 
     fn is_example(&self) -> bool {
-        self.log.text == self.example().log
+        let example = self.example();
+        self.log.text == example.log && self.config.text == example.config.unwrap_or_default() && self.flags.is_empty()
+    }
+
+    /// An example must not be mixed with the user's own text.
+    fn leave_example(&mut self) {
+        if self.is_example() {
+            self.clear();
+        }
+    }
+
+    fn clear(&mut self) {
+        (self.log, self.config, self.flags) = Default::default();
+        self.is_outdated = true;
     }
 
     /// One job at a time, so that typing does not pile them up.
     fn ask(&mut self, ctx: &Context, workspace: &mut Workspace) {
+        if let Some((path, config)) = self.dropped_model.take() {
+            workspace.fetch = workspace.planner.learn(path.clone(), config).err().map(|cause| (path, Some(cause)));
+        }
         if let Some(answer) = self.pending.as_mut().and_then(Pending::take) {
             (self.answer, self.pending) = (Some(answer), None);
         }

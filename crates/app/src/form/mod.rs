@@ -1,22 +1,29 @@
 //! The controls for the settings. Plan and Train show different parts of one form.
 
+mod ladder;
+pub mod names;
 mod rules;
+mod shelf;
 mod table;
 
 use std::collections::HashMap;
 
-use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, Slider, TextEdit, Ui, vec2};
+use eframe::egui::style::{ScrollStyle, StyleModifier};
+use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, TextEdit, Ui, vec2};
+use ladder::{ladder, magnitude};
 use rules::ModelRules;
+use shelf::Shelf;
 pub use table::{BUDGET, CARDS, DATA, Field, LENGTH, MODEL, PARTS, SHAPE};
 use table::{Control, FOLDED, POLICY_TEXT, library_default};
 use willfit_models::Model;
 use willfit_train::{Method, Settings, Size, cards};
 
+use crate::background::HOST_BYTES;
 use crate::fields;
 use crate::theme::palette;
+use crate::widgets::note;
 
 const LABEL_WIDTH: f32 = 88.0;
-const NUMBER_WIDTH: f32 = 62.0;
 
 #[derive(Default)]
 pub struct Form {
@@ -29,6 +36,7 @@ pub struct Form {
     /// The model that `rules` are for.
     model: String,
     rules: ModelRules,
+    shelf: Shelf,
 }
 
 impl Form {
@@ -37,17 +45,30 @@ impl Form {
         self.faults.values().min()
     }
 
+    /// The fields that are wrong go back to their settings.
+    pub fn discard_drafts(&mut self) {
+        self.drafts.clear();
+        self.faults.clear();
+    }
+
+    /// The user has gone from a language model to a policy, or back.
+    pub fn switch_model(&mut self, settings: &mut Settings, is_policy: bool) {
+        self.shelf.switch_model(settings, is_policy);
+    }
+
     pub fn suit(&mut self, name: &str, model: &Model) {
         if self.model != name {
             (self.model, self.rules) = (name.to_owned(), ModelRules::of(model));
         }
     }
 
-    /// A setting that is given always shows, so that it can be cleared.
+    /// A setting that is given or mistyped always shows, so that it can be cleared.
     fn hides(&self, field: &Field, text: &str, settings: &Settings) -> bool {
         let needs_lora = settings.method == Some(Method::Full)
             && (matches!(field.key, "rank" | "train_vision") || field.key == "quantize" && !settings.expert_only);
-        text.is_empty() && (needs_lora || self.rules.refused.contains(field.key))
+        text.is_empty()
+            && !self.faults.contains_key(field.key)
+            && (needs_lora || self.rules.refused.contains(field.key))
     }
 
     pub fn show(&mut self, ui: &mut Ui, settings: &mut Settings, group: &'static [Field]) {
@@ -60,17 +81,21 @@ impl Form {
                 continue;
             }
             if let Some(text) = ui.push_id(field.key, |ui| self.row(ui, field, text)).inner {
+                let was_full = settings.is_full();
                 match fields::set(settings, field.key, &text) {
                     Ok(()) => self.faults.remove(field.key),
                     Err(cause) => self.faults.insert(field.key, format!("{}: {cause}.", field.label)),
                 };
-                if field.key == "method" && settings.method == Some(Method::Full) {
-                    (settings.rank, settings.quantize, settings.train_vision) = (None, None, false);
+                if settings.is_full() != was_full {
+                    self.shelf.switch_method(settings, self.rules.is_policy);
                 }
                 ui.ctx().request_repaint();
             }
             if let Some(fault) = self.faults.get(field.key) {
                 ui.label(RichText::new(fault).small().color(palette(ui).bad));
+            }
+            if let Some(remark) = self.shelf.remark(field.key, settings, self.rules.is_policy) {
+                note(ui, remark);
             }
         }
     }
@@ -99,7 +124,8 @@ impl Form {
             Control::Text(hint) | Control::Lines(hint) => labelled(ui, field, |ui| self.entry(ui, field, text, hint)),
             Control::Choice(words) => labelled(ui, field, |ui| choice(ui, words, text)),
             Control::Ladder(rungs, hint) => labelled(ui, field, |ui| {
-                let value = magnitude(text).or(magnitude(&self.hint(field, hint))).unwrap_or(self.card_bytes as f64);
+                let rest_bytes = if field.key == "host_memory" { HOST_BYTES } else { self.card_bytes };
+                let value = magnitude(text).or(magnitude(&self.hint(field, hint))).unwrap_or(rest_bytes as f64);
                 let slid = ladder(ui, &format!("{} slider", field.label), rungs, value);
                 self.entry(ui, field, text, hint).or(slid)
             }),
@@ -172,20 +198,11 @@ fn choice(ui: &mut Ui, words: &[(&str, &str)], text: &str) -> Option<String> {
     chosen
 }
 
-fn magnitude(text: &str) -> Option<f64> {
-    text.parse().ok().or(text.parse::<Size>().ok().map(|size| size.0 as f64))
-}
-
-fn ladder(ui: &mut Ui, name: &str, rungs: &[&str], value: f64) -> Option<String> {
-    let mut rung = rungs.iter().position(|rung| magnitude(rung) >= Some(value)).unwrap_or(rungs.len() - 1);
-    ui.spacing_mut().slider_width = ui.available_width() - NUMBER_WIDTH - ui.spacing().item_spacing.x;
-    let response = ui.add(Slider::new(&mut rung, 0..=rungs.len() - 1).show_value(false).smart_aim(false));
-    response.accessible_name(name).changed().then(|| rungs[rung].to_owned())
-}
-
 fn menu(ui: &mut Ui, text: &str, unset: &str, items: impl Iterator<Item = (&'static str, String)>) -> Option<String> {
     let mut chosen = None;
-    let menu = ComboBox::from_id_salt("menu").width(ui.available_width()).truncate();
+    // A bar that is always drawn shows that there are more items.
+    let with_bar = StyleModifier::new(|style| style.spacing.scroll = ScrollStyle::solid());
+    let menu = ComboBox::from_id_salt("menu").width(ui.available_width()).truncate().popup_style(with_bar);
     menu.selected_text(if text.is_empty() { unset } else { text }).show_ui(ui, |ui| {
         for (word, label) in items {
             let item = ui.selectable_label(word == text, label);

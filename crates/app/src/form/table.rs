@@ -62,6 +62,8 @@ const BUDGETS: &[&str] = &[
     "1GiB", "2GiB", "3GiB", "4GiB", "6GiB", "8GiB", "10GiB", "12GiB", "16GiB", "18GiB", "20GiB", "24GiB", "32GiB",
     "40GiB", "48GiB", "64GiB", "80GiB", "96GiB", "140GiB",
 ];
+const RAMS: &[&str] =
+    &["4GiB", "8GiB", "12GiB", "16GiB", "24GiB", "32GiB", "48GiB", "64GiB", "96GiB", "128GiB", "256GiB", "512GiB"];
 const LENGTHS: &[&str] = &["128", "256", "512", "1024", "2048", "4096", "8192", "16384", "32768", "65536", "131072"];
 const DOUBLINGS: &[&str] = &["1", "2", "4", "8", "16", "32", "64", "128", "256"];
 const METHODS: Control = Choice(&[("lora", "LoRA"), ("full", "Full")]);
@@ -78,6 +80,12 @@ pub const MODEL: &[Field] = &[field("model", "Model", Control::Model, "A built-i
 pub const BUDGET: &[Field] = &[
     field("gpu", "Card", Control::Card, "Plan for this card's memory, less a reserve, and its limits."),
     field("memory", "Budget", Ladder(BUDGETS, "auto"), "All that willfit may allocate on the device."),
+    field(
+        "host_memory",
+        "RAM",
+        Ladder(RAMS, "auto"),
+        "All that willfit may take of the host's memory. Unset, Plan imagines 64 GiB; a run takes what is free.",
+    ),
 ];
 
 /// For planning alone: the app trains on one card.
@@ -227,12 +235,6 @@ const VALIDATION: &[Field] = &[
 const MEMORY: &[Field] = &[
     field("device", "Device", Text("auto"), "auto, gpu, cpu, or a number from `willfit devices`."),
     field("precision", "Precision", PRECISIONS, "Mixed has 16-bit inputs to products, and f32 sums."),
-    field(
-        "host_memory",
-        "Host budget",
-        Text("auto"),
-        "Such as 32GiB. Unset, Plan imagines 64 GiB; a run takes what is free.",
-    ),
     field("recompute", "Recompute", Text("auto"), "auto, none, layers, nested, or a number of layers."),
     field("offload", "May offload", Text("auto"), "auto, none, or some of activations,optimizer,weights."),
     field("pin_offload", "Must offload", Text("nothing"), "Some of activations,optimizer,weights."),

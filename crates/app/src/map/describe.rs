@@ -32,9 +32,19 @@ pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {
         None => tensor.name.clone(),
     });
     key(ui, block.group.colour(), block.group.label());
-    let (rows, size) = (block.size_bytes() / tensor.row_bytes, Size(block.size_bytes()));
-    let shape = format!("{} × {} {}", count(rows), count(tensor.cols), tensor.dtype);
-    note(ui, format!("{shape}: {size}, at {}", Size(block.address.start)));
+    let (whole, at) = (tensor.whole, Size(block.address.start));
+    let shape = format!("{} × {} {}: {}", count(whole.rows), count(whole.cols), tensor.dtype, Size(whole.size_bytes));
+    if block.size_bytes() == whole.size_bytes {
+        note(ui, format!("{shape}, at {at}"));
+    } else {
+        let which = match whole.first_piece {
+            Some(first) => format!("Piece {} of {}", first + block.piece + 1, whole.pieces),
+            None => "A passing copy of one piece".to_owned(),
+        };
+        let (rows, size) = (count(block.size_bytes() / tensor.row_bytes), Size(block.size_bytes()));
+        note(ui, format!("{shape} in all"));
+        note(ui, format!("{which}, {rows} × {}: {size}, at {at}", count(tensor.cols)));
+    }
     if tensor.lasts {
         note(ui, "Made when the run starts, and kept until it ends");
     } else {

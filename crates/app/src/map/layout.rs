@@ -2,6 +2,7 @@
 //!
 //! Loops over micro-batches and token blocks stay rolled, because every turn of them has the same addresses.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,6 +12,7 @@ use willfit_models::{ACTIONS, PATCHES};
 use willfit_plan::Plan;
 
 use super::unroll::{Moment, Unrolled};
+use super::whole::{Whole, wholes};
 use crate::roles::Group;
 
 /// The loss is a few ops among thousands, and often the peak, so no phase is drawn narrower than this.
@@ -23,6 +25,7 @@ pub struct Tensor {
     pub cols: u32,
     pub row_bytes: u64,
     pub dtype: String,
+    pub whole: Whole,
     /// For the whole run.
     pub lasts: bool,
 }
@@ -37,6 +40,8 @@ enum Spaces {
 #[derive(Serialize, Deserialize)]
 pub struct Block {
     pub tensor: usize,
+    /// Among the pieces of its tensor's copy.
+    pub piece: usize,
     pub group: Group,
     #[serde(with = "Spaces")]
     pub space: Space,
@@ -61,6 +66,9 @@ impl Block {
 pub struct Band {
     pub first: usize,
     pub address: Range<u64>,
+    pub size_bytes: u64,
+    /// Of all the bands of this name in its space.
+    pub whole_bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,7 +115,7 @@ fn shortened(name: &str) -> String {
     let stack = stacks.iter().find(|(path, _)| name.contains(path)).map_or("", |stack| stack.1);
     let paths = ["layers.*.", "model.", "paligemma."];
     let own = paths.iter().find_map(|path| name.rsplit_once(path)).map_or(name, |(_, own)| own);
-    format!("{stack}{}", own.trim_end_matches(".weight").trim_end_matches(" of each layer"))
+    format!("{stack}{}", own.replace(".weight ", " ").trim_end_matches(".weight").trim_end_matches(" of each layer"))
 }
 
 fn next_serial() -> u64 {
@@ -143,12 +151,13 @@ impl Layout {
         }
         let blocks = blocks(plan, &unrolled);
         let stacks = if plan.program.lanes.len() > 1 { stacks(&unrolled.stacks, &phases) } else { Vec::new() };
-        let tensors = plan.program.tensors.iter().map(|tensor| Tensor {
+        let tensors = plan.program.tensors.iter().zip(wholes(plan)).map(|(tensor, whole)| Tensor {
             name: tensor.name.clone(),
             short_name: shortened(&tensor.name),
             cols: tensor.cols,
             row_bytes: tensor.row_bytes(),
             dtype: tensor.dtype.name().to_owned(),
+            whole,
             lasts: tensor.scope == Scope::Run,
         });
         let (tensors, Unrolled { moments, turns, .. }) = (tensors.collect::<Vec<_>>(), unrolled);
@@ -203,6 +212,7 @@ fn blocks(plan: &Plan, unrolled: &Unrolled) -> Vec<Block> {
             let used = unrolled.uses.get(&(id, copy)).filter(|_| copy.is_some() && tensor.scope == Scope::Uses);
             blocks.extend(spans.iter().map(|(turn, reserved)| Block {
                 tensor: id,
+                piece: index % pieces_a_copy,
                 group,
                 space,
                 layer: copy.or(*turn),
@@ -229,11 +239,15 @@ fn edges(phases: &[(String, Range<usize>)], moments: usize) -> Vec<f64> {
 fn bands(blocks: &[Block], tensors: &[Tensor]) -> Vec<Band> {
     let mut order: Vec<_> = (0..blocks.len()).filter(|&at| tensors[blocks[at].tensor].lasts).collect();
     order.sort_by_key(|&at| (blocks[at].space == Space::Host, blocks[at].address.start));
-    let kind = |at: usize| (blocks[at].space, &tensors[blocks[at].tensor].name);
+    let kind = |at: usize| (blocks[at].space == Space::Host, &tensors[blocks[at].tensor].name);
+    let mut totals = HashMap::<_, u64>::new();
+    order.iter().for_each(|&at| *totals.entry(kind(at)).or_default() += blocks[at].size_bytes());
     let runs = order.chunk_by(|&a, &b| kind(a) == kind(b));
     runs.map(|run| Band {
         first: run[0],
         address: blocks[run[0]].address.start..blocks[run[run.len() - 1]].address.end,
+        size_bytes: run.iter().map(|&at| blocks[at].size_bytes()).sum(),
+        whole_bytes: totals[&kind(run[0])],
     })
     .collect()
 }

@@ -6,6 +6,7 @@ mod layout;
 mod pane;
 mod treemap;
 mod unroll;
+mod whole;
 
 use camera::Camera;
 use eframe::egui::{
@@ -34,7 +35,7 @@ pub struct Scene<'a> {
     /// The highest address to leave room for, so that two maps can share a scale.
     pub top_bytes: u64,
     pub height: f32,
-    /// The map beside this one. Both keep room for the other's rulers and host pane, so that their addresses line up.
+    /// The map beside this one. Both keep room for the other's rulers and host memory, so that addresses line up.
     pub beside: Option<&'a Layout>,
     /// The running op, which the cursor then follows.
     pub running: Option<usize>,
@@ -175,7 +176,8 @@ impl MapView {
         let [times, shares] = self.camera.0.clone();
         let bytes = shares.start * scene.ceiling()..shares.end * scene.ceiling();
         let device = Pane { layout, space: Space::Device, rect: device, times: times.clone(), bytes };
-        let host_top = layout.host_bytes.max(1) as f64 * f64::from(host_height / (host_height - 17.0));
+        let host_bytes = both[0].host_bytes.max(both[1].host_bytes).max(1);
+        let host_top = host_bytes as f64 * f64::from(host_height / (host_height - 17.0));
         let host = Pane { layout, space: Space::Host, rect: host, times, bytes: 0.0..host_top };
 
         device.paint(ui);

@@ -66,7 +66,7 @@ impl Pane<'_> {
             let size = vec2(seam(area.width()).max(pixel), seam(area.height()));
             mesh.add_colored_rect(Rect::from_min_size(area.min, size), shade(block));
             if !self.layout.tensors[block.tensor].lasts && self.has_room(area) {
-                labelled.push((block, area, block.size_bytes()));
+                labelled.push((block, area, block.size_bytes(), self.layout.tensors[block.tensor].whole.size_bytes));
             }
         }
         if self.space == Space::Device {
@@ -78,11 +78,12 @@ impl Pane<'_> {
             let first = &self.layout.blocks[band.first];
             let area = self.area(&first.live, &band.address);
             if first.space == self.space && self.has_room(area) {
-                labelled.push((first, area, band.address.end - band.address.start));
+                labelled.push((first, area, band.size_bytes, band.whole_bytes));
             }
         }
-        for (block, area, size_bytes) in labelled {
-            let text = format!("{}  {}", describe::short_name(self.layout, block), Size(size_bytes));
+        for (block, area, size_bytes, whole_bytes) in labelled {
+            let of = if size_bytes < whole_bytes { format!(" of {}", Size(whole_bytes)) } else { String::new() };
+            let text = format!("{}  {}{of}", describe::short_name(self.layout, block), Size(size_bytes));
             let area = area.intersect(self.rect);
             let at = area.left_center() + vec2(6.0, 0.0);
             painter.with_clip_rect(area).text(at, Align2::LEFT_CENTER, text, small_font(), block.group.ink());

@@ -1,7 +1,7 @@
 //! What is live on the device at one moment, by area.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eframe::egui::text::{LayoutJob, TextWrapping};
 use eframe::egui::{Align2, Rect, Sense, Ui, Vec2, vec2};
@@ -15,14 +15,21 @@ use crate::roles::Group;
 use crate::theme::small_font;
 use crate::widgets::{key, note};
 
-/// The live blocks of one name: the first of them, their bytes and their number.
-type Named<'a> = BTreeMap<&'a str, (&'a Block, u64, usize)>;
+const LINE_HEIGHT: f32 = 14.0;
+
+/// The live blocks of one name: the first of them, their bytes, and the whole tensors that they are pieces of.
+type Named<'a> = BTreeMap<&'a str, (&'a Block, u64, BTreeSet<(usize, Option<u32>)>)>;
 
 pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
     let mut groups: BTreeMap<Group, Named> = BTreeMap::new();
     for block in layout.live_at(moment, Space::Device) {
-        let named = groups.entry(block.group).or_default().entry(short_name(layout, block)).or_insert((block, 0, 0));
-        (named.1, named.2) = (named.1 + block.size_bytes(), named.2 + 1);
+        let named = groups.entry(block.group).or_default().entry(short_name(layout, block)).or_insert((
+            block,
+            0,
+            BTreeSet::new(),
+        ));
+        named.1 += block.size_bytes();
+        named.2.insert((layout.tensors[block.tensor].whole.id, block.layer));
     }
     let groups: Vec<_> = groups.values().map(|named| (named, named.values().map(|it| it.1).sum::<u64>())).collect();
     let (rect, response) = ui.allocate_exact_size(size, Sense::hover());
@@ -30,19 +37,25 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
     let (painter, (top, rest)) = (ui.painter_at(rect), rect.split_top_bottom_at_y(rect.top() + RULER_HEIGHT));
     painter.text(top.left_center(), Align2::LEFT_CENTER, heading, small_font(), ui.visuals().text_color());
     for (named, _, area) in squarify(groups, rest) {
-        let tensors = named.iter().map(|(name, &(block, bytes, number))| ((name, block, number), bytes)).collect();
+        let tensors =
+            named.iter().map(|(name, (block, bytes, wholes))| ((name, *block, wholes.len()), *bytes)).collect();
         for ((name, block, number), bytes, cell) in squarify(tensors, area) {
             let times = if number > 1 { format!("{number} × ") } else { String::new() };
             let seam = (cell.size().min_elem() / 8.0).min(0.5);
             painter.rect_filled(cell.shrink(seam), 0, shade(block));
             if cell.width() > 54.0 && cell.height() > 32.0 {
                 let ink = block.group.ink();
-                let last_word = times.clone() + name.rsplit('.').next().unwrap_or(name);
-                let mut job = LayoutJob::simple_singleline(last_word, small_font(), ink);
-                job.wrap = TextWrapping::truncate_at_width(cell.width() - 6.0);
-                let inside = painter.with_clip_rect(cell);
-                inside.galley(cell.min + vec2(4.0, 2.0), painter.layout_job(job), ink);
-                inside.text(cell.min + vec2(4.0, 16.0), Align2::LEFT_TOP, Size(bytes), small_font(), ink);
+                let mut job = LayoutJob::simple_singleline(label(name).to_owned(), small_font(), ink);
+                let max_rows = (((cell.height() - 4.0) / LINE_HEIGHT) as usize).max(2) - 1;
+                job.wrap = TextWrapping {
+                    max_rows,
+                    break_anywhere: max_rows == 1,
+                    ..TextWrapping::truncate_at_width(cell.width() - 6.0)
+                };
+                let (inside, galley) = (painter.with_clip_rect(cell), painter.layout_job(job));
+                let below = cell.min + vec2(4.0, 2.0 + galley.size().y);
+                inside.galley(cell.min + vec2(4.0, 2.0), galley, ink);
+                inside.text(below, Align2::LEFT_TOP, Size(bytes), small_font(), ink);
             }
             if response.hover_pos().is_some_and(|pointer| cell.contains(pointer)) {
                 response.clone().on_hover_ui_at_pointer(|ui| {
@@ -53,6 +66,12 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
             }
         }
     }
+}
+
+/// What tells a tensor from its neighbours: `q_proj gradient`, or `q_proj.lora_A`.
+fn label(name: &str) -> &str {
+    let own = &name[..name.find(".lora_").unwrap_or(name.len())];
+    &name[own.rfind('.').map_or(0, |dot| dot + 1)..]
 }
 
 /// Cuts `free` into near-squares with areas in proportion to the sizes. Each strip along the shorter side takes

@@ -30,9 +30,10 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         ("Every exact lever", Group::Saved.colour(), leanest(held, planned.unified), 1),
     ];
     let (powers, axis, unit, here) = match planned.is_policy() {
-        true => (0..=8, "batch", "rows", report.batch),
+        true => (0..=8_u32, "batch", "rows", report.batch),
         false => (7..=17, "row length", "tokens", report.longest_row),
     };
+    let powers = here.ilog2().min(*powers.start())..=here.next_power_of_two().ilog2().max(*powers.end());
     let (mut lines, mut labels) = (Vec::new(), Vec::new());
     for (name, colour, question, rows) in &curves {
         let mut points = Vec::new();
@@ -57,8 +58,9 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
         lines.push(Line::new(*name, points).color(*colour).width(2.2));
     }
     ui.heading(format!("Peak against {axis}"));
+    let across = f64::from(*powers.start()) - 0.4..=f64::from(*powers.end()) + 0.6;
     let plot = chart(ui, "peak", 325.0)
-        .default_x_bounds(f64::from(*powers.start()) - 0.4, f64::from(*powers.end()) + 0.6)
+        .default_x_bounds(*across.start(), *across.end())
         .default_y_bounds(0.0, top)
         .x_grid_spacer(|input| marks(input, 2.0))
         .x_axis_formatter(|mark, _| count(mark.value.exp2() as u64))
@@ -71,6 +73,9 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) {
             HoverPosition::Elsewhere { .. } => None,
         });
     let shown = plot.show(ui, |plot| {
+        // The default bounds hold only for the first plan that is drawn.
+        plot.set_plot_bounds_x(across);
+        plot.set_plot_bounds_y(0.0..=top);
         let budget = HLine::new("Budget", report.budget_bytes as f64 / GIB).allow_hover(false);
         plot.hline(budget.color(palette.ink).style(LineStyle::dashed_loose()));
         lines.into_iter().for_each(|line| plot.line(line));

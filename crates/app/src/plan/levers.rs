@@ -3,8 +3,10 @@
 use eframe::egui::{Align, Button, Label, Layout, Rect, RichText, Sense, Ui, vec2};
 use willfit_train::{Method, Offload, Optimizer, Quantize, Recompute, Size};
 
+use super::mend::resets;
+use crate::form::names;
 use crate::planner::{Planned, Planner};
-use crate::question::Question;
+use crate::question::{PINS, Question};
 use crate::theme::palette;
 use crate::widgets::{note, section};
 use crate::words::{count, time_change};
@@ -20,7 +22,7 @@ struct Effect {
     time_ratio: f64,
 }
 
-/// Returns the question with the lever that the user pulls.
+/// Returns the question with the lever that the user pulls or lets go.
 pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Question> {
     let (report, mut pulled) = (&planned.report, None);
     ui.heading("Levers");
@@ -50,8 +52,10 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Que
     exact(planned).into_iter().for_each(|lever| offer(ui, lever));
     section(ui, "Lossy: changes what is trained");
     lossy(planned).into_iter().for_each(|lever| offer(ui, lever));
+    let mut freed = planned.question.clone();
+    resets(ui, &mut freed.settings, PINS.into_iter().filter_map(|key| names::control(key, planned.is_policy())));
     note(ui, "willfit pulls exact levers as the budget needs, and lossy ones never. Times are rough estimates.");
-    pulled
+    pulled.or((freed != planned.question).then_some(freed))
 }
 
 fn name(flag: &str) -> String {

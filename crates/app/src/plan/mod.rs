@@ -3,16 +3,18 @@
 pub mod bar;
 mod curve;
 mod levers;
-mod verdict;
+pub mod mend;
+pub mod verdict;
 
 use std::rc::Rc;
 
-use eframe::egui::{CollapsingHeader, Ui};
+use eframe::egui::{CollapsingHeader, Label, RichText, Ui};
 
-use crate::form::{BUDGET, CARDS, PARTS, SHAPE};
+use crate::form::{BUDGET, CARDS, PARTS, SHAPE, names};
 use crate::map::{MapView, Scene};
 use crate::planner::{Answer, Planned};
 use crate::question::HABITS;
+use crate::theme::palette;
 use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar, waiting};
 use crate::workspace::Workspace;
 
@@ -41,8 +43,10 @@ impl PlanView {
         }
         page(ui, "plan", |ui| {
             let planned = self.planned(ui, workspace);
-            let is_late = self.is_late(ui);
-            if let Some(planned) = &planned {
+            let (is_late, fault) = (self.is_late(ui), workspace.form.fault().cloned());
+            if let Some(fault) = &fault {
+                card(ui, |ui| mend::mistyped(ui, &mut workspace.form, fault));
+            } else if let Some(planned) = &planned {
                 self.verdicts(ui, workspace, planned, is_late);
             }
             if narrow {
@@ -52,7 +56,7 @@ impl PlanView {
                 });
             }
             let Some(planned) = planned else { return };
-            if is_late {
+            if is_late || fault.is_some() {
                 ui.disable();
             }
             self.maps(ui, &planned);
@@ -83,7 +87,10 @@ impl PlanView {
         }
         match self.latest.clone() {
             Some(Ok(planned)) => return Some(planned),
-            Some(Err(cause)) if !self.is_late(ui) => card(ui, |ui| alert(ui, &cause)),
+            Some(Err(cause)) if !self.is_late(ui) => {
+                let is_policy = workspace.has_policy();
+                card(ui, |ui| mend::refused(ui, &mut workspace.place.question.settings, &cause, is_policy));
+            }
             _ => card(ui, |ui| waiting(ui, "Planning")),
         }
         None
@@ -100,22 +107,26 @@ impl PlanView {
         let pinned = self.pinned.clone();
         let full_bytes = pinned.iter().map(extent).fold(extent(planned), u64::max);
         let mut show = |ui: &mut Ui, side| {
-            card(ui, |ui| match &pinned {
-                Some(pinned) if side == 0 => verdict::show(ui, pinned, full_bytes, |ui| {
-                    if ui.button("Unpin").clicked() {
-                        self.pinned = None;
-                    }
-                    ui.weak("Pinned");
-                }),
-                _ if is_late => verdict::outdated(ui, planned, full_bytes),
-                _ => {
-                    verdict::show(ui, planned, full_bytes, |ui| {
-                        if ui.button("Pin to compare").clicked() {
-                            self.pinned = Some(planned.clone());
+            card(ui, |ui| {
+                if let Some(pinned) = &pinned {
+                    ui.label(title(ui, [pinned, planned], side));
+                }
+                match &pinned {
+                    Some(pinned) if side == 0 => verdict::show(ui, pinned, full_bytes, |ui| {
+                        if ui.button("Unpin").clicked() {
+                            self.pinned = None;
                         }
-                    });
-                    if let Some(question) = (!planned.report.fits).then(|| verdict::ways_out(ui, planned)).flatten() {
-                        workspace.place.question = question;
+                    }),
+                    _ if is_late => verdict::outdated(ui, planned, full_bytes),
+                    _ => {
+                        verdict::show(ui, planned, full_bytes, |ui| {
+                            if ui.button("Pin to compare").clicked() {
+                                self.pinned = Some(planned.clone());
+                            }
+                        });
+                        if let Some(question) = mend::ways_out(ui, planned) {
+                            workspace.place.question = question;
+                        }
                     }
                 }
             });
@@ -133,6 +144,8 @@ impl PlanView {
         pair(ui, |ui, side| {
             let map = if side == 0 { &mut self.pinned_map } else { &mut self.map };
             card(ui, |ui| {
+                // On one line, so that the two maps stay level.
+                ui.add(Label::new(title(ui, [pinned, planned], side)).truncate());
                 map.show(
                     ui,
                     Scene { top_bytes, height: height - 40.0, beside: Some(scenes[1 - side].layout), ..scenes[side] },
@@ -140,6 +153,14 @@ impl PlanView {
             });
         });
     }
+}
+
+/// Names the pinned plan or the current one by what it has that the other has not.
+fn title(ui: &Ui, plans: [&Planned; 2], side: usize) -> RichText {
+    let (own, other) = (plans[side], plans[1 - side]);
+    let differences = names::differences(&own.question, &other.question, own.is_policy()).join("; ");
+    let differences = if differences.is_empty() { "the same settings" } else { &differences };
+    RichText::new(format!("{} · {differences:.200}", ["Pinned", "Now"][side])).color(palette(ui).accent)
 }
 
 fn controls(ui: &mut Ui, workspace: &mut Workspace) {

@@ -1,32 +1,32 @@
-//! Whether a plan fits, and if not, what would.
+//! Whether a plan fits, and what it takes.
 
-use eframe::egui::{RichText, Ui};
+use eframe::egui::{Color32, FontId, RichText, Ui};
+use willfit_plan::CROWDED_HOST_SHARE;
 use willfit_train::internal::pace;
 use willfit_train::{PlanReport, RanksReport, Recompute, Size};
 
 use super::bar::{bar, roles};
 use crate::planner::Planned;
-use crate::question::Question;
 use crate::theme::palette;
 use crate::widgets::{header, note, section, tiles};
 use crate::words::{count, duration, parameters};
 
+/// What the controls on the verdict's right take of its line.
+const CONTROLS_WIDTH: f32 = 150.0;
+
 pub fn show(ui: &mut Ui, planned: &Planned, full_bytes: u64, controls: impl FnOnce(&mut Ui)) {
-    let (report, palette) = (&planned.report, palette(ui));
-    let (word, colour) = if report.fits { ("It fits", palette.good) } else { ("It does not fit", palette.bad) };
-    let wide = ui.available_width() > 700.0;
-    let figures = figures(report);
-    ui.horizontal(|ui| {
+    let (report, (word, colour), figures) = (&planned.report, word(ui, planned), figures(planned));
+    let beside = ui.horizontal(|ui| {
         ui.label(RichText::new(word).size(26.0).color(colour));
-        if wide {
-            header(ui, RichText::new(&figures).size(16.0), controls);
-        } else {
-            header(ui, "", controls);
-        }
+        let line = ui.painter().layout_no_wrap(figures.clone(), FontId::proportional(16.0), colour);
+        let beside = line.size().x + CONTROLS_WIDTH < ui.available_width();
+        header(ui, RichText::new(if beside { figures.as_str() } else { "" }).size(16.0), controls);
+        beside
     });
-    if !wide {
+    if !beside.inner {
         ui.label(figures);
     }
+    caveats(ui, planned);
     bar(ui, report, full_bytes);
     roles(ui, &report.by_role);
     note(ui, summary(planned));
@@ -74,17 +74,58 @@ pub fn outdated(ui: &mut Ui, planned: &Planned, full_bytes: u64) {
     note(ui, summary(planned));
 }
 
-fn figures(report: &PlanReport) -> String {
-    let each = report.ranks.as_ref().map(|ranks| format!("each of {} × ", ranks.count)).unwrap_or_default();
-    let used = format!("{} of {} on {each}{}", Size(report.device_bytes), Size(report.budget_bytes), report.device);
-    match (report.shortfall_bytes, report.host_shortfall_bytes) {
-        (0, 0) => {
-            let (step, tokens) = (duration(report.estimated_step_seconds), pace(report.estimated_tokens_per_second));
-            format!("{used}, at roughly {step} a step ({tokens} tokens/s)")
-        }
-        (0, host) => format!("{used}, but {} over the host's {}", Size(host), Size(report.host_budget_bytes)),
-        (device, 0) => format!("{used}: {} over", Size(device)),
-        (device, host) => format!("{used}: {} over, and {} on the host", Size(device), Size(host)),
+pub fn word(ui: &Ui, planned: &Planned) -> (&'static str, Color32) {
+    match planned.report.fits {
+        _ if planned.exceeded_card().is_some() => ("No verdict", palette(ui).ink),
+        true => ("It fits", palette(ui).good),
+        false => ("It does not fit", palette(ui).bad),
+    }
+}
+
+pub fn figures(planned: &Planned) -> String {
+    let report = &planned.report;
+    let (used, budget) = (Size(report.device_bytes), Size(report.budget_bytes));
+    let (device, ram) = match &report.ranks {
+        Some(ranks) => (format!("each of {} × {}", ranks.count, report.device), "of RAM for each"),
+        None => (report.device.clone(), "of RAM"),
+    };
+    let ram = format!("{} {ram}", Size(report.host_bytes));
+    if let Some(card) = planned.exceeded_card() {
+        let size = Size(card.size_bytes);
+        return format!("The budget is {budget}, but {} has {size}. This plan takes {used} and {ram}", card.name);
+    }
+    if report.fits {
+        let (step, tokens) = (duration(report.estimated_step_seconds), pace(report.estimated_tokens_per_second));
+        return format!("{used} of {budget} on {device} and {ram}, at roughly {step} a step ({tokens} tokens/s)");
+    }
+    let sides = [
+        (report.shortfall_bytes, "device's", budget),
+        (report.host_shortfall_bytes, "RAM", Size(report.host_budget_bytes)),
+    ];
+    let overs = sides.into_iter().filter(|side| side.0 > 0);
+    let overs = overs.map(|(bytes, whose, budget)| format!("{} over the {whose} budget of {budget}", Size(bytes)));
+    format!("{}. It needs {used} on {device} and {ram}", Vec::from_iter(overs).join(", and "))
+}
+
+/// What the verdict rests on, as `willfit plan` warns of it.
+pub fn caveats(ui: &mut Ui, planned: &Planned) {
+    let (report, mut lines) = (&planned.report, Vec::new());
+    if let Some(known) = planned.context_tokens.filter(|&known| report.longest_row > known) {
+        let (row, known) = (count(report.longest_row), count(known));
+        lines.push(format!("Rows of {row} tokens are longer than the {known} that the model knows."));
+    }
+    let offloads = !report.levers.offload.is_empty();
+    if planned.question.settings.host_memory.is_none() && (offloads || report.host_shortfall_bytes > 0) {
+        let budget = Size(report.host_budget_bytes);
+        lines.push(format!("The RAM budget is taken to be {budget}. For your own computer, set “RAM” in Plan."));
+    }
+    let share = report.host_bytes as f64 / report.host_budget_bytes as f64;
+    if report.fits && offloads && share > CROWDED_HOST_SHARE {
+        lines
+            .push(format!("It takes {:.0}% of the RAM budget, which leaves little for other programs.", 100.0 * share));
+    }
+    if !lines.is_empty() {
+        ui.colored_label(palette(ui).bad, lines.join(" "));
     }
 }
 
@@ -110,28 +151,4 @@ fn summary(planned: &Planned) -> String {
         count(report.longest_row),
         count(levers.micro_batch_tokens),
     )
-}
-
-/// Returns the change that the user takes.
-pub fn ways_out(ui: &mut Ui, planned: &Planned) -> Option<Question> {
-    let (question, mut taken) = (&planned.question, None);
-    section(ui, "What would fit");
-    if question.is_textbook() {
-        let own = Question { textbook: Default::default(), ..question.clone() };
-        return ui.button("Turn the textbook switches off").clicked().then_some(own);
-    }
-    if planned.report.suggestions.is_empty() {
-        ui.label("No change of settings is enough. Give it more memory, or choose a smaller model.");
-    }
-    for suggestion in &planned.report.suggestions {
-        ui.horizontal_wrapped(|ui| {
-            if ui.button(RichText::new(&suggestion.flags).monospace()).clicked() {
-                taken = Some(question.with_flags(&suggestion.flags));
-            }
-            let kind = if suggestion.lossy { "Lossy" } else { "Exact" };
-            let (size, step) = (Size(suggestion.device_bytes), duration(suggestion.estimated_step_seconds));
-            note(ui, format!("{kind}: {}. {size} on the device, at roughly {step} a step.", suggestion.effect));
-        });
-    }
-    taken
 }

@@ -1,8 +1,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eframe::egui::{DroppedFile, Event};
+use eframe::egui::{DroppedFile, Event, Role};
+use egui_kittest::kittest::Queryable;
 use willfit_explain::INCIDENTS;
+use willfit_train::Size;
 
 use crate::{DESKTOP, PHONE, User, fixture};
 
@@ -25,6 +27,10 @@ impl User {
     fn paste(&mut self, text: String) {
         self.0.input_mut().events.push(Event::Paste(text));
         self.settle();
+    }
+
+    fn box_text(&self, name: &str) -> String {
+        self.0.get_by_role_and_label(Role::MultilineTextInput, name).value().unwrap_or_default()
     }
 }
 
@@ -70,4 +76,34 @@ fn a_model_folder_that_the_text_names_is_read() {
     ));
     user.wait_for("Copy the command");
     assert!(user.copy("Copy the command").contains("llama/model") && !user.sees("Which model?"));
+}
+
+#[test]
+fn nothing_that_was_pasted_is_lost() {
+    let mut user = User::open("explain", DESKTOP);
+    user.fill("Flags", "--gpu t4");
+    assert!(!user.sees("Try an example"));
+    user.press("Clear all");
+    user.press("Try an example");
+    user.paste(BARE_ERROR.to_owned());
+    assert_eq!([user.box_text("Log"), user.box_text("Config")], [BARE_ERROR, ""], "only the example goes");
+    user.paste("sft.py --lora_r 4 --max_length 64".to_owned());
+    let log = format!("{BARE_ERROR}\nsft.py --lora_r 4 --max_length 64");
+    assert!(user.box_text("Log") == log && user.sees("Which model?"));
+
+    user.0.input_mut().dropped_files.push(Arc::new(Dropped(fixture("llama/model/config.json").into())));
+    user.wait_for("Copy the command");
+    assert!(user.box_text("Log") == log && user.copy("Copy the command").contains("llama/model"));
+}
+
+#[test]
+fn a_host_shortfall_is_named_as_one() {
+    let mut user = User::open("explain", DESKTOP);
+    user.paste(BARE_ERROR.to_owned());
+    user.fill("Flags", "--model smollm2-135m --gpu a10g --trainer transformers --host-memory 1MiB");
+    user.wait_for("It does not fit: ");
+    let verdict = user.0.get_by_label_contains("It does not fit: ").value().unwrap();
+    assert!(user.sees("WHAT WOULD FIT"));
+    user.press("Open this plan");
+    assert!(verdict.contains(&format!("{} over the RAM budget", Size(user.library_plan().host_shortfall_bytes))));
 }

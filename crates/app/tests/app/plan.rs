@@ -1,6 +1,6 @@
-use eframe::egui::{Event, Key, Modifiers, PointerButton, Role, TouchDeviceId, TouchId, TouchPhase, vec2};
+use eframe::egui::{Event, Key, Modifiers, PointerButton, Pos2, Role, TouchDeviceId, TouchId, TouchPhase, Vec2, vec2};
 use egui_kittest::kittest::{NodeT, Queryable};
-use willfit_train::{Settings, Setup, Size, Task};
+use willfit_train::{PlanReport, Settings, Setup, Size, Task};
 
 use crate::{DESKTOP, PHONE, User, fixture};
 
@@ -11,6 +11,40 @@ impl User {
     fn wait_for_levers(&mut self) {
         self.wait_for("Use Rank 8");
         self.wait_for("Use Rows of 1,024 tokens");
+    }
+
+    fn settings(&mut self) -> Settings {
+        Settings::from_toml("copied", &self.copy("As TOML")).unwrap()
+    }
+
+    /// What `willfit plan` gives for the settings in the form.
+    pub fn library_plan(&mut self) -> PlanReport {
+        pollster::block_on(Setup::new(self.settings(), Task::Plan, drop)).unwrap().plan().clone()
+    }
+
+    fn choose(&mut self, menu: &str, item: &str) {
+        self.0.get_by_role_and_label(Role::ComboBox, menu).click();
+        self.settle();
+        self.0.get_by_role_and_label(Role::Button, item).click_accesskit();
+        self.settle();
+    }
+
+    fn swipe(&mut self, from: Pos2, stride: Vec2, strides: u8) {
+        let finger = |phase, pos| Event::Touch { device_id: TouchDeviceId(0), id: TouchId(0), phase, pos, force: None };
+        let button = |pos, pressed| Event::PointerButton {
+            pos,
+            button: PointerButton::Primary,
+            pressed,
+            modifiers: Modifiers::NONE,
+        };
+        let at = |step| from + f32::from(step) * stride;
+        let moves = (1..=strides).map(|step| [finger(TouchPhase::Move, at(step)), Event::PointerMoved(at(step))]);
+        let (start, end) = ([finger(TouchPhase::Start, from), button(from, true)], at(strides));
+        for events in [start].into_iter().chain(moves).chain([[finger(TouchPhase::End, end), button(end, false)]]) {
+            self.0.input_mut().events.extend(events);
+            self.0.step();
+        }
+        self.settle();
     }
 }
 
@@ -41,7 +75,7 @@ fn the_verdict_follows_the_controls_and_agrees_with_the_library() {
     assert!(user.sees("It does not fit") && user.sees("It fits"));
     user.press("Unpin");
     assert!(!user.sees("It fits"));
-    user.press("--method lora");
+    user.press("Method: LoRA");
     assert!(user.sees("It fits") && user.link().contains("method=lora"));
 }
 
@@ -217,4 +251,163 @@ fn several_cards_show_one_ranks_memory_and_traffic() {
     user.press("Train");
     user.press("Start training");
     assert!(user.sees("The app trains on one card"));
+}
+
+#[test]
+fn the_verdict_and_each_suggestion_give_the_ram() {
+    let mut user = User::open("plan?model=llama-3.1-8b&gpu=rtx-3060", DESKTOP);
+    assert!(user.sees("It fits") && user.sees("The RAM budget is taken to be"));
+    user.fill("RAM", "32GiB");
+    let plan = user.library_plan();
+    assert!(plan.host_bytes > 1 << 30 && user.sees(&format!("on rtx-3060 and {} of RAM", Size(plan.host_bytes))));
+    assert!(!user.sees("taken to be"));
+
+    user.fill("RAM", "8GiB");
+    let plan = user.library_plan();
+    assert!(user.sees(&format!("{} over the device's budget", Size(plan.shortfall_bytes))));
+    assert!(!plan.suggestions.is_empty());
+    for it in plan.suggestions {
+        assert!(user.sees(&format!("{} on the device and {} of RAM", Size(it.device_bytes), Size(it.host_bytes))));
+    }
+}
+
+#[test]
+fn a_host_shortfall_and_a_row_past_the_context_are_named() {
+    let mut user = User::open("plan?model=smollm2-135m&gpu=rtx-3070&host_memory=1MiB", DESKTOP);
+    let shortfall = Size(user.library_plan().host_shortfall_bytes);
+    assert!(user.sees("It does not fit") && user.sees(&format!("{shortfall} over the RAM budget of 1.0 MiB")));
+    user.follow("plan?model=smollm2-135m&gpu=rtx-3070&max_length=8192");
+    assert!(!user.sees("that the model knows"));
+    user.fill("Row length", "8193");
+    assert!(user.sees("Rows of 8,193 tokens are longer than the 8,192 that the model knows."));
+}
+
+#[test]
+fn a_budget_above_the_card_gets_no_verdict() {
+    let mut user = User::open("plan?model=llama-3.2-1b&gpu=rtx-3070&memory=8GiB", DESKTOP);
+    assert!(user.sees("It fits"));
+    user.fill("Budget", "80GiB");
+    assert!(user.sees("No verdict") && user.sees("but rtx-3070 has 8.00 GiB") && !user.sees("It fits"));
+    user.press("Use the card's own budget");
+    assert!(user.sees("It fits") && !user.link().contains("memory"));
+}
+
+#[test]
+fn a_finger_on_a_slider_scrolls_the_page_unless_it_taps_or_goes_sideways() {
+    let mut user = User::open(SMALL, [390.0, 844.0]);
+    user.press("Model, card and settings");
+    let (link, slider) = (user.link(), |user: &User| user.0.get_by_label("Budget slider").rect());
+    let before = slider(&user);
+    user.swipe(before.lerp_inside([0.95, 0.5]), vec2(1.0, -20.0), 4);
+    assert_eq!(user.link(), link);
+    assert!(slider(&user).top() < before.top() - 40.0, "{before} to {}", slider(&user));
+    user.swipe(slider(&user).center(), vec2(40.0, 1.0), 4);
+    assert!(user.link().contains("memory=140GiB"), "{}", user.link());
+    user.swipe(slider(&user).lerp_inside([0.01, 0.5]), Vec2::ZERO, 0);
+    assert!(user.link().contains("memory=1GiB"), "{}", user.link());
+}
+
+#[test]
+fn a_number_is_read_as_the_app_writes_it_and_a_wrong_one_gets_no_verdict() {
+    let mut user = User::open(SMALL, DESKTOP);
+    user.fill("Row length", "131,072");
+    assert_eq!(user.settings().max_length, Some(131_072));
+    for wrong in ["131,07", "0,512", "many"] {
+        user.fill("Row length", wrong);
+        assert!(user.sees("No verdict") && !user.sees("It fits") && !user.sees("It does not fit"), "{wrong}");
+    }
+    user.press("Undo the typing");
+    assert!(user.sees("It fits") && !user.sees("whole number"));
+}
+
+#[test]
+fn every_change_that_is_offered_fits() {
+    let mut user = User::open("plan?model=llama-3.1-70b&gpu=rtx-3060&host_memory=64GiB&offload=none", DESKTOP);
+    assert!(user.sees("It does not fit") && !user.sees("is enough"));
+    user.press("Base: NF4; May offload: auto");
+    assert!(user.sees("It fits") && user.library_plan().fits);
+
+    user.follow("plan?model=llama-3.1-8b&gpu=rtx-3060&host_memory=8GiB&textbook=keep");
+    assert!(!user.library_plan().fits && user.0.query_by_label("Turn the textbook switches off").is_none());
+    user.press("Turn the textbook switches off; Base: int8");
+    assert!(user.sees("It fits") && user.library_plan().fits && !user.link().contains("textbook"));
+}
+
+#[test]
+fn a_lever_that_gets_in_the_way_is_named_and_can_be_reset() {
+    let mut user = User::open("plan?model=smollm2-135m&gpu=rtx-3070", DESKTOP);
+    user.wait_for_levers();
+    user.press("Use Micro-batch of 2048");
+    user.fill("Row length", "4096");
+    assert!(user.sees("“Micro-batch”: a row of 4096 tokens") && !user.sees("--"));
+    user.press("Reset Micro-batch");
+    assert!(user.sees("It fits") && user.sees("4,096 tokens"));
+
+    user.wait_for("Use Rows of 2,048 tokens");
+    user.press("Use Weights on the host");
+    user.press("Full");
+    assert!(user.sees("It fits") && user.sees("Kept for LoRA: Must offload."));
+    user.press("LoRA");
+    user.press("Reset Must offload");
+    assert!(!user.link().contains("offload"));
+}
+
+#[test]
+fn each_method_and_each_kind_of_model_keeps_its_settings() {
+    let mut user = User::open(&format!("{SMALL}&rank=8&quantize=nf4&dora=true&max_length=512"), DESKTOP);
+    let for_lora = user.settings();
+    user.press("Full");
+    assert!(user.sees("Kept for LoRA: ") && user.settings().check().is_ok() && user.settings().max_length == Some(512));
+    user.press("LoRA");
+    assert_eq!(user.settings(), for_lora);
+
+    user.choose("Model", "pi0");
+    let fresh = user.settings();
+    assert!(user.sees("Kept for language models: ") && fresh.max_length.is_none() && fresh.gpu == for_lora.gpu);
+    user.press("Train the vision tower");
+    user.choose("Model", "llama-3.2-1b");
+    assert_eq!(user.settings(), for_lora);
+    user.choose("Model", "pi0");
+    assert!(user.settings().train_vision);
+}
+
+#[test]
+fn the_curves_axes_follow_the_plan() {
+    let mut user = User::open(SMALL, DESKTOP);
+    assert!(user.paints("65,536") && !user.paints("150 GiB"));
+    user.follow("plan?model=llama-3.2-1b&gpu=h100");
+    assert!(user.paints("150 GiB"));
+    user.follow("plan?model=pi0&gpu=h100");
+    assert!(user.paints("64") && !user.paints("65,536"));
+}
+
+#[test]
+fn a_split_tensor_is_described_whole() {
+    let mut user = User::open(&format!("{SMALL}&offload=none"), DESKTOP);
+    let map = user.0.get_by_label("Tensors by time and address").rect();
+    let found = (0..100_u8).any(|step| {
+        user.0.hover_at(map.lerp_inside([0.5, 1.0 - f32::from(step) / 100.0]));
+        user.0.run_steps(4);
+        user.sees("model.embed_tokens.weight")
+    });
+    // Llama's vocabulary and width, in parts of 8,192 ids.
+    assert!(found && user.sees("128,256 × 2,048 bf16: 501 MiB in all") && user.sees(" of 16, "));
+}
+
+#[test]
+fn a_full_fine_tunes_treemap_tells_its_tensors_apart() {
+    let user = User::open("plan?model=llama-3.2-1b&gpu=h100&method=full&max_length=128&batch=1", DESKTOP);
+    for name in ["gate_proj", "gate_proj gradient", "down_proj first moment"] {
+        assert!(user.paints(name), "{name}");
+    }
+}
+
+#[test]
+fn pinned_plans_are_named_by_what_differs() {
+    let mut user = User::open(SMALL, DESKTOP);
+    user.press("Pin to compare");
+    assert!(user.sees("Pinned · the same settings"));
+    user.press("NF4");
+    user.press("Whole logits");
+    assert!(user.sees("Pinned · Base: As is; Whole logits: off") && user.sees("Now · Base: NF4; Whole logits: on"));
 }
