@@ -1,10 +1,13 @@
 // What the app needs of the page: the engine's worker, the address, files and downloads.
 // Its Rust twin is crates/worker/src/browser/page.rs.
 
-import { onDrop, pick } from "./picking.js";
+import { gathered, onDrop, pick } from "./picking.js";
 
 /** Browsers limit how often the address may change, and a slider would change it in every frame. */
 const ADDRESS_DELAY_MS = 300;
+
+const top = (path) => path.split("/")[0];
+const viewOf = (link) => link.split("?")[0];
 
 export class Page {
   lacksGpu = false;
@@ -70,12 +73,25 @@ export class Page {
     this.#take(pick(folder));
   }
 
+  /** What the user picks has a plain name. Hub ids and the site's own paths have a slash. */
+  lacks(path) {
+    return !path.includes("/") && ![...this.#files.keys()].some((known) => top(known) === path);
+  }
+
+  /** Another view or lesson is a new entry in the history. Other settings only amend the current one. */
   reflect(link, hasUnsavedWork) {
     this.#hasUnsavedWork = hasUnsavedWork;
     if (link === this.#link) return;
+    const left = this.#link;
     this.#link = link;
     clearTimeout(this.#addressTimer);
-    this.#addressTimer = setTimeout(() => history.replaceState(null, "", `#${link}`), ADDRESS_DELAY_MS);
+    if (left !== undefined && viewOf(left) !== viewOf(link)) {
+      // Its last change may still have been waiting.
+      history.replaceState(null, "", `#${left}`);
+      history.pushState(null, "", `#${link}`);
+    } else {
+      this.#addressTimer = setTimeout(() => history.replaceState(null, "", `#${link}`), ADDRESS_DELAY_MS);
+    }
   }
 
   takeLink() {
@@ -123,15 +139,14 @@ export class Page {
   /** `found` promises [path, File] pairs. Each top-level name replaces all that had that name before. */
   async #take(found) {
     try {
-      const top = (path) => path.split("/")[0];
-      const files = await found;
+      const files = gathered(await found);
       const names = new Set(files.map(([path]) => top(path)));
       if (names.size === 0) throw new Error("there are none in that folder");
       this.#files = new Map([...[...this.#files].filter(([path]) => !names.has(top(path))), ...files]);
       this.#worker.postMessage({ files: this.#files });
       this.send(JSON.stringify({ identify: { paths: [...names] } }));
     } catch (error) {
-      this.#hear(JSON.stringify({ error: `The files could not be taken: ${error.message}` }));
+      this.#hear(JSON.stringify({ not_taken: `The files could not be taken: ${error.message}` }));
     }
   }
 }

@@ -2,6 +2,24 @@
 
 const isHidden = (path) => path.split("/").some((name) => name.startsWith("."));
 
+// The Rust twin of these and of `gathered` is crates/worker/src/dropped.rs.
+const ENDINGS_OF_PARTS = [".safetensors", ".index.json", "config.json", ".jinja"];
+const NAMES_OF_PARTS = [
+  ...["tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json"],
+  ...["chat_template.json", "run.json", "README.md", "LICENSE", ".gitattributes"],
+];
+const isPart = (path) =>
+  !path.includes("/") && (NAMES_OF_PARTS.includes(path) || ENDINGS_OF_PARTS.some((ending) => path.endsWith(ending)));
+
+/** Puts the loose files of a model or an adapter into one folder. A config that comes alone stays a file. */
+export function gathered(files) {
+  const parts = files.map(([path]) => path).filter(isPart);
+  const hasWeights = parts.some((name) => name.endsWith(".safetensors"));
+  if (!hasWeights && !(parts.includes("config.json") && parts.length > 1)) return files;
+  const folder = parts.some((name) => name.startsWith("adapter_")) ? "dropped-adapter" : "dropped-model";
+  return files.map(([path, file]) => [isPart(path) ? `${folder}/${path}` : path, file]);
+}
+
 /** Never resolves if the dialog is cancelled. */
 export function pick(folder) {
   const input = Object.assign(document.createElement("input"), { type: "file", multiple: true });

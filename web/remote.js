@@ -30,6 +30,23 @@ export async function openRemote(url, tell, source = url) {
   return name.endsWith(".safetensors") ? remote.openInChunks() : remote.openWhole();
 }
 
+/** Does `work(signal, heard)`, whose requests are ended once it has not called `heard` for a long time. */
+async function watched(work) {
+  const abort = new AbortController();
+  let timer;
+  const heard = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => abort.abort(new Error("the server fell silent")), SILENCE_MS);
+  };
+  heard();
+  try {
+    return await work(abort.signal, heard);
+  } finally {
+    clearTimeout(timer);
+    abort.abort();
+  }
+}
+
 /** There is none over plain HTTP, nor in some private windows. */
 const openCache = () => self.caches?.open(CACHE).catch(() => undefined);
 
@@ -78,14 +95,20 @@ class Remote {
 
   /** A small file may come compressed, and then has neither a true length nor ranges. */
   async openWhole() {
-    const blob = await this.#freshOrKept(async () => (await this.#get())?.blob());
+    const blob = await this.#freshOrKept(async (signal, heard) => {
+      const reader = (await this.#get(undefined, signal))?.body.getReader();
+      if (!reader) return undefined;
+      const parts = [];
+      for (let bytes; (bytes = (await reader.read()).value); heard()) parts.push(bytes);
+      return new Blob(parts);
+    });
     const read = (offset, length) => blob.slice(offset, offset + length).arrayBuffer();
     return blob && { size: blob.size, commit: this.commit, read };
   }
 
   async openInChunks() {
-    const description = await this.#freshOrKept(async () => {
-      const response = await this.#get("bytes=0-0");
+    const description = await this.#freshOrKept(async (signal) => {
+      const response = await this.#get("bytes=0-0", signal);
       await response?.body.cancel();
       return response && new Blob([JSON.stringify(describe(response))]);
     });
@@ -103,7 +126,7 @@ class Remote {
     const end = Math.min(offset + length, this.size);
     const parts = [];
     for (let index = Math.floor(offset / CHUNK_BYTES); index * CHUNK_BYTES < end; index++) {
-      if (!this.#have.has(index)) await this.#retry(() => this.#download(index));
+      if (!this.#have.has(index)) await this.#retry((signal, heard) => this.#download(index, signal, heard));
       const chunk = await this.store.get(this.#key(index));
       if (!chunk) throw fault("the browser has cleared its cache", "Start again");
       parts.push(chunk.slice(Math.max(0, offset - index * CHUNK_BYTES), end - index * CHUNK_BYTES));
@@ -119,7 +142,7 @@ class Remote {
   async #freshOrKept(ask) {
     const kept = await this.store.get(this.url);
     try {
-      const blob = await (kept ? ask() : this.#retry(ask));
+      const blob = await (kept ? watched(ask) : this.#retry(ask));
       await this.store.put(this.url, blob ?? new Blob());
       return blob;
     } catch (error) {
@@ -129,41 +152,32 @@ class Remote {
   }
 
   /** One chunk; or the whole file, from a server that knows no ranges. */
-  async #download(index) {
+  async #download(index, signal, heard) {
     if (this.#have.has(index)) return;
-    const abort = new AbortController();
-    const watch = () => setTimeout(() => abort.abort(new Error("the server fell silent")), SILENCE_MS);
-    let timer = watch();
-    try {
-      const end = Math.min(this.size, (index + 1) * CHUNK_BYTES);
-      const response = await this.#get(`bytes=${index * CHUNK_BYTES}-${end - 1}`, abort.signal);
-      if (!response || describe(response).version !== this.version) {
-        throw fault("it changed on the server while it was being fetched", "Start again");
-      }
-      const ranged = response.status === 206;
-      const reader = response.body.getReader();
-      let [position, parts] = [ranged ? index * CHUNK_BYTES : 0, []];
-      while (position < (ranged ? end : this.size)) {
-        let { value: bytes } = await reader.read();
-        if (!bytes) throw new Error("the server sent no more");
-        clearTimeout(timer);
-        timer = watch();
-        while (bytes.length > 0 && position < this.size) {
-          const current = Math.floor(position / CHUNK_BYTES);
-          const chunkEnd = Math.min(this.size, (current + 1) * CHUNK_BYTES);
-          const part = bytes.subarray(0, chunkEnd - position);
-          parts.push(part);
-          [bytes, position] = [bytes.subarray(part.length), position + part.length];
-          if (position === chunkEnd) {
-            await this.store.put(this.#key(current), new Blob(parts.splice(0)));
-            this.#have.add(current);
-          }
+    const end = Math.min(this.size, (index + 1) * CHUNK_BYTES);
+    const response = await this.#get(`bytes=${index * CHUNK_BYTES}-${end - 1}`, signal);
+    if (!response || describe(response).version !== this.version) {
+      throw fault("it changed on the server while it was being fetched", "Start again");
+    }
+    const ranged = response.status === 206;
+    const reader = response.body.getReader();
+    let [position, parts] = [ranged ? index * CHUNK_BYTES : 0, []];
+    while (position < (ranged ? end : this.size)) {
+      let { value: bytes } = await reader.read();
+      if (!bytes) throw new Error("the server sent no more");
+      heard();
+      while (bytes.length > 0 && position < this.size) {
+        const current = Math.floor(position / CHUNK_BYTES);
+        const chunkEnd = Math.min(this.size, (current + 1) * CHUNK_BYTES);
+        const part = bytes.subarray(0, chunkEnd - position);
+        parts.push(part);
+        [bytes, position] = [bytes.subarray(part.length), position + part.length];
+        if (position === chunkEnd) {
+          await this.store.put(this.#key(current), new Blob(parts.splice(0)));
+          this.#have.add(current);
         }
-        this.#report(position % CHUNK_BYTES);
       }
-    } finally {
-      clearTimeout(timer);
-      abort.abort();
+      this.#report(position % CHUNK_BYTES);
     }
   }
 
@@ -205,7 +219,7 @@ class Remote {
     for (let [failures, waits, waitedMs] = [0, 0, 0]; ; ) {
       const before = this.#have.size;
       try {
-        return await attempt();
+        return await watched(attempt);
       } catch (error) {
         if (error.advice) throw error;
         if (this.#have.size > before) [failures, waits, waitedMs] = [0, 0, 0];

@@ -36,6 +36,10 @@ class Host:
     knows_ranges: bool = True
     # The answer is cut half way, once, for each range that starts at one of these.
     cuts: set[int] = field(default_factory=set)
+    # A request for a path that has one of these in it gets no answer until the test ends.
+    stalls: set[str] = field(default_factory=set)
+    stalled: threading.Event = field(default_factory=threading.Event)
+    ended: threading.Event = field(default_factory=threading.Event)
     # The method, the path and the Range header.
     requests: list[tuple[str, str, str | None]] = field(default_factory=list)
 
@@ -53,6 +57,10 @@ class Handler(SimpleHTTPRequestHandler):
 
     def do_GET(self) -> None:
         name = self.path.removeprefix(PREFIX) or "index.html"
+        if any(stall in name for stall in self.host.stalls):
+            self.host.stalled.set()
+            self.host.ended.wait()
+            return None
         folder, _, file = name.rpartition("/")
         path = self.host.folders.get(folder, ROOT / "dist" / folder) / file
         if not self.path.startswith(PREFIX) or ".." in name or not path.is_file():
@@ -96,6 +104,7 @@ class BrowserCase(unittest.TestCase):
         self.server = self.enterContext(Server(("127.0.0.1", 0), partial(Handler, self.host)))
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
         self.addCleanup(self.server.shutdown)
+        self.addCleanup(self.host.ended.set)
         self.playwright = self.enterContext(sync_playwright())
         self.errors: list[str] = []
 
@@ -152,6 +161,19 @@ class BrowserCase(unittest.TestCase):
         data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
         for kind in "dragEnter", "dragOver", "drop":
             devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 300, "data": data})
+
+    def click(self, x: int, y: int) -> None:
+        """The app is a canvas, so its controls have only places. It must first draw what it has been told."""
+        self.page.mouse.move(x, y)
+        self.draw()
+        self.page.mouse.click(x, y)
+        self.draw()
+
+    def draw(self) -> None:
+        self.page.evaluate("async () => { for (let n = 0; n < 6; n++) await new Promise(requestAnimationFrame) }")
+
+    def asks_before_leaving(self) -> bool:
+        return not self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
 
     def watch_jobs(self) -> None:
         """From now on, `jobs` holds the latest result of each kind of background job."""

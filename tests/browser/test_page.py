@@ -38,9 +38,10 @@ class Page(BrowserCase):
         self.assertEqual((status["backend"], status["error"], self.errors), (backend, None, []))
         self.assertGreater(status["planned_bytes"], 0)
 
-    def test_the_demo_learns_on_webgpu(self) -> None:
+    def test_the_demo_learns_on_the_cpu_rather_than_on_software_webgpu(self) -> None:
         self.open("demo")
-        self.assert_demo_learns("webgpu")
+        self.assert_demo_learns("cpu")
+        self.assertEqual(self.heard("backend")[0]["backend"], "webgpu")
 
     def test_over_plain_http_the_page_says_why_it_has_no_webgpu_and_the_cpu_trains(self) -> None:
         self.open("demo", webgpu=False, host=PLAIN_HOST)

@@ -9,19 +9,24 @@ import { Files } from "../../web/files.js";
 globalThis.self ??= globalThis;
 const COMMIT = "c".repeat(40);
 const WEIGHTS = "twelve bytes";
+/** Answers that never begin, and that never end. */
+const [SILENT, STALLED] = [Symbol(), Symbol()];
 
 async function listen(context, answer) {
   const server = createServer((request, response) => {
-    const [status, headers, body] = answer(request);
+    const given = answer(request);
+    if (given === SILENT) return;
+    if (given === STALLED) return response.writeHead(200).write("{");
+    const [status, headers, body] = given;
     response.writeHead(status, { connection: "close", ...headers }).end(body);
   });
   await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
-  context.after(() => server.close());
+  context.after(() => server.close().closeAllConnections());
   return `http://127.0.0.1:${server.address().port}`;
 }
 
 /** Each server first gives the answers in its list. The page's waits are noted, and pass at once. */
-async function page(context, { atHub = [], atStorage = [] }) {
+async function page(context, { atHub = [], atStorage = [], longestTimerMs = Infinity }) {
   const [paths, notes, waits] = [[], [], []];
   const storage = await listen(context, ({ headers }) => {
     const [from, to] = headers.range.slice("bytes=".length).split("-").map(Number);
@@ -36,7 +41,7 @@ async function page(context, { atHub = [], atStorage = [] }) {
   const realTimeout = setTimeout;
   context.mock.method(globalThis, "setTimeout", (wake, delayMs, ...rest) => {
     // Only a wait between tries hands over a promise's own resolver, which has no source text.
-    if (!String(wake).includes("[native code]")) return realTimeout(wake, delayMs, ...rest);
+    if (!String(wake).includes("[native code]")) return realTimeout(wake, Math.min(delayMs, longestTimerMs), ...rest);
     waits.push(delayMs);
     return realTimeout(wake);
   });
@@ -84,4 +89,16 @@ test("a rate limit of hours is named at once", async (context) => {
   const { open, waits } = await page(context, { atHub: [[429, { "retry-after": "7200" }]] });
   await assert.rejects(open("owner/name", "config.json"), /gave up waiting/);
   assert.deepEqual(waits, []);
+});
+
+test("a request that falls silent is ended and tried again", async (context) => {
+  const { open } = await page(context, { atHub: [SILENT, STALLED, undefined, SILENT], longestTimerMs: 500 });
+  assert.equal((await open("owner/silent", "config.json")).size, 2);
+  assert.equal((await open("owner/silent", "model.safetensors")).size, WEIGHTS.length);
+});
+
+test("a hub that never answers is given up, and asked afresh the next time", async (context) => {
+  const { open } = await page(context, { atHub: Array(5).fill(SILENT), longestTimerMs: 500 });
+  await assert.rejects(open("owner/mute", "config.json"), /gave up after 5 tries: the server fell silent/);
+  assert.equal((await open("owner/mute", "config.json")).size, 2);
 });

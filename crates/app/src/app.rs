@@ -1,5 +1,6 @@
 //! The window: its four views, the bar above them, and the questions before work is lost.
 
+use eframe::Storage;
 use eframe::egui::{
     Align, Button, Context, Frame, Id, Layout, Margin, Modal, Panel, Rect, RichText, Sense, Theme, Ui, ViewportCommand,
     vec2,
@@ -7,6 +8,7 @@ use eframe::egui::{
 use willfit_worker::{Command, FileKind, Update, Worker};
 
 use crate::explain::ExplainView;
+use crate::files::Missing;
 use crate::form::Form;
 use crate::learn::LearnView;
 use crate::link::{Place, View};
@@ -31,6 +33,11 @@ pub struct App {
     learn: LearnView,
     /// What went wrong with a link or a drop.
     fault: Option<String>,
+    missing: Missing,
+    /// Its config is being read.
+    dropped_model: Option<String>,
+    /// `None` follows the system's.
+    theme: Option<Theme>,
     /// What would lose unsaved work, and waits for the user's word.
     to_confirm: Option<Loss>,
     may_close: bool,
@@ -50,11 +57,15 @@ impl App {
             plan: PlanView::default(),
             train: TrainView::default(),
             explain: ExplainView::default(),
-            learn: LearnView::default(),
+            learn: LearnView::new(cc.storage),
             fault: None,
+            missing: Missing::default(),
+            dropped_model: None,
+            theme: cc.storage.and_then(theme::restore),
             to_confirm: None,
             may_close: false,
         };
+        app.theme.into_iter().for_each(|theme| cc.egui_ctx.set_theme(theme));
         app.follow(&start.link.unwrap_or_default());
         app
     }
@@ -69,13 +80,14 @@ impl App {
         let link = link.split_once('#').map_or(link, |(_, fragment)| fragment);
         self.fault = None;
         if link == "demo" {
-            self.workspace.place.view = View::Train;
+            self.workspace.place.go_to(View::Train);
             return self.attempt(Launch::Demo);
         }
         match Place::read(link) {
             Ok(place) => (self.workspace.place, self.workspace.form) = (place, Form::default()),
             Err(cause) => self.fault = Some(format!("The link was not followed: {cause}.")),
         }
+        self.missing = Missing::of(&self.workspace.place.question.settings, &self.workspace.worker);
     }
 
     /// A run is going on, or its result has not been saved. The demo is quickly made again, and does not count.
@@ -105,24 +117,28 @@ impl App {
             }
             Update::Config { model, config } => {
                 let learnt = config.and_then(|config| workspace.planner.learn(model.clone(), config));
-                workspace.fetch = learnt.err().map(|cause| (model, Some(cause)));
+                // Plan says this in its middle, and the other views do not.
+                if self.dropped_model.take_if(|dropped| *dropped == model).is_some()
+                    && workspace.place.view != View::Plan
+                {
+                    self.fault = learnt.clone().err();
+                }
+                // A late answer must not end the wait for another model.
+                if workspace.fetch.as_ref().is_some_and(|fetch| fetch.0 == model) {
+                    workspace.fetch = learnt.err().map(|cause| (model, Some(cause)));
+                }
             }
-            Update::Files { paths, .. } if workspace.place.view == View::Explain => {
-                paths.into_iter().for_each(|path| workspace.worker.send(Command::ReadText { path }));
+            Update::Files { kind, paths } if workspace.place.view == View::Explain => {
+                for path in paths {
+                    // Of a model's folder, an explanation needs only the config.
+                    let is_folder = kind == FileKind::Model && !path.ends_with("config.json");
+                    let path = if is_folder { format!("{path}/config.json") } else { path };
+                    workspace.worker.send(Command::ReadText { path });
+                }
             }
             Update::Text { path, text: Ok(text) } => self.explain.take_file(&path, text),
-            Update::Text { text: Err(cause), .. } => self.fault = Some(cause),
-            Update::Files { kind: FileKind::Data, paths } => {
-                (workspace.place.question.settings.data, workspace.place.view) = (paths, View::Train);
-                self.train.read_data(workspace);
-            }
-            Update::Files { kind: FileKind::Adapter, paths } => {
-                workspace.place.question.settings.adapter = paths.into_iter().next();
-            }
-            Update::Files { kind: FileKind::Model, paths } => {
-                workspace.place.question.settings.model = paths.first().cloned();
-                paths.into_iter().take(1).for_each(|model| workspace.fetch_config(model));
-            }
+            Update::Text { text: Err(cause), .. } | Update::NotTaken(cause) => self.fault = Some(cause),
+            Update::Files { kind, paths } => self.take_files(kind, paths),
             Update::Plan(plan) => {
                 if let Some(model) =
                     workspace.unread_model().filter(|it| plan.snapshot.settings.model.as_ref() == Some(it))
@@ -133,6 +149,32 @@ impl App {
             }
             Update::Error(cause) if !self.train.run().is_launched() => self.fault = Some(cause),
             update => self.train.hear(update),
+        }
+    }
+
+    fn take_files(&mut self, kind: FileKind, paths: Vec<String>) {
+        let (workspace, were_missing) = (&mut self.workspace, self.missing.find(&paths));
+        self.fault = None;
+        match kind {
+            FileKind::Data => {
+                workspace.place.go_to(View::Train);
+                if !were_missing {
+                    workspace.place.question.settings.data = paths;
+                }
+            }
+            _ if were_missing && workspace.place.question.settings.model.as_ref() != paths.first() => {}
+            FileKind::Adapter => workspace.place.question.settings.adapter = paths.into_iter().next(),
+            FileKind::Model => {
+                self.dropped_model = paths.into_iter().next();
+                workspace.place.question.settings.model.clone_from(&self.dropped_model);
+                self.dropped_model.iter().for_each(|model| workspace.fetch_config(model.clone()));
+            }
+        }
+        if kind == FileKind::Data {
+            self.train.leave_demo(workspace);
+            if !self.missing.is_needed(&workspace.place.question.settings) {
+                self.train.read_data(workspace);
+            }
         }
     }
 
@@ -149,13 +191,14 @@ impl App {
         {
             let tab = Button::selectable(self.workspace.place.view == view, RichText::new(name).size(16.0));
             if ui.add_sized([if narrow { 54.0 } else { 84.0 }, 30.0], tab).clicked() {
-                self.workspace.place.view = view;
+                self.workspace.place.go_to(view);
             }
         }
         ui.with_layout(Layout::right_to_left(Align::Center), |ui| {
             let (other, name) = if ui.visuals().dark_mode { (Theme::Light, "Light") } else { (Theme::Dark, "Dark") };
             if ui.button(name).on_hover_text("Change the colours").clicked() {
                 ui.ctx().set_theme(other);
+                self.theme = Some(other);
             }
             if !narrow {
                 ui.add_space(12.0);
@@ -202,7 +245,14 @@ impl eframe::App for App {
         }
     }
 
-    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
+    fn save(&mut self, storage: &mut dyn Storage) {
+        self.theme.into_iter().for_each(|theme| theme::save(storage, theme));
+        self.learn.save(storage);
+    }
+
+    fn ui(&mut self, ui: &mut Ui, window: &mut eframe::Frame) {
+        let kept = (self.theme, self.learn.guesses());
+        self.workspace.place.notice_choice();
         self.workspace.begin_frame();
         let frame = Frame::NONE.fill(palette(ui).card).inner_margin(Margin::symmetric(14, 0));
         Panel::top("bar").exact_size(46.0).frame(frame).show(ui, |ui| ui.horizontal_centered(|ui| self.bar(ui)));
@@ -213,6 +263,10 @@ impl eframe::App for App {
                     self.fault = None;
                 }
             });
+        }
+        let Workspace { place, picker, worker, .. } = &self.workspace;
+        if matches!(place.view, View::Plan | View::Train) && self.missing.is_needed(&place.question.settings) {
+            Panel::top("missing").frame(frame.inner_margin(8)).show(ui, |ui| self.missing.ask(ui, picker, worker));
         }
         match self.workspace.place.view {
             View::Plan => self.plan.show(ui, &mut self.workspace),
@@ -225,6 +279,10 @@ impl eframe::App for App {
         }
         if let Some(loss) = self.to_confirm {
             self.ask_before_losing(ui.ctx(), loss);
+        }
+        // At once, since a page may be reloaded at any moment.
+        if let Some(storage) = window.storage_mut().filter(|_| kept != (self.theme, self.learn.guesses())) {
+            self.save(storage);
         }
     }
 }

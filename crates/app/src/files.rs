@@ -1,6 +1,52 @@
 //! Asking the user for files. The dialogs do not block the window.
 
+use eframe::egui::Ui;
 pub use host::Picker;
+use willfit_train::{Settings, built_in_models};
+use willfit_worker::{FileKind, Worker};
+
+use crate::widgets::alert;
+
+/// What a link names and the page does not have, as after a reload: a browser lends files only until then.
+#[derive(Default)]
+pub struct Missing(Vec<String>);
+
+impl Missing {
+    pub fn of(settings: &Settings, worker: &Worker) -> Self {
+        let is_built_in = |name: &str| built_in_models().iter().any(|it| it.eq_ignore_ascii_case(name));
+        Self(paths(settings).filter(|path| !is_built_in(path) && worker.lacks(path)).cloned().collect())
+    }
+
+    /// Returns whether all of these were missing. The settings then already say what each is for.
+    pub fn find(&mut self, picked: &[String]) -> bool {
+        let were_missing = picked.iter().all(|path| self.0.contains(path));
+        self.0.retain(|path| !picked.contains(path));
+        were_missing
+    }
+
+    /// Forgets what the settings no longer name, and returns whether anything is left.
+    pub fn is_needed(&mut self, settings: &Settings) -> bool {
+        self.0.retain(|missing| paths(settings).any(|path| path == missing));
+        !self.0.is_empty()
+    }
+
+    pub fn ask(&self, ui: &mut Ui, picker: &Picker, worker: &Worker) {
+        let names = self.0.join(", ");
+        alert(ui, &format!("Drop or choose {names:.200} again. A page keeps your files only until it is reloaded."));
+        ui.horizontal(|ui| {
+            for (label, folder) in [("Choose files again…", false), ("Choose a folder again…", true)] {
+                if ui.button(label).clicked() {
+                    picker.pick(worker, FileKind::Data, folder);
+                }
+            }
+        });
+    }
+}
+
+fn paths(settings: &Settings) -> impl Iterator<Item = &String> {
+    let Settings { model, adapter, tokenizer, data, eval_data, .. } = settings;
+    [model, adapter, tokenizer].into_iter().flatten().chain(data).chain(eval_data)
+}
 
 #[cfg(not(target_arch = "wasm32"))]
 mod host {
@@ -49,7 +95,7 @@ mod host {
                         kind,
                         paths: files.iter().map(|file| file.path().display().to_string()).collect(),
                     },
-                    None if start.elapsed() < FASTEST_CANCEL => Update::Error(NO_DIALOG.to_owned()),
+                    None if start.elapsed() < FASTEST_CANCEL => Update::NotTaken(NO_DIALOG.to_owned()),
                     None => return,
                 };
                 picked.send(update).ok();

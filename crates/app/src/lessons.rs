@@ -1,4 +1,6 @@
 //! The lessons. Each states its cases as settings; its figures and its right answer come from their plans.
+//!
+//! A text gives only sizes that are drawn beside it, so that a student can find each one.
 
 use willfit_explain::INCIDENTS;
 use willfit_train::internal::Textbook;
@@ -48,6 +50,12 @@ impl Lesson {
         // Else a case over its budget would shrink its blocks in vain, and seem slow. A textbook trainer has none.
         let blocks = if blank.is_textbook() { "" } else { "--block-tokens 2048" };
         blank.with_flags(COMMON).with_flags(blocks).with_flags(self.flags).with_flags(case.flags)
+    }
+
+    /// The model and the card, which its cases share.
+    pub fn subject(&self) -> String {
+        let Settings { model, gpu, .. } = self.question(&self.cases[0]).settings;
+        format!("The model is {}, and the card an {}.", model.unwrap_or_default(), gpu.unwrap_or_default())
     }
 }
 
@@ -190,10 +198,10 @@ fn bytes(plans: &[&PlanReport]) -> Quiz {
     );
     let explanation = format!(
         "The weights take {weights} and their gradients {gradients}. AdamW keeps two more numbers for each weight: \
-         {optimizer}. The activations add {saved}. That is {:.0} bytes a parameter in all; with 8-bit moments the plan \
-         falls from {} to {}.",
-        adamw.device_bytes as f64 / adamw.parameters as f64,
+         {optimizer}. The activations add {saved}, and the smaller parts in the legend bring the plan to {}. That is \
+         {:.0} bytes a parameter; with 8-bit moments the plan falls to {}.",
         size(adamw),
+        adamw.device_bytes as f64 / adamw.parameters as f64,
         size(plans[1]),
     );
     Quiz::highest(question, &groups.map(|group| (group.label(), bytes_of(adamw, group) as f64)), explanation)
@@ -282,11 +290,11 @@ fn offloading(plans: &[&PlanReport]) -> Quiz {
         Size(resident.budget_bytes)
     );
     let explanation = format!(
-        "Moving the activations frees {}, and the optimizer {}. Moving the frozen weights frees {} for {:.0}% more time, since the \
-         card then holds one layer of them at a time. The pane below the map is the host.",
-        Size(freed(plans[1])),
-        Size(freed(plans[2])),
-        Size(freed(weights)),
+        "Moving the activations leaves {} on the card, and moving the optimizer {}. Moving the frozen weights leaves {} \
+         for {:.0}% more time, since the card then holds one layer of them at a time. The pane below the map is the host.",
+        size(plans[1]),
+        size(plans[2]),
+        size(weights),
         percent_longer(weights, resident),
     );
     let options = [(Group::Saved, plans[1]), (Group::Optimizer, plans[2]), (Group::Frozen, weights)];
@@ -305,14 +313,15 @@ fn cards(plans: &[&PlanReport]) -> Quiz {
     let explanation = format!(
         "Each needs {}: it still holds the whole model and a whole row's activations. What the cards buy is time: a \
          step is {:.1} times as fast, and each sends only {}. A full fine-tune has state to share out: each card falls \
-         from {} to {}, and keeps only {} of gradients and moments. But each then sends {} a step, and the \
-         step is {:.1} times as fast.",
+         from {} to {}, as its gradients shrink to {} and its optimizer state to {}. But each then sends {} a step, and \
+         the step is {:.1} times as fast.",
         size(lora_shared),
         time_ratio(lora, lora_shared),
         Size(lora_ranks.traffic_bytes),
         size(full),
         size(full_shared),
-        Size(full_ranks.shard_bytes),
+        Size(bytes_of(full_shared, Group::Gradients)),
+        Size(bytes_of(full_shared, Group::Optimizer)),
         Size(full_ranks.traffic_bytes),
         time_ratio(full, full_shared),
     );

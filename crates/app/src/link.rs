@@ -1,7 +1,6 @@
 //! The part of the app's state that an address holds: `plan?model=llama-3.1-8b&gpu=rtx-4090`, `learn/offloading`.
 
 use willfit_train::Settings;
-use willfit_train::internal::Textbook;
 
 use crate::fields;
 use crate::lessons::lessons;
@@ -9,6 +8,8 @@ use crate::question::{HABITS, Question};
 
 /// A link may state it as `version`. One that does not is of version 1.
 const VERSION: &str = "1";
+/// Public, and small enough for any browser. Plan's first model is neither.
+pub const FIRST_MODEL_TO_TRAIN: &str = "smollm2-135m";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -24,16 +25,43 @@ pub struct Place {
     /// An index into [`lessons`].
     pub lesson: usize,
     pub question: Question,
+    /// What the app has filled in, until a link or the user chooses anything.
+    stand_in: Option<Question>,
+}
+
+impl View {
+    fn first_question(self) -> Question {
+        let mut settings = fields::with_flags(&Settings::default(), "--model llama-3.2-3b --gpu rtx-4080");
+        if self == Self::Train {
+            (settings.model, settings.gpu) = (Some(FIRST_MODEL_TO_TRAIN.to_owned()), None);
+        }
+        Question::new(settings)
+    }
 }
 
 impl Default for Place {
     fn default() -> Self {
-        let settings = fields::with_flags(&Settings::default(), "--model llama-3.2-3b --gpu rtx-4080");
-        Self { view: View::Plan, lesson: 0, question: Question { settings, textbook: Textbook::default() } }
+        let question = View::Plan.first_question();
+        Self { view: View::Plan, lesson: 0, stand_in: Some(question.clone()), question }
     }
 }
 
 impl Place {
+    /// While nothing has been chosen, each view starts with settings that suit it.
+    pub fn go_to(&mut self, view: View) {
+        self.view = view;
+        self.notice_choice();
+        if let Some(stand_in) = &mut self.stand_in {
+            *stand_in = view.first_question();
+            self.question = stand_in.clone();
+        }
+    }
+
+    /// Settings that are changed and then changed back have still been chosen.
+    pub fn notice_choice(&mut self) {
+        self.stand_in.take_if(|stand_in| *stand_in != self.question);
+    }
+
     pub fn link(&self) -> String {
         let path = match self.view {
             View::Plan => "plan".to_owned(),
@@ -41,7 +69,7 @@ impl Place {
             View::Explain => "explain".to_owned(),
             View::Learn => format!("learn/{}", lessons().nth(self.lesson).unwrap_or_default().0),
         };
-        if self.question == Self::default().question {
+        if self.question == self.view.first_question() {
             return path;
         }
         let mut query = form_urlencoded::Serializer::new(String::new());
@@ -69,8 +97,9 @@ impl Place {
             }
             _ => return Err("it names no view".to_owned()),
         }
+        place.go_to(place.view);
         if !query.is_empty() {
-            place.question.settings = Settings::default();
+            (place.question.settings, place.stand_in) = (Settings::default(), None);
         }
         for (key, text) in form_urlencoded::parse(query.as_bytes()) {
             match &*key {

@@ -1,6 +1,10 @@
 //! Colours, type and spacing, for light and for dark.
 
+use eframe::Storage;
 use eframe::egui::{Color32, Context, CornerRadius, FontId, Stroke, Style, TextStyle, Theme, Ui, style, vec2};
+
+/// The number is the version of what is stored.
+const KEY: &str = "willfit-theme-1";
 
 pub struct Palette {
     pub page: Color32,
@@ -61,6 +65,18 @@ pub fn small_font() -> FontId {
 pub fn install(ctx: &Context) {
     ctx.style_mut_of(Theme::Light, |style| dress(style, &LIGHT));
     ctx.style_mut_of(Theme::Dark, |style| dress(style, &DARK));
+}
+
+pub fn restore(storage: &dyn Storage) -> Option<Theme> {
+    match storage.get_string(KEY)?.as_str() {
+        "light" => Some(Theme::Light),
+        "dark" => Some(Theme::Dark),
+        _ => None,
+    }
+}
+
+pub fn save(storage: &mut dyn Storage, theme: Theme) {
+    storage.set_string(KEY, if theme == Theme::Dark { "dark" } else { "light" }.to_owned());
 }
 
 fn dress(style: &mut Style, palette: &Palette) {

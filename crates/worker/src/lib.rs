@@ -8,6 +8,7 @@ mod host;
 
 mod control;
 mod demo;
+mod dropped;
 mod engine;
 mod lookup;
 mod protocol;

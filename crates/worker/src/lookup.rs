@@ -9,36 +9,29 @@ use willfit_train::snapshot::{Rows, model_config};
 use willfit_train::{Event, Result, Settings, TokenRow};
 
 use crate::control::Outbox;
-use crate::{Backend, Command, FileKind, Preview, Span, Update, host};
+use crate::{Backend, Command, Preview, Span, Update, dropped, host};
 
 /// A page holds several copies of a text on its way.
 const MOST_TEXT_BYTES: u64 = 128 << 20;
 
+/// What may wait for the hub is done aside, so that it holds up nothing else.
 pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
     while let Ok(command) = inbox.recv().await {
         let storage = host::storage(Arc::new(drop));
         match command {
             Command::Identify { paths } => {
-                let mut found = [FileKind::Model, FileKind::Adapter, FileKind::Data].map(|kind| (kind, Vec::new()));
-                for path in paths {
-                    let kind = identify(&path, &*storage).await;
-                    found.iter_mut().filter(|found| found.0 == kind).for_each(|found| found.1.push(path.clone()));
-                }
-                let found = found.into_iter().filter(|(_, paths)| !paths.is_empty());
-                found.for_each(|(kind, paths)| outbox(Update::Files { kind, paths }));
+                let found = dropped::sorted(paths, &*storage).await;
+                found.into_iter().for_each(|(kind, paths)| outbox(Update::Files { kind, paths }));
             }
-            Command::FetchConfig { model } => {
-                let config = model_config(&model, &*storage).await.map_err(|error| error.to_string());
-                outbox(Update::Config { model, config });
-            }
+            Command::FetchConfig { model } => host::aside(outbox.clone(), || config(model)),
             Command::ReadText { path } => {
                 let text = read_text(&path, &*storage).await;
                 outbox(Update::Text { path, text });
             }
-            Command::Preview { settings, rows } => {
+            Command::Preview { settings, rows } => host::aside(outbox.clone(), move || async move {
                 let preview = preview(&settings, rows).await.map_err(|error| error.to_string());
-                outbox(Update::Preview { settings, preview });
-            }
+                Update::Preview { settings, preview }
+            }),
             Command::Export { source, format, out } => host::export(source, format, out, outbox.clone()),
             _ => unreachable!("the router sends only look-ups here"),
         }
@@ -58,22 +51,9 @@ pub async fn backend() -> Backend {
     Backend { backend: device.backend.to_owned(), name: device.name, why, free_bytes: device.free_bytes }
 }
 
-/// Whatever is neither a model nor an adapter is data, whose reader can best say what is wrong with it.
-async fn identify(path: &str, storage: &dyn Storage) -> FileKind {
-    let stopped = storage.checkpoint(path).await.ok().flatten();
-    let is_stopped = stopped.is_some();
-    let Some(Located { folder, file, .. }) = stopped.or_else(|| storage.locate(path)) else { return FileKind::Data };
-    let holds = async |name| file.is_none() && matches!(folder.open(name).await, Ok(Some(_)));
-    if holds("adapter_config.json").await {
-        FileKind::Adapter
-    } else if is_stopped
-        || holds("config.json").await
-        || file.as_ref().is_some_and(|file| file.ends_with("config.json"))
-    {
-        FileKind::Model
-    } else {
-        FileKind::Data
-    }
+async fn config(model: String) -> Update {
+    let config = model_config(&model, &*host::storage(Arc::new(drop))).await.map_err(|error| error.to_string());
+    Update::Config { model, config }
 }
 
 async fn read_text(path: &str, storage: &dyn Storage) -> std::result::Result<String, String> {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
-use std::thread;
+use std::{fs, thread};
 
 pub use willfit_train::snapshot::disk as storage;
 use willfit_train::{Event, Export, ExportFormat, Result, Run, RunFolder, Settings, Setup, Size, StepMetrics, Task};
@@ -56,6 +56,16 @@ impl Worker {
         });
         Self { link: Link(router), updates }
     }
+
+    /// A desktop's files need no picking, so whatever reads one says if it is missing.
+    pub fn lacks(&self, _: &str) -> bool {
+        false
+    }
+}
+
+/// Tells what `work` gives, without waiting for it.
+pub fn aside<F: Future<Output = Update>>(outbox: Outbox, work: impl FnOnce() -> F + Send + 'static) {
+    spawn(move || outbox(survive(work()).unwrap_or_else(|panic| Update::Error(report(&*panic)))));
 }
 
 /// With a main thread's stack, since a run's futures are large.
@@ -91,14 +101,20 @@ pub async fn setup(settings: Settings, on_event: impl Fn(Event) + Send + Sync + 
     Setup::new(settings, Task::Train, on_event).await
 }
 
-/// Returns where it went.
-pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
+/// `beside` are more files for the folder, by their paths in it.
+pub async fn save(run: &mut Run, folder: &str, beside: &[(String, Vec<u8>)]) -> Result<Update> {
     // The library's own refusal speaks of flags.
     if Path::new(folder).join("run.json").exists() {
         let cause = "it already holds a result, which is never overwritten";
         return Err(willfit_formats::Error::bad_input(folder, cause, "Give another folder").into());
     }
-    RunFolder::new(folder)?.save(run).await.map(|()| folder.to_owned())
+    RunFolder::new(folder)?.save(run).await?;
+    for (name, bytes) in beside {
+        let path = Path::new(folder).join(name);
+        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes));
+        written.map_err(|error| willfit_formats::Error::failure(name, error, "Give another folder"))?;
+    }
+    Ok(Update::Saved { place: folder.to_owned(), step: run.steps_done() })
 }
 
 /// On a thread of its own, since it takes long and needs no device.

@@ -8,7 +8,7 @@ use willfit_train::internal::Lengths;
 use willfit_train::snapshot::Snapshot;
 use willfit_train::{Event, Prediction, Settings, StepMetrics};
 
-/// A request to the engine. The look-ups and `Export` are answered even while a run trains.
+/// A request to the engine. The look-ups and `Export` are answered even while a run trains, in any order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -94,6 +94,8 @@ pub enum Update {
     Backend(Backend),
     /// Paths that can go into `Settings` as they are. In a browser they come unasked, after a drop or a pick.
     Files { kind: FileKind, paths: Vec<String> },
+    /// Why a drop or a pick gave no files, in words. It has nothing to do with any run.
+    NotTaken(String),
     /// The contents of `config.json`, or an error in words.
     Config { model: String, config: Result<Value, String> },
     /// A file's contents, or an error in words.
@@ -126,6 +128,8 @@ pub enum Update {
     Predicted { step: u32, prediction: Box<Prediction> },
     /// Where the result went, and how many steps it holds.
     Saved { place: String, step: u32 },
+    /// A browser's answer to [`Command::Save`]. It does not tell a page whether the download reached the disk.
+    Offered { name: String, step: u32 },
     /// This share of an export is written.
     Exporting(f64),
     /// With the notes and warnings that it gave. The outcome is in words, either way.

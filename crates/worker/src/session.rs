@@ -8,6 +8,8 @@ use crate::{Command, RunPlan, State, Update};
 
 pub struct Session {
     pub run: Run,
+    /// Files that are saved with the result, by their paths in its folder.
+    pub beside: Vec<(String, Vec<u8>)>,
     output: RunOutput,
     can_ask: bool,
 }
@@ -38,7 +40,7 @@ impl Session {
             if *setup.plan() != told {
                 tell_plan(&setup);
             }
-            Ok(Self { run: output.start(setup).await?, output, can_ask })
+            Ok(Self { run: output.start(setup).await?, beside: Vec::new(), output, can_ask })
         };
         let session = control.load(loading).await.transpose();
         if let Ok(Some(_)) = session {
@@ -100,10 +102,7 @@ impl Session {
                 let predicted = self.run.predict(row).await.map(Box::new);
                 predicted.map(|prediction| Update::Predicted { step: self.run.steps_done(), prediction })
             }
-            Command::Save { folder } => {
-                let saved = host::save(&mut self.run, &folder).await;
-                saved.map(|place| Update::Saved { place, step: self.run.steps_done() })
-            }
+            Command::Save { folder } => host::save(&mut self.run, &folder, &self.beside).await,
             _ => return,
         };
         control.tell(outcome.unwrap_or_else(|error| Update::Error(error.to_string())));

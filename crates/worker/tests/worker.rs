@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use willfit_train::{Event, Settings};
+use willfit_train::{Device, Event, Message, Sampling, Settings, Setup, Task};
 use willfit_worker::{Command, ExportAs, FileKind, Sample, State, Update, Worker};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
@@ -138,6 +138,22 @@ fn the_demo_learns_both_ways_of_saying_numbers_that_it_never_saw() {
         assert_eq!([right(samples[0]), right(samples[samples.len() - 1])], [0, 3], "{samples:?}");
     }
     assert_eq!(ui.ask("324"), ("three hundred and twenty four".into(), "three hundred four and twenty".into()));
+    for (number, words) in
+        [("100", "one hundred"), ("215", "two hundred and fifteen"), ("407", "four hundred and seven")]
+    {
+        assert_eq!(ui.ask(number), (words.into(), words.into()));
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    ui.save(folder.path());
+    let mut settings = Settings::default();
+    (settings.model, settings.adapter) = (Some(text(&folder.path().join("demo-model"))), Some(text(folder.path())));
+    settings.device = Some(Device::Cpu);
+    let answer = pollster::block_on(async {
+        let mut run = Setup::new(settings, Task::Chat, drop).await?.start().await?;
+        run.answer(&[Message::user("758")], Sampling::default(), |_| ()).await
+    });
+    assert_eq!(answer.unwrap().text, "seven hundred eight and fifty");
 }
 
 #[test]
@@ -272,11 +288,31 @@ fn dropped_paths_are_told_apart_and_rows_are_marked() {
 }
 
 #[test]
+fn loose_files_are_one_model_or_one_adapter() {
+    let mut ui = Interface::new();
+    let inside =
+        |name: &str| std::fs::read_dir(format!("{FIXTURE}/{name}")).unwrap().map(|file| text(&file.unwrap().path()));
+    let paths = inside("model").chain(inside("adapter")).chain([format!("{FIXTURE}/rows.jsonl")]);
+    ui.worker.send(Command::Identify { paths: paths.collect() });
+    for (expected, name) in [(FileKind::Model, "model"), (FileKind::Adapter, "adapter"), (FileKind::Data, "rows.jsonl")]
+    {
+        let files = ui.until(|update| matches!(update, Update::Files { .. })).pop();
+        let Some(Update::Files { kind, paths }) = files else { panic!() };
+        assert_eq!((kind, paths), (expected, vec![format!("{FIXTURE}/{name}")]));
+    }
+}
+
+#[test]
 fn updates_have_the_json_that_the_pages_scripts_write_and_read() {
     let step =
         json!({"step": 1, "loss": 2.0, "grad_norm": 0.5, "lr": 0.1, "tokens": 8, "seconds": 1.5, "measured_bytes": 64});
     let download = json!({"download": {"file": "model.safetensors", "done_bytes": 1, "total_bytes": 2}});
-    for update in [json!({"step": step}), json!({"event": download}), json!({"event": {"note": "Trying again"}})] {
+    for update in [
+        json!({"step": step}),
+        json!({"not_taken": "No files"}),
+        json!({"event": download}),
+        json!({"event": {"note": "Trying again"}}),
+    ] {
         assert_eq!(json!(serde_json::from_str::<Update>(&update.to_string()).unwrap()), update);
     }
 }

@@ -1,7 +1,10 @@
 //! A lesson from a failure that someone reported: read the log, guess where the memory went, and see the estimate.
 
+use std::collections::BTreeMap;
+
 use eframe::egui::{Label, RichText, ScrollArea, Ui};
 use willfit_explain::Incident;
+use willfit_graph::Space;
 use willfit_train::Size;
 
 use crate::background::Theirs;
@@ -37,13 +40,38 @@ pub fn evidence(ui: &mut Ui, incident: &Incident) {
     }
 }
 
+/// It asks about the moment that the card filled, since a run that died there never made what its peak holds.
 pub fn quiz(theirs: &Theirs) -> Quiz {
-    let groups = Group::sum(&theirs.by_role);
-    let sizes = OPTIONS.map(|(label, own)| (label, own.iter().filter_map(|group| groups.get(group)).sum::<u64>()));
-    let listed =
-        sizes.iter().filter(|it| it.1 > 0).map(|(label, bytes)| format!("{} {}", label.to_lowercase(), Size(*bytes)));
-    let question = format!("The job is {}. What would take the most memory at its peak?", theirs.job);
-    let explanation =
-        format!("By the estimate it needs {}: {}.", Size(theirs.peak_bytes), listed.collect::<Vec<_>>().join(", "));
-    Quiz::highest(question, &sizes.map(|(label, bytes)| (label, bytes as f64)), explanation)
+    let mut when_full = BTreeMap::new();
+    for block in theirs.layout.live_at(first_overflow(theirs), Space::Device) {
+        *when_full.entry(block.group).or_insert(0) += block.size_bytes();
+    }
+    let held = |groups: &[Group]| groups.iter().filter_map(|group| when_full.get(group)).sum::<u64>() as f64;
+    let at_peak = Group::sum(&theirs.by_role);
+    let listed = at_peak.iter().map(|(group, bytes)| format!("{} {}", group.label().to_lowercase(), Size(*bytes)));
+    let mut explanation = format!(
+        "Given room, the job would go on to the peak that is drawn below, {}: {}.",
+        Size(theirs.peak_bytes),
+        listed.collect::<Vec<_>>().join(", ")
+    );
+    if at_peak.contains_key(&Group::Logits) && !when_full.contains_key(&Group::Logits) {
+        explanation += " The card was full before any logits were made.";
+    }
+    let question = format!("The job is {}. What took the most memory when it ran out?", theirs.job);
+    Quiz::highest(question, &OPTIONS.map(|(label, groups)| (label, held(groups))), explanation)
+}
+
+/// The first moment at which more is live than the card has, or else the peak.
+fn first_overflow(Theirs { layout, card_bytes, .. }: &Theirs) -> usize {
+    let mut changes = vec![0_i64; layout.moments.len() + 1];
+    for block in layout.blocks.iter().filter(|block| block.space == Space::Device) {
+        changes[block.live.start] += block.size_bytes().cast_signed();
+        changes[block.live.end] -= block.size_bytes().cast_signed();
+    }
+    let mut live_bytes = 0;
+    let overflows = |change: &i64| {
+        live_bytes += change;
+        card_bytes.is_some_and(|card_bytes| live_bytes > card_bytes.cast_signed())
+    };
+    changes.iter().position(overflows).unwrap_or(layout.peak)
 }

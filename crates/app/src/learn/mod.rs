@@ -2,8 +2,10 @@
 
 mod incident;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use eframe::Storage;
 use eframe::egui::{Align, Button, Layout, RichText, Ui, vec2};
 use willfit_explain::INCIDENTS;
 use willfit_train::Size;
@@ -21,6 +23,9 @@ use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, 
 use crate::words::duration;
 use crate::workspace::Workspace;
 
+/// Holds each guess by its lesson's name. The number is the version of what is stored.
+const KEY: &str = "willfit-guesses-1";
+
 #[derive(Default)]
 pub struct LearnView {
     guesses: [Option<usize>; COUNT],
@@ -32,6 +37,23 @@ pub struct LearnView {
 }
 
 impl LearnView {
+    pub fn new(storage: Option<&dyn Storage>) -> Self {
+        let stored = storage.and_then(|storage| storage.get_string(KEY)).unwrap_or_default();
+        let stored: BTreeMap<String, usize> = serde_json::from_str(&stored).unwrap_or_default();
+        let mut view = Self::default();
+        view.guesses.iter_mut().zip(lessons()).for_each(|(guess, (slug, _))| *guess = stored.get(slug).copied());
+        view
+    }
+
+    pub fn guesses(&self) -> [Option<usize>; COUNT] {
+        self.guesses
+    }
+
+    pub fn save(&self, storage: &mut dyn Storage) {
+        let guesses = lessons().zip(self.guesses).filter_map(|((slug, _), guess)| Some((slug, guess?)));
+        storage.set_string(KEY, serde_json::json!(guesses.collect::<BTreeMap<_, _>>()).to_string());
+    }
+
     pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         let narrow = is_narrow(ui);
         if !narrow {
@@ -54,7 +76,7 @@ impl LearnView {
         let plans: Vec<_> = lesson.cases.iter().map(|case| workspace.planner.plan(&lesson.question(case))).collect();
         let plans = plans.into_iter().collect::<Option<Result<Vec<_>, _>>>();
         card(ui, |ui| {
-            introduce(ui, index, lesson.title, lesson.story);
+            introduce(ui, index, lesson.title, &format!("{} {}", lesson.story, lesson.subject()));
             match &plans {
                 None => waiting(ui, "Planning the cases"),
                 Some(Err(cause)) => alert(ui, cause),
@@ -165,11 +187,14 @@ fn ask(ui: &mut Ui, quiz: &Quiz, guess: &mut Option<usize>) {
             }
         }
     });
-    let Some(guess) = *guess else { return };
-    let (word, colour) = if guess == quiz.right { ("Right", palette.good) } else { ("Not quite", palette.bad) };
+    let Some(chosen) = *guess else { return };
+    let (word, colour) = if chosen == quiz.right { ("Right", palette.good) } else { ("Not quite", palette.bad) };
     ui.add_space(4.0);
     ui.label(RichText::new(format!("{word}: {}.", quiz.options[quiz.right].to_lowercase())).size(17.0).color(colour));
     ui.label(RichText::new(&quiz.explanation).size(15.0).line_height(Some(21.0)));
+    if ui.button("Guess again").clicked() {
+        *guess = None;
+    }
 }
 
 /// The cases' bars, on one scale.
@@ -197,6 +222,9 @@ fn compare(ui: &mut Ui, lesson: &Lesson, plans: &[Rc<Planned>], shown: &mut usiz
         }
     }
     roles(ui, &plans[*shown].report.by_role);
+    if let Some(ranks) = &plans[*shown].report.ranks {
+        note(ui, format!("These are one card's. Each sends {} a step.", Size(ranks.traffic_bytes)));
+    }
     let budget = format!("The upright line is the budget of an {}, {}.", first.device, Size(first.budget_bytes));
     note(ui, format!("{budget} Times are rough estimates. Choose a case to see its map."));
 }

@@ -5,18 +5,23 @@ use eframe::egui::{Stroke, TextFormat, TextStyle, Ui};
 use willfit_train::Settings;
 use willfit_worker::{Command, FileKind, Preview, Span};
 
+use super::sight::Sight;
 use crate::theme::palette;
-use crate::widgets::{alert, header, note, well};
+use crate::widgets::{alert, header, note, waiting, well};
 use crate::words::count;
 use crate::workspace::Workspace;
 
 const SHOWN_ROWS: usize = 4;
-const SHOWN_CHARACTERS_A_SPAN: usize = 600;
+/// Of a long span. Its ends are where training starts and stops.
+const SHOWN_CHARACTERS_AN_END: usize = 300;
+/// Enough for an error, or the figures and the start of a row.
+const HEIGHT_IN_SIGHT: f32 = 200.0;
 
 #[derive(Default)]
 pub struct DataCard {
     /// The settings that it was last read with, and the answer once it has come.
     read: Option<(Settings, Option<Result<Preview, String>>)>,
+    sight: Sight,
 }
 
 impl DataCard {
@@ -25,15 +30,26 @@ impl DataCard {
         let settings = workspace.place.question.settings.clone();
         workspace.worker.send(Command::Preview { settings: Box::new(settings.clone()), rows: SHOWN_ROWS });
         self.read = Some((settings, None));
+        self.sight.ask();
     }
 
     pub fn hear(&mut self, settings: &Settings, preview: Result<Preview, String>) {
-        if let Some((_, answer)) = self.read.as_mut().filter(|(asked, _)| asked == settings) {
+        let Some((_, answer)) = self.read.as_mut().filter(|(asked, _)| asked == settings) else { return };
+        // An earlier try may fail after a later one has worked.
+        if answer.is_none() || preview.is_ok() {
+            if preview.is_err() {
+                self.sight.ask();
+            }
             *answer = Some(preview);
         }
     }
 
     pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace) {
+        let shown = ui.scope(|ui| self.contents(ui, workspace)).response.rect;
+        self.sight.bring(ui, shown.with_max_y(shown.bottom().min(shown.top() + HEIGHT_IN_SIGHT)));
+    }
+
+    fn contents(&mut self, ui: &mut Ui, workspace: &Workspace) {
         let settings = &workspace.place.question.settings;
         header(ui, "Your data", |ui| {
             let folder = workspace.has_policy();
@@ -44,19 +60,34 @@ impl DataCard {
                 self.read(workspace);
             }
         });
-        let Some((asked, answer)) = self.read.as_ref().filter(|(asked, _)| asked.data == settings.data) else {
+        let Some((asked, answer)) = self.read.as_ref().filter(|(asked, _)| reads_the_same(asked, settings)) else {
             return invitation(ui, &settings.data, workspace.has_policy());
         };
         if asked != settings {
             note(ui, "The settings have changed since this was read.");
         }
         match answer {
-            None => drop(ui.spinner()),
-            Some(Err(cause)) => alert(ui, cause),
+            None => {
+                waiting(ui, "Reading the model's tokenizer, and the rows");
+                if ui.button("Cancel").clicked() {
+                    self.read = None;
+                }
+            }
+            Some(Err(cause)) => {
+                alert(ui, cause);
+                if ui.button("Try again").clicked() {
+                    self.read(workspace);
+                }
+            }
             Some(Ok(preview)) if preview.rows.is_empty() => frames(ui, preview),
             Some(Ok(preview)) => rows(ui, preview),
         }
     }
+}
+
+/// With other files, neither the rows nor an error say anything.
+fn reads_the_same(a: &Settings, b: &Settings) -> bool {
+    (&a.data, &a.model, &a.adapter, &a.tokenizer) == (&b.data, &b.model, &b.adapter, &b.tokenizer)
 }
 
 fn invitation(ui: &mut Ui, data: &[String], for_policy: bool) {
@@ -104,11 +135,18 @@ fn marked(ui: &Ui, spans: &[Span]) -> LayoutJob {
     let underline = Stroke::new(1.0, palette.accent);
     let trained = TextFormat { color: palette.ink, background: palette.tint, underline, ..context.clone() };
     for span in spans {
-        let mut text = format!("{:.SHOWN_CHARACTERS_A_SPAN$}", span.text);
-        if text.len() < span.text.len() {
-            text += " …";
-        }
-        job.append(&text, 0.0, if span.trained { &trained } else { &context }.clone());
+        job.append(&shortened(&span.text), 0.0, if span.trained { &trained } else { &context }.clone());
     }
     job
+}
+
+fn shortened(text: &str) -> String {
+    let length = text.chars().count();
+    // A few characters are shorter than saying that they are left out.
+    if length <= 3 * SHOWN_CHARACTERS_AN_END {
+        return text.to_owned();
+    }
+    let end: String = text.chars().skip(length - SHOWN_CHARACTERS_AN_END).collect();
+    let left_out = count((length - 2 * SHOWN_CHARACTERS_AN_END) as u64);
+    format!("{text:.SHOWN_CHARACTERS_AN_END$} [… {left_out} characters …] {end}")
 }

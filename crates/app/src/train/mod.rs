@@ -7,6 +7,7 @@ mod progress;
 mod record;
 mod result;
 mod run;
+mod sight;
 
 use data::DataCard;
 use eframe::egui::{CollapsingHeader, RichText, TextEdit, Ui, vec2};
@@ -15,9 +16,9 @@ use run::RunView;
 use willfit_worker::{Command, Update};
 
 use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE};
-use crate::link::Place;
+use crate::link::{FIRST_MODEL_TO_TRAIN, Place};
 use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar};
-use crate::workspace::{SMALL_MODEL, Workspace};
+use crate::workspace::Workspace;
 
 const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
 
@@ -43,8 +44,11 @@ impl TrainView {
         }
     }
 
-    pub fn read_data(&mut self, workspace: &Workspace) {
+    pub fn leave_demo(&mut self, workspace: &Workspace) {
         self.run.leave_demo(&workspace.worker);
+    }
+
+    pub fn read_data(&mut self, workspace: &Workspace) {
         self.data.read(workspace);
     }
 
@@ -58,7 +62,7 @@ impl TrainView {
             Command::Start { settings, out }
         });
         self.refusal = None;
-        self.run.begin(launch);
+        self.run.begin(launch, workspace.place.question.settings.model.clone());
     }
 
     /// Returns the run that the user asks for.
@@ -69,6 +73,7 @@ impl TrainView {
             page(ui, "demo", |ui| self.run.show(ui, workspace));
             return None;
         }
+        self.run.forget_failure_unless_of(workspace.place.question.settings.model.as_deref());
         if !narrow {
             sidebar(ui, "train", |ui| self.controls(ui, workspace));
         }
@@ -127,7 +132,8 @@ impl TrainView {
         let device = workspace.backend.as_ref().filter(|_| settings.device.is_none());
         let on_device = device.map(|backend| format!(", on {}", backend.name)).unwrap_or_default();
         ui.label(format!("Trains {model:.120} on your data{on_device}. Weights from the hub are downloaded once."));
-        let (mut launch, untouched) = (None, settings.model == Place::default().question.settings.model);
+        let (mut launch, is_gated) = (None, settings.model == Place::default().question.settings.model);
+        let is_first = settings.model.as_deref() == Some(FIRST_MODEL_TO_TRAIN);
         ui.horizontal_wrapped(|ui| {
             if primary(ui, "Start training").clicked() {
                 self.refusal = obstacle(workspace);
@@ -137,11 +143,19 @@ impl TrainView {
                 self.refusal = obstacle(workspace);
                 launch = self.refusal.is_none().then_some(Launch::Resume);
             }
-            if untouched && ui.button("Use a small model instead").on_hover_text(SMALL_MODEL).clicked() {
+            if is_gated && ui.button("Use a small model instead").on_hover_text(FIRST_MODEL_TO_TRAIN).clicked() {
                 let settings = &mut workspace.place.question.settings;
-                (settings.model, settings.gpu) = (Some(SMALL_MODEL.to_owned()), None);
+                (settings.model, settings.gpu) = (Some(FIRST_MODEL_TO_TRAIN.to_owned()), None);
+                if !settings.data.is_empty() {
+                    self.data.read(workspace);
+                }
             }
         });
+        if is_first {
+            note(ui, "This model is small and public, so it trains anywhere. You can choose another.");
+        } else if is_gated && cfg!(target_arch = "wasm32") {
+            note(ui, "This model is gated, so a page cannot fetch it. Drop its folder here, or use the small one.");
+        }
         workspace.backend.iter().flat_map(|backend| &backend.why).for_each(|why| note(ui, why));
         self.refusal = self.refusal.take().and_then(|_| obstacle(workspace));
         self.refusal.iter().for_each(|refusal| alert(ui, refusal));

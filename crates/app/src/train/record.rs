@@ -48,6 +48,8 @@ pub struct Record {
     pub answers: Option<Answers>,
     /// Where, and after how many steps.
     pub saved: Option<(String, u32)>,
+    /// As `saved`, for a download that the user has not yet said has arrived.
+    pub offered: Option<(String, u32)>,
     /// With whether each is a warning.
     pub remarks: Vec<(bool, String)>,
     pub error: Option<String>,
@@ -78,6 +80,7 @@ impl Record {
                 self.answers = Some(Answers { base: base.unwrap_or_default(), trained, finished: true });
             }
             Update::Saved { place, step } => self.saved = Some((place, step)),
+            Update::Offered { name, step } => self.offered = Some((name, step)),
             Update::Error(text) => {
                 self.error = Some(text);
                 self.answers.iter_mut().for_each(|answers| answers.finished = true);

@@ -63,6 +63,15 @@ impl ResultCards {
             record.error = None;
             worker.send(Command::Save { folder: crate::fields::path(&self.folder) });
         }
+        if let Some((name, step)) = &record.offered {
+            ui.label(format!(
+                "Step {step} went to the browser as {name}. A page cannot see whether a download arrives."
+            ));
+            if ui.button("I have the file").clicked() {
+                record.saved = record.offered.take();
+            }
+            return;
+        }
         match &record.saved {
             Some((place, step)) => drop(ui.colored_label(palette(ui).good, format!("Saved step {step} in {place}"))),
             None if record.is_policy() => note(ui, "With its statistics. Once saved, it can be exported for serving."),

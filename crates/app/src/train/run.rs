@@ -8,6 +8,7 @@ use super::export::ExportRow;
 use super::progress;
 use super::record::Record;
 use super::result::ResultCards;
+use super::sight::Sight;
 use crate::background::Drawing;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
@@ -26,6 +27,9 @@ pub enum Launch {
 #[derive(Default)]
 pub struct RunView {
     launched: Option<Launch>,
+    /// As the settings named it at the launch.
+    model: Option<String>,
+    sight: Sight,
     record: Record,
     /// The demo's first run, once its second has begun.
     earlier: Option<Record>,
@@ -58,14 +62,22 @@ impl RunView {
     }
 
     /// Forgets the last run. Its export, if one is being written, goes on.
-    pub fn begin(&mut self, launch: Launch) {
-        self.launched = Some(launch);
+    pub fn begin(&mut self, launch: Launch, model: Option<String>) {
+        (self.launched, self.model) = (Some(launch), model);
+        self.sight.ask();
         self.earlier = None;
         self.actions = ActionsCard::default();
         if !self.export.is_going() {
             self.export = ExportRow::Idle;
         }
         self.record.hear(Update::State(State::Loading));
+    }
+
+    /// A run that failed before its first step has only its error to show, and that is about its own model.
+    pub fn forget_failure_unless_of(&mut self, model: Option<&str>) {
+        if self.record.state == State::Failed && self.record.steps.is_empty() && self.model.as_deref() != model {
+            self.launched = None;
+        }
     }
 
     pub fn leave_demo(&mut self, worker: &Worker) {
@@ -105,7 +117,8 @@ impl RunView {
     }
 
     pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace) {
-        card(ui, |ui| self.status(ui, workspace));
+        let status = ui.scope(|ui| card(ui, |ui| self.status(ui, workspace))).response.rect;
+        self.sight.bring(ui, status);
         if self.record.has_model() || !self.record.steps.is_empty() {
             progress::learning(ui, &self.record, &mut self.shows_norm);
         }
@@ -123,9 +136,10 @@ impl RunView {
         if !going {
             self.memory(ui);
         }
-        if let Some(earlier @ Record { stage: Some((title, _)), .. }) = &self.earlier {
+        if let Some(earlier @ Record { stage: Some((title, text)), .. }) = &self.earlier {
             section(ui, "Before this");
             ui.heading(title);
+            ui.weak(text);
             ui.push_id("earlier", |ui| progress::learning(ui, earlier, &mut self.shows_norm));
         }
     }
@@ -153,8 +167,12 @@ impl RunView {
                     return self.result.ask(ui, &mut self.record, worker);
                 }
                 self.result.save(ui, &mut self.record, worker);
-                // The demo's base model is in no folder, so there is nothing to merge with.
-                if !self.is_demo() {
+                // The demo's adapter does not name a path to its base model, so there is nothing to merge with.
+                if self.is_demo() {
+                    if !self.record.is_full() {
+                        note(ui, "Its base model is saved with it, in the folder demo-model.");
+                    }
+                } else {
                     self.export.show(ui, &self.record, worker);
                 }
             });

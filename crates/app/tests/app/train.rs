@@ -1,8 +1,38 @@
-use eframe::egui::{ViewportCommand, ViewportEvent, ViewportId};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eframe::egui::{DroppedFile, ViewportCommand, ViewportEvent, ViewportId};
 use egui_kittest::kittest::Queryable;
 use willfit_train::{Settings, Setup, Task};
 
 use crate::{DESKTOP, PHONE, User, fixture};
+
+/// A real window's size, in which a run's page needs scrolling.
+const LAPTOP: [f32; 2] = [1280.0, 720.0];
+
+#[derive(Debug)]
+struct Dropped(PathBuf);
+
+impl DroppedFile for Dropped {
+    fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        unreachable!("the worker reads files")
+    }
+}
+
+fn drop_file(user: &mut User, path: impl Into<PathBuf>) {
+    user.0.input_mut().dropped_files.push(Arc::new(Dropped(path.into())));
+    user.settle();
+}
+
+fn is_in_sight(user: &mut User, text: &str) -> bool {
+    user.wait_for(text);
+    user.settle();
+    user.0.query_all_by_label_contains(text).any(|node| node.rect().top() > 0.0 && node.rect().bottom() < LAPTOP[1])
+}
 
 /// Tries to close the window, and says whether the app objected.
 fn objects_to_closing(user: &mut User) -> bool {
@@ -92,6 +122,7 @@ fn the_demo_starts_from_its_link_and_answers_both_ways() {
     user.press("Ask");
     user.wait_for("Without the adapter");
     assert!(user.sees("(1 of 2)") && user.sees("(2 of 2)") && user.sees("With the adapter"));
+    assert!(user.sees("It starts with random weights") && user.sees("Now its weights are frozen"));
 }
 
 #[test]
@@ -126,4 +157,78 @@ fn a_policy_trains_and_shows_its_frames_and_actions() {
     user.press("Start training");
     user.wait_for("Predicted after 3 steps");
     assert!(user.sees("Camera 1") && user.sees("Joint 2: predicted and recorded") && !user.sees("Ask the model"));
+}
+
+#[test]
+fn train_starts_with_a_small_public_model_unless_one_was_chosen() {
+    let mut user = User::open("train", DESKTOP);
+    assert!(user.sees("Trains smollm2-135m on") && user.link() == "train");
+    user.press("Plan");
+    assert!(user.sees("llama-3.2-3b") && user.link() == "plan");
+    user.press("Train");
+    assert!(user.sees("Trains smollm2-135m on"));
+
+    user.follow("plan?model=llama-3.2-3b&gpu=rtx-4080");
+    user.press("Train");
+    assert!(user.sees("Trains llama-3.2-3b on") && user.link().contains("model=llama-3.2-3b"));
+}
+
+#[test]
+fn errors_do_not_outlast_their_model() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("config.json"), r#"{"model_type": "unheard_of"}"#).unwrap();
+    let mut user = User::open(&format!("train?model={}&device=cpu", folder.path().display()), DESKTOP);
+    drop_file(&mut user, fixture("llama/rows.jsonl"));
+    user.wait_for("unheard_of");
+    user.press("Try again");
+    user.press("Start training");
+    user.wait_for("Failed");
+    user.fill("Other model", &fixture("llama/model"));
+    assert!(!user.sees("unheard_of") && !user.sees("Failed"));
+}
+
+#[test]
+fn after_a_run_a_broken_file_and_the_next_run_come_into_sight() {
+    let (model, data, folder) = (fixture("llama/model"), fixture("llama/rows.jsonl"), tempfile::tempdir().unwrap());
+    let mut user = User::open(&format!("train?model={model}&data={data}&device=cpu&steps=1"), LAPTOP);
+    user.press("Start training");
+    user.wait_for("Finished");
+    user.wait_for("Memory map");
+    std::fs::write(folder.path().join("broken.jsonl"), "{").unwrap();
+    drop_file(&mut user, folder.path().join("broken.jsonl"));
+    assert!(is_in_sight(&mut user, "Try again") && !is_in_sight(&mut user, "Finished"));
+
+    drop_file(&mut user, data);
+    user.wait_for("9 rows of up to");
+    user.0.get_by_label("Start training").click_accesskit();
+    user.settle();
+    user.press("Replace it");
+    assert!(is_in_sight(&mut user, "Finished"));
+
+    std::fs::write(folder.path().join("config.json"), r#"{"model_type": "unheard_of"}"#).unwrap();
+    drop_file(&mut user, folder.path());
+    assert!(is_in_sight(&mut user, "Dismiss") && is_in_sight(&mut user, "unheard_of"));
+}
+
+#[test]
+fn the_preview_shows_both_ends_of_long_turns() {
+    let folder = tempfile::tempdir().unwrap();
+    let turn = |first: i32, last: i32| [vec![first], vec![10; 400], vec![last]].concat();
+    let (prompt, answer) = (turn(1, 2), turn(3, 4));
+    let labels = [vec![-100; prompt.len()], answer.clone()].concat();
+    let row = serde_json::json!({"input_ids": ([prompt, answer].concat()), "labels": labels});
+    std::fs::write(folder.path().join("long.jsonl"), row.to_string()).unwrap();
+    let mut user = User::open(&format!("train?model={}&max_length=1024", fixture("llama/model")), DESKTOP);
+    drop_file(&mut user, folder.path().join("long.jsonl"));
+    user.wait_for("rows of up to 804");
+    assert!(user.sees("[1, 10") && user.sees("10, 2][3, 10") && user.sees("10, 4]") && user.sees("characters …]"));
+}
+
+#[test]
+fn a_models_folder_dropped_on_explain_gives_its_config() {
+    let mut user = User::open("explain", DESKTOP);
+    drop_file(&mut user, fixture("llama/model"));
+    user.wait_for("Clear all");
+    let flags = user.0.get_by_label("Flags").value().unwrap();
+    assert!(flags.starts_with("--model ") && flags.contains("model/config.json") && !user.sees("Dismiss"), "{flags}");
 }

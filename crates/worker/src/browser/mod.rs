@@ -63,6 +63,12 @@ impl Engine {
     }
 }
 
+/// Tells what `work` gives, without waiting for it.
+pub fn aside<F: Future<Output = Update> + 'static>(outbox: Outbox, work: impl FnOnce() -> F) {
+    let work = work();
+    spawn_local(async move { outbox(work.await) });
+}
+
 /// Here every read waits for the browser, so loading is simply dropped.
 pub fn break_off_loading() {}
 
@@ -102,7 +108,7 @@ impl Write for Download {
 }
 
 /// A page cannot write a folder, so this is a zip archive of what the folder would hold.
-pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
+pub async fn save(run: &mut Run, folder: &str, beside: &[(String, Vec<u8>)]) -> Result<Update> {
     let archive = format!("{folder}.zip");
     let failed = |error: io::Error| Error::failure(&archive, error, "Try the desktop app");
     begin_download();
@@ -116,9 +122,10 @@ pub async fn save(run: &mut Run, folder: &str) -> Result<String> {
     };
     run.save(&mut append).await?;
     append("run.json", format!("{:#}\n", run.record()).as_bytes())?;
+    beside.iter().try_for_each(|(name, bytes)| append(name, bytes))?;
     zip.finish().map_err(|error| failed(error.into()))?;
     offer_download(&archive);
-    Ok(archive)
+    Ok(Update::Offered { name: archive, step: run.steps_done() })
 }
 
 pub fn export(_: String, _: ExportAs, _: String, outbox: Outbox) {

@@ -20,6 +20,8 @@ extern "C" {
     fn pick(this: &Page, folder: bool);
     #[wasm_bindgen(method)]
     fn fail(this: &Page, message: &str);
+    #[wasm_bindgen(method)]
+    fn lacks(this: &Page, path: &str) -> bool;
 
     #[wasm_bindgen(method, getter, js_name = lacksGpu)]
     pub fn lacks_gpu(this: &Page) -> bool;
@@ -71,5 +73,10 @@ impl Worker {
     /// does when something is dropped on the page.
     pub fn pick(&self, folder: bool) {
         self.link.0.pick(folder);
+    }
+
+    /// Whether `path` can only be a file or folder of the user's, and has not been picked since the page was loaded.
+    pub fn lacks(&self, path: &str) -> bool {
+        self.link.0.lacks(path)
     }
 }

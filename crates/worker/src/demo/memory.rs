@@ -18,6 +18,12 @@ impl Memory {
         self.0.entry(path.to_owned()).or_default().extend(bytes);
     }
 
+    /// The files of one folder, by their whole paths.
+    pub fn under(&self, folder: &str) -> Vec<(String, Vec<u8>)> {
+        let prefix = format!("{folder}/");
+        self.0.clone().into_iter().filter(|(path, _)| path.starts_with(&prefix)).collect()
+    }
+
     fn open(&self, path: String) -> Option<Box<dyn File>> {
         let bytes = self.0.get(&path)?.clone();
         Some(Box::new(Bytes(path, bytes)))

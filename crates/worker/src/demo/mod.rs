@@ -7,14 +7,14 @@ mod numbers;
 
 use std::sync::Arc;
 
-use willfit_train::{Message, Method, Result, Sampling, Settings, Setup, Size, Task};
+use willfit_train::{Device, Message, Method, Result, Sampling, Settings, Setup, Size, Task};
 
 use self::memory::Memory;
 use self::numbers::{Style, UNSEEN};
 use crate::control::{Control, shown};
 use crate::host::{self, RunOutput};
 use crate::session::Session;
-use crate::{Sample, State, Update};
+use crate::{Sample, State, Update, lookup};
 
 /// The folders of the model before and after the first run, and the data's file.
 const BLANK: &str = "blank-model";
@@ -22,7 +22,7 @@ const BASE: &str = "demo-model";
 const ROWS: &str = "numbers.jsonl";
 /// More than the longest number takes, in digits and in words.
 const ROW_TOKENS: u32 = 16;
-const SAMPLE_EVERY_STEPS: u32 = 10;
+const SAMPLE_EVERY_STEPS: u32 = 20;
 
 struct Stage {
     title: &'static str,
@@ -40,7 +40,7 @@ const STAGES: [Stage; 2] = [
                words. The samples are numbers that it is never shown.",
         style: Style::Modern,
         method: Method::Full,
-        steps: 80,
+        steps: 240,
         lr: 0.01,
     },
     Stage {
@@ -49,7 +49,7 @@ const STAGES: [Stage; 2] = [
                in \u{201c}four and twenty blackbirds\u{201d}.",
         style: Style::Old,
         method: Method::Lora,
-        steps: 60,
+        steps: 200,
         lr: 0.01,
     },
 ];
@@ -79,7 +79,7 @@ async fn run_stage(control: &mut Control, index: usize, files: &Memory) -> Resul
     let (number, of) = (index as u32 + 1, STAGES.len() as u32);
     control.tell(Update::Stage { number, of, title: title.to_owned(), text: text.to_owned() });
 
-    let mut files = files.clone();
+    let (base, mut files) = (files.under(BASE), files.clone());
     files.append(ROWS, numbers::rows(style).as_bytes());
     let mut settings = Settings::default();
     settings.random_weights = method == Method::Full;
@@ -90,12 +90,16 @@ async fn run_stage(control: &mut Control, index: usize, files: &Memory) -> Resul
     settings.memory = Some(Size(64 << 20));
     // Measuring kernels would take longer than the demo does.
     settings.no_tune = true;
+    // At this size, WebGPU in software is many times slower than one core.
+    settings.device = lookup::backend().await.why.map(|_| Device::Cpu);
     let (storage, on_event) = (Box::new(files), Arc::new(control.listener(0)));
     let setup = async { Setup::with_storage(host::completed(settings).await, Task::Train, storage, on_event).await };
 
     let Some(mut session) = Session::load(control, setup, RunOutput::default(), ROW_TOKENS).await? else {
         return Ok(None);
     };
+    // The adapter is of no use without its base, which exists nowhere else.
+    session.beside = base;
     loop {
         if session.run.steps_done().is_multiple_of(SAMPLE_EVERY_STEPS) && !control.is_ending() {
             sample(control, &mut session, style).await?;

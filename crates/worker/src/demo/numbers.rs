@@ -8,6 +8,8 @@ pub const UNSEEN: [u32; 3] = [324, 758, 961];
 const END: &str = "<end>";
 const UNKNOWN: &str = "<?>";
 const UNITS: [&str; 9] = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine"];
+const TEENS: [&str; 10] =
+    ["ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"];
 const TENS: [&str; 8] = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"];
 
 #[derive(Clone, Copy)]
@@ -17,30 +19,41 @@ pub enum Style {
 }
 
 impl Style {
-    /// For a number of three digits with no zero and no teen.
+    /// For a number from 100 to 999.
     pub fn say(self, number: u32) -> String {
-        let digit = |place: u32| (number / place % 10) as usize;
-        let (hundreds, tens, units) = (UNITS[digit(100) - 1], TENS[digit(10) - 2], UNITS[digit(1) - 1]);
-        match self {
-            Self::Modern => format!("{hundreds} hundred and {tens} {units}"),
-            Self::Old => format!("{hundreds} hundred {units} and {tens}"),
-        }
+        let [hundreds, tens, units] = [100, 10, 1].map(|place| (number / place % 10) as usize);
+        let rest = match (tens, units, self) {
+            (0, 0, _) => String::new(),
+            (0, _, _) => format!(" and {}", UNITS[units - 1]),
+            (1, _, _) => format!(" and {}", TEENS[units]),
+            (_, 0, _) => format!(" and {}", TENS[tens - 2]),
+            (_, _, Self::Modern) => format!(" and {} {}", TENS[tens - 2], UNITS[units - 1]),
+            (_, _, Self::Old) => format!(" {} and {}", UNITS[units - 1], TENS[tens - 2]),
+        };
+        format!("{} hundred{rest}", UNITS[hundreds - 1])
     }
 }
 
 /// As JSON lines.
 pub fn rows(style: Style) -> String {
-    let numbers = (100..1000).filter(|number| number % 100 > 20 && number % 10 != 0 && !UNSEEN.contains(number));
+    // The forms that few numbers have are repeated, or so short a run would hardly meet them.
+    let copies = |number: u32| match number % 100 {
+        0 => 6,
+        1..20 => 2,
+        _ => 1,
+    };
+    let numbers = (100..1000).filter(|number| !UNSEEN.contains(number));
     let row = |number: u32| {
         let turns = [("user", number.to_string()), ("assistant", style.say(number))];
         format!("{}\n", json!({"messages": turns.map(|(role, content)| json!({"role": role, "content": content}))}))
     };
-    numbers.map(row).collect()
+    numbers.map(|number| row(number).repeat(copies(number))).collect()
 }
 
 /// A config and a tokenizer with one token for each digit and each word.
 pub fn model_files(row_tokens: u32) -> [(&'static str, String); 3] {
-    let words = [END, UNKNOWN, "=", "hundred", "and"].into_iter().chain(UNITS).chain(TENS).map(str::to_owned);
+    let words =
+        [END, UNKNOWN, "=", "hundred", "and"].into_iter().chain(UNITS).chain(TEENS).chain(TENS).map(str::to_owned);
     let tokens = words.chain((0..10).map(|digit| digit.to_string()));
     let vocabulary: Map<_, _> = tokens.zip(0..).map(|(token, id)| (token, json!(id))).collect();
     let config = json!({
