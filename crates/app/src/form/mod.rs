@@ -3,7 +3,7 @@
 mod ladder;
 pub mod names;
 mod rules;
-mod shelf;
+mod set_aside;
 mod table;
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use eframe::egui::style::{ScrollStyle, StyleModifier};
 use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, TextEdit, Ui, vec2};
 use ladder::{ladder, magnitude};
 use rules::ModelRules;
-use shelf::Shelf;
+use set_aside::SetAside;
 pub use table::{BUDGET, CARDS, DATA, Field, LENGTH, MODEL, PARTS, SHAPE};
 use table::{Control, FOLDED, POLICY_TEXT, library_default};
 use willfit_models::Model;
@@ -36,7 +36,7 @@ pub struct Form {
     /// The model that `rules` are for.
     model: String,
     rules: ModelRules,
-    shelf: Shelf,
+    set_aside: SetAside,
 }
 
 impl Form {
@@ -53,7 +53,7 @@ impl Form {
 
     /// The user has gone from a language model to a policy, or back.
     pub fn switch_model(&mut self, settings: &mut Settings, is_policy: bool) {
-        self.shelf.switch_model(settings, is_policy);
+        self.set_aside.switch_model(settings, is_policy);
     }
 
     pub fn suit(&mut self, name: &str, model: &Model) {
@@ -87,14 +87,14 @@ impl Form {
                     Err(cause) => self.faults.insert(field.key, format!("{}: {cause}.", field.label)),
                 };
                 if settings.is_full() != was_full {
-                    self.shelf.switch_method(settings, self.rules.is_policy);
+                    self.set_aside.switch_method(settings, self.rules.is_policy);
                 }
                 ui.ctx().request_repaint();
             }
             if let Some(fault) = self.faults.get(field.key) {
                 ui.label(RichText::new(fault).small().color(palette(ui).bad));
             }
-            if let Some(remark) = self.shelf.remark(field.key, settings, self.rules.is_policy) {
+            if let Some(remark) = self.set_aside.remark(field.key, settings, self.rules.is_policy) {
                 note(ui, remark);
             }
         }

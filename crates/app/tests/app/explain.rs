@@ -1,7 +1,4 @@
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use eframe::egui::{DroppedFile, Event, Role};
+use eframe::egui::{Event, Role};
 use egui_kittest::kittest::Queryable;
 use willfit_explain::INCIDENTS;
 use willfit_train::Size;
@@ -9,19 +6,6 @@ use willfit_train::Size;
 use crate::{DESKTOP, PHONE, User, fixture};
 
 const BARE_ERROR: &str = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 896.00 MiB.";
-
-#[derive(Debug)]
-struct Dropped(PathBuf);
-
-impl DroppedFile for Dropped {
-    fn path(&self) -> &Path {
-        &self.0
-    }
-
-    fn bytes(&self) -> Result<Vec<u8>, String> {
-        unreachable!("the worker reads it by its path")
-    }
-}
 
 impl User {
     fn paste(&mut self, text: String) {
@@ -38,10 +22,10 @@ impl User {
 fn a_dropped_log_and_config_lead_to_a_plan_for_the_same_card() {
     let (mut user, folder) = (User::open("explain", DESKTOP), tempfile::tempdir().unwrap());
     let incident = INCIDENTS.iter().find(|incident| incident.name == "packing").unwrap();
-    for (name, text) in [("job.yaml", incident.config.unwrap()), ("slurm-7.out", incident.log)] {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        user.0.input_mut().dropped_files.push(Arc::new(Dropped(folder.path().join(name))));
-    }
+    let [config, log] = ["job.yaml", "slurm-7.out"].map(|name| folder.path().join(name));
+    std::fs::write(&config, incident.config.unwrap()).unwrap();
+    std::fs::write(&log, incident.log).unwrap();
+    user.drop_files([config, log]);
     user.wait_for("It fits");
     assert!(
         user.sees("mistral-finetune was refused 896 MiB") && user.sees("An estimate") && user.sees("WHAT CANNOT HELP")
@@ -91,7 +75,7 @@ fn nothing_that_was_pasted_is_lost() {
     let log = format!("{BARE_ERROR}\nsft.py --lora_r 4 --max_length 64");
     assert!(user.box_text("Log") == log && user.sees("Which model?"));
 
-    user.0.input_mut().dropped_files.push(Arc::new(Dropped(fixture("llama/model/config.json").into())));
+    user.drop_files([fixture("llama/model/config.json")]);
     user.wait_for("Copy the command");
     assert!(user.box_text("Log") == log && user.copy("Copy the command").contains("llama/model"));
 }

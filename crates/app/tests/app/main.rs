@@ -5,9 +5,11 @@ mod learn;
 mod plan;
 mod train;
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eframe::egui::{Key, Modifiers, OutputCommand, Role, Shape};
+use eframe::egui::{DroppedFile, Key, Modifiers, OutputCommand, Role, Shape};
 use egui_kittest::Harness;
 use egui_kittest::kittest::{NodeT, Queryable};
 use willfit_app::{App, Start};
@@ -18,6 +20,19 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Tall enough that nothing needs scrolling to.
 const DESKTOP: [f32; 2] = [1280.0, 2400.0];
 const PHONE: [f32; 2] = [390.0, 3600.0];
+
+#[derive(Debug)]
+struct Dropped(PathBuf);
+
+impl DroppedFile for Dropped {
+    fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        unreachable!("the worker reads it by its path")
+    }
+}
 
 struct User(Harness<'static, App>);
 
@@ -39,6 +54,13 @@ impl User {
             self.0.step();
         }
         self.0.step();
+    }
+
+    fn drop_files(&mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) {
+        for path in paths {
+            self.0.input_mut().dropped_files.push(Arc::new(Dropped(path.into())));
+        }
+        self.settle();
     }
 
     fn follow(&mut self, link: &str) {

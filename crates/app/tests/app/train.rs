@@ -1,7 +1,4 @@
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use eframe::egui::{DroppedFile, ViewportCommand, ViewportEvent, ViewportId};
+use eframe::egui::{ViewportCommand, ViewportEvent, ViewportId};
 use egui_kittest::kittest::Queryable;
 use willfit_train::{Settings, Setup, Task};
 
@@ -9,24 +6,6 @@ use crate::{DESKTOP, PHONE, User, fixture};
 
 /// A real window's size, in which a run's page needs scrolling.
 const LAPTOP: [f32; 2] = [1280.0, 720.0];
-
-#[derive(Debug)]
-struct Dropped(PathBuf);
-
-impl DroppedFile for Dropped {
-    fn path(&self) -> &Path {
-        &self.0
-    }
-
-    fn bytes(&self) -> Result<Vec<u8>, String> {
-        unreachable!("the worker reads files")
-    }
-}
-
-fn drop_file(user: &mut User, path: impl Into<PathBuf>) {
-    user.0.input_mut().dropped_files.push(Arc::new(Dropped(path.into())));
-    user.settle();
-}
 
 fn is_in_sight(user: &mut User, text: &str) -> bool {
     user.wait_for(text);
@@ -178,7 +157,7 @@ fn errors_do_not_outlast_their_model() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("config.json"), r#"{"model_type": "unheard_of"}"#).unwrap();
     let mut user = User::open(&format!("train?model={}&device=cpu", folder.path().display()), DESKTOP);
-    drop_file(&mut user, fixture("llama/rows.jsonl"));
+    user.drop_files([fixture("llama/rows.jsonl")]);
     user.wait_for("unheard_of");
     user.press("Try again");
     user.press("Start training");
@@ -195,10 +174,10 @@ fn after_a_run_a_broken_file_and_the_next_run_come_into_sight() {
     user.wait_for("Finished");
     user.wait_for("Memory map");
     std::fs::write(folder.path().join("broken.jsonl"), "{").unwrap();
-    drop_file(&mut user, folder.path().join("broken.jsonl"));
+    user.drop_files([folder.path().join("broken.jsonl")]);
     assert!(is_in_sight(&mut user, "Try again") && !is_in_sight(&mut user, "Finished"));
 
-    drop_file(&mut user, data);
+    user.drop_files([data]);
     user.wait_for("9 rows of up to");
     user.0.get_by_label("Start training").click_accesskit();
     user.settle();
@@ -206,7 +185,7 @@ fn after_a_run_a_broken_file_and_the_next_run_come_into_sight() {
     assert!(is_in_sight(&mut user, "Finished"));
 
     std::fs::write(folder.path().join("config.json"), r#"{"model_type": "unheard_of"}"#).unwrap();
-    drop_file(&mut user, folder.path());
+    user.drop_files([folder.path()]);
     assert!(is_in_sight(&mut user, "Dismiss") && is_in_sight(&mut user, "unheard_of"));
 }
 
@@ -219,7 +198,7 @@ fn the_preview_shows_both_ends_of_long_turns() {
     let row = serde_json::json!({"input_ids": ([prompt, answer].concat()), "labels": labels});
     std::fs::write(folder.path().join("long.jsonl"), row.to_string()).unwrap();
     let mut user = User::open(&format!("train?model={}&max_length=1024", fixture("llama/model")), DESKTOP);
-    drop_file(&mut user, folder.path().join("long.jsonl"));
+    user.drop_files([folder.path().join("long.jsonl")]);
     user.wait_for("rows of up to 804");
     assert!(user.sees("[1, 10") && user.sees("10, 2][3, 10") && user.sees("10, 4]") && user.sees("characters …]"));
 }
@@ -227,7 +206,7 @@ fn the_preview_shows_both_ends_of_long_turns() {
 #[test]
 fn a_models_folder_dropped_on_explain_gives_its_config() {
     let mut user = User::open("explain", DESKTOP);
-    drop_file(&mut user, fixture("llama/model"));
+    user.drop_files([fixture("llama/model")]);
     user.wait_for("Clear all");
     let flags = user.0.get_by_label("Flags").value().unwrap();
     assert!(flags.starts_with("--model ") && flags.contains("model/config.json") && !user.sees("Dismiss"), "{flags}");

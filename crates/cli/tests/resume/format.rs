@@ -1,4 +1,4 @@
-//! The files on the shelf: how many, damaged ones, and those of other versions.
+//! The checkpoints on disk: how many, damaged ones, and those of other versions.
 
 use std::fs;
 use std::path::Path;

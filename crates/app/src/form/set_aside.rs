@@ -33,9 +33,9 @@ enum Owner {
 
 /// Keys and texts.
 #[derive(Default)]
-pub struct Shelf(HashMap<Owner, Vec<(String, String)>>);
+pub struct SetAside(HashMap<Owner, Vec<(String, String)>>);
 
-impl Shelf {
+impl SetAside {
     /// `settings` has just been given a model of the other kind.
     pub fn switch_model(&mut self, settings: &mut Settings, is_policy: bool) {
         let owners = [!is_policy, is_policy].map(|is_policy| Owner::Models { is_policy });
