@@ -9,6 +9,7 @@ use willfit_train::Size;
 
 use crate::background::Theirs;
 use crate::lessons::Quiz;
+use crate::map::live_bytes;
 use crate::roles::Group;
 use crate::widgets::{note, pair, well};
 
@@ -63,15 +64,6 @@ pub fn quiz(theirs: &Theirs) -> Quiz {
 
 /// The first moment at which more is live than the card has, or else the peak.
 fn first_overflow(Theirs { layout, card_bytes, .. }: &Theirs) -> usize {
-    let mut changes = vec![0_i64; layout.moments.len() + 1];
-    for block in layout.blocks.iter().filter(|block| block.space == Space::Device) {
-        changes[block.live.start] += block.size_bytes().cast_signed();
-        changes[block.live.end] -= block.size_bytes().cast_signed();
-    }
-    let mut live_bytes = 0;
-    let overflows = |change: &i64| {
-        live_bytes += change;
-        card_bytes.is_some_and(|card_bytes| live_bytes > card_bytes.cast_signed())
-    };
-    changes.iter().position(overflows).unwrap_or(layout.peak)
+    let overflows = |live| card_bytes.is_some_and(|card_bytes| live > i128::from(card_bytes));
+    live_bytes(&layout.blocks, layout.moments.len()).position(overflows).unwrap_or(layout.peak)
 }

@@ -2,6 +2,7 @@
 //!
 //! Loops over micro-batches and token blocks stay rolled, because every turn of them has the same addresses.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -252,20 +253,22 @@ fn bands(blocks: &[Block], tensors: &[Tensor]) -> Vec<Band> {
     .collect()
 }
 
-fn peak(blocks: &[Block], moments: usize) -> usize {
+/// What is live on the device at each moment.
+pub fn live_bytes(blocks: &[Block], moments: usize) -> impl Iterator<Item = i128> {
     let mut changes = vec![0; moments + 1];
     for block in blocks.iter().filter(|block| block.space == Space::Device) {
         changes[block.live.start] += i128::from(block.size_bytes());
         changes[block.live.end] -= i128::from(block.size_bytes());
     }
-    let (mut live, mut most) = (0, (0, 0));
-    for (moment, change) in changes.into_iter().enumerate() {
-        live += change;
-        if live > most.0 {
-            most = (live, moment);
-        }
-    }
-    most.1
+    changes.into_iter().scan(0, |live, change| {
+        *live += change;
+        Some(*live)
+    })
+}
+
+/// The first, if several moments share it.
+fn peak(blocks: &[Block], moments: usize) -> usize {
+    live_bytes(blocks, moments).enumerate().min_by_key(|&(_, live)| Reverse(live)).map_or(0, |(moment, _)| moment)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use eframe::egui::{
     Align2, Button, Label, Rect, Response, RichText, Role, Sense, Slider, SliderClamping, StrokeKind, Ui, Vec2,
     WidgetInfo, pos2, vec2,
 };
-pub use layout::Layout;
+pub use layout::{Layout, live_bytes};
 use pane::{Pane, RULER_HEIGHT, tag};
 use willfit_graph::Space;
 use willfit_train::Size;
