@@ -2,7 +2,8 @@
 
 use eframe::egui::Ui;
 pub use host::Picker;
-use willfit_train::{Settings, built_in_models};
+use willfit_models::built_in;
+use willfit_train::Settings;
 use willfit_worker::{FileKind, Worker};
 
 use crate::widgets::alert;
@@ -13,8 +14,7 @@ pub struct Missing(Vec<String>);
 
 impl Missing {
     pub fn of(settings: &Settings, worker: &Worker) -> Self {
-        let is_built_in = |name: &str| built_in_models().iter().any(|it| it.eq_ignore_ascii_case(name));
-        Self(paths(settings).filter(|path| !is_built_in(path) && worker.lacks(path)).cloned().collect())
+        Self(paths(settings).filter(|path| built_in(path).is_none() && worker.lacks(path)).cloned().collect())
     }
 
     /// Returns whether all of these were missing. The settings then already say what each is for.

@@ -233,7 +233,7 @@ pub(crate) fn guess_policy(job: &mut Job, log: &Log) -> Option<Model> {
         estimate(model, &guess.habits).is_ok_and(|estimate| estimate.allocations.iter().any(is_match))
     };
     let (size, model) =
-        ["pi0", "pi0.5"].into_iter().filter_map(|size| Some((size, crate::built_in(size)?))).find(has_weight)?;
+        ["pi0", "pi0.5"].into_iter().filter_map(|size| Some((size, crate::built_in_model(size)?))).find(has_weight)?;
     guess.size = Some(size);
     guess.caveats.push(format!(
         "Which model? Give --model. {size} is assumed, since the request is exactly one of its weights."

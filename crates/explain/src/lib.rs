@@ -24,7 +24,7 @@ use log::{Card, Log};
 pub use log::{Family, Message, TrainerPhase};
 use willfit_job::words::count;
 use willfit_job::{Settings, Size};
-use willfit_models::{Model, built_ins};
+use willfit_models::{Model, built_in};
 
 #[derive(Clone, Copy)]
 pub struct Question<'a> {
@@ -61,13 +61,16 @@ pub fn named_model(question: &Question) -> Option<String> {
 pub fn explain(question: &Question) -> Result<Explanation, Error> {
     question.flags.check_ranges()?;
     let Some(log) = Log::read(question.log) else { return Ok(Explanation::of_no_error()) };
-    let flagged = question.model.cloned().or_else(|| built_in(question.flags.model.as_deref()?));
+    let flagged = question.model.cloned().or_else(|| built_in_model(question.flags.model.as_deref()?));
     let mut job = Job::read(&log, question, flagged.is_some_and(|model| model.policy.is_some()))?;
     let card =
         Card::find(question.flags, &log.message, &format!("{}\n{}", question.config.unwrap_or_default(), log.excerpt))?;
     let mut answer = Explanation::of_error(&log, card);
-    let model =
-        question.model.cloned().or_else(|| built_in(job.size?)).or_else(|| candidates::guess_policy(&mut job, &log));
+    let model = question
+        .model
+        .cloned()
+        .or_else(|| built_in_model(job.size?))
+        .or_else(|| candidates::guess_policy(&mut job, &log));
     let model = model.map(|model| job.settle(model));
     let room = card.map(|card| Room::new(card, &log.message, &job));
 
@@ -93,9 +96,8 @@ pub fn explain(question: &Question) -> Result<Explanation, Error> {
     Ok(answer)
 }
 
-fn built_in(name: &str) -> Option<Model> {
-    let size = built_ins().into_iter().find(|size| size.name.eq_ignore_ascii_case(name))?;
-    Some(Model::from_config(&size.config).expect("the built-in configs are valid"))
+fn built_in_model(name: &str) -> Option<Model> {
+    Some(Model::from_config(&built_in(name)?.config).expect("the built-in configs are valid"))
 }
 
 /// What is missing, where it would change the answer.

@@ -20,7 +20,7 @@ pub use policy::{
     ACTIONS, Expert, Layout, PALIGEMMA_ROWS, PATCHES, POLICY_ROWS, Policy, PolicyKind, PolicyNames, PolicyRow,
     PolicyShape, Tower,
 };
-pub use sizes::{BuiltIn, built_ins};
+pub use sizes::{BuiltIn, built_in, built_ins};
 
 use config::{Config, MAX_BILLIONS};
 use willfit_graph::{Param, Tuning};

@@ -21,6 +21,11 @@ pub fn built_ins() -> Vec<BuiltIn> {
     language_models().into_iter().chain(policies).collect()
 }
 
+/// The one of this name, in any case.
+pub fn built_in(name: &str) -> Option<BuiltIn> {
+    built_ins().into_iter().find(|size| size.name.eq_ignore_ascii_case(name))
+}
+
 fn language_models() -> Vec<BuiltIn> {
     let smol = json!({"model_type": "llama", "vocab_size": 49_152, "rope_theta": 1e5, "rms_norm_eps": 1e-5,
         "max_position_embeddings": 8192, "tie_word_embeddings": true});

@@ -30,9 +30,8 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<(), Failure> {
     }
     let mut question =
         Question { config: config.as_deref(), trainer: args.trainer, ..Question::new(&log, &args.flags) };
-    let is_built_in = |name: &str| willfit_train::built_in_models().iter().any(|size| size.eq_ignore_ascii_case(name));
     let model = match &args.flags.model {
-        Some(name) if is_built_in(name) => None,
+        Some(name) if willfit_models::built_in(name).is_some() => None,
         Some(name) => Some(open(name).await?),
         // A name in pasted text is looked for on the disk, and never sent to the hub.
         None => match named_model(&question).filter(|name| Path::new(name).is_dir()) {

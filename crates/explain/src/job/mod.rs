@@ -15,7 +15,7 @@ use regex::regex;
 pub use trainer::Trainer;
 use willfit_graph::{ALL_LINEAR, Lora, Tuning};
 use willfit_job::{Method, Optimizer, Precision, Quantize, Recompute, Settings};
-use willfit_models::{Model, built_ins};
+use willfit_models::{Model, built_in};
 use willfit_ops::DType;
 
 use crate::estimate::{Habits, Loss};
@@ -200,11 +200,7 @@ impl Job {
             settings.method = Some(Method::Lora);
         }
         if let Some(model) = &flags.model {
-            self.size = built_ins()
-                .iter()
-                .map(|size| size.name)
-                .find(|name| name.eq_ignore_ascii_case(model))
-                .or_else(|| Some(names::size_in(model)?.size));
+            self.size = built_in(model).map(|size| size.name).or_else(|| Some(names::size_in(model)?.size));
         }
         *settings = settings.overridden_by(flags);
         if let Some(cards) = settings.gpus.take() {

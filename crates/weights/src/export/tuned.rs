@@ -7,7 +7,7 @@ use willfit_graph::{Graph, Lora, Tuning};
 use willfit_job::event::Events;
 use willfit_job::storage::{Located, Storage, is_hub_id, split_revision};
 use willfit_job::{Error, Quantize, Result, Settings};
-use willfit_models::built_ins;
+use willfit_models::built_in;
 
 use super::{Export, ExportFormat};
 use crate::files::pretty;
@@ -153,7 +153,7 @@ async fn holds_adapter(name: &str, storage: &dyn Storage) -> Result<bool> {
         Some(Located { folder, file: None, .. }) => folder,
         Some(_) => return Err(Error::bad_input(name, "it is a file, not a folder", advice)),
         None if is_hub_id(name) => storage.hub(name),
-        None if built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(split_revision(name).0)) => {
+        None if built_in(split_revision(name).0).is_some() => {
             return Ok(false);
         }
         None => return Err(Error::bad_input(name, "there is no such folder", advice)),

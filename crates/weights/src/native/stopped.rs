@@ -15,7 +15,7 @@ use willfit_job::event::Events;
 use willfit_job::storage::{HubCommits, Located, split_revision};
 use willfit_job::words::shell_word;
 use willfit_job::{Error, Result, Settings};
-use willfit_models::built_ins;
+use willfit_models::built_in;
 
 use crate::files::{ADAPTER_WEIGHTS, RECORD, STATISTICS, pretty};
 use crate::native::{Checkpoints, has_whole_weights, read_record, weights_in};
@@ -79,8 +79,7 @@ async fn newest_of_stopped(name: &str, events: &Events) -> Result<Option<Checkpo
 fn adapter_config(settings: &Settings, record: &Value) -> AdapterConfig {
     let on_hub = |name: &String| {
         let bare_name = split_revision(name).0;
-        let size = built_ins().into_iter().find(|size| size.name.eq_ignore_ascii_case(bare_name));
-        size.map_or_else(|| name.clone(), |size| name.replacen(bare_name, size.hub_id, 1))
+        built_in(bare_name).map_or_else(|| name.clone(), |size| name.replacen(bare_name, size.hub_id, 1))
     };
     let commits = HubCommits::deserialize(&record["hub_commits"]).unwrap_or_default();
     settings.adapter_config_on(settings.model.as_ref().map(on_hub).as_deref(), &commits)

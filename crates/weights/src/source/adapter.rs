@@ -3,7 +3,7 @@
 use willfit_formats::{AdapterConfig, Checkpoint, Folder, read_whole};
 use willfit_job::storage::{Located, Storage, is_hub_id, split_revision};
 use willfit_job::{Error, Quantize, Result, Settings};
-use willfit_models::built_ins;
+use willfit_models::built_in;
 
 use super::{CONFIG_BYTES, RunRecord};
 
@@ -57,7 +57,7 @@ impl AdapterSource {
             *base = format!("{base}@{revision}");
         }
         let is_gone = |name: &&String| {
-            let is_built_in = built_ins().iter().any(|size| size.name.eq_ignore_ascii_case(split_revision(name).0));
+            let is_built_in = built_in(split_revision(name).0).is_some();
             !is_built_in && !is_hub_id(name) && storage.locate(name).is_none()
         };
         let named = record.iter().flat_map(|run| [&run.settings.model, &run.settings.tokenizer]);

@@ -23,7 +23,7 @@ use willfit_job::did_you_mean;
 use willfit_job::event::Events;
 use willfit_job::storage::{Located, Storage, is_hub_id, split_revision};
 use willfit_job::{Error, ErrorKind, Result, Settings};
-use willfit_models::{ConfigError, Layout, Model, PolicyNames, built_ins};
+use willfit_models::{ConfigError, Layout, Model, PolicyNames, built_in, built_ins};
 
 use crate::naming::Naming;
 use crate::stored::Stored;
@@ -81,9 +81,8 @@ impl ModelSource {
             }
             return Self::read(lasting_path, folder, file.as_deref().unwrap_or("config.json"), Origin::Local).await;
         }
-        let sizes = built_ins();
         let (bare_name, revision) = split_revision(name);
-        if let Some(size) = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(bare_name)) {
+        if let Some(size) = built_in(bare_name) {
             if let Some(revision) = revision {
                 return Self::on_hub(&format!("{}@{revision}", size.hub_id), storage).await;
             }
@@ -92,7 +91,7 @@ impl ModelSource {
                 lasting_name: size.hub_id.to_owned(),
                 folder: storage.hub(size.hub_id),
                 origin: Origin::BuiltIn,
-                config: size.config.clone(),
+                config: size.config,
                 model,
                 described_by: Description::Config,
                 naming: OnceCell::new(),
@@ -106,7 +105,7 @@ impl ModelSource {
         if is_hub_id(name) {
             return Self::on_hub(name, storage).await;
         }
-        let names: Vec<_> = sizes.iter().map(|size| size.name).collect();
+        let names = built_in_models();
         let next_step = did_you_mean(name, names.iter().copied())
             .unwrap_or(format!("Check the path, or give a hub id (owner/name) or one of {}", names.join(", ")));
         Err(Error::bad_input(format!("--model {name}"), "there is no such folder or built-in size", next_step))
