@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const WORKERS = ["web/worker.js", "web/planner.js", "web/files.js", "web/remote.js"];
+const WORKERS = ["web/worker.js", "web/planner.js", "web/files.js", "web/remote.js", "web/shelf.js"];
 
 export default [
   js.configs.recommended,

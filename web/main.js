@@ -1,7 +1,7 @@
-// Starts the app, its engine and its planners. All are the same wasm module, compiled once.
+// Starts the app and its planners, which are one wasm module, and then the engine, which fetches its own.
 
 import { workersOf } from "./aside.js";
-import { Page } from "./page.js";
+import { Page, save } from "./page.js";
 import init, { start } from "./willfit.js";
 
 const page = new Page();
@@ -12,8 +12,9 @@ try {
   if (!response.ok) throw new Error(`the server answered ${response.status} for ${response.url}`);
   // Not compileStreaming, which refuses a server that does not know the type of a .wasm file.
   const module = await WebAssembly.compile(await response.arrayBuffer());
-  page.startEngine(module);
+  page.startEngine();
   window.willfitAside = workersOf(module);
+  window.willfitSave = (name, text) => save({ name, blob: new Blob([text], { type: "application/octet-stream" }) });
   await init({ module_or_path: module });
   await start(document.getElementById("app"), page);
   page.uncover();

@@ -6,12 +6,16 @@ import { gathered, onDrop, pick } from "./picking.js";
 /** Browsers limit how often the address may change, and a slider would change it in every frame. */
 const ADDRESS_DELAY_MS = 300;
 
+const TRAINING_KEY = "willfit-training-1";
+
 const top = (path) => path.split("/")[0];
 const viewOf = (link) => link.split("?")[0];
 
 export class Page {
   lacksGpu = false;
-  #module;
+  /** Read once, so that a run which brings the tab down is not resumed for ever. */
+  wasTraining = mark(false);
+  wantsControls = "willfitControls" in window;
   #worker;
   /** The user's files by path, kept here so that they outlive a worker. */
   #files = new Map();
@@ -39,8 +43,7 @@ export class Page {
     onDrop((found) => this.#take(found));
   }
 
-  startEngine(module) {
-    this.#module = module;
+  startEngine() {
     const worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
     worker.onmessage = ({ data: { update, download, death } }) => {
       if (worker !== this.#worker) return;
@@ -50,7 +53,7 @@ export class Page {
     };
     // A running worker catches its own errors.
     worker.onerror = (event) => this.fail(`The engine could not start: ${event.message ?? "it did not load"}.`);
-    worker.postMessage({ module, hub: document.querySelector("meta[name=willfit-hub]").content });
+    worker.postMessage({ hub: document.querySelector("meta[name=willfit-hub]").content });
     worker.postMessage({ files: this.#files });
     this.#worker = worker;
   }
@@ -122,6 +125,9 @@ export class Page {
       status.backend = update.plan.snapshot.settings.device === "cpu" ? "cpu" : "webgpu";
     }
     if (update.step) status.losses.push(update.step.loss);
+    if (update.resumed) status.losses = update.resumed.map((step) => step.loss);
+    if (update.checkpointed) mark(true);
+    if (update.state && update.state !== "training") mark(false);
     if (update.error) status.error = update.error;
     this.#tell(json);
     dispatchEvent(new CustomEvent("willfit", { detail: update.event ?? update }));
@@ -131,9 +137,10 @@ export class Page {
   #replaceEngine(error) {
     this.#worker.terminate();
     if (!this.#status.backend) return this.fail(error);
+    this.#hear(JSON.stringify({ replaced: error }));
     this.#hear(JSON.stringify({ error }));
     this.#hear(JSON.stringify({ state: "failed" }));
-    this.startEngine(this.#module);
+    this.startEngine();
   }
 
   /** `found` promises [path, File] pairs. Each top-level name replaces all that had that name before. */
@@ -153,7 +160,18 @@ export class Page {
 
 let savedUrl;
 
-function save({ name, blob }) {
+/** Notes for this tab alone whether it is in the middle of a run, and returns what was noted before. */
+function mark(isTraining) {
+  try {
+    const was = sessionStorage.getItem(TRAINING_KEY) === "true";
+    sessionStorage.setItem(TRAINING_KEY, isTraining);
+    return was;
+  } catch {
+    return false;
+  }
+}
+
+export function save({ name, blob }) {
   if (savedUrl) URL.revokeObjectURL(savedUrl);
   savedUrl = URL.createObjectURL(blob);
   Object.assign(document.createElement("a"), { href: savedUrl, download: name }).click();

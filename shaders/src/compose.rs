@@ -7,7 +7,7 @@ use willfit_ops::{DType, Transpose};
 use crate::{Bindings, Kernel, Side, Style, Tiling, is_written_by_row};
 
 /// A kernel for operands of these types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Pipeline {
     pub kernel: Kernel,
     pub types: Bindings<DType>,
@@ -42,6 +42,9 @@ impl Pipeline {
                 Side::Emulated => wgsl!("cooperative/emulated", "cooperative/memory"),
             };
             source += wgsl!("cooperative/slab", "cooperative/sums");
+        }
+        if matches!(self.kernel, Kernel::Matmul { tiling: Tiling::Narrow, .. }) {
+            source += "enable f16;\n";
         }
         source += &self.constants();
         source += wgsl!("common", "formats");
@@ -163,6 +166,7 @@ impl Pipeline {
         let adapted = self.types[3].is_some();
         let (entry_point, file) = match tiling {
             Tiling::Wide { .. } => ("matmul_wide", wgsl!("matmul/wide")),
+            Tiling::Narrow => ("matmul_narrow", wgsl!("matmul/narrow")),
             Tiling::Deep { .. } => ("matmul_deep", wgsl!("matmul/deep")),
             Tiling::Strip => ("matmul_strip", wgsl!("matmul/strip")),
             Tiling::Vector => ("matmul_vector", wgsl!("matmul/vector")),

@@ -17,6 +17,8 @@ pub enum Side {
 pub enum Tiling {
     /// 64, or 128, which needs a little more than 16 KiB of workgroup memory.
     Wide { tile: u32 },
+    /// 128, with f16 in workgroup memory. For `Half` by a weight with a peak, and so not for [`Transpose::Tn`].
+    Narrow,
     /// 8, 16 or 32.
     Deep { tile: u32 },
     /// 16 rows of 256.
@@ -28,10 +30,16 @@ pub enum Tiling {
 }
 
 impl Tiling {
+    /// Whether it rounds its inputs to f16, for which both must come with their scales.
+    pub fn narrows(self) -> bool {
+        matches!(self, Self::Narrow | Self::Cooperative { .. })
+    }
+
     /// The rows and columns of the output that a workgroup owns.
     pub fn tile(self) -> (u32, u32) {
         match self {
             Self::Wide { tile } | Self::Deep { tile } | Self::Cooperative { tile, .. } => (tile, tile),
+            Self::Narrow => (128, 128),
             Self::Strip => (16, 256),
             Self::Vector => (1, 16),
         }
@@ -63,7 +71,7 @@ impl Style {
 /// One entry point, whatever the types of its operands.
 ///
 /// Only cooperative kernels are compiled for a cap on scores, or for a rank that is no multiple of 4. Others ask as they run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kernel {
     Fill,
     Copy,

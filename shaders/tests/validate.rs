@@ -28,9 +28,9 @@ fn products(tiling: Tiling) -> Vec<Pipeline> {
             &[(0, Some(a)), (1, Some(b)), (2, Some(c)), (3, thin)],
         )
     };
-    let a = if matches!(tiling, Tiling::Cooperative { .. }) { Half } else { F32 };
+    let a = if tiling.narrows() { Half } else { F32 };
     let mut all = vec![product(Transpose::Nt, [Half, Bf16, Bf16], Some(Half))];
-    all.extend((tiling != Tiling::Vector).then(|| product(Transpose::Tn, [a, a, F32], None)));
+    all.extend((!matches!(tiling, Tiling::Vector | Tiling::Narrow)).then(|| product(Transpose::Tn, [a, a, F32], None)));
     for b in WEIGHT_TYPES {
         for thin in [None, Some(F32)] {
             all.extend([Transpose::Nt, Transpose::Nn].map(|transpose| product(transpose, [a, b, F32], thin)));
@@ -104,6 +104,11 @@ fn the_portable_kernels_need_no_feature() {
 fn large_tiles_and_subgroups_translate_for_every_back_end() {
     let all = [products(Tiling::Wide { tile: 128 }), reductions(true)].concat();
     validate(all, Capabilities::SUBGROUP, 32 << 10, &[Backend::Metal, Backend::Direct3d]);
+}
+
+#[test]
+fn narrow_tiles_need_only_f16_and_a_browsers_workgroup_memory() {
+    validate(products(Tiling::Narrow), Capabilities::SHADER_FLOAT16, 16 << 10, &[Backend::Metal, Backend::Direct3d]);
 }
 
 /// HLSL has no cooperative matrices, and Metal only those of 8 × 8.

@@ -1,14 +1,15 @@
 """A server for the built site on 127.0.0.1, and Chromium to open it."""
 
+import mimetypes
 import os
-import threading
+import time
 import unittest
 from dataclasses import dataclass, field
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from hub import Behaviour, FileHandler, Hub, Server
 from playwright.sync_api import Worker, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -26,73 +27,41 @@ SOFTWARE_WEBGPU = [
 ]
 # Only so that a hang fails.
 PATIENCE_MS = 900_000
+CONTROL_PATIENCE_SECONDS = 90
+IN_BAR = {"Play", "Plan", "Train", "Explain", "Learn", "Copy link", "Light", "Dark", "willfit's first page"}
+LISTENERS = """
+    window.heard = [];
+    addEventListener("willfit", (event) => heard.push(event.detail));
+    window.shown = "[]";
+    window.willfitControls = (controls) => (shown = controls);
+"""
 
 
 @dataclass
-class Host:
-    """What the server has besides the site, how it behaves, and what it was asked."""
+class Host(Behaviour):
+    """The site's own server, with what it has besides the site."""
 
     folders: dict[str, Path] = field(default_factory=dict)
-    knows_ranges: bool = True
-    # The answer is cut half way, once, for each range that starts at one of these.
-    cuts: set[int] = field(default_factory=set)
-    # A request for a path that has one of these in it gets no answer until the test ends.
-    stalls: set[str] = field(default_factory=set)
-    stalled: threading.Event = field(default_factory=threading.Event)
-    ended: threading.Event = field(default_factory=threading.Event)
-    # The method, the path and the Range header.
-    requests: list[tuple[str, str, str | None]] = field(default_factory=list)
+    hub_origin: str = ""
 
 
-class Handler(SimpleHTTPRequestHandler):
-    def __init__(self, host: Host, *arguments: Any) -> None:
-        self.host = host
-        super().__init__(*arguments)
-
-    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        self.host.requests.append((self.command, self.path, self.headers["Range"]))
-
-    def log_message(self, format: str, *arguments: Any) -> None:
-        pass
+class SiteHandler(FileHandler):
+    behaviour: Host
 
     def do_GET(self) -> None:
+        self.admit()
         name = self.path.removeprefix(PREFIX) or "index.html"
-        if any(stall in name for stall in self.host.stalls):
-            self.host.stalled.set()
-            self.host.ended.wait()
-            return None
         folder, _, file = name.rpartition("/")
-        path = self.host.folders.get(folder, ROOT / "dist" / folder) / file
+        path = self.behaviour.folders.get(folder, ROOT / "dist" / folder) / file
         if not self.path.startswith(PREFIX) or ".." in name or not path.is_file():
-            return self.send_error(404)
-        body = path.read_bytes() if not (self.headers["Range"] and self.host.knows_ranges) else None
-        first, size = None, path.stat().st_size
-        if body is None:
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            with path.open("rb") as source:
-                source.seek(first)
-                body = source.read(last + 1 - first)
-            self.send_response(206)
-            self.send_header("Content-Range", f"bytes {first}-{last}/{size}")
-        else:
-            self.send_response(200)
-        if name == "index.html":
-            # No test may reach the real hub.
-            assert b"https://huggingface.co" in body
-            body = body.replace(b"https://huggingface.co", b"./hub")
-        self.send_header("Content-Type", self.guess_type(path))
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
-        self.end_headers()
-        if first in self.host.cuts:
-            self.host.cuts.remove(first)
-            body = body[: len(body) // 2]
-        self.wfile.write(body)
-
-
-class Server(ThreadingHTTPServer):
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """The page hangs up on answers that it does not need whole."""
+            return self.answer(404, {})
+        headers = {"Content-Type": mimetypes.guess_type(path)[0] or "application/octet-stream"}
+        if name != "index.html":
+            return self.send_file(path, headers)
+        # No test may reach the real hub.
+        page = path.read_text()
+        assert "https://huggingface.co" in page
+        return self.answer(200, headers, page.replace("https://huggingface.co", self.behaviour.hub_origin).encode())
 
 
 class BrowserCase(unittest.TestCase):
@@ -100,11 +69,13 @@ class BrowserCase(unittest.TestCase):
 
     def setUp(self) -> None:
         self.assertTrue((ROOT / "dist/index.html").exists(), "build the site with `cargo xtask web`")
-        self.host = Host(folders={"models/tiny": FIXTURE / "model", "adapter": FIXTURE / "adapter", "data": FIXTURE})
-        self.server = self.enterContext(Server(("127.0.0.1", 0), partial(Handler, self.host)))
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
-        self.addCleanup(self.server.shutdown)
-        self.addCleanup(self.host.ended.set)
+        self.hub = Hub()
+        self.addCleanup(self.hub.close)
+        folders = {"models/tiny": FIXTURE / "model", "adapter": FIXTURE / "adapter", "data": FIXTURE}
+        self.host = Host(folders=folders, hub_origin=self.hub.server.origin)
+        self.server = Server(partial(SiteHandler, self.host))
+        self.addCleanup(self.server.close)
+        self.addCleanup(self.host.released.set)
         self.playwright = self.enterContext(sync_playwright())
         self.errors: list[str] = []
 
@@ -118,11 +89,11 @@ class BrowserCase(unittest.TestCase):
             chromium_sandbox=not (hasattr(os, "geteuid") and os.geteuid() == 0),
         )
         self.addCleanup(browser.close)
-        self.page = browser.new_page(**context)
+        self.page = browser.new_context(**context).new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on("console", lambda line: self.errors.append(line.text) if line.type == "error" else None)
-        self.page.add_init_script("window.heard = []; addEventListener('willfit', (event) => heard.push(event.detail))")
+        self.page.context.add_init_script(LISTENERS)
         self.page.goto(f"http://{host}:{self.server.server_port}{PREFIX}#{link}")
         self.wait_until_ready()
 
@@ -162,15 +133,80 @@ class BrowserCase(unittest.TestCase):
         for kind in "dragEnter", "dragOver", "drop":
             devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 300, "data": data})
 
-    def click(self, x: int, y: int) -> None:
-        """The app is a canvas, so its controls have only places. It must first draw what it has been told."""
+    def click(self, x: float, y: float) -> None:
+        """The app must first draw what it has been told."""
         self.page.mouse.move(x, y)
         self.draw()
         self.page.mouse.click(x, y)
         self.draw()
 
+    def reload(self) -> None:
+        self.page.once("dialog", lambda dialog: dialog.accept())
+        self.page.reload()
+        self.wait_until_ready()
+
+    def follow(self, link: str) -> None:
+        self.page.evaluate("(link) => { location.hash = link }", link)
+        self.draw()
+
+    def controls(self) -> list[Any]:
+        """All that the last frame showed: each with its role, label, value and area."""
+        return [it for it in self.page.evaluate("JSON.parse(shown)") if it["role"] != "TextRun"]
+
+    def texts(self) -> list[str]:
+        return [text for it in self.controls() for text in (it["label"], it["value"]) if text]
+
+    def sees(self, text: str) -> bool:
+        return any(text in shown for shown in self.texts())
+
+    def until(self, find: Any, what: str) -> Any:
+        deadline = time.monotonic() + CONTROL_PATIENCE_SECONDS
+        while not (found := find()):
+            self.assertLess(time.monotonic(), deadline, f"no {what} in {self.texts()} {self.errors}")
+            self.page.wait_for_timeout(100)
+        return found
+
+    def wait_for(self, text: str) -> str:
+        """Returns the whole of the text that has it."""
+        return str(self.until(lambda: next((shown for shown in self.texts() if text in shown), None), text))
+
+    def wait_until_gone(self, text: str) -> None:
+        self.until(lambda: not self.sees(text), f"end of {text}")
+
+    def area(self, label: str) -> list[float]:
+        """Of a control, once it has been scrolled into sight and stands still."""
+
+        def find() -> Any:
+            return next((it["area"] for it in self.controls() if it["label"] == label and it["role"] != "Label"), None)
+
+        def settled() -> Any:
+            before = find()
+            self.draw()
+            if not before or find() != before:
+                return None
+            left, top, _, bottom = before
+            height = self.page.evaluate("innerHeight")
+            bar_bottom = max(it["area"][3] for it in self.controls() if it["label"] == "Learn") + 6
+            if label in IN_BAR or (top >= bar_bottom and bottom <= height):
+                return before
+            self.page.mouse.move(left - 2, height / 2)
+            self.page.mouse.wheel(0, (top + bottom - height) / 2)
+            return None
+
+        return list(self.until(settled, label))
+
+    def press(self, label: str, across: float = 0.5, down: float = 0.5) -> None:
+        left, top, right, bottom = self.area(label)
+        self.click(left + across * (right - left), top + down * (bottom - top))
+
+    def fill(self, label: str, text: str) -> None:
+        self.press(label)
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.insert_text(text)
+        self.draw()
+
     def draw(self) -> None:
-        self.page.evaluate("async () => { for (let n = 0; n < 6; n++) await new Promise(requestAnimationFrame) }")
+        self.page.evaluate("async () => { for (let n = 0; n < 3; n++) await new Promise(requestAnimationFrame) }")
 
     def asks_before_leaving(self) -> bool:
         return not self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")

@@ -116,7 +116,7 @@ impl<'a> Owners<'a> {
     fn new(plan: &'a Plan) -> Self {
         fn flatten(body: &[Statement]) -> Vec<Vec<Operand>> {
             let operands = |statement: &Statement| match statement {
-                Statement::Op(op) => vec![op.operands().into_iter().copied().collect()],
+                Statement::Op(op, _) => vec![op.operands().into_iter().copied().collect()],
                 Statement::Transfer { from, to, .. } => vec![vec![*from, *to]],
                 Statement::Loop(_, body) => flatten(body),
             };

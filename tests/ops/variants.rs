@@ -17,7 +17,7 @@ fn rig(test: &str, choices: Choices) -> Rig {
 
 /// The adapter's own cooperative kernels. The software driver emulates those of 16, and also runs them as for subgroups of 64.
 fn cooperative() -> Vec<Choices> {
-    let mut all: Vec<_> = Choices::every(&adapter(), true).into_iter().filter(Choices::narrows).collect();
+    let mut all: Vec<_> = Choices::every(&adapter(), true).into_iter().filter(Choices::uses_matrices).collect();
     assert!(
         !all.is_empty(),
         "{} has no cooperative matrices. Test on Mesa 26's lavapipe, or leave these out: --skip cooperative",
@@ -25,6 +25,13 @@ fn cooperative() -> Vec<Choices> {
     );
     all.extend(is_software().then(|| Choices::cooperative(Side::Emulated, 128, 256)));
     all
+}
+
+/// Those, and the products in f16 tiles that need no matrices.
+fn narrowing() -> Vec<Choices> {
+    let is_narrow = |choices: &Choices| choices.narrows() && !choices.uses_matrices();
+    let narrow = Choices::every(&adapter(), true).into_iter().find(is_narrow).expect("matrices come with f16");
+    cooperative().into_iter().chain([narrow]).collect()
 }
 
 fn is_software() -> bool {
@@ -73,7 +80,7 @@ fn the_cpu_attends_with_bf16_products() {
 
 #[test]
 fn cooperative_products() {
-    for choices in cooperative() {
+    for choices in narrowing() {
         let rig = &rig("products", choices);
         // A rank that is no multiple of 4 has pipelines of its own.
         for (shape, rank) in SHAPES.into_iter().chain([(64, 136, 64)]).zip([4, 16, 68, 32]) {
@@ -94,7 +101,7 @@ fn cooperative_matrices_of_the_driver_s_own() {
 /// The types are read by code that all tiles share, so the smallest will do.
 #[test]
 fn cooperative_products_take_every_weight_type() {
-    let rig = &rig("types", *Choices::every(&adapter(), true).iter().rfind(|choices| choices.narrows()).unwrap());
+    let rig = &rig("types", *Choices::every(&adapter(), true).iter().rfind(|it| it.uses_matrices()).unwrap());
     WEIGHT_TYPES.into_iter().for_each(|dtype| product(rig, Transpose::Nt, dtype, (70, 131, 203), None));
 }
 
@@ -104,7 +111,7 @@ fn cooperative_products_take_every_weight_type() {
 fn cooperative_products_keep_f32s_range() {
     let (m, n, k) = (70, 67, 150);
     let size = |token: usize| [1e-12, 1.0, 7e4, 1e12][token % 4];
-    for choices in cooperative() {
+    for choices in narrowing() {
         let rig = &rig("range", choices);
         let tokens = |cols, size: &dyn Fn(usize) -> f64| {
             let value = |token, col| match (token, col) {

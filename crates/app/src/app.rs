@@ -1,22 +1,24 @@
-//! The window: its four views, the bar above them, and the questions before work is lost.
+//! The window: its views, the bar above them, and the questions before work is lost.
 
 use eframe::Storage;
-use eframe::egui::{
-    Align, Button, Context, Frame, Id, Layout, Margin, Modal, Panel, Rect, RichText, Sense, Theme, Ui, ViewportCommand,
-    vec2,
-};
+use eframe::egui::{Context, Frame, Id, Margin, Modal, Panel, Ui, ViewportCommand};
 use willfit_worker::{Command, FileKind, Update, Worker};
 
+use crate::bar::Bar;
+use crate::example;
 use crate::explain::ExplainView;
 use crate::files::Missing;
 use crate::form::Form;
+use crate::home::HomeView;
 use crate::learn::LearnView;
-use crate::link::{Place, View};
-use crate::plan::PlanView;
-use crate::roles::Group;
+use crate::link::View;
+use crate::plan::{Pin, PlanView};
+use crate::play::PlayView;
+use crate::question::Question;
+use crate::runs::RunsView;
 use crate::theme::{self, palette};
 use crate::train::{Launch, TrainView};
-use crate::widgets::{is_narrow, primary};
+use crate::widgets::primary;
 use crate::workspace::Workspace;
 
 pub struct Start {
@@ -27,17 +29,21 @@ pub struct Start {
 
 pub struct App {
     workspace: Workspace,
+    bar: Bar,
+    home: HomeView,
+    play: PlayView,
     plan: PlanView,
     train: TrainView,
     explain: ExplainView,
     learn: LearnView,
+    runs: RunsView,
     /// What went wrong with a link or a drop.
     fault: Option<String>,
     missing: Missing,
     /// Its config is being read.
     dropped_model: Option<String>,
-    /// `None` follows the system's.
-    theme: Option<Theme>,
+    /// The page was reloaded in the middle of a run, which goes on as soon as the engine has found it.
+    resumes: bool,
     /// What would lose unsaved work, and waits for the user's word.
     to_confirm: Option<Loss>,
     may_close: bool,
@@ -52,8 +58,17 @@ enum Loss {
 impl App {
     pub fn new(cc: &eframe::CreationContext, start: Start) -> Self {
         theme::install(&cc.egui_ctx);
+        let address = cfg_select! {
+            target_arch = "wasm32" => format!("{}#", cc.integration_info.web_info.location.url),
+            _ => String::new(),
+        };
         let mut app = Self {
+            resumes: start.worker.was_training(),
             workspace: Workspace::new(&cc.egui_ctx, start.worker),
+            bar: Bar { address, theme: cc.storage.and_then(theme::restore) },
+            home: HomeView::default(),
+            play: PlayView::default(),
+            runs: RunsView::default(),
             plan: PlanView::default(),
             train: TrainView::default(),
             explain: ExplainView::default(),
@@ -61,11 +76,11 @@ impl App {
             fault: None,
             missing: Missing::default(),
             dropped_model: None,
-            theme: cc.storage.and_then(theme::restore),
             to_confirm: None,
             may_close: false,
         };
-        app.theme.into_iter().for_each(|theme| cc.egui_ctx.set_theme(theme));
+        app.plan.pin = cc.storage.and_then(|storage| Pin::restore(storage, &mut app.workspace.planner));
+        app.bar.theme.into_iter().for_each(|theme| cc.egui_ctx.set_theme(theme));
         app.follow(&start.link.unwrap_or_default());
         app
     }
@@ -83,7 +98,7 @@ impl App {
             self.workspace.place.go_to(View::Train);
             return self.attempt(Launch::Demo);
         }
-        match Place::read(link) {
+        match self.workspace.place.follow(link) {
             Ok(place) => (self.workspace.place, self.workspace.form) = (place, Form::default()),
             Err(cause) => self.fault = Some(format!("The link was not followed: {cause}.")),
         }
@@ -97,23 +112,61 @@ impl App {
 
     /// The last frame still lacked a plan that it shows.
     pub fn is_planning(&self) -> bool {
-        self.workspace.planner.is_awaited() || self.workspace.place.view == View::Explain && self.explain.is_awaited()
+        self.workspace.planner.is_awaited()
+            || match self.workspace.place.view {
+                View::Explain => self.explain.is_awaited(),
+                View::Play => self.play.preview.is_awaited(),
+                View::Train => self.train.is_awaited(),
+                _ => false,
+            }
     }
 
     fn attempt(&mut self, launch: Launch) {
-        if self.has_unsaved_work() {
+        if let Some(kept) = self.train.kept().filter(|_| launch == Launch::Kept) {
+            self.missing = Missing::of(&kept.settings, &self.workspace.worker);
+            self.workspace.open(View::Train, Question::new(kept.settings.clone()));
+            if self.missing.is_needed(&kept.settings) {
+                return;
+            }
+        }
+        if self.has_unsaved_work() || launch == Launch::Own && self.train.kept().is_some() {
             self.to_confirm = Some(Loss::Launch(launch));
         } else {
             self.train.launch(&self.workspace, launch);
         }
     }
 
-    fn hear(&mut self, update: Update) {
+    fn hear(&mut self, ctx: &Context, update: Update) {
         let workspace = &mut self.workspace;
+        let is_policy = workspace.has_policy();
         match update {
             Update::Backend(backend) => {
-                workspace.planner.meet(backend.clone());
-                workspace.backend = Some(backend);
+                workspace.planner.meet(*backend.clone());
+                workspace.backend = Some(*backend);
+            }
+            Update::Kept(_) => {
+                self.train.hear(update, is_policy);
+                if std::mem::take(&mut self.resumes) && self.train.kept().is_some() {
+                    self.attempt(Launch::Kept);
+                }
+            }
+            Update::Played { id, news } => workspace.trials.hear(id, news),
+            Update::RecipePlan { plan } => self.play.preview.hear(ctx, plan),
+            Update::Replaced(ref cause) => {
+                workspace.trials.give_up(cause);
+                self.play.preview.hear(ctx, Err(cause.clone()));
+                self.train.hear(update, is_policy);
+            }
+            Update::PastRuns(runs) => self.runs.hear(runs),
+            Update::Files { paths, .. } if workspace.place.view == View::Runs => self.runs.open(workspace, paths),
+            Update::Files { kind: FileKind::Data, paths }
+                if workspace.place.view == View::Play && is_one_text(&paths) =>
+            {
+                paths.into_iter().for_each(|path| workspace.worker.send(Command::ReadText { path }));
+            }
+            Update::Text { text: Ok(text), path } if workspace.place.view == View::Play => {
+                self.fault =
+                    self.play.take_text(&mut workspace.place.knobs, text).err().map(|it| format!("{path}: {it}"));
             }
             Update::Config { model, config } => {
                 let learnt = config.and_then(|config| workspace.planner.learn(model.clone(), config));
@@ -145,10 +198,10 @@ impl App {
                 {
                     workspace.planner.learn(model, plan.snapshot.config.clone()).ok();
                 }
-                self.train.hear(Update::Plan(plan));
+                self.train.hear(Update::Plan(plan), is_policy);
             }
             Update::Error(cause) if !self.train.run().is_launched() => self.fault = Some(cause),
-            update => self.train.hear(update),
+            update => self.train.hear(update, is_policy),
         }
     }
 
@@ -160,6 +213,7 @@ impl App {
                 workspace.place.go_to(View::Train);
                 if !were_missing {
                     workspace.place.question.settings.data = paths;
+                    example::leave(&mut workspace.place.question.settings);
                 }
             }
             _ if were_missing && workspace.place.question.settings.model.as_ref() != paths.first() => {}
@@ -178,34 +232,9 @@ impl App {
         }
     }
 
-    fn bar(&mut self, ui: &mut Ui) {
-        let narrow = is_narrow(ui);
-        logo(ui);
-        if !narrow {
-            ui.label(RichText::new("willfit").size(20.0));
-            ui.add_space(if ui.available_width() > 940.0 { 220.0 } else { 8.0 });
-        }
-        (ui.spacing_mut().item_spacing.x, ui.spacing_mut().button_padding.x) = (2.0, 7.0);
-        for (view, name) in
-            [(View::Plan, "Plan"), (View::Train, "Train"), (View::Explain, "Explain"), (View::Learn, "Learn")]
-        {
-            let tab = Button::selectable(self.workspace.place.view == view, RichText::new(name).size(16.0));
-            if ui.add_sized([if narrow { 54.0 } else { 84.0 }, 30.0], tab).clicked() {
-                self.workspace.place.go_to(view);
-            }
-        }
-        ui.with_layout(Layout::right_to_left(Align::Center), |ui| {
-            let (other, name) = if ui.visuals().dark_mode { (Theme::Light, "Light") } else { (Theme::Dark, "Dark") };
-            if ui.button(name).on_hover_text("Change the colours").clicked() {
-                ui.ctx().set_theme(other);
-                self.theme = Some(other);
-            }
-            if !narrow {
-                ui.add_space(12.0);
-                let elsewhere = self.train.run().summary().filter(|_| self.workspace.place.view != View::Train);
-                ui.weak(elsewhere.unwrap_or("Fine-tuning, with every byte planned".to_owned()));
-            }
-        });
+    /// All that outlasts a reload.
+    fn kept(&self) -> impl PartialEq + use<> {
+        (self.bar.theme, self.learn.progress(), self.plan.pin.clone())
     }
 
     fn ask_before_losing(&mut self, ctx: &Context, loss: Loss) {
@@ -213,7 +242,10 @@ impl App {
         let shown = modal.show(ctx, |ui| {
             ui.set_width(300.0);
             ui.heading("Lose this run?");
-            ui.label("It is still training or exporting, or its result has not been saved.");
+            ui.label(match self.has_unsaved_work() {
+                true => "It is still training or exporting, or its result has not been saved.",
+                false => "This browser keeps only one run, and the new one would take its place.",
+            });
             ui.add_space(6.0);
             let go_on = if matches!(loss, Loss::Close) { "Close anyway" } else { "Replace it" };
             ui.horizontal(|ui| [primary(ui, "Keep it").clicked(), ui.button(go_on).clicked()]).inner
@@ -237,7 +269,7 @@ impl eframe::App for App {
     /// This runs while the window is hidden, too.
     fn logic(&mut self, ctx: &Context, _: &mut eframe::Frame) {
         let Workspace { worker, picker, .. } = &self.workspace;
-        picker.poll(worker).into_iter().chain(worker.poll()).for_each(|update| self.hear(update));
+        picker.poll(worker).into_iter().chain(worker.poll()).for_each(|update| self.hear(ctx, update));
         if ctx.input(|input| input.viewport().close_requested()) && self.has_unsaved_work() && !self.may_close {
             ctx.send_viewport_cmd(ViewportCommand::CancelClose);
             ctx.send_viewport_cmd(ViewportCommand::Minimized(false));
@@ -246,16 +278,19 @@ impl eframe::App for App {
     }
 
     fn save(&mut self, storage: &mut dyn Storage) {
-        self.theme.into_iter().for_each(|theme| theme::save(storage, theme));
+        self.bar.theme.into_iter().for_each(|theme| theme::save(storage, theme));
+        Pin::save(self.plan.pin.as_ref(), storage);
         self.learn.save(storage);
     }
 
     fn ui(&mut self, ui: &mut Ui, window: &mut eframe::Frame) {
-        let kept = (self.theme, self.learn.guesses());
+        let kept = self.kept();
         self.workspace.place.notice_choice();
         self.workspace.begin_frame();
         let frame = Frame::NONE.fill(palette(ui).card).inner_margin(Margin::symmetric(14, 0));
-        Panel::top("bar").exact_size(46.0).frame(frame).show(ui, |ui| ui.horizontal_centered(|ui| self.bar(ui)));
+        let news = self.train.run().summary().filter(|_| self.workspace.place.view != View::Train);
+        let bar = Panel::top("bar").exact_size(Bar::height(ui)).frame(frame);
+        bar.show(ui, |ui| self.bar.show(ui, &mut self.workspace.place, news));
         if let Some(fault) = self.fault.clone() {
             Panel::top("link").frame(frame.inner_margin(8)).show(ui, |ui| {
                 crate::widgets::alert(ui, &fault);
@@ -269,6 +304,13 @@ impl eframe::App for App {
             Panel::top("missing").frame(frame.inner_margin(8)).show(ui, |ui| self.missing.ask(ui, picker, worker));
         }
         match self.workspace.place.view {
+            View::Home => {
+                if self.home.show(ui, &mut self.workspace) {
+                    self.follow("demo");
+                }
+            }
+            View::Play => self.play.show(ui, &mut self.workspace),
+            View::Runs => self.runs.show(ui, &mut self.workspace),
             View::Plan => self.plan.show(ui, &mut self.workspace),
             View::Explain => self.explain.show(ui, &mut self.workspace),
             View::Learn => self.learn.show(ui, &mut self.workspace),
@@ -281,23 +323,24 @@ impl eframe::App for App {
             self.ask_before_losing(ui.ctx(), loss);
         }
         // At once, since a page may be reloaded at any moment.
-        if let Some(storage) = window.storage_mut().filter(|_| kept != (self.theme, self.learn.guesses())) {
+        if let Some(storage) = window.storage_mut().filter(|_| kept != self.kept()) {
             self.save(storage);
         }
     }
 }
 
-/// The page has its own.
-fn drop_hint(ui: &Ui, view: View) {
-    let what = if view == View::Explain { "a log or a config" } else { "data, a model's folder or an adapter's" };
-    Modal::new(Id::unique("drop")).show(ui.ctx(), |ui| ui.heading(format!("Drop {what}")));
+/// Any other data is for a real run.
+fn is_one_text(paths: &[String]) -> bool {
+    matches!(paths, [path] if [".txt", ".md"].iter().any(|ending| path.to_lowercase().ends_with(ending)))
 }
 
-/// Three tensors that fill a square.
-fn logo(ui: &mut Ui) {
-    let (rect, _) = ui.allocate_exact_size(vec2(22.0, 22.0), Sense::hover());
-    let pieces = [([0.0, 13.0], [22.0, 9.0], Group::Frozen), ([0.0, 0.0], [13.0, 11.0], Group::Saved)];
-    for (at, size, group) in pieces.into_iter().chain([([15.0, 0.0], [7.0, 11.0], Group::Optimizer)]) {
-        ui.painter().rect_filled(Rect::from_min_size(rect.min + at.into(), size.into()), 2, group.colour());
-    }
+/// The page has its own.
+fn drop_hint(ui: &Ui, view: View) {
+    let what = match view {
+        View::Explain => "a log or a config",
+        View::Play => "a text file",
+        View::Runs => "a run's folder",
+        _ => "data, a model's folder or an adapter's",
+    };
+    Modal::new(Id::unique("drop")).show(ui.ctx(), |ui| ui.heading(format!("Drop {what}")));
 }

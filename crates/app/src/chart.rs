@@ -5,6 +5,8 @@ use egui_plot::{GridInput, GridMark, Plot};
 
 use crate::theme::palette;
 
+pub const GIB: f64 = (1 << 30) as f64;
+
 /// It stays put, so that the wheel and a finger scroll the page.
 pub fn chart<'a>(ui: &Ui, name: &str, height: f32) -> Plot<'a> {
     let plot = Plot::new(name).height(height).show_background(false).show_crosshair(false).sense(Sense::hover());

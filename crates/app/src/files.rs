@@ -1,9 +1,10 @@
 //! Asking the user for files. The dialogs do not block the window.
 
 use eframe::egui::Ui;
-pub use host::Picker;
+pub use host::{Picker, save};
 use willfit_models::built_in;
 use willfit_train::Settings;
+use willfit_train::internal::EXAMPLE;
 use willfit_worker::{FileKind, Worker};
 
 use crate::widgets::alert;
@@ -14,7 +15,12 @@ pub struct Missing(Vec<String>);
 
 impl Missing {
     pub fn of(settings: &Settings, worker: &Worker) -> Self {
-        Self(paths(settings).filter(|path| built_in(path).is_none() && worker.lacks(path)).cloned().collect())
+        Self(
+            paths(settings)
+                .filter(|path| built_in(path).is_none() && !path.starts_with(EXAMPLE) && worker.lacks(path))
+                .cloned()
+                .collect(),
+        )
     }
 
     /// Returns whether all of these were missing. The settings then already say what each is for.
@@ -53,14 +59,37 @@ mod host {
     use std::sync::mpsc::{Receiver, Sender, channel};
     use std::time::{Duration, Instant};
 
-    use eframe::egui::Context;
+    use eframe::egui::{Context, Id};
     use rfd::{AsyncFileDialog, FileHandle};
     use willfit_worker::{Command, FileKind, Update, Worker};
 
     /// A dialog that cannot open answers as if it were cancelled, only sooner than anyone could.
     const FASTEST_CANCEL: Duration = Duration::from_millis(400);
-    const NO_DIALOG: &str = "No file dialog opened; on Linux it needs xdg-desktop-portal or zenity. Type the path, or \
-                             drop the file on this window.";
+    const NO_DIALOG: &str = "No file dialog opened; on Linux it needs xdg-desktop-portal or zenity.";
+    /// Where [`save`] leaves its fault for the next frame.
+    const UNSAVED: &str = "unsaved file";
+
+    /// Asks where a file should go, and writes it there.
+    pub fn save(ctx: &Context, name: &str, text: String) {
+        let (ctx, dialog) = (ctx.clone(), AsyncFileDialog::new().set_file_name(name).save_file());
+        std::thread::spawn(move || {
+            let start = Instant::now();
+            let fault = match pollster::block_on(dialog) {
+                Some(file) => std::fs::write(file.path(), text).err().map(|error| {
+                    format!("{}: it cannot be written: {error}. Choose another place.", file.path().display())
+                }),
+                None if start.elapsed() < FASTEST_CANCEL => {
+                    ctx.copy_text(text);
+                    Some(format!("{NO_DIALOG} The file's text is on the clipboard instead."))
+                }
+                None => None,
+            };
+            if let Some(fault) = fault {
+                ctx.data_mut(|data| data.insert_temp(Id::unique(UNSAVED), fault));
+            }
+            ctx.request_repaint();
+        });
+    }
 
     pub struct Picker {
         ctx: Context,
@@ -95,7 +124,9 @@ mod host {
                         kind,
                         paths: files.iter().map(|file| file.path().display().to_string()).collect(),
                     },
-                    None if start.elapsed() < FASTEST_CANCEL => Update::NotTaken(NO_DIALOG.to_owned()),
+                    None if start.elapsed() < FASTEST_CANCEL => {
+                        Update::NotTaken(format!("{NO_DIALOG} Type the path, or drop the file on this window."))
+                    }
                     None => return,
                 };
                 picked.send(update).ok();
@@ -110,7 +141,8 @@ mod host {
             if !paths.is_empty() {
                 worker.send(Command::Identify { paths });
             }
-            self.picked.1.try_iter().collect()
+            let unsaved = self.ctx.data_mut(|data| data.remove_temp::<String>(Id::unique(UNSAVED)));
+            self.picked.1.try_iter().chain(unsaved.map(Update::NotTaken)).collect()
         }
     }
 }
@@ -120,6 +152,17 @@ mod host {
 mod host {
     use eframe::egui::Context;
     use willfit_worker::{FileKind, Update, Worker};
+
+    #[wasm_bindgen::prelude::wasm_bindgen]
+    extern "C" {
+        /// See `web/main.js`.
+        #[wasm_bindgen(js_name = willfitSave)]
+        fn download(name: &str, text: &str);
+    }
+
+    pub fn save(_: &Context, name: &str, text: String) {
+        download(name, &text);
+    }
 
     pub struct Picker;
 

@@ -1,24 +1,34 @@
-//! The willfit playground, for the desktop and the browser. Internal to willfit: no stable API.
+//! The willfit app, for the desktop and the browser. Internal to willfit: no stable API.
 
+mod anatomy;
 mod app;
 mod background;
+mod bar;
 mod chart;
+mod curves;
+mod example;
 mod explain;
 mod fields;
 mod files;
 mod form;
+mod formula;
+mod home;
+mod knobs;
+mod layer;
 mod learn;
 mod lessons;
 mod link;
 mod map;
 mod plan;
 mod planner;
+mod play;
 mod question;
 mod roles;
+mod runs;
+mod sight;
 mod theme;
 mod train;
-#[cfg(target_arch = "wasm32")]
-mod web;
+mod trials;
 mod widgets;
 mod words;
 mod workspace;

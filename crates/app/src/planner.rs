@@ -1,6 +1,7 @@
 //! Asks the real planner, and remembers its answers. Nothing here waits: an answer that is `None` comes in a later frame.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Deref;
 use std::rc::Rc;
 
 use eframe::egui::Context;
@@ -9,10 +10,10 @@ use willfit_models::{Model, built_ins};
 use willfit_ops::Limits;
 use willfit_plan::{Card, cards_named};
 use willfit_train::PlanReport;
+use willfit_train::internal::Tradeoff;
 use willfit_worker::Backend;
 
-use crate::background::{Brief, Draw, Drawing, Job, Pending, Price, Way};
-use crate::map::Layout;
+use crate::background::{Brief, Draw, Drawing, Job, Pending, Price, Trade};
 use crate::question::Question;
 
 /// Of each kind. A job cannot be called off, so the second lets a new question pass a slow one that is out of date.
@@ -22,19 +23,18 @@ const REMEMBERED_PRICES: usize = 160;
 
 pub struct Planned {
     pub question: Question,
-    pub report: PlanReport,
-    pub layout: Layout,
-    /// This and the rest are as in [`Drawing`].
-    pub unified: bool,
-    pub context_tokens: Option<u32>,
-    pub ways: Vec<Way>,
+    pub drawing: Drawing,
+}
+
+impl Deref for Planned {
+    type Target = Drawing;
+
+    fn deref(&self) -> &Drawing {
+        &self.drawing
+    }
 }
 
 impl Planned {
-    pub fn new(question: Question, Drawing { report, layout, unified, context_tokens, ways }: Drawing) -> Self {
-        Self { question, report, layout, unified, context_tokens, ways }
-    }
-
     pub fn is_policy(&self) -> bool {
         !self.report.parts.is_empty()
     }
@@ -55,6 +55,7 @@ pub struct Planner {
     own: Option<Backend>,
     plans: Desk<Draw, Planned>,
     prices: Desk<Price, PlanReport>,
+    curves: Desk<Trade, Vec<Tradeoff>>,
 }
 
 impl Planner {
@@ -64,8 +65,16 @@ impl Planner {
             let known = (Model::from_config(&size.config).expect("built-in configs are valid"), size.config);
             models.extend([(size.name.to_owned(), known.clone()), (size.hub_id.to_owned(), known)]);
         }
-        let plans = Desk::new(REMEMBERED_PLANS, Planned::new);
-        Self { ctx: ctx.clone(), models, own: None, plans, prices: Desk::new(REMEMBERED_PRICES, |_, report| report) }
+        let plans = Desk::new(REMEMBERED_PLANS, |question, drawing| Planned { question, drawing });
+        let prices = Desk::new(REMEMBERED_PRICES, |_, report| report);
+        Self {
+            ctx: ctx.clone(),
+            models,
+            own: None,
+            plans,
+            prices,
+            curves: Desk::new(REMEMBERED_PLANS, |_, points| points),
+        }
     }
 
     pub fn model(&self, name: &str) -> Option<&Model> {
@@ -91,11 +100,20 @@ impl Planner {
     fn forget(&mut self, is_outdated: impl Fn(&Question) -> bool) {
         self.plans.forget(&is_outdated);
         self.prices.forget(&is_outdated);
+        self.curves.forget(&is_outdated);
+    }
+
+    /// Forgets every failure, so that its question is asked again.
+    pub fn retry(&mut self) {
+        self.plans.answered.retain(|(_, answer)| answer.is_ok());
+        self.prices.answered.retain(|(_, answer)| answer.is_ok());
+        self.curves.answered.retain(|(_, answer)| answer.is_ok());
     }
 
     pub fn begin_frame(&mut self) {
         self.plans.collect();
         self.prices.collect();
+        self.curves.collect();
     }
 
     /// This frame asked for a plan that is not ready.
@@ -122,6 +140,10 @@ impl Planner {
     pub fn price(&mut self, question: &Question) -> Option<Answer<PlanReport>> {
         self.prices.ask(&self.ctx, question, || brief(&self.models, &self.own, question).map(Price))
     }
+
+    pub fn tradeoffs(&mut self, question: &Question) -> Option<Answer<Vec<Tradeoff>>> {
+        self.curves.ask(&self.ctx, question, || brief(&self.models, &self.own, question).map(Trade))
+    }
 }
 
 fn is_for_this_computer(question: &Question) -> bool {
@@ -130,7 +152,8 @@ fn is_for_this_computer(question: &Question) -> bool {
 
 fn brief(models: &HashMap<String, (Model, Value)>, own: &Option<Backend>, question: &Question) -> Option<Brief> {
     let config = models.get(question.settings.model.as_ref()?)?.1.clone();
-    Some(Brief { question: question.clone(), config, own: own.clone().filter(|_| is_for_this_computer(question)) })
+    let own = own.clone().filter(|_| is_for_this_computer(question));
+    Some(Brief { question: question.clone(), config, own, lengths: None })
 }
 
 /// The questions of one kind: those being worked on, and those answered.

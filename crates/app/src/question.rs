@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use willfit_train::internal::Textbook;
-use willfit_train::{Offload, PlanReport, Settings, Size};
+use willfit_train::{LeverReport, Offload, PlanReport, Settings, Size};
 
 /// The settings that take a lever out of auto-fit's hands.
 pub const PINS: [&str; 4] = ["micro_batch_tokens", "block_tokens", "recompute", "pin_offload"];
+
+pub const UNLIMITED: Size = Size(1 << 60);
 
 pub struct Habit {
     pub word: &'static str,
@@ -72,13 +74,28 @@ impl Question {
 
     /// With the levers of `report` pinned and no budget. Auto-fit would spend whatever a change saves; this shows it.
     pub fn held_at(&self, report: &PlanReport) -> Self {
-        let (mut settings, levers) = (self.settings.clone(), &report.levers);
-        (settings.memory, settings.host_memory) = (Some(Size(1 << 60)), Some(Size(1 << 60)));
+        let mut settings = self.pinned_to(&report.levers).settings;
+        (settings.memory, settings.host_memory) = (Some(UNLIMITED), Some(UNLIMITED));
+        settings.micro_batch_tokens.take_if(|_| self.textbook.no_accumulation);
+        settings.block_tokens.take_if(|_| self.is_textbook());
+        Self { settings, ..*self }
+    }
+
+    /// So that auto-fit has nothing left to choose.
+    pub fn pinned_to(&self, levers: &LeverReport) -> Self {
+        let mut settings = self.settings.clone();
         settings.recompute = Some(levers.recompute);
         settings.pin_offload.clone_from(&levers.offload);
         settings.offload = if levers.offload.is_empty() { vec![Offload::None] } else { levers.offload.clone() };
-        settings.micro_batch_tokens = (!self.textbook.no_accumulation).then_some(levers.micro_batch_tokens);
-        settings.block_tokens = (!self.is_textbook()).then_some(levers.block_tokens);
+        (settings.micro_batch_tokens, settings.block_tokens) =
+            (Some(levers.micro_batch_tokens), Some(levers.block_tokens));
         Self { settings, ..*self }
+    }
+
+    /// With every exact lever in auto-fit's hands, and no textbook switch.
+    pub fn freed(&self) -> Self {
+        let mut settings = self.settings.clone();
+        PINS.into_iter().chain(["offload"]).for_each(|key| crate::fields::reset(&mut settings, key));
+        Self::new(settings)
     }
 }

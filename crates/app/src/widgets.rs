@@ -1,9 +1,11 @@
 //! The pieces that every view is built from.
 
+use eframe::egui::style::{ScrollAnimation, ScrollStyle};
 use eframe::egui::{
-    Align, Button, CentralPanel, Color32, Frame, Id, Label, Layout, Margin, Panel, ProgressBar, Rect, Response,
-    RichText, Role, ScrollArea, Sense, StrokeKind, Ui, UiBuilder, WidgetInfo, vec2,
+    Align, Button, CentralPanel, Color32, EventFilter, Frame, Id, Key, Label, Layout, Margin, Panel, ProgressBar, Rect,
+    Response, RichText, Role, ScrollArea, Sense, StrokeKind, TextStyle, Ui, UiBuilder, WidgetInfo, vec2,
 };
+use willfit_worker::Sample;
 
 use crate::theme::palette;
 
@@ -157,4 +159,70 @@ pub fn tiles(ui: &mut Ui, figures: &[(&str, Option<String>)]) {
             }
         });
     }
+}
+
+/// Lines that do not wrap, in a well that opens at `first_line`. With the focus, the arrow and page keys scroll it.
+pub fn listing(ui: &mut Ui, name: &str, text: &str, first_line: usize, height: f32) {
+    let (id, line_height) = (ui.make_persistent_id(name), ui.text_style_height(&TextStyle::Monospace));
+    well(ui, |ui| {
+        let mut area = ScrollArea::both().id_salt(name).max_height(height).min_scrolled_height(height);
+        if !ui.data_mut(|data| std::mem::replace(data.get_temp_mut_or_default(id), true)) {
+            area = area.vertical_scroll_offset(first_line as f32 * line_height);
+        }
+        keyboard_scrolled(ui, name, area, Label::new(RichText::new(text).monospace()).extend());
+    });
+}
+
+/// A text that the keyboard can reach and scroll.
+pub fn keyboard_scrolled(ui: &mut Ui, name: &str, area: ScrollArea, text: Label) {
+    let id = ui.make_persistent_id((name, "focus"));
+    ui.spacing_mut().scroll = ScrollStyle::solid();
+    let shown = area.auto_shrink([false, true]).show(ui, |ui| {
+        ui.add(text);
+        if ui.memory(|memory| memory.has_focus(id)) {
+            let arrows = EventFilter { horizontal_arrows: true, vertical_arrows: true, ..Default::default() };
+            ui.memory_mut(|memory| memory.set_focus_lock_filter(id, arrows));
+            let presses = |back, on| ui.input(|input| input.num_presses(back) as f32 - input.num_presses(on) as f32);
+            let lines = presses(Key::ArrowUp, Key::ArrowDown) + 8.0 * presses(Key::PageUp, Key::PageDown);
+            let by = 18.0 * vec2(presses(Key::ArrowLeft, Key::ArrowRight), lines);
+            ui.scroll_with_delta_animation(by, ScrollAnimation::none());
+        }
+    });
+    let response = ui.interact(shown.inner_rect, id, Sense::focusable_noninteractive());
+    response.widget_info(|| WidgetInfo::labeled(Role::ScrollView, true, name));
+    if response.has_focus() {
+        ui.painter().rect_stroke(shown.inner_rect.expand(4.0), 4, (2.0, palette(ui).accent), StrokeKind::Inside);
+    }
+}
+
+/// As many cards side by side as have this width, in as many rows as it takes.
+pub fn gallery(ui: &mut Ui, items: usize, least_width: f32, mut add: impl FnMut(&mut Ui, usize)) {
+    let across = ((ui.available_width() / least_width) as usize).max(1);
+    for first in (0..items).step_by(across) {
+        ui.columns(across, |columns| {
+            for (ui, index) in columns.iter_mut().zip(first..items) {
+                ui.push_id(index, |ui| card(ui, |ui| add(ui, index)));
+            }
+        });
+    }
+}
+
+/// A wrong one is struck through, so that right and wrong differ in more than colour.
+pub fn marked_answer(ui: &Ui, sample: &Sample) -> RichText {
+    match (sample.is_right(), RichText::new(sample.answer.trim())) {
+        (Some(true), text) => text.color(palette(ui).good),
+        (Some(false), text) => text.weak().strikethrough(),
+        (None, text) => text,
+    }
+}
+
+/// A word on a plate, which is lit or not.
+pub fn chip(ui: &mut Ui, text: &str, is_lit: bool) {
+    let palette = palette(ui);
+    let (fill, ink) = if is_lit { (palette.accent, palette.on_accent) } else { (palette.well, palette.muted) };
+    let galley = ui.painter().layout_no_wrap(text.to_owned(), crate::theme::small_font(), ink);
+    let (rect, response) = ui.allocate_exact_size(galley.size() + vec2(16.0, 6.0), Sense::hover());
+    ui.painter().rect(rect, 10, fill, (1.0, if is_lit { fill } else { palette.line }), StrokeKind::Inside);
+    ui.painter().galley(rect.min + vec2(8.0, 3.0), galley, ink);
+    response.widget_info(|| WidgetInfo::labeled(Role::Label, true, text));
 }

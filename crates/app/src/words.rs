@@ -1,6 +1,7 @@
 //! Numbers, as people say them.
 
 pub use willfit_train::internal::{count, duration};
+use willfit_train::{LeverReport, Recompute};
 
 pub fn parameters(number: u64) -> String {
     match number {
@@ -16,4 +17,30 @@ pub fn time_change(ratio: f64) -> String {
         -0.5..0.5 => "same time".to_owned(),
         percent => format!("{percent:+.0}% time").replace('-', "−"),
     }
+}
+
+/// What the exact levers do, such as `2,048 tokens at once`, `recomputes 12 layers`.
+pub fn levers(levers: &LeverReport) -> Vec<String> {
+    let mut words = vec![format!("{} tokens at once", count(levers.micro_batch_tokens))];
+    if levers.block_tokens < levers.micro_batch_tokens {
+        words.push(format!("blocks of {}", count(levers.block_tokens)));
+    }
+    words.push(format!("recomputes {}", recomputed(levers.recompute)));
+    let offloaded = Vec::from_iter(levers.offload.iter().map(ToString::to_string)).join(", ");
+    words.push(format!("offloads {}", if offloaded.is_empty() { "nothing" } else { &offloaded }));
+    words
+}
+
+pub fn recomputed(recompute: Recompute) -> String {
+    match recompute {
+        Recompute::None => "nothing".to_owned(),
+        Recompute::Layers => "every layer".to_owned(),
+        Recompute::Nested => "every layer twice".to_owned(),
+        some => format!("{some} of the layers"),
+    }
+}
+
+/// As [`duration`], but a tiny model's steps take milliseconds.
+pub fn step_time(seconds: f64) -> String {
+    if seconds < 0.1 { format!("{:.1} ms", 1e3 * seconds) } else { duration(seconds) }
 }

@@ -3,15 +3,14 @@
 use eframe::egui::{Context, Ui};
 use willfit_worker::{Backend, Command, FileKind, Worker};
 
-use crate::fields;
 use crate::files::Picker;
 use crate::form::{Field, Form, MODEL};
 use crate::link::{Place, View};
 use crate::planner::Planner;
 use crate::question::Question;
+use crate::trials::Trials;
 use crate::widgets::{copy_button, section};
-
-pub const SMALL_MODEL: &str = "smollm2-135m";
+use crate::{example, fields};
 
 pub struct Workspace {
     pub place: Place,
@@ -19,6 +18,7 @@ pub struct Workspace {
     pub planner: Planner,
     pub worker: Worker,
     pub picker: Picker,
+    pub trials: Trials,
     pub backend: Option<Backend>,
     /// The model whose config was last asked for, and once it has failed, why.
     pub fetch: Option<(String, Option<String>)>,
@@ -27,13 +27,13 @@ pub struct Workspace {
 impl Workspace {
     pub fn new(ctx: &Context, worker: Worker) -> Self {
         let (place, form, planner, picker) = (Place::default(), Form::default(), Planner::new(ctx), Picker::new(ctx));
-        Self { place, form, planner, worker, picker, backend: None, fetch: None }
+        Self { place, form, planner, worker, picker, trials: Trials::default(), backend: None, fetch: None }
     }
 
     pub fn begin_frame(&mut self) {
         self.planner.begin_frame();
         // A model that has not been read yet is most likely a language model.
-        let names = self.place.question.settings.model.as_deref().into_iter().chain([SMALL_MODEL]);
+        let names = self.place.question.settings.model.as_deref().into_iter().chain([example::MODEL]);
         if let Some((name, model)) = names.filter_map(|name| Some((name, self.planner.model(name)?))).next() {
             self.form.suit(name, model);
         }
@@ -91,10 +91,6 @@ impl Workspace {
         ui.horizontal_wrapped(|ui| {
             copy_button(ui, "As a command", || fields::command(&self.place.question.settings));
             copy_button(ui, "As TOML", || self.place.question.settings.to_toml());
-            // A page's address already is the link.
-            if cfg!(not(target_arch = "wasm32")) {
-                copy_button(ui, "As a link", || self.place.link());
-            }
         });
     }
 }

@@ -20,6 +20,8 @@ pub struct Explanation {
     /// As `--gpu` names it.
     pub card: Option<&'static str>,
     pub card_bytes: Option<u64>,
+    /// What the trainer could use of the card, where that is only a part: XLA's pool, or a cap on the process.
+    pub pool_bytes: Option<u64>,
     pub phase: Option<TrainerPhase>,
     /// The phase follows from the sizes, for want of a traceback.
     pub phase_is_inferred: bool,

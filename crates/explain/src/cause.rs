@@ -26,7 +26,7 @@ impl Room {
         Self { bytes: pool_bytes.or(message.allowed_bytes).unwrap_or(card_bytes).min(card_bytes), card_bytes, is_pool }
     }
 
-    fn is_part(self) -> bool {
+    pub fn is_part(self) -> bool {
         self.bytes < self.card_bytes / 100 * 97
     }
 
@@ -191,8 +191,14 @@ fn of_job(answer: &Explanation, estimate: &Estimate, job: &Job, room: Option<Roo
             && (habits.stacked || **name != "gradients")
     });
     parts.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
-    let parts: Vec<_> = parts.iter().take(2).map(|(bytes, name)| format!("{} of {name}", about(*bytes))).collect();
-    let parts = if parts.is_empty() { "the step's own tensors".to_owned() } else { parts.join(" and ") };
+    parts.truncate(2);
+    // So that the parts add up to the whole.
+    let rest_bytes = needed.saturating_sub(estimate.state_bytes + parts.iter().map(|part| part.0).sum::<u64>());
+    let rest_name = if parts.is_empty() { "the step's own tensors" } else { "other tensors" };
+    parts.extend((parts.is_empty() || rest_bytes > needed / 100).then_some((rest_bytes, &rest_name)));
+    let mut parts: Vec<_> = parts.iter().map(|(bytes, name)| format!("{} of {name}", about(*bytes))).collect();
+    let last = parts.pop().unwrap_or_default();
+    let parts = if parts.is_empty() { last } else { format!("{} and {last}", parts.join(", ")) };
     let tower = if habits.also_trained.vision { " (its LoRA still trains the vision tower, in f32)" } else { "" };
     let is_solved = answer.candidates.first().is_some_and(|best| best.solved_rows.or(best.solved_tokens).is_some());
     let hedge = if is_solved && job.has_config { ", if the batch was that large" } else { "" };

@@ -73,6 +73,7 @@ pub fn explain(question: &Question) -> Result<Explanation, Error> {
         .or_else(|| candidates::guess_policy(&mut job, &log));
     let model = model.map(|model| job.settle(model));
     let room = card.map(|card| Room::new(card, &log.message, &job));
+    answer.pool_bytes = room.filter(|room| room.is_part()).map(|room| room.bytes);
 
     if let Some(model) = &model {
         if let Err(error) = candidates::add(&mut answer, &mut job, model, &log, room) {

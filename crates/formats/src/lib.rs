@@ -12,6 +12,7 @@ mod header;
 mod hub;
 #[cfg(not(target_arch = "wasm32"))]
 mod local;
+mod memory;
 mod peft;
 
 pub use checkpoint::Checkpoint;
@@ -23,4 +24,5 @@ pub use header::{Dtype, TensorInfo, safetensors_header, typed_safetensors_header
 pub use hub::{Download, Hub, HubModel, Progress};
 #[cfg(not(target_arch = "wasm32"))]
 pub use local::{LocalFolder, open_path};
+pub use memory::MemoryFile;
 pub use peft::{AdapterConfig, Side, adapter_key, wrapped_key};

@@ -64,8 +64,13 @@ impl Choices {
 
     /// Whether any product rounds its inputs to f16.
     pub fn narrows(&self) -> bool {
-        let narrows = |tiling: &Tiling| matches!(tiling, Tiling::Cooperative { .. });
-        self.products.as_flattened().iter().any(narrows) || matches!(self.attention, Style::Cooperative { .. })
+        self.uses_matrices() || self.products.as_flattened().iter().any(|tiling| tiling.narrows())
+    }
+
+    /// Whether any kernel is cooperative.
+    pub fn uses_matrices(&self) -> bool {
+        let is_cooperative = |tiling: &Tiling| matches!(tiling, Tiling::Cooperative { .. });
+        self.products.as_flattened().iter().any(is_cooperative) || matches!(self.attention, Style::Cooperative { .. })
     }
 
     pub(crate) fn style(&self, head_dim: u32, inputs: DType) -> Style {
@@ -99,7 +104,8 @@ impl Choices {
             Size::Large
         };
         let chosen = self.products[size as usize][transpose as usize];
-        if is_cooperative(chosen) && !scaled { WIDE } else { chosen }
+        let suits = !chosen.narrows() || scaled && (chosen != Tiling::Narrow || transpose != Transpose::Tn);
+        if suits { chosen } else { WIDE }
     }
 }
 
@@ -112,10 +118,12 @@ pub struct Offers {
     /// The invocations of a cooperative workgroup.
     threads: u32,
     large_workgroups: bool,
+    /// Likewise only if the precision allows it.
+    f16: bool,
 }
 
 impl Offers {
-    pub const NOTHING: Self = Self { subgroups: false, side: None, threads: 0, large_workgroups: false };
+    pub const NOTHING: Self = Self { subgroups: false, side: None, threads: 0, large_workgroups: false, f16: false };
 
     pub fn of(adapter: &Adapter, mixed: bool) -> Self {
         let (info, limits) = (adapter.0.get_info(), adapter.0.limits());
@@ -128,13 +136,15 @@ impl Offers {
             side: adapter.matrix_side().filter(|_| mixed).map(|side| if is_software { Side::Emulated } else { side }),
             threads: if is_apple || info.subgroup_max_size <= 32 { 128 } else { 256 },
             large_workgroups: limits.max_compute_workgroup_storage_size >= LARGE_WORKGROUP_BYTES,
+            f16: mixed && adapter.0.features().contains(wgpu::Features::SHADER_F16),
         }
     }
 
     pub fn features(&self) -> wgpu::Features {
         let mut features = wgpu::Features::empty();
         features.set(wgpu::Features::SUBGROUP, self.subgroups);
-        features.set(wgpu::Features::SHADER_F16 | wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX, self.side.is_some());
+        features.set(wgpu::Features::SHADER_F16, self.f16);
+        features.set(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX, self.side.is_some());
         features
     }
 
@@ -149,6 +159,7 @@ impl Offers {
             let tiles = if side == Side::Eight { &[64][..] } else { &[128, 64] };
             tilings.extend(tiles.iter().map(|&tile| Tiling::Cooperative { side, tile, threads: self.threads }));
         }
+        tilings.extend(self.f16.then_some(Tiling::Narrow));
         tilings.extend([Tiling::Strip, Tiling::Deep { tile: 32 }]);
         tilings.extend(self.large_workgroups.then_some(Tiling::Wide { tile: 128 }));
         tilings

@@ -93,6 +93,7 @@ fn entries(offers: &Offers) -> Vec<Vec<Variant>> {
     for size in [Size::Thin, Size::Medium, Size::Large] {
         for transpose in [Transpose::Nt, Transpose::Nn, Transpose::Tn] {
             let tilings = offers.tilings(size).into_iter();
+            let tilings = tilings.filter(|&tiling| tiling != Tiling::Narrow || transpose != Transpose::Tn);
             entries.push(tilings.map(|tiling| Variant::Product(size, transpose, tiling)).collect());
         }
     }
@@ -103,7 +104,7 @@ fn entries(offers: &Offers) -> Vec<Vec<Variant>> {
 pub fn untimed_order(variants: &[Variant], offers: &Offers) -> Vec<Variant> {
     let is_faster = |variant: &&Variant| match variant {
         Variant::Reductions { subgroups } => *subgroups && offers.side.is_some(),
-        _ => variant.apply(Choices::PORTABLE).narrows(),
+        _ => variant.apply(Choices::PORTABLE).uses_matrices(),
     };
     variants.iter().filter(is_faster).chain(&variants[..1]).copied().collect()
 }
@@ -114,6 +115,7 @@ pub fn untimed_choices(adapter: &Adapter, mixed: bool) -> Choices {
     entries(&offers).iter().fold(Choices::PORTABLE, |choices, entry| untimed_order(entry, &offers)[0].apply(choices))
 }
 
+/// The pipelines that run `op`, in their order.
 pub fn kernels(op: &Op<Matrix>, choices: &Choices) -> Vec<Pipeline> {
     lower(op, &Scalars::default(), choices).iter().map(|dispatch| dispatch.pipeline).collect()
 }

@@ -27,13 +27,13 @@ pub use adapter::{Adapter, AdapterInfo, AdapterKind, Features, adapters};
 pub use check::self_check;
 pub use choices::Choices;
 pub use compile::{Compiled, compile};
-pub use contest::{costliest_first, untimed_choices};
+pub use contest::{costliest_first, kernels, untimed_choices};
 pub use executor::{GpuExecutor, Stats};
 pub use survey::{Checked, survey};
 pub use tester::{Journal, Tester, Verdict};
 pub use trial::Trial;
 pub use tune::{Budget, Findings, Tuned, tune};
-pub use willfit_shaders::Side;
+pub use willfit_shaders::{Pipeline, Side};
 
 /// For when [`adapters`] found no hardware: names a GPU that is there all the same, the likely cause and the fix.
 pub fn unreachable_gpu() -> Option<String> {

@@ -281,7 +281,7 @@ fn matmul(
     let b_is_scaled = if transpose == Transpose::Tn { b.dtype == DType::Half } else { peak.is_some() };
     let tiling = choices.tiling(transpose, c, k, a.dtype == DType::Half && b_is_scaled);
     let is_cooperative = matches!(tiling, Tiling::Cooperative { .. });
-    let peak = peak.as_ref().filter(|_| is_cooperative);
+    let peak = peak.as_ref().filter(|_| tiling.narrows());
     let ragged_rank = is_cooperative && adapter.is_some_and(|[thin, _]| !thin.cols.is_multiple_of(4));
     let (rows, cols) = tiling.tile();
     let operands = [Some(a), Some(b), Some(c), adapter.map(|[thin, _]| thin), adapter.map(|[_, factor]| factor), peak];

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use willfit_ops::{DType, Op};
 
-use crate::{Lane, LaneId, Layers, Port, Rank, Slot};
+use crate::{Lane, LaneId, Layers, NetId, Port, Rank, Slot, Value};
 
 /// An index into [`Program::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,11 +146,20 @@ pub enum Loop {
     Runs(LaneId),
 }
 
+/// The node that an op was written for. It is only for showing a program to people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub net: NetId,
+    pub node: Value,
+    /// Whether the op passes the node's gradient on. If not, it makes or saves the node's value.
+    pub is_gradient: bool,
+}
+
 #[derive(Clone, Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly all are ops")]
 pub enum Statement {
     /// Runs where its operands are: all on the device, or all on the host.
-    Op(Op<Operand>),
+    Op(Op<Operand>, Option<Origin>),
     /// Moves whole rows between device and host, or between ranks.
     Transfer {
         from: Operand,

@@ -51,7 +51,7 @@ impl Printer<'_> {
         for statement in body {
             write!(f, "{}", "  ".repeat(depth))?;
             match statement {
-                Statement::Op(op) => writeln!(f, "{:?}", op.map(|operand| self.operand(operand)))?,
+                Statement::Op(op, _) => writeln!(f, "{:?}", op.map(|operand| self.operand(operand)))?,
                 Statement::Transfer { from, to, route } => {
                     writeln!(f, "Transfer {:?} to {:?} by {route:?}", self.operand(from), self.operand(to))?;
                 }

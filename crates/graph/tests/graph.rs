@@ -51,7 +51,7 @@ fn program(graph: &Graph, spec: ProgramSpec) -> Program {
 /// Those that some op of the body has as an operand.
 fn tensors_in<'a>(program: &'a Program, body: &[Statement]) -> Vec<&'a Tensor> {
     let of = |statement: &Statement| match statement {
-        Statement::Op(op) => op.operands().iter().map(|operand| program.tensor(operand.tensor)).collect(),
+        Statement::Op(op, _) => op.operands().iter().map(|operand| program.tensor(operand.tensor)).collect(),
         Statement::Transfer { .. } => Vec::new(),
         Statement::Loop(_, body) => tensors_in(program, body),
     };

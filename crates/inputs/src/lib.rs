@@ -17,4 +17,4 @@ pub use robot::RobotData;
 #[cfg(not(target_arch = "wasm32"))]
 pub use robot_view::{FrameRow, RobotView};
 pub use row_set::RowSet;
-pub use rows::{DataReport, TokenRow};
+pub use rows::{DataReport, EXAMPLE, TokenRow};

@@ -55,7 +55,7 @@ pub const MAX_HEAD_DIM: u32 = 256;
 pub const SMALLEST_NORM: f32 = 1e-18;
 
 /// Which side of a product is transposed. `b` may be of any weight type in `Nt` and `Nn`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Transpose {
     /// `a[m, k] · b[n, k]ᵀ`: a layer's output.
     Nt,
@@ -116,6 +116,16 @@ macro_rules! ops {
                 match self {
                     $(Self::$name { $($operand,)+ $($($optional,)+)? .. } => {
                         [$(Some($operand),)+ $($($optional.as_ref(),)+)?].into_iter().flatten().collect()
+                    })+
+                }
+            }
+
+            /// Those of [`Self::operands`], as the formulas call them.
+            pub fn operand_names(&self) -> Vec<&'static str> {
+                match self {
+                    $(Self::$name { $($($optional,)+)? .. } => {
+                        let optional = [$($($optional.as_ref().map(|_| stringify!($optional)),)+)?];
+                        [$(Some(stringify!($operand)),)+].into_iter().chain(optional).flatten().collect()
                     })+
                 }
             }

@@ -133,7 +133,7 @@ impl Tally<'_> {
     fn add(&mut self, body: &[Statement], times: f64) {
         for statement in body {
             match statement {
-                Statement::Op(op) => self.cost.compute_seconds += times * self.seconds(op),
+                Statement::Op(op, _) => self.cost.compute_seconds += times * self.seconds(op),
                 Statement::Transfer { from, to, route } => self.transfer(from, to, *route, times),
                 Statement::Loop(over, body) => {
                     let (outer, before) = (self.counts, self.cost);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use willfit_graph::{Phase, Program, Scope, Statement};
+use willfit_graph::{Phase, Program, Scope, Space, Statement};
 
 /// The statements during which a tensor must keep its bytes.
 pub type Lifetime = Range<u32>;
@@ -25,7 +25,7 @@ impl Scan {
         let start = self.now;
         for statement in body {
             let operands = match statement {
-                Statement::Op(op) => op.operands(),
+                Statement::Op(op, _) => op.operands(),
                 Statement::Transfer { from, to, .. } => vec![from, to],
                 Statement::Loop(_, body) => {
                     let span = self.visit(body);
@@ -65,9 +65,36 @@ impl Timeline {
         phase_at(&self.phases, time).0
     }
 
+    /// The first time at which the most of these bytes are live, and how many that is.
+    pub fn fullest<'a>(&self, sized: impl Iterator<Item = (u64, &'a Lifetime)>) -> (u32, u64) {
+        let mut changes = vec![0; self.end() as usize + 1];
+        for (size_bytes, life) in sized {
+            changes[life.start as usize] += i128::from(size_bytes);
+            changes[life.end as usize] -= i128::from(size_bytes);
+        }
+        let (mut live_bytes, mut most_bytes, mut time) = (0, 0, 0);
+        for (now, change) in (0..).zip(changes) {
+            live_bytes += change;
+            if live_bytes > most_bytes {
+                (most_bytes, time) = (live_bytes, now);
+            }
+        }
+        (time, most_bytes.try_into().unwrap_or(u64::MAX))
+    }
+
     pub fn end(&self) -> u32 {
         self.phases.last().map_or(0, |(_, span)| span.end)
     }
+}
+
+/// The most that is live on the device at once. No placement takes less.
+pub(crate) fn least_device_bytes(program: &Program) -> u64 {
+    let timeline = Timeline::new(program);
+    let sizes = program.tensors.iter().map(|tensor| match tensor.space {
+        Space::Device => tensor.row_bytes() * u64::from(tensor.rows) * u64::from(tensor.copies()),
+        Space::Host => 0,
+    });
+    timeline.fullest(sizes.zip(&timeline.lifetimes)).1
 }
 
 fn phase_at(phases: &[(Phase, Range<u32>)], time: u32) -> &(Phase, Range<u32>) {

@@ -123,18 +123,7 @@ impl Plan {
             .filter(|((tensor, _), _)| tensor.space == space)
             .map(|((tensor, placement), life)| (tensor, placement.size_bytes(), life))
             .collect();
-        let mut changes = vec![0; self.timeline.end() as usize + 1];
-        for &(_, size_bytes, life) in &tensors {
-            changes[life.start as usize] += i128::from(size_bytes);
-            changes[life.end as usize] -= i128::from(size_bytes);
-        }
-        let (mut live_bytes, mut most_bytes, mut time) = (0, 0, 0);
-        for (now, change) in (0..).zip(changes) {
-            live_bytes += change;
-            if live_bytes > most_bytes {
-                (most_bytes, time) = (live_bytes, now);
-            }
-        }
+        let (time, _) = self.timeline.fullest(tensors.iter().map(|&(_, size_bytes, life)| (size_bytes, life)));
         let live = tensors.into_iter().filter(|(_, _, life)| life.contains(&time));
         (self.timeline.phase_at(time), live.map(|(tensor, size_bytes, _)| (tensor, size_bytes)).collect())
     }
@@ -152,7 +141,7 @@ fn largest_block_bytes(body: &[Statement]) -> u64 {
     let block_bytes = |statement: &Statement| match statement {
         Statement::Transfer { route: Route::Scatter(slot) | Route::Gather(slot), .. } => slot.block_bytes,
         Statement::Loop(_, body) => largest_block_bytes(body),
-        Statement::Op(_) | Statement::Transfer { .. } => 0,
+        Statement::Op(..) | Statement::Transfer { .. } => 0,
     };
     body.iter().map(block_bytes).fold(0, u64::max)
 }

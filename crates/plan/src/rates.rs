@@ -52,7 +52,9 @@ impl Rates {
 
     /// Its bf16 products, if it has them, count as matrix units.
     pub const fn cpu(threads: u32, has_bf16_products: bool) -> Self {
-        let in_f32 = Self::on_cores(50e9 * threads as f64);
+        // WebAssembly's vectors hold four numbers, and it has no fused multiply-add.
+        let per_thread = if cfg!(target_arch = "wasm32") { 15e9 } else { 50e9 };
+        let in_f32 = Self::on_cores(per_thread * threads as f64);
         Self { has_matrix_units: has_bf16_products, matrix_flops_per_second: 90e9 * threads as f64, ..in_f32 }
     }
 

@@ -90,7 +90,7 @@ impl Iterator for Walk<'_> {
         loop {
             let frame = self.frames.last_mut()?;
             match frame.rest.split_off_first() {
-                Some(Statement::Op(op)) => return Some(self.run(op)),
+                Some(Statement::Op(op, _)) => return Some(self.run(op)),
                 Some(&Statement::Transfer { from, to, route }) => return Some(self.transfer(from, to, route)),
                 Some(Statement::Loop(over, body)) => {
                     if let &Loop::Runs(lane) = over {
@@ -150,7 +150,7 @@ impl Walk<'_> {
 
     /// Whether, in each of the op's operands, the `next` layer starts where those joined so far end.
     fn adjoins(&self, body: &[Statement], next: u32) -> bool {
-        let [Statement::Op(op)] = body else { unreachable!("layers are joined for one op") };
+        let [Statement::Op(op, _)] = body else { unreachable!("layers are joined for one op") };
         let per_layer = |operand: &&Operand| self.plan.program.tensor(operand.tensor).layers.is_some();
         op.operands().into_iter().filter(per_layer).all(|operand| {
             let (joined, (next, _)) = (self.matrix(operand).binding, self.plan.locate(operand.tensor, next, 0));

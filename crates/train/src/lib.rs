@@ -13,6 +13,7 @@
 mod actor;
 #[cfg(not(target_arch = "wasm32"))]
 mod bench;
+mod checkpoint;
 #[cfg(not(target_arch = "wasm32"))]
 mod doctor;
 mod evaluation;
@@ -58,15 +59,23 @@ pub use willfit_weights::source::built_in_models;
 #[doc(hidden)]
 pub mod internal {
     pub use willfit_data::hide_caught_panics;
-    pub use willfit_inputs::{Inputs, RowSet};
-    pub use willfit_job::foreign;
+    pub use willfit_inputs::{EXAMPLE, Inputs, RowSet};
+    pub use willfit_job::event::Events;
     pub use willfit_job::host_memory::unused_host_bytes;
-    pub use willfit_job::planning::{Hardware, Lengths, Problem, Scoring, Solution, Textbook, Totals};
+    pub use willfit_job::planning::{Hardware, Lengths, Problem, Scoring, Solution, Textbook, Totals, Tradeoff};
     pub use willfit_job::storage::{HubCommits, Located, Storage, is_hub_id};
     pub use willfit_job::words::{command, count, duration, pace, shell_word};
+    pub use willfit_job::{Trouble, foreign};
     #[cfg(not(target_arch = "wasm32"))]
     pub use willfit_runtime::device::journal::forget_trials;
+    pub use willfit_runtime::device::ops::{portable_kernels, shapes};
+    #[cfg(target_arch = "wasm32")]
+    pub use willfit_runtime::device::tuning::{keep_findings, kept_findings};
+    pub use willfit_runtime::device::usual_hardware;
     pub use willfit_runtime::ranks::{Exchange, Link, Pattern, Ranks};
+    pub use willfit_weights::checkpoint::Checkpoint;
+    pub use willfit_weights::export::{Export, ExportFormat, stream_gguf};
+    pub use willfit_weights::source::RunRecord;
 
     pub use crate::objective::{Batch, BatchRequest, GroupLoss, Needs, Objective, PackedRow, RowScores};
     pub use crate::objectives::text_batch;

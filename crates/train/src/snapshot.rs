@@ -76,6 +76,14 @@ impl Setup {
         self.open_weights().await
     }
 
+    /// Plans room for a prompt and its answer, whether that fits or not.
+    #[doc(hidden)]
+    pub fn plan_to_answer(&mut self, tokens: u32) -> Result<()> {
+        self.problem.sample_tokens = self.problem.sample_tokens.max(tokens);
+        self.solution = self.problem.solve(&self.inputs.settings)?;
+        Ok(())
+    }
+
     /// Plans room for a prompt and its answer, if there is a tokenizer and the plan still fits. Says whether it did.
     #[doc(hidden)]
     pub fn make_room_to_answer(&mut self, tokens: u32) -> Result<bool> {
@@ -120,4 +128,10 @@ impl Rows {
 #[cfg(not(target_arch = "wasm32"))]
 pub fn disk(on_event: Listener) -> Box<dyn Storage> {
     Box::new(willfit_weights::native::Disk::new(Events(on_event)))
+}
+
+/// An unnamed file on the disk.
+#[cfg(not(target_arch = "wasm32"))]
+pub fn scratch_file() -> std::io::Result<Box<dyn willfit_data::Scratch>> {
+    willfit_weights::native::Disk::scratch_file()
 }

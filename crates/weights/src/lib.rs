@@ -3,7 +3,7 @@
 //! No device is needed for any of it.
 
 pub mod action_tokenizer;
-#[cfg(not(target_arch = "wasm32"))]
+pub mod checkpoint;
 pub mod export;
 pub mod files;
 pub mod fingerprints;

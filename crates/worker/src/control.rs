@@ -24,6 +24,7 @@ pub type Outbox = Arc<dyn Fn(Update) + Send + Sync>;
 pub struct Router {
     lookups: UnboundedSender<Command>,
     runs: UnboundedSender<Command>,
+    recipes: UnboundedSender<Command>,
     signals: Arc<Signals>,
 }
 
@@ -31,7 +32,12 @@ impl Router {
     pub fn send(&self, command: Command) {
         self.signals.endings_unread.fetch_add(command.ends_training().into(), Relaxed);
         // The receivers outlive any panic.
-        _ = if command.is_lookup() { &self.lookups } else { &self.runs }.unbounded_send(command);
+        let queue = match () {
+            () if command.is_lookup() => &self.lookups,
+            () if command.is_for_player() => &self.recipes,
+            () => &self.runs,
+        };
+        _ = queue.unbounded_send(command);
     }
 }
 
@@ -63,8 +69,9 @@ enum Turn<T> {
 }
 
 impl Control {
-    /// With the router that feeds it, and the queue of look-ups.
-    pub fn new(outbox: Outbox) -> (Self, Router, UnboundedReceiver<Command>) {
+    /// With the router that feeds it, and the queues of look-ups and of recipes.
+    pub fn new(outbox: Outbox) -> (Self, Router, [UnboundedReceiver<Command>; 2]) {
+        let (recipes, recipe_inbox) = unbounded();
         let ((runs, inbox), (lookups, lookup_inbox), signals) = (unbounded(), unbounded(), Arc::<Signals>::default());
         let control = Self {
             inbox,
@@ -77,7 +84,7 @@ impl Control {
             paused_for: Duration::ZERO,
             rested: Instant::now(),
         };
-        (control, Router { lookups, runs, signals }, lookup_inbox)
+        (control, Router { lookups, runs, recipes, signals }, [lookup_inbox, recipe_inbox])
     }
 
     pub fn tell(&self, update: Update) {

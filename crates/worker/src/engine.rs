@@ -3,7 +3,9 @@
 use willfit_train::{Result, Settings};
 
 use crate::control::Control;
-use crate::host::{self, RunOutput};
+use crate::host;
+use crate::keeper::{self, Keeper};
+use crate::output::Output;
 use crate::session::Session;
 use crate::{ASK_TOKENS, Command, State, Update, demo};
 
@@ -12,6 +14,7 @@ const NO_MODEL: &str = "No model is loaded. Start a run first.";
 /// Ends when the interface is gone.
 pub async fn serve(control: &mut Control) {
     let mut session: Option<Session> = None;
+    control.tell(Update::Kept(keeper::kept_run().await));
     while let Some(command) = control.next().await {
         let ended = match command {
             Command::Start { settings, out } => {
@@ -22,7 +25,17 @@ pub async fn serve(control: &mut Control) {
                 drop(session.take());
                 demo::run(control).await
             }
-            Command::Ask { .. } | Command::Predict { .. } | Command::Save { .. } if session.is_none() => {
+            Command::ResumeKept => {
+                drop(session.take());
+                resume_kept(control).await
+            }
+            Command::DeleteKept => {
+                keeper::delete_kept().await.unwrap_or_else(|error| control.tell(Update::NotTaken(error.to_string())));
+                control.tell(Update::Kept(keeper::kept_run().await));
+                continue;
+            }
+            Command::Pause | Command::GoOn | Command::Stop => continue,
+            _ if session.is_none() => {
                 control.tell(Update::Error(NO_MODEL.to_owned()));
                 continue;
             }
@@ -33,6 +46,7 @@ pub async fn serve(control: &mut Control) {
                 continue;
             }
         };
+        control.tell(Update::Kept(keeper::kept_run().await));
         match ended {
             Ok(ended) => {
                 session = ended;
@@ -48,22 +62,20 @@ pub async fn serve(control: &mut Control) {
 
 async fn start(control: &mut Control, mut settings: Settings, out: Option<String>) -> Result<Option<Session>> {
     control.set_state(State::Loading);
-    let output = RunOutput::new(out, &mut settings)?;
+    let output = Output::new(out, &mut settings, control.outbox.clone())?;
+    train(control, settings, output).await
+}
+
+async fn resume_kept(control: &mut Control) -> Result<Option<Session>> {
+    control.set_state(State::Loading);
+    let (keeper, settings) = Keeper::of_kept(control.outbox.clone()).await?;
+    train(control, settings, Output::Shelf(Box::new(keeper))).await
+}
+
+async fn train(control: &mut Control, settings: Settings, output: Output) -> Result<Option<Session>> {
     let listener = control.listener(settings.sample.len());
     let setup = host::setup(settings, listener);
     let Some(mut session) = Session::load(control, setup, output, ASK_TOKENS).await? else { return Ok(None) };
     while session.step(control).await? {}
     Ok(Some(session))
-}
-
-/// Checkpoints need a folder, and settings about them must not be passed over in silence.
-pub fn needs_no_folder(settings: &Settings) -> Result<()> {
-    let Settings { resume, save_every, save_minutes, keep_checkpoints, .. } = settings;
-    if *resume || save_every.is_some() || save_minutes.is_some() || keep_checkpoints.is_some() {
-        let next_step = "Name a folder for the run, which only the desktop app can, or leave those settings out";
-        return Err(
-            willfit_formats::Error::bad_input("checkpoints", "the run has no folder for them", next_step).into()
-        );
-    }
-    Ok(())
 }

@@ -2,7 +2,7 @@
 //!
 //! The interface holds a [`Worker`], sends it [`Command`]s and polls it for [`Update`]s. Neither call waits.
 
-#[cfg_attr(not(target_arch = "wasm32"), path = "native.rs")]
+#[cfg_attr(not(target_arch = "wasm32"), path = "native/mod.rs")]
 #[cfg_attr(target_arch = "wasm32", path = "browser/mod.rs")]
 mod host;
 
@@ -10,15 +10,24 @@ mod control;
 mod demo;
 mod dropped;
 mod engine;
+mod keeper;
 mod lookup;
+mod memory;
+mod output;
+mod past;
 mod protocol;
 mod session;
+mod tiny;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 #[cfg(target_arch = "wasm32")]
-pub use host::Page;
+pub use host::{Engine, Page};
 pub use protocol::*;
+pub use tiny::{Recipe, TinyTask};
+
+/// The folder in which the demo's base model is saved, beside its adapter.
+pub const DEMO_MODEL: &str = tiny::BASE;
 
 /// A run is planned with room for a prompt and an answer of this many tokens together.
 pub const ASK_TOKENS: u32 = 256;

@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_channel::mpsc::UnboundedReceiver;
 use willfit_formats::read_whole;
-use willfit_train::internal::{Located, Storage};
+use willfit_train::internal::{Located, Storage, usual_hardware};
 use willfit_train::snapshot::{Rows, model_config};
-use willfit_train::{Event, Result, Settings, TokenRow};
+use willfit_train::{Event, Precision, Result, Settings, TokenRow};
 
 use crate::control::Outbox;
-use crate::{Backend, Command, Preview, Span, Update, dropped, host};
+use crate::{Backend, Command, Preview, Span, Update, dropped, host, past};
 
 /// A page holds several copies of a text on its way.
 const MOST_TEXT_BYTES: u64 = 128 << 20;
@@ -28,6 +28,10 @@ pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
                 let text = read_text(&path, &*storage).await;
                 outbox(Update::Text { path, text });
             }
+            Command::ReadRuns { path } => {
+                let runs = past::read(&path, &*storage).await.into_iter();
+                outbox(Update::PastRuns(runs.map(|run| run.map_err(|error| error.to_string())).collect()));
+            }
             Command::Preview { settings, rows } => host::aside(outbox.clone(), move || async move {
                 let preview = preview(&settings, rows).await.map_err(|error| error.to_string());
                 Update::Preview { settings, preview }
@@ -38,17 +42,18 @@ pub async fn serve(inbox: &mut UnboundedReceiver<Command>, outbox: &Outbox) {
     }
 }
 
-/// The device that `--device auto` picks. A browser's software adapter counts, as its CPU has only one thread.
+/// The device that `--device auto` picks.
 pub async fn backend() -> Backend {
-    let usable = |kind| kind != "software" || cfg!(target_arch = "wasm32");
     let devices = willfit_train::devices().await;
-    let device = devices.into_iter().find(|device| usable(device.kind)).expect("the CPU is always listed");
+    let device = devices.iter().find(|device| device.kind != "software").expect("the CPU is always listed");
     let why = match device.kind {
-        "cpu" => Some(host::why_no_gpu().await),
-        "software" => Some("The browser offers WebGPU only in software, which is slow.".to_owned()),
+        "cpu" => Some(host::why_no_gpu(devices.len() > 1).await),
         _ => None,
     };
-    Backend { backend: device.backend.to_owned(), name: device.name, why, free_bytes: device.free_bytes }
+    let hardware = usual_hardware(device.device).await.expect("a listed device can be picked");
+    // Natively, only matrix units make mixed precision the default, and a browser has none.
+    let precision = (cfg!(target_arch = "wasm32") && device.features.contains(&"f16")).then_some(Precision::Mixed);
+    Backend { backend: device.backend.to_owned(), name: device.name.clone(), why, hardware, precision }
 }
 
 async fn config(model: String) -> Update {

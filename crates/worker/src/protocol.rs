@@ -4,9 +4,11 @@ use std::mem::discriminant;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use willfit_train::internal::Lengths;
+use willfit_train::internal::{Hardware, Lengths};
 use willfit_train::snapshot::Snapshot;
-use willfit_train::{Event, Prediction, Settings, StepMetrics};
+use willfit_train::{Event, PlanReport, Precision, Prediction, Settings, StepMetrics};
+
+use crate::tiny::Recipe;
 
 /// A request to the engine. The look-ups and `Export` are answered even while a run trains, in any order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +31,23 @@ pub enum Command {
         settings: Box<Settings>,
         rows: usize,
     },
+    /// Gets [`Update::PastRuns`], for a run's folder or a folder of those.
+    ReadRuns {
+        path: String,
+    },
+    /// Gets [`Update::RecipePlan`].
+    PlanRecipe {
+        recipe: Box<Recipe>,
+    },
+    /// Trains a tiny model once those asked for before it are done, and leaves the current run alone. Gets
+    /// [`Update::Played`].
+    Play {
+        id: u64,
+        recipe: Box<Recipe>,
+    },
+    StopPlaying {
+        id: u64,
+    },
     /// Replaces the current run, saved or not. With `out`, which a browser cannot have, the run keeps its metrics,
     /// checkpoints and result in that folder as `willfit train --out` does, and `Settings::resume` goes on from there.
     Start {
@@ -37,6 +56,13 @@ pub enum Command {
     },
     /// Replaces the current run with the built-in demo, which is two runs, one after the other.
     StartDemo,
+    /// Replaces the current run with the one that [`Update::Kept`] told of, from its newest checkpoint.
+    ResumeKept,
+    DeleteKept,
+    /// Once the run has ended, loads one of the checkpoints that [`Update::Weights`] lists.
+    Rewind {
+        step: u32,
+    },
     /// Holds the run where it is, even inside a step.
     Pause,
     GoOn,
@@ -53,6 +79,11 @@ pub enum Command {
     /// Saves into `folder`; in a browser, as a download of that name. A step that has begun is finished first.
     Save {
         folder: String,
+    },
+    /// A browser's export, of the weights as they are. Gets [`Update::Exported`].
+    DownloadGguf {
+        format: ExportAs,
+        name: String,
     },
     /// As `willfit export`, from a saved folder, and not in a browser. Gets [`Update::Exported`].
     Export {
@@ -77,13 +108,18 @@ impl Command {
             Self::Identify { .. }
                 | Self::FetchConfig { .. }
                 | Self::ReadText { .. }
+                | Self::ReadRuns { .. }
                 | Self::Preview { .. }
                 | Self::Export { .. }
         )
     }
 
+    pub(crate) fn is_for_player(&self) -> bool {
+        matches!(self, Self::PlanRecipe { .. } | Self::Play { .. } | Self::StopPlaying { .. })
+    }
+
     pub(crate) fn ends_training(&self) -> bool {
-        matches!(self, Self::Stop | Self::Start { .. } | Self::StartDemo)
+        matches!(self, Self::Stop | Self::Start { .. } | Self::StartDemo | Self::ResumeKept)
     }
 }
 
@@ -91,22 +127,51 @@ impl Command {
 #[serde(rename_all = "snake_case")]
 pub enum Update {
     /// Sent once, unasked, at the start.
-    Backend(Backend),
+    Backend(Box<Backend>),
+    /// The run that a browser's storage holds. Sent at the start, and whenever a run has ended.
+    Kept(Option<Box<KeptRun>>),
     /// Paths that can go into `Settings` as they are. In a browser they come unasked, after a drop or a pick.
-    Files { kind: FileKind, paths: Vec<String> },
+    Files {
+        kind: FileKind,
+        paths: Vec<String>,
+    },
     /// Why a drop or a pick gave no files, in words. It has nothing to do with any run.
     NotTaken(String),
     /// The contents of `config.json`, or an error in words.
-    Config { model: String, config: Result<Value, String> },
+    Config {
+        model: String,
+        config: Result<Value, String>,
+    },
     /// A file's contents, or an error in words.
-    Text { path: String, text: Result<String, String> },
+    Text {
+        path: String,
+        text: Result<String, String>,
+    },
     /// With the settings that were asked about, so that a late answer can be told from the current one.
-    Preview { settings: Box<Settings>, preview: Result<Preview, String> },
+    Preview {
+        settings: Box<Settings>,
+        preview: Result<Preview, String>,
+    },
+    /// With an error in words for each folder that could not be read.
+    PastRuns(Vec<Result<PastRun, String>>),
+    /// The plan that the recipe's run would follow, or an error in words.
+    RecipePlan {
+        plan: Result<Box<Snapshot>, String>,
+    },
+    Played {
+        id: u64,
+        news: Played,
+    },
 
     /// Each run begins with `Loading`, which is the moment to forget the last one's steps and samples.
     State(State),
     /// What the demo's current run is doing, in words. It follows that run's `Loading`.
-    Stage { number: u32, of: u32, title: String, text: String },
+    Stage {
+        number: u32,
+        of: u32,
+        title: String,
+        text: String,
+    },
     /// The plan that is running. It comes again if the weights' headers change it.
     Plan(Box<RunPlan>),
     /// Any but [`Event::Sample`], which is gathered into [`Self::Samples`].
@@ -118,22 +183,57 @@ pub enum Update {
         /// The most that the allocator has reserved so far. A browser and the CPU executor keep no such record.
         measured_bytes: Option<u64>,
     },
+    /// The steps that were taken before the run was interrupted.
+    Resumed(Vec<StepMetrics>),
+    /// A run with no folder now has a checkpoint of this step.
+    Checkpointed(u32),
+    /// Sent when the run has ended, and after [`Command::Rewind`].
+    Weights(Weights),
     /// The answers to the `sample` prompts after this many steps.
-    Samples { step: u32, samples: Vec<Sample> },
+    Samples {
+        step: u32,
+        samples: Vec<Sample>,
+    },
     /// The next piece of one of the two answers to [`Command::Ask`].
-    Answering { adapted: bool, text: String },
+    Answering {
+        adapted: bool,
+        text: String,
+    },
     /// `base` is the answer without the adapter; a full fine-tune has none.
-    Answered { prompt: String, trained: String, base: Option<String> },
+    Answered {
+        prompt: String,
+        trained: String,
+        base: Option<String>,
+    },
     /// With the steps done by then.
-    Predicted { step: u32, prediction: Box<Prediction> },
+    Predicted {
+        step: u32,
+        prediction: Box<Prediction>,
+    },
     /// Where the result went, and how many steps it holds.
-    Saved { place: String, step: u32 },
+    Saved {
+        place: String,
+        step: u32,
+    },
     /// A browser's answer to [`Command::Save`]. It does not tell a page whether the download reached the disk.
-    Offered { name: String, step: u32 },
+    Offered {
+        name: String,
+        step: u32,
+    },
     /// This share of an export is written.
     Exporting(f64),
     /// With the notes and warnings that it gave. The outcome is in words, either way.
-    Exported { remarks: Vec<String>, outcome: Result<String, String> },
+    Exported {
+        remarks: Vec<String>,
+        outcome: Result<String, String>,
+    },
+    /// A small file that goes with a GGUF model which a browser has downloaded.
+    Companion {
+        name: String,
+        text: String,
+    },
+    /// A browser's engine has died for this cause, with all that it was asked, and the page has started another.
+    Replaced(String),
     /// In words. It ended the run only if [`State::Failed`] follows.
     Error(String),
 }
@@ -158,15 +258,17 @@ impl Update {
 }
 
 /// What runs will train on, unless their settings name another device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Backend {
     /// `vulkan`, `metal`, `dx12`, `webgpu` or `cpu`.
     pub backend: String,
     pub name: String,
     /// Why it is no graphics card, and what would help.
     pub why: Option<String>,
-    /// `None` where the driver or the browser does not say.
-    pub free_bytes: Option<u64>,
+    /// What its runs are planned for.
+    pub hardware: Hardware,
+    /// What a run takes if its settings name none.
+    pub precision: Option<Precision>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -211,8 +313,14 @@ pub struct RunPlan {
 pub struct Sample {
     pub prompt: String,
     pub answer: String,
-    /// The demo knows the right answer.
+    /// A tiny model's task knows the right answer.
     pub expected: Option<String>,
+}
+
+impl Sample {
+    pub fn is_right(&self) -> Option<bool> {
+        self.expected.as_deref().map(|expected| expected.trim() == self.answer.trim())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -232,4 +340,49 @@ pub struct Span {
     /// Token ids, where there is no tokenizer.
     pub text: String,
     pub trained: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptRun {
+    pub settings: Settings,
+    pub steps_done: u32,
+    pub steps_planned: u32,
+}
+
+/// By step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weights {
+    /// Those that are loaded, and so are asked and saved.
+    pub step: u32,
+    /// The checkpoints of a run with no folder, oldest first.
+    pub held: Vec<u32>,
+    /// With the lowest held-out loss.
+    pub best: Option<u32>,
+}
+
+/// News of one recipe's run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Played {
+    /// The base model's come first, unless an earlier recipe has made it.
+    Steps {
+        is_base: bool,
+        steps: Vec<StepMetrics>,
+    },
+    /// The fine-tune begins.
+    Plan(Box<PlanReport>),
+    Samples(Vec<Sample>),
+    /// Finished or stopped; or failed, with the cause in words.
+    Ended(Option<String>),
+}
+
+/// What a run's folder says of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PastRun {
+    pub path: String,
+    pub settings: Settings,
+    pub device: String,
+    pub planned_bytes: u64,
+    pub steps_planned: u32,
+    pub steps: Vec<StepMetrics>,
 }

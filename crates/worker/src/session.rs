@@ -3,15 +3,19 @@
 use willfit_train::{ErrorKind, Event, Message, Result, Run, Sampling, Setup};
 
 use crate::control::{Control, shown};
-use crate::host::{self, RunOutput};
-use crate::{Command, RunPlan, State, Update};
+use crate::host;
+use crate::output::Output;
+use crate::{Command, RunPlan, State, Update, Weights};
 
 pub struct Session {
     pub run: Run,
     /// Files that are saved with the result, by their paths in its folder.
     pub beside: Vec<(String, Vec<u8>)>,
-    output: RunOutput,
+    output: Output,
     can_ask: bool,
+    has_ended: bool,
+    /// As it was when the run ended. An earlier checkpoint knows only the best before it.
+    best: Option<u32>,
 }
 
 impl Session {
@@ -19,7 +23,7 @@ impl Session {
     pub async fn load(
         control: &mut Control,
         setup: impl Future<Output = Result<Setup>>,
-        mut output: RunOutput,
+        mut output: Output,
         ask_tokens: u32,
     ) -> Result<Option<Self>> {
         let outbox = control.outbox.clone();
@@ -35,14 +39,21 @@ impl Session {
             };
             tell_plan(&setup);
             let told = setup.plan().clone();
-            setup.fetch_weights().await?;
             output.prepare(&mut setup).await?;
             if *setup.plan() != told {
                 tell_plan(&setup);
             }
-            Ok(Self { run: output.start(setup).await?, beside: Vec::new(), output, can_ask })
+            Ok(Self {
+                run: output.start(setup).await?,
+                beside: Vec::new(),
+                output,
+                can_ask,
+                has_ended: false,
+                best: None,
+            })
         };
         let session = control.load(loading).await.transpose();
+        host::store_findings().await;
         if let Ok(Some(_)) = session {
             control.set_state(State::Training);
         }
@@ -55,6 +66,7 @@ impl Session {
             self.answer_request(control, command).await;
         }
         control.take_paused_time();
+        let (steps_before, mut has_failed) = (self.run.steps_done(), false);
         match control.drive(self.run.stop_handle(), self.output.step(&mut self.run)).await {
             Ok(Some(mut metrics)) => {
                 // A pause inside validation is not part of `seconds`, and must not be taken from it.
@@ -73,21 +85,31 @@ impl Session {
             Err(error) if error.kind() == ErrorKind::Stopped => {
                 control.tell(Update::Event(Event::Note(error.to_string())))
             }
-            // The model stays loaded, so that its steps can be saved.
-            Err(error) if error.leaves_weights_sound() && self.run.steps_done() > 0 => {
-                self.output = RunOutput::default();
+            // The model stays loaded, so that its steps, or those of its last good checkpoint, can be saved.
+            Err(error)
+                if error.leaves_weights_sound() && self.run.steps_done() > 0
+                    || self.run.steps_done() < steps_before =>
+            {
                 control.tell(Update::Error(error.to_string()));
-                return Ok(false);
+                has_failed = true;
             }
             Err(error) => return Err(error),
         }
         // The model stays loaded if its folder fails, so that it can still be saved elsewhere.
-        match std::mem::take(&mut self.output).finish(&mut self.run).await {
+        match self.output.finish(&mut self.run, has_failed).await {
             Ok(Some(place)) => control.tell(Update::Saved { place, step: self.run.steps_done() }),
             Ok(None) => {}
             Err(error) => control.tell(Update::Error(error.to_string())),
         }
+        self.best = self.run.best().map(|best| best.step);
+        self.has_ended = true;
+        control.tell(self.weights());
         Ok(false)
+    }
+
+    fn weights(&self) -> Update {
+        let held = if let Output::Shelf(keeper) = &self.output { keeper.held().to_vec() } else { Vec::new() };
+        Update::Weights(Weights { step: self.run.steps_done(), held, best: self.best })
     }
 
     /// A failure here is told, and does not end the run.
@@ -103,6 +125,16 @@ impl Session {
                 predicted.map(|prediction| Update::Predicted { step: self.run.steps_done(), prediction })
             }
             Command::Save { folder } => host::save(&mut self.run, &folder, &self.beside).await,
+            #[cfg(target_arch = "wasm32")]
+            Command::DownloadGguf { format, name } => {
+                Ok(host::download_gguf(&mut self.run, format, &name, control).await)
+            }
+            Command::Rewind { step } => match &mut self.output {
+                Output::Shelf(keeper) if self.has_ended => {
+                    keeper.rewind(&mut self.run, step).await.map(|()| self.weights())
+                }
+                _ => Ok(Update::Error("Only a run that has ended, and has no folder, can go back.".to_owned())),
+            },
             _ => return,
         };
         control.tell(outcome.unwrap_or_else(|error| Update::Error(error.to_string())));

@@ -61,10 +61,10 @@ impl CrossCompiler {
         self.cargo(&check, DESKTOPS[1], target_folder)
     }
 
-    /// Returns the app's wasm module.
-    pub fn build_web(&self, target_folder: &Path) -> Result<PathBuf> {
-        self.cargo("rustc --package willfit-app --lib --crate-type cdylib --profile web", WEB, target_folder)?;
-        Ok(target_folder.join(FOLDER).join(WEB).join("web/willfit_app.wasm"))
+    /// Returns the wasm modules of the app and of the engine.
+    pub fn build_web(&self, target_folder: &Path) -> Result<[PathBuf; 2]> {
+        self.cargo("build --package willfit-page --package willfit-engine --profile web", WEB, target_folder)?;
+        Ok(["page", "engine"].map(|name| target_folder.join(FOLDER).join(WEB).join(format!("web/willfit_{name}.wasm"))))
     }
 
     fn cargo(&self, words: &str, target: &str, target_folder: &Path) -> Result<()> {

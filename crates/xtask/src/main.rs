@@ -122,8 +122,8 @@ fn with_clippy(words: &str) -> Result<Command> {
 }
 
 fn web(arguments: &[OsString]) -> Result<()> {
-    let module = CrossCompiler::for_web()?.build_web(&target_folder()?)?;
-    cargo("run --locked --package xtask --features site --bin site --").arg(module).args(arguments).run()
+    let modules = CrossCompiler::for_web()?.build_web(&target_folder()?)?;
+    cargo("run --locked --package xtask --features site --bin site --").args(modules).args(arguments).run()
 }
 
 fn browser(arguments: &[OsString]) -> Result<()> {

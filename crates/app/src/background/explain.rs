@@ -50,8 +50,17 @@ pub struct Theirs {
     pub job: String,
     pub peak_bytes: u64,
     pub card_bytes: Option<u64>,
+    /// If the trainer could use only a part of the card.
+    pub pool_bytes: Option<u64>,
     pub by_role: BTreeMap<String, u64>,
     pub layout: Layout,
+}
+
+impl Theirs {
+    /// What it ran into, with its word.
+    pub fn limit(&self) -> Option<(&'static str, u64)> {
+        self.pool_bytes.map(|bytes| ("Pool", bytes)).or(self.card_bytes.map(|bytes| ("Card", bytes)))
+    }
 }
 
 /// The same job in willfit.
@@ -98,6 +107,7 @@ impl From<Explanation> for Explained {
             ),
             peak_bytes: estimate.peak_bytes,
             card_bytes: answer.card_bytes,
+            pool_bytes: answer.pool_bytes,
             by_role: serde_json::from_value(json!(estimate.by_role)).expect("roles are named by words"),
             layout: Layout::with_loading(&estimate.plan),
         });

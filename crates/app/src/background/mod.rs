@@ -9,5 +9,4 @@ mod ways;
 pub use explain::{Explain, Explained, Ours, Theirs};
 pub use job::Job;
 pub use pending::Pending;
-pub use plan::{Brief, Draw, DrawRun, Drawing, HOST_BYTES, Price};
-pub use ways::Way;
+pub use plan::{Brief, Draw, DrawRun, Drawing, HOST_BYTES, Price, Trade};

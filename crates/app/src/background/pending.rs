@@ -11,7 +11,7 @@ use willfit_worker::bug_report;
 
 use super::explain::Explain;
 use super::job::Job;
-use super::plan::{Draw, DrawRun, Price};
+use super::plan::{Draw, DrawRun, Price, Trade};
 
 pub struct Pending<T> {
     receiver: Receiver<Result<T, String>>,
@@ -53,6 +53,7 @@ pub fn work(name: &str, job: &str) -> String {
         DrawRun::NAME => run::<DrawRun>(job),
         Explain::NAME => run::<Explain>(job),
         Price::NAME => run::<Price>(job),
+        Trade::NAME => run::<Trade>(job),
         _ => unreachable!("every job is listed here"),
     }
 }

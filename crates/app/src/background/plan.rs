@@ -5,13 +5,14 @@ use serde_json::Value;
 use willfit_graph::Tuning;
 use willfit_models::Model;
 use willfit_ops::Limits;
-use willfit_train::internal::{Hardware, Problem, Solution};
+use willfit_train::internal::{Hardware, Lengths, Problem, Solution, Tradeoff};
 use willfit_train::snapshot::Snapshot;
 use willfit_train::{PlanReport, Settings};
 use willfit_worker::Backend;
 
 use super::job::Job;
 use super::ways::{Way, ways};
+use crate::anatomy::Anatomy;
 use crate::map::Layout;
 use crate::question::Question;
 
@@ -27,12 +28,16 @@ pub struct Brief {
     pub config: Value,
     /// This computer's device, for settings that name neither a card nor a budget.
     pub own: Option<Backend>,
+    /// Without them, every row is as long as it may be.
+    pub lengths: Option<Lengths>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Drawing {
     pub report: PlanReport,
     pub layout: Layout,
+    /// A textbook trainer's plan never runs, and so has none.
+    pub anatomy: Option<Anatomy>,
     /// Device and host share their memory, so offloading gains nothing.
     pub unified: bool,
     /// The longest row that the model knows.
@@ -49,6 +54,10 @@ pub struct Price(pub Brief);
 #[derive(Serialize, Deserialize)]
 pub struct Draw(pub Brief);
 
+/// The plans from the fastest to the smallest.
+#[derive(Serialize, Deserialize)]
+pub struct Trade(pub Brief);
+
 /// The very plan that a run follows.
 #[derive(Serialize, Deserialize)]
 pub struct DrawRun(pub Snapshot);
@@ -62,6 +71,16 @@ impl Job for Price {
     }
 }
 
+impl Job for Trade {
+    const NAME: &str = "trade";
+    type Output = Vec<Tradeoff>;
+
+    fn run(self) -> Result<Vec<Tradeoff>, String> {
+        let (problem, question) = self.0.problem()?;
+        problem.tradeoffs(&question.settings).map_err(|error| error.to_string())
+    }
+}
+
 impl Job for Draw {
     const NAME: &str = "draw";
     type Output = Drawing;
@@ -69,7 +88,8 @@ impl Job for Draw {
     fn run(self) -> Result<Drawing, String> {
         let question = self.0.question.clone();
         let (problem, solution) = self.0.solve()?;
-        Ok(Drawing { ways: ways(&problem, &question, &solution.report), ..Drawing::new(&problem, &solution) })
+        let anatomy = (!question.is_textbook()).then(|| Anatomy::new(&solution.graph, &solution.choice.plan.program));
+        Ok(Drawing { ways: ways(&problem, &question, &solution.report), anatomy, ..Drawing::new(&problem, &solution) })
     }
 }
 
@@ -87,26 +107,32 @@ impl Drawing {
     fn new(problem: &Problem, solution: &Solution) -> Self {
         let layout = Layout::new(&solution.choice.plan);
         let (unified, context_tokens) = (problem.hardware.unified, problem.model.max_positions);
-        Self { report: solution.report.clone(), layout, unified, context_tokens, ways: Vec::new() }
+        Self { report: solution.report.clone(), layout, anatomy: None, unified, context_tokens, ways: Vec::new() }
     }
 }
 
 impl Brief {
     fn solve(self) -> Result<(Problem, Solution), String> {
-        let Question { settings, textbook } = self.question;
+        let (problem, Question { settings, textbook }) = self.problem()?;
+        let solution = problem.solve_as(&settings, textbook).map_err(|error| error.to_string())?;
+        Ok((problem, solution))
+    }
+
+    fn problem(self) -> Result<(Problem, Question), String> {
+        let Question { mut settings, textbook } = self.question;
         let model = Model::from_config(&self.config).map_err(|error| error.to_string())?;
         let mut hardware = Hardware::imagined(&settings).map_err(|error| error.to_string())?;
         if !hardware.unified && hardware.limits != Limits::WEBGPU {
             hardware.host_free_bytes = Some(HOST_BYTES);
         }
         if let Some(own) = self.own {
-            (hardware.name, hardware.free_bytes) = (own.name, own.free_bytes);
-            hardware.unified = matches!(own.backend.as_str(), "cpu" | "metal");
+            hardware = own.hardware;
+            settings.precision = settings.precision.or(own.precision);
         }
-        let problem = Problem::of_sizes(model, &settings, hardware).map_err(|error| error.to_string())?;
+        let mut problem = Problem::of_sizes(model, &settings, hardware).map_err(|error| error.to_string())?;
+        problem.lengths = self.lengths;
         ensure_drawable(&settings, &problem.model, problem.hardware.limits)?;
-        let solution = problem.solve_as(&settings, textbook).map_err(|error| error.to_string())?;
-        Ok((problem, solution))
+        Ok((problem, Question { settings, textbook }))
     }
 }
 

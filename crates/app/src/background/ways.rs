@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 use willfit_train::internal::Problem;
 use willfit_train::{PlanReport, Suggestion};
 
-use crate::fields;
-use crate::question::{PINS, Question};
+use crate::question::Question;
 
 /// With the figures of its plan.
 #[derive(Serialize, Deserialize)]
@@ -27,10 +26,7 @@ pub fn ways(problem: &Problem, question: &Question, report: &PlanReport) -> Vec<
     if !report.suggestions.is_empty() {
         return report.suggestions.iter().map(|suggestion| suggested(question, suggestion)).collect();
     }
-    let mut freer = Question::new(question.settings.clone());
-    if !question.is_textbook() {
-        PINS.into_iter().chain(["offload"]).for_each(|key| fields::reset(&mut freer.settings, key));
-    }
+    let freer = if question.is_textbook() { Question::new(question.settings.clone()) } else { question.freed() };
     let solution = (freer != *question).then(|| problem.solve(&freer.settings).ok()).flatten();
     match solution.map(|solution| solution.report) {
         Some(PlanReport { fits: true, device_bytes, host_bytes, estimated_step_seconds: step_seconds, .. }) => {

@@ -8,9 +8,9 @@ use crate::link::View;
 use crate::map::{Layout, MapView, Scene};
 use crate::plan::bar::{bar, bar_of, roles};
 use crate::plan::{mend, verdict};
-use crate::planner::{Answer, Planned};
+use crate::planner::Answer;
 use crate::question::Question;
-use crate::widgets::{alert, card, copy_button, header, note, pair, primary, section, waiting, well};
+use crate::widgets::{card, copy_button, header, note, pair, primary, section, waiting, well};
 use crate::workspace::Workspace;
 
 const MAP_HEIGHT: f32 = 280.0;
@@ -56,17 +56,17 @@ impl AnswerView {
 
     fn estimate(&mut self, ui: &mut Ui, theirs: &Theirs, full_bytes: u64, beside: Option<&Layout>) {
         let of_card = theirs.card_bytes.map(|bytes| format!(", on a card of {}", Size(bytes))).unwrap_or_default();
+        let of_card =
+            of_card + &theirs.pool_bytes.map(|it| format!(", of which its pool has {}", Size(it))).unwrap_or_default();
         header(ui, format!("In {}", theirs.trainer), |ui| drop(ui.weak("An estimate")));
         headline(ui, format!("About {}{of_card}", Size(theirs.peak_bytes)).into());
-        bar_of(ui, &theirs.by_role, theirs.card_bytes, full_bytes);
+        bar_of(ui, &theirs.by_role, theirs.limit().map(|limit| limit.1), full_bytes);
         let scene = Scene {
-            layout: &theirs.layout,
-            limit: theirs.card_bytes.map(|bytes| ("Card", bytes)),
+            limit: theirs.limit(),
             peak_bytes: theirs.peak_bytes,
             top_bytes: full_bytes,
-            height: MAP_HEIGHT,
             beside,
-            running: None,
+            ..Scene::new(&theirs.layout, 0, MAP_HEIGHT)
         };
         self.their_map.show(ui, scene);
         roles(ui, &theirs.by_role);
@@ -83,10 +83,10 @@ impl AnswerView {
     ) {
         let planned = match plan {
             None => return waiting(ui, "Planning"),
-            Some(Err(cause)) => return alert(ui, cause),
+            Some(Err(cause)) => return mend::failed(ui, &mut workspace.planner, cause),
             Some(Ok(planned)) => &**planned,
         };
-        let Planned { question, report, layout, .. } = planned;
+        let (question, report, layout) = (&planned.question, &planned.report, &planned.layout);
         header(ui, "In willfit", |ui| {
             if primary(ui, "Open this plan").clicked() {
                 workspace.open(View::Plan, question.clone());

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use eframe::egui::style::{ScrollStyle, StyleModifier};
 use eframe::egui::{Align, Button, CollapsingHeader, ComboBox, Layout, RichText, TextEdit, Ui, vec2};
-use ladder::{ladder, magnitude};
+pub use ladder::{ladder, magnitude};
 use rules::ModelRules;
 use set_aside::SetAside;
 pub use table::{BUDGET, CARDS, DATA, Field, LENGTH, MODEL, PARTS, SHAPE};
@@ -129,10 +129,7 @@ impl Form {
                 let slid = ladder(ui, &format!("{} slider", field.label), rungs, value);
                 self.entry(ui, field, text, hint).or(slid)
             }),
-            Control::Card => labelled(ui, field, |ui| {
-                let cards = cards().into_iter().map(|it| (it.name, format!("{} · {}", it.name, Size(it.budget_bytes))));
-                menu(ui, text, "This computer", [("", "This computer".to_owned())].into_iter().chain(cards))
-            }),
+            Control::Card => labelled(ui, field, |ui| card_menu(ui, text)),
             Control::Model => {
                 let sizes = willfit_models::built_ins;
                 let built_in = sizes().iter().any(|size| size.name == text);
@@ -196,6 +193,12 @@ fn choice(ui: &mut Ui, words: &[(&str, &str)], text: &str) -> Option<String> {
         }
     }
     chosen
+}
+
+/// Returns the card that is chosen, which is empty for this computer.
+pub fn card_menu(ui: &mut Ui, text: &str) -> Option<String> {
+    let cards = cards().into_iter().map(|it| (it.name, format!("{} · {}", it.name, Size(it.budget_bytes))));
+    menu(ui, text, "This computer", [("", "This computer".to_owned())].into_iter().chain(cards))
 }
 
 fn menu(ui: &mut Ui, text: &str, unset: &str, items: impl Iterator<Item = (&'static str, String)>) -> Option<String> {

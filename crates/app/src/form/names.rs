@@ -17,7 +17,12 @@ pub fn reword(message: &str, is_policy: bool) -> (String, Vec<&'static Field>) {
     let (mut text, mut named) = (pieces.next().unwrap_or_default().to_owned(), Vec::<&Field>::new());
     for piece in pieces {
         let end = piece.find(|it: char| !it.is_ascii_alphanumeric() && it != '-').unwrap_or(piece.len());
-        let starts_word = text.is_empty() || text.ends_with(' ');
+        // A command in backticks is for a terminal, and keeps its flags.
+        let starts_word = (text.is_empty() || text.ends_with(' ')) && text.matches('`').count().is_multiple_of(2);
+        if starts_word && &piece[..end] == "out" {
+            text += &format!("“Run folder”{}", &piece[end..]);
+            continue;
+        }
         let Some(field) = control(&piece[..end].replace('-', "_"), is_policy).filter(|_| starts_word) else {
             text += &format!("--{piece}");
             continue;
@@ -33,7 +38,7 @@ pub fn reword(message: &str, is_policy: bool) -> (String, Vec<&'static Field>) {
 /// What `own` has where `other` has something else, such as `Base: NF4`.
 pub fn differences(own: &Question, other: &Question, is_policy: bool) -> Vec<String> {
     let settings = values(&own.settings, is_policy).zip(values(&other.settings, is_policy));
-    let settings = settings.filter(|(own, other)| own != other).map(|(own, _)| own);
+    let settings = settings.filter(|(own, other)| own != other).map(|((label, value), _)| format!("{label}: {value}"));
     let habits = HABITS.iter().filter_map(|habit| {
         let [own, other] = [own.textbook, other.textbook].map(|mut textbook| *(habit.switch)(&mut textbook));
         (own != other).then(|| format!("{}: {}", habit.label, if own { "on" } else { "off" }))
@@ -41,7 +46,8 @@ pub fn differences(own: &Question, other: &Question, is_policy: bool) -> Vec<Str
     settings.chain(habits).collect()
 }
 
-fn values(settings: &Settings, is_policy: bool) -> impl Iterator<Item = String> {
+/// Each control's label, and what it shows.
+pub fn values(settings: &Settings, is_policy: bool) -> impl Iterator<Item = (&'static str, String)> {
     fields::texts(settings).into_iter().filter_map(move |(key, text)| {
         let field = control(&key, is_policy)?;
         let value = match (&field.control, text.as_str()) {
@@ -53,6 +59,6 @@ fn values(settings: &Settings, is_policy: bool) -> impl Iterator<Item = String> 
             (_, "") => "default",
             (_, text) => text,
         };
-        Some(format!("{}: {}", field.label, value.replace('\n', ",")))
+        Some((field.label, value.replace('\n', ",")))
     })
 }

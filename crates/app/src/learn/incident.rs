@@ -11,7 +11,7 @@ use crate::background::Theirs;
 use crate::lessons::Quiz;
 use crate::map::live_bytes;
 use crate::roles::Group;
-use crate::widgets::{note, pair, well};
+use crate::widgets::{keyboard_scrolled, note, pair, well};
 
 pub const STORY: &str = "Another trainer ran out of memory on this job. Its message names the last request, which is \
                          seldom what filled the card. The log is model-written, after a failure that was reported.";
@@ -29,7 +29,7 @@ pub fn evidence(ui: &mut Ui, incident: &Incident) {
         well(ui, |ui| {
             let area = ScrollArea::vertical().id_salt(name).max_height(170.0).min_scrolled_height(170.0);
             let text = Label::new(RichText::new(text.trim_end()).monospace()).wrap();
-            area.auto_shrink([false, true]).stick_to_bottom(from_the_end).show(ui, |ui| ui.add(text));
+            keyboard_scrolled(ui, name, area.stick_to_bottom(from_the_end), text);
         });
     };
     match incident.config {
@@ -58,12 +58,13 @@ pub fn quiz(theirs: &Theirs) -> Quiz {
     if at_peak.contains_key(&Group::Logits) && !when_full.contains_key(&Group::Logits) {
         explanation += " The card was full before any logits were made.";
     }
-    let question = format!("The job is {}. What took the most memory when it ran out?", theirs.job);
+    let question = "What took the most memory when it ran out?".to_owned();
     Quiz::highest(question, &OPTIONS.map(|(label, groups)| (label, held(groups))), explanation)
 }
 
-/// The first moment at which more is live than the card has, or else the peak.
-fn first_overflow(Theirs { layout, card_bytes, .. }: &Theirs) -> usize {
-    let overflows = |live| card_bytes.is_some_and(|card_bytes| live > i128::from(card_bytes));
+/// The first moment at which more is live than the trainer could have, or else the peak.
+fn first_overflow(theirs: &Theirs) -> usize {
+    let (layout, limit) = (&theirs.layout, theirs.limit());
+    let overflows = |live| limit.is_some_and(|(_, bytes)| live > i128::from(bytes));
     live_bytes(&layout.blocks, layout.moments.len()).position(overflows).unwrap_or(layout.peak)
 }

@@ -1,10 +1,14 @@
 //! The Learn view: guess, then see what the planner says.
 
+mod challenge;
 mod incident;
+mod picture;
+mod proof;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use challenge::Attempt;
 use eframe::Storage;
 use eframe::egui::{Align, Button, Layout, RichText, Ui, vec2};
 use willfit_explain::INCIDENTS;
@@ -12,23 +16,32 @@ use willfit_train::Size;
 
 use crate::background::{Explain, Explained, Pending};
 use crate::explain::AnswerView;
-use crate::lessons::{COUNT, LESSONS, Lesson, Quiz, lessons};
+use crate::lessons::{CHALLENGES, COUNT, LESSONS, Lesson, Quiz, lessons, pictures};
 use crate::link::View;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::{bar, roles};
+use crate::plan::mend;
 use crate::planner::Planned;
 use crate::roles::Group;
 use crate::theme::palette;
+use crate::trials::TrialId;
 use crate::widgets::{alert, card, is_narrow, key, note, page, primary, section, sidebar, waiting};
 use crate::words::duration;
 use crate::workspace::Workspace;
 
-/// Holds each guess by its lesson's name. The number is the version of what is stored.
+/// Holds each guess, and each challenge's most stars, by its lesson's name. The number is the version of what is stored.
 const KEY: &str = "willfit-guesses-1";
+
+const NUMBERS_ACROSS: usize = 9;
+
+type Progress = [Option<usize>; COUNT + CHALLENGES.len()];
 
 #[derive(Default)]
 pub struct LearnView {
-    guesses: [Option<usize>; COUNT],
+    /// For each lesson its guess, and then for each challenge the most stars that it has earned.
+    guesses: Progress,
+    proofs: [Vec<TrialId>; LESSONS.len()],
+    attempts: [Attempt; CHALLENGES.len()],
     /// For each lesson, the case whose map is shown.
     cases: [usize; LESSONS.len()],
     map: MapView,
@@ -45,7 +58,7 @@ impl LearnView {
         view
     }
 
-    pub fn guesses(&self) -> [Option<usize>; COUNT] {
+    pub fn progress(&self) -> Progress {
         self.guesses
     }
 
@@ -66,7 +79,8 @@ impl LearnView {
             }
             match index.checked_sub(LESSONS.len()) {
                 None => self.lesson(ui, workspace, index),
-                Some(incident) => self.incident(ui, workspace, index, incident),
+                Some(incident) if index < COUNT => self.incident(ui, workspace, index, incident),
+                Some(_) => self.challenge(ui, workspace, index),
             }
         });
     }
@@ -76,10 +90,16 @@ impl LearnView {
         let plans: Vec<_> = lesson.cases.iter().map(|case| workspace.planner.plan(&lesson.question(case))).collect();
         let plans = plans.into_iter().collect::<Option<Result<Vec<_>, _>>>();
         card(ui, |ui| {
-            introduce(ui, index, lesson.title, &format!("{} {}", lesson.story, lesson.subject()));
+            introduce(
+                ui,
+                index,
+                lesson.title,
+                Some(&lesson.picture),
+                &format!("{} {}", lesson.story, lesson.subject()),
+            );
             match &plans {
                 None => waiting(ui, "Planning the cases"),
-                Some(Err(cause)) => alert(ui, cause),
+                Some(Err(cause)) => mend::failed(ui, &mut workspace.planner, cause),
                 Some(Ok(plans)) => {
                     let reports: Vec<_> = plans.iter().map(|planned| &planned.report).collect();
                     ask(ui, &(lesson.quiz)(&reports), &mut self.guesses[index]);
@@ -90,6 +110,7 @@ impl LearnView {
         card(ui, |ui| compare(ui, lesson, &plans, &mut self.cases[index]));
         let shown = &plans[self.cases[index]];
         card(ui, |ui| self.map.show(ui, Scene::new(&shown.layout, shown.report.budget_bytes, 320.0)));
+        card(ui, |ui| proof::show(ui, workspace, lesson, &mut self.proofs[index]));
         ui.horizontal(|ui| {
             next(ui, &mut workspace.place.lesson);
             if ui.button("Open this case in Plan").clicked() {
@@ -99,15 +120,20 @@ impl LearnView {
     }
 
     fn incident(&mut self, ui: &mut Ui, workspace: &mut Workspace, index: usize, number: usize) {
-        let incident = &INCIDENTS[number];
+        let (incident, mut retries) = (&INCIDENTS[number], false);
         let answer =
             self.incidents[number].get_or_insert_with(|| Pending::start(ui.ctx(), Explain::of(incident))).get();
         card(ui, |ui| {
-            introduce(ui, index, incident.title, incident::STORY);
+            let job = answer.and_then(|answer| answer.as_ref().ok()?.theirs.as_ref()).map(|theirs| theirs.job.as_str());
+            let job = job.map(|job| format!(" The job is {job}.")).unwrap_or_default();
+            introduce(ui, index, incident.title, Some(&pictures::INCIDENT), &format!("{}{job}", incident::STORY));
             incident::evidence(ui, incident);
             match answer {
                 None => waiting(ui, "Reading the log"),
-                Some(Err(cause)) => alert(ui, cause),
+                Some(Err(cause)) => {
+                    alert(ui, cause);
+                    retries = ui.button("Try again").clicked();
+                }
                 Some(Ok(answer)) => {
                     let theirs = answer.theirs.as_ref().expect("each incident has an estimate");
                     ask(ui, &incident::quiz(theirs), &mut self.guesses[index]);
@@ -118,6 +144,16 @@ impl LearnView {
             self.answer.show(ui, workspace, answer);
             next(ui, &mut workspace.place.lesson);
         }
+        self.incidents[number].take_if(|_| retries);
+    }
+
+    fn challenge(&mut self, ui: &mut Ui, workspace: &mut Workspace, index: usize) {
+        let (challenge, attempt) = (&CHALLENGES[index - COUNT], &mut self.attempts[index - COUNT]);
+        let story = format!("{} {} Make it fit.", challenge::subject(challenge), challenge.story);
+        card(ui, |ui| introduce(ui, index, challenge.title, None, &story));
+        let stars = attempt.show(ui, workspace, challenge, &mut self.map);
+        self.guesses[index] = self.guesses[index].max(Some(stars).filter(|&stars| stars > 0));
+        next(ui, &mut workspace.place.lesson);
     }
 
     fn contents(&self, ui: &mut Ui, current: &mut usize) {
@@ -125,9 +161,13 @@ impl LearnView {
         for (index, (_, title)) in lessons().enumerate() {
             if index == LESSONS.len() {
                 section(ui, "Real failures");
+            } else if index == COUNT {
+                section(ui, "Make it fit");
             }
             let title = RichText::new(format!("{}   {title}", index + 1));
-            let done = RichText::new(if self.guesses[index].is_some() { "done" } else { "" }).small().weak();
+            let done =
+                self.guesses[index].map(|stars| if index < COUNT { "done".into() } else { "★".repeat(stars.min(3)) });
+            let done = RichText::new(done.unwrap_or_default()).small().weak();
             let entry = Button::selectable(index == *current, title).right_text(done).truncate();
             if ui.add(entry.min_size(vec2(ui.available_width(), 26.0))).clicked() {
                 *current = index;
@@ -145,14 +185,14 @@ impl LearnView {
 }
 
 fn next(ui: &mut Ui, current: &mut usize) {
-    if *current + 1 < COUNT && primary(ui, "Next lesson").clicked() {
+    if *current + 1 < lessons().count() && primary(ui, "Next lesson").clicked() {
         *current += 1;
     }
 }
 
 fn numbers(ui: &mut Ui, current: &mut usize) {
-    for row in lessons().enumerate().collect::<Vec<_>>().chunks(LESSONS.len()) {
-        ui.columns(LESSONS.len(), |columns| {
+    for row in lessons().enumerate().collect::<Vec<_>>().chunks(NUMBERS_ACROSS) {
+        ui.columns(NUMBERS_ACROSS, |columns| {
             for (ui, &(index, (_, title))) in columns.iter_mut().zip(row) {
                 ui.spacing_mut().button_padding.x = 2.0;
                 let button = Button::new((index + 1).to_string()).selected(index == *current);
@@ -164,10 +204,11 @@ fn numbers(ui: &mut Ui, current: &mut usize) {
     }
 }
 
-fn introduce(ui: &mut Ui, index: usize, title: &str, story: &str) {
+fn introduce(ui: &mut Ui, index: usize, title: &str, panels: Option<&[pictures::Panel; 2]>, story: &str) {
     ui.set_max_width(ui.available_width().min(900.0));
-    section(ui, &format!("Lesson {} of {COUNT}", index + 1));
+    section(ui, &format!("Lesson {} of {}", index + 1, lessons().count()));
     ui.label(RichText::new(title).size(26.0));
+    panels.into_iter().for_each(|panels| picture::show(ui, panels));
     ui.label(RichText::new(story).size(15.0).line_height(Some(21.0)).weak());
     ui.add_space(4.0);
 }

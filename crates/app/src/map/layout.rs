@@ -23,6 +23,7 @@ const LEAST_PHASE_SHARE: f64 = 0.09;
 pub struct Tensor {
     pub name: String,
     pub short_name: String,
+    pub group: Group,
     pub cols: u32,
     pub row_bytes: u64,
     pub dtype: String,
@@ -155,6 +156,7 @@ impl Layout {
         let tensors = plan.program.tensors.iter().zip(wholes(plan)).map(|(tensor, whole)| Tensor {
             name: tensor.name.clone(),
             short_name: shortened(&tensor.name),
+            group: Group::of(tensor.role),
             cols: tensor.cols,
             row_bytes: tensor.row_bytes(),
             dtype: tensor.dtype.name().to_owned(),
@@ -308,7 +310,8 @@ mod tests {
     }
 
     /// Looks for overlaps at one moment in every `stride`.
-    fn check_blocks(Planned { layout, report, .. }: &Planned, flags: &str, stride: usize) {
+    fn check_blocks(planned: &Planned, flags: &str, stride: usize) {
+        let (layout, report) = (&planned.layout, &planned.report);
         for block in &layout.blocks {
             let (live, reserved) = (&block.live, &block.reserved);
             let is_within = reserved.start <= live.start && live.end <= reserved.end;

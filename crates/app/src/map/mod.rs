@@ -4,6 +4,8 @@ mod camera;
 mod describe;
 mod layout;
 mod pane;
+mod scene;
+mod svg;
 mod treemap;
 mod unroll;
 mod whole;
@@ -13,8 +15,9 @@ use eframe::egui::{
     Align2, Button, Label, Rect, Response, RichText, Role, Sense, Slider, SliderClamping, StrokeKind, Ui, Vec2,
     WidgetInfo, pos2, vec2,
 };
-pub use layout::{Layout, live_bytes};
+pub use layout::{Block, Layout, live_bytes};
 use pane::{Pane, RULER_HEIGHT, tag};
+pub use scene::Scene;
 use willfit_graph::Space;
 use willfit_train::Size;
 
@@ -24,43 +27,6 @@ use crate::widgets::{GAP, header, note, well};
 const AXIS_WIDTH: f32 = 50.0;
 const LAYER_HEIGHT: f32 = 15.0;
 const TREEMAP_WIDTH: f32 = 200.0;
-
-/// What a map shows besides its tensors.
-#[derive(Clone, Copy)]
-pub struct Scene<'a> {
-    pub layout: &'a Layout,
-    /// The budget or the card, with that word.
-    pub limit: Option<(&'static str, u64)>,
-    pub peak_bytes: u64,
-    /// The highest address to leave room for, so that two maps can share a scale.
-    pub top_bytes: u64,
-    pub height: f32,
-    /// The map beside this one. Both keep room for the other's rulers and host memory, so that addresses line up.
-    pub beside: Option<&'a Layout>,
-    /// The running op, which the cursor then follows.
-    pub running: Option<usize>,
-}
-
-impl<'a> Scene<'a> {
-    pub fn new(layout: &'a Layout, budget_bytes: u64, height: f32) -> Self {
-        let used_bytes = layout.staging.end;
-        // A budget far above the plan would squash it flat.
-        let top_bytes = if budget_bytes / 2 > used_bytes { used_bytes } else { used_bytes.max(budget_bytes) };
-        Self {
-            layout,
-            limit: Some(("Budget", budget_bytes)),
-            peak_bytes: used_bytes,
-            top_bytes,
-            height,
-            beside: None,
-            running: None,
-        }
-    }
-
-    fn ceiling(&self) -> f64 {
-        self.top_bytes as f64 * (1.0 + 30.0 / f64::from(self.height))
-    }
-}
 
 #[derive(Default)]
 pub struct MapView {
@@ -73,11 +39,29 @@ pub struct MapView {
 }
 
 impl MapView {
-    pub fn show(&mut self, ui: &mut Ui, scene: Scene) {
-        let layout = scene.layout;
+    /// Another layout starts at its peak.
+    pub fn suit(&mut self, layout: &Layout) {
         if self.shown != layout.serial {
             *self = Self { shown: layout.serial, cursor: layout.peak, ..Self::default() };
         }
+    }
+
+    pub fn cursor(&self) -> usize {
+        self.cursor
+    }
+
+    pub fn picked(&self) -> Option<usize> {
+        self.picked
+    }
+
+    pub fn go_to(&mut self, layout: &Layout, moment: usize) {
+        self.cursor = moment;
+        self.camera.reveal(layout.edges[moment]);
+    }
+
+    pub fn show(&mut self, ui: &mut Ui, scene: Scene) {
+        let layout = scene.layout;
+        self.suit(layout);
         self.cursor = scene.running.unwrap_or(self.cursor);
         header(ui, "Memory map", |ui| self.buttons(ui, scene));
         let (width, beside) = (ui.available_width(), ui.available_width() > 640.0);
@@ -101,6 +85,9 @@ impl MapView {
     fn buttons(&mut self, ui: &mut Ui, scene: Scene) {
         let (layout, zoomed) = (scene.layout, self.camera.is_zoomed());
         ui.spacing_mut().item_spacing.x = 4.0;
+        if ui.available_width() < 260.0 {
+            ui.spacing_mut().button_padding.x = 5.0;
+        }
         if ui.add_enabled(zoomed, Button::new("Fit")).clicked() {
             self.camera = Camera::default();
         }
@@ -114,8 +101,10 @@ impl MapView {
             }
         }
         if ui.button("Peak").on_hover_text("Move the cursor to the peak").clicked() {
-            self.cursor = layout.peak;
-            self.camera.reveal(layout.edges[self.cursor]);
+            self.go_to(layout, layout.peak);
+        }
+        if ui.button("SVG").accessible_name("Save as SVG").on_hover_text("Save the map, for slides").clicked() {
+            crate::files::save(ui.ctx(), "memory-map.svg", svg::picture(scene, palette(ui)));
         }
         if ui.available_width() > 480.0 {
             ui.add_space(GAP);
@@ -190,6 +179,7 @@ impl MapView {
         ui.painter().text(host.rect.min + vec2(6.0, 2.0), Align2::LEFT_TOP, caption, small_font(), palette(ui).muted);
         paint_ruler(ui, &device, whole.with_min_x(body.left()));
         self.paint_marks(ui, scene, &device, body);
+        self.outline(ui, scene, [&device, &host]);
         self.point(ui, &response, [&device, &host]);
         if response.has_focus() {
             ui.painter().rect_stroke(body, 0, (2.0, palette(ui).accent), StrokeKind::Inside);
@@ -226,6 +216,17 @@ impl MapView {
                 format!("Peak {}", Size(scene.peak_bytes)),
                 [palette.card, palette.ink],
             );
+        }
+    }
+
+    fn outline(&self, ui: &Ui, scene: Scene, panes: [&Pane; 2]) {
+        let layer = scene.layout.moments[self.cursor].layer;
+        for pane in panes.into_iter().filter(|_| !scene.operands.is_empty()) {
+            let used = scene.layout.live_at(self.cursor, pane.space).filter(|it| scene.operands.contains(&it.tensor));
+            for block in used.filter(|block| block.layer.is_none() || block.layer == layer) {
+                let area = pane.area(&block.live, &block.address).expand(1.0);
+                ui.painter_at(pane.rect).rect_stroke(area, 0, (1.2, palette(ui).ink), StrokeKind::Outside);
+            }
         }
     }
 

@@ -95,8 +95,8 @@ impl Pane<'_> {
         visible.width() >= LABEL_SIZE[0] && visible.height() >= LABEL_SIZE[1]
     }
 
-    /// Round addresses, to the left of the pane.
-    pub fn paint_axis(&self, ui: &Ui) {
+    /// Round addresses, each with its height.
+    pub fn axis(&self) -> Vec<(f32, String)> {
         let wanted = (self.bytes.end - self.bytes.start) / f64::from(self.rect.height() / 30.0);
         let step = (wanted as u64).max(1).next_power_of_two();
         let (unit, name) = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")]
@@ -106,9 +106,17 @@ impl Pane<'_> {
         // Halves and quarters are exact, and finer steps are told apart.
         let halvings = unit.ilog2().saturating_sub(step.ilog2());
         let decimals = halvings.min(2).max((f64::from(halvings) * LOG10_2).ceil() as u32) as usize;
-        for index in (self.bytes.start as u64).div_ceil(step)..=self.bytes.end as u64 / step {
+        let indices = (self.bytes.start as u64).div_ceil(step)..=self.bytes.end as u64 / step;
+        let mark = |index: u64| {
             let y = self.y(index * step).clamp(self.rect.top() + 6.0, self.rect.bottom() - 6.0);
-            let text = format!("{:.decimals$} {name}", (index * step) as f64 / unit as f64);
+            (y, format!("{:.decimals$} {name}", (index * step) as f64 / unit as f64))
+        };
+        indices.map(mark).collect()
+    }
+
+    /// To the left of the pane.
+    pub fn paint_axis(&self, ui: &Ui) {
+        for (y, text) in self.axis() {
             ui.painter().text(
                 pos2(self.rect.left() - 5.0, y),
                 Align2::RIGHT_CENTER,

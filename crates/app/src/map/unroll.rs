@@ -7,6 +7,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use willfit_graph::{LaneId, Loop, Operand, Statement, TEXT};
 
+use crate::formula::{TRANSFER, formula};
+
 /// One op, in one layer.
 #[derive(Serialize, Deserialize)]
 pub struct Moment {
@@ -39,8 +41,8 @@ impl Unrolled {
     pub fn visit(&mut self, body: &[Statement], layer: Option<u32>) {
         for statement in body {
             match statement {
-                Statement::Op(op) => self.push(op.name(), &op.operands(), layer),
-                Statement::Transfer { from, to, .. } => self.push("Transfer", &[from, to], layer),
+                Statement::Op(op, _) => self.push(formula(op).title, &op.operands(), layer),
+                Statement::Transfer { from, to, .. } => self.push(TRANSFER, &[from, to], layer),
                 Statement::Loop(Loop::Layers(layers) | Loop::JoinedLayers(layers), body) => {
                     self.unroll(layers.numbers().iter().copied(), body)
                 }

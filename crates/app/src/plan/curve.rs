@@ -5,7 +5,7 @@ use egui_plot::{HLine, HoverPosition, Line, LineStyle, Points};
 use willfit_train::internal::Textbook;
 use willfit_train::{Method, Offload, Recompute, Size};
 
-use crate::chart::{chart, marks};
+use crate::chart::{GIB, chart, marks};
 use crate::planner::{Planned, Planner};
 use crate::question::Question;
 use crate::roles::Group;
@@ -13,7 +13,6 @@ use crate::theme::palette;
 use crate::widgets::{key, legend, note};
 use crate::words::count;
 
-const GIB: f64 = (1 << 30) as f64;
 const ORDINARY: Textbook =
     Textbook { whole_logits: true, whole_scores: true, no_recomputation: true, no_accumulation: true };
 

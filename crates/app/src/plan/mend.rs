@@ -5,7 +5,7 @@ use willfit_train::{Settings, Size};
 
 use crate::fields;
 use crate::form::{Field, Form, names};
-use crate::planner::Planned;
+use crate::planner::{Planned, Planner};
 use crate::question::Question;
 use crate::widgets::{alert, note, section};
 use crate::words::duration;
@@ -20,10 +20,21 @@ pub fn mistyped(ui: &mut Ui, form: &mut Form, fault: &str) {
 }
 
 /// Why the planner refuses these settings.
-pub fn refused(ui: &mut Ui, settings: &mut Settings, cause: &str, is_policy: bool) {
+pub fn refused(ui: &mut Ui, planner: &mut Planner, settings: &mut Settings, cause: &str, is_policy: bool) {
     let (text, controls) = names::reword(cause, is_policy);
+    if controls.is_empty() {
+        return failed(ui, planner, cause);
+    }
     alert(ui, &text);
     resets(ui, settings, controls.into_iter().filter(|field| field.key != "model"));
+}
+
+/// For a failure that no setting is to blame for.
+pub fn failed(ui: &mut Ui, planner: &mut Planner, cause: &str) {
+    alert(ui, cause);
+    if ui.button("Try again").clicked() {
+        planner.retry();
+    }
 }
 
 /// A button for each of these controls that is set.

@@ -4,13 +4,17 @@ pub mod bar;
 mod curve;
 mod levers;
 pub mod mend;
+mod pin;
+mod tradeoff;
 pub mod verdict;
 
 use std::rc::Rc;
 
 use eframe::egui::{CollapsingHeader, Label, RichText, Ui};
+pub use pin::Pin;
 
 use crate::form::{BUDGET, CARDS, PARTS, SHAPE, names};
+use crate::layer::{LayerView, Walk};
 use crate::map::{MapView, Scene};
 use crate::planner::{Answer, Planned};
 use crate::question::HABITS;
@@ -31,6 +35,9 @@ pub struct PlanView {
     /// Since when the next has been awaited.
     asked_at: Option<f64>,
     map: MapView,
+    layer: LayerView,
+    pub pin: Option<Pin>,
+    /// The pin's plan, once it is made.
     pinned: Option<Rc<Planned>>,
     pinned_map: MapView,
 }
@@ -43,6 +50,7 @@ impl PlanView {
         }
         page(ui, "plan", |ui| {
             let planned = self.planned(ui, workspace);
+            self.pinned = self.pin.as_ref().and_then(|pin| workspace.planner.plan(&pin.question)?.ok());
             let (is_late, fault) = (self.is_late(ui), workspace.form.fault().cloned());
             if let Some(fault) = &fault {
                 card(ui, |ui| mend::mistyped(ui, &mut workspace.form, fault));
@@ -60,6 +68,15 @@ impl PlanView {
                 ui.disable();
             }
             self.maps(ui, &planned);
+            card(ui, |ui| match &planned.anatomy {
+                Some(anatomy) => self.layer.show(ui, Walk { layout: &planned.layout, anatomy }, &mut self.map),
+                None => {
+                    note(ui, "A textbook trainer's plan never runs. Turn its switches off to step through a layer.")
+                }
+            });
+            if let Some(question) = card(ui, |ui| tradeoff::show(ui, &mut workspace.planner, &planned)) {
+                workspace.place.question = question;
+            }
             pair(ui, |ui, side| {
                 card(ui, |ui| {
                     // Rows arrive over several frames, and the page must not jump meanwhile.
@@ -89,7 +106,8 @@ impl PlanView {
             Some(Ok(planned)) => return Some(planned),
             Some(Err(cause)) if !self.is_late(ui) => {
                 let is_policy = workspace.has_policy();
-                card(ui, |ui| mend::refused(ui, &mut workspace.place.question.settings, &cause, is_policy));
+                let Workspace { planner, place, .. } = workspace;
+                card(ui, |ui| mend::refused(ui, planner, &mut place.question.settings, &cause, is_policy));
             }
             _ => card(ui, |ui| waiting(ui, "Planning")),
         }
@@ -114,14 +132,14 @@ impl PlanView {
                 match &pinned {
                     Some(pinned) if side == 0 => verdict::show(ui, pinned, full_bytes, |ui| {
                         if ui.button("Unpin").clicked() {
-                            self.pinned = None;
+                            (self.pin, self.pinned) = (None, None);
                         }
                     }),
                     _ if is_late => verdict::outdated(ui, planned, full_bytes),
                     _ => {
                         verdict::show(ui, planned, full_bytes, |ui| {
                             if ui.button("Pin to compare").clicked() {
-                                self.pinned = Some(planned.clone());
+                                self.pin = Pin::new(&planned.question, &workspace.planner);
                             }
                         });
                         if let Some(question) = mend::ways_out(ui, planned) {
@@ -137,7 +155,11 @@ impl PlanView {
     fn maps(&mut self, ui: &mut Ui, planned: &Planned) {
         let height =
             if is_narrow(ui) { 340.0 } else { (ui.ctx().content_rect().height() - AROUND_MAP).clamp(300.0, 640.0) };
-        let own = Scene::new(&planned.layout, planned.report.budget_bytes, height);
+        self.map.suit(&planned.layout);
+        let walk = planned.anatomy.as_ref().map(|anatomy| Walk { layout: &planned.layout, anatomy });
+        let step = walk.map(|walk| walk.step(self.map.cursor())).filter(|step| step.spot.is_some());
+        let operands = Vec::from_iter(step.iter().flat_map(|step| &step.operands).map(|operand| operand.tensor));
+        let own = Scene { operands: &operands, ..Scene::new(&planned.layout, planned.report.budget_bytes, height) };
         let Some(pinned) = &self.pinned else { return card(ui, |ui| self.map.show(ui, own)) };
         let scenes = [Scene::new(&pinned.layout, pinned.report.budget_bytes, height), own];
         let top_bytes = scenes[0].top_bytes.max(own.top_bytes);

@@ -3,13 +3,13 @@
 use eframe::egui::{Color32, FontId, RichText, Ui};
 use willfit_plan::CROWDED_HOST_SHARE;
 use willfit_train::internal::pace;
-use willfit_train::{PlanReport, RanksReport, Recompute, Size};
+use willfit_train::{PlanReport, RanksReport, Size};
 
 use super::bar::{bar, roles};
 use crate::planner::Planned;
 use crate::theme::palette;
 use crate::widgets::{header, note, section, tiles};
-use crate::words::{count, duration, parameters};
+use crate::words::{count, duration, parameters, recomputed};
 
 /// What the controls on the verdict's right take of its line.
 const CONTROLS_WIDTH: f32 = 150.0;
@@ -131,12 +131,7 @@ pub fn caveats(ui: &mut Ui, planned: &Planned) {
 
 fn summary(planned: &Planned) -> String {
     let (report, levers) = (&planned.report, &planned.report.levers);
-    let recomputes = match levers.recompute {
-        Recompute::None => "nothing".to_owned(),
-        Recompute::Layers => "every layer".to_owned(),
-        Recompute::Nested => "every layer twice".to_owned(),
-        some => format!("{some} of the layers"),
-    };
+    let recomputes = recomputed(levers.recompute);
     let offloads = match levers.offload.iter().map(ToString::to_string).collect::<Vec<_>>() {
         list if list.is_empty() => "nothing".to_owned(),
         list => format!("{} ({} on the host)", list.join(", "), Size(report.host_bytes)),

@@ -3,9 +3,11 @@
 use eframe::egui::text::LayoutJob;
 use eframe::egui::{Stroke, TextFormat, TextStyle, Ui};
 use willfit_train::Settings;
+use willfit_train::internal::Lengths;
 use willfit_worker::{Command, FileKind, Preview, Span};
 
-use super::sight::Sight;
+use crate::example;
+use crate::sight::Sight;
 use crate::theme::palette;
 use crate::widgets::{alert, header, note, waiting, well};
 use crate::words::count;
@@ -44,14 +46,20 @@ impl DataCard {
         }
     }
 
-    pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace) {
+    pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         let shown = ui.scope(|ui| self.contents(ui, workspace)).response.rect;
         self.sight.bring(ui, shown.with_max_y(shown.bottom().min(shown.top() + HEIGHT_IN_SIGHT)));
     }
 
-    fn contents(&mut self, ui: &mut Ui, workspace: &Workspace) {
+    /// Of the rows that these settings would train on, if they have been read.
+    pub fn lengths(&self, settings: &Settings) -> Option<Lengths> {
+        let (_, answer) = self.read.as_ref().filter(|(asked, _)| reads_the_same(asked, settings))?;
+        Some(answer.as_ref()?.as_ref().ok()?.lengths.clone())
+    }
+
+    fn contents(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         let settings = &workspace.place.question.settings;
-        header(ui, "Your data", |ui| {
+        header(ui, "Data", |ui| {
             let folder = workspace.has_policy();
             if ui.button(if folder { "Choose a folder…" } else { "Choose files…" }).clicked() {
                 workspace.pick(FileKind::Data, folder);
@@ -61,7 +69,8 @@ impl DataCard {
             }
         });
         let Some((asked, answer)) = self.read.as_ref().filter(|(asked, _)| reads_the_same(asked, settings)) else {
-            return invitation(ui, &settings.data, workspace.has_policy());
+            let for_policy = workspace.has_policy();
+            return invitation(ui, &mut workspace.place.question.settings, for_policy);
         };
         if asked != settings {
             note(ui, "The settings have changed since this was read.");
@@ -90,18 +99,25 @@ fn reads_the_same(a: &Settings, b: &Settings) -> bool {
     (&a.data, &a.model, &a.adapter, &a.tokenizer) == (&b.data, &b.model, &b.adapter, &b.tokenizer)
 }
 
-fn invitation(ui: &mut Ui, data: &[String], for_policy: bool) {
-    if !data.is_empty() {
-        return drop(ui.label(data.join("\n")));
+fn invitation(ui: &mut Ui, settings: &mut Settings, for_policy: bool) {
+    if example::has_data(settings) {
+        ui.label("The example is a few dozen model-written chats, in which the assistant answers as a ship's captain.");
+    } else if !settings.data.is_empty() {
+        return drop(ui.label(settings.data.join("\n")));
     }
     if for_policy {
         return drop(ui.label("Drop a LeRobot data set's folder on this window, or type its hub id under Data."));
     }
-    ui.label("Drop files anywhere on this window: chats, prompts with answers, or plain text. Nothing is uploaded.");
+    ui.label(
+        "For your own, drop files on this window: chats, prompts with answers, or plain text. Nothing is uploaded.",
+    );
     well(ui, |ui| {
         note(ui, "A .jsonl file has a row on each line, such as");
         ui.monospace(r#"{"prompt": "Where is the key?", "completion": "Under the mat."}"#);
     });
+    if settings.data.is_empty() && ui.button("Use the example data").clicked() {
+        example::take_data(settings);
+    }
 }
 
 /// A policy's rows are made as they are needed, so they show once it trains.

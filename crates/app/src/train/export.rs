@@ -1,4 +1,4 @@
-//! Once the result is in a folder, the forms that other tools take. Each is written beside it.
+//! The forms that other tools take. The desktop writes each beside the saved result, and a page downloads it.
 
 use eframe::egui::{Button, Ui};
 use willfit_worker::{Command, ExportAs, Worker};
@@ -28,11 +28,17 @@ impl ExportRow {
         matches!(self, Self::Going(_))
     }
 
-    pub fn show(&mut self, ui: &mut Ui, record: &Record, worker: &Worker) {
-        let Some((source, _)) = record.saved.as_ref().filter(|_| cfg!(not(target_arch = "wasm32"))) else { return };
+    /// `name` is that of a browser's download.
+    pub fn show(&mut self, ui: &mut Ui, record: &Record, name: &str, worker: &Worker) {
+        let in_browser = cfg!(target_arch = "wasm32");
+        let saved = record.saved.as_ref().map(|saved| saved.0.as_str());
+        let Some(source) = (if in_browser { Some(name).filter(|name| !name.is_empty()) } else { saved }) else {
+            return;
+        };
         let offered = match () {
             () if record.is_policy() => &FORMATS[2..],
             () if record.is_full() => &FORMATS[..1],
+            () if in_browser => &FORMATS[..2],
             () => &FORMATS,
         };
         ui.horizontal_wrapped(|ui| {
@@ -41,7 +47,10 @@ impl ExportRow {
                 let out = format!("{}{ending}", source.trim_end_matches(['/', '\\']));
                 if ui.add_enabled(!self.is_going(), Button::new(label)).on_hover_text(&out).clicked() {
                     *self = Self::Going(0.0);
-                    worker.send(Command::Export { source: source.clone(), format, out });
+                    worker.send(match in_browser {
+                        true => Command::DownloadGguf { format, name: out },
+                        false => Command::Export { source: source.to_owned(), format, out },
+                    });
                 }
             }
         });

@@ -3,21 +3,26 @@
 mod actions;
 mod data;
 mod export;
+mod forecast;
+mod kept;
 mod progress;
 mod record;
 mod result;
 mod run;
-mod sight;
 
 use data::DataCard;
 use eframe::egui::{CollapsingHeader, RichText, TextEdit, Ui, vec2};
+use forecast::Forecast;
+use kept::KeptCard;
 pub use run::Launch;
 use run::RunView;
-use willfit_worker::{Command, Update};
+use willfit_train::Event;
+use willfit_worker::{Command, KeptRun, Update};
 
-use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE};
-use crate::link::{FIRST_MODEL_TO_TRAIN, Place};
-use crate::widgets::{alert, anchored, card, is_narrow, note, page, pair, primary, section, sidebar};
+use crate::example;
+use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE, names};
+use crate::link::Place;
+use crate::widgets::{alert, anchored, card, is_narrow, note, page, primary, section, sidebar};
 use crate::workspace::Workspace;
 
 const RESUME_HELP: &str = "Go on from the last checkpoint in the run folder.";
@@ -30,6 +35,8 @@ pub struct TrainView {
     /// As `--out`; empty for none.
     run_folder: String,
     data: DataCard,
+    forecast: Forecast,
+    kept: KeptCard,
 }
 
 impl TrainView {
@@ -37,11 +44,30 @@ impl TrainView {
         &self.run
     }
 
-    pub fn hear(&mut self, update: Update) {
+    /// The library's messages name flags, which become the names of controls here.
+    pub fn hear(&mut self, mut update: Update, is_policy: bool) {
+        let messages = match &mut update {
+            Update::Error(text) | Update::Event(Event::Note(text) | Event::Warning(text)) => vec![text],
+            Update::Preview { preview: Ok(preview), .. } => preview.remarks.iter_mut().collect(),
+            Update::Preview { preview: Err(text), .. } => vec![text],
+            Update::Exported { remarks, outcome } => remarks.iter_mut().chain(outcome.as_mut().err()).collect(),
+            _ => Vec::new(),
+        };
+        messages.into_iter().for_each(|text| *text = names::reword(text, is_policy).0);
         match update {
             Update::Preview { settings, preview } => self.data.hear(&settings, preview),
+            Update::Kept(run) => self.kept.run = run,
             update => self.run.hear(update),
         }
+    }
+
+    /// Unless that is the run which is loaded.
+    pub fn kept(&self) -> Option<&KeptRun> {
+        self.kept.run.as_deref().filter(|_| !self.run.is_own_and_alive())
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.forecast.is_awaited()
     }
 
     pub fn leave_demo(&mut self, workspace: &Workspace) {
@@ -56,10 +82,10 @@ impl TrainView {
         let mut settings = Box::new(workspace.place.question.settings.clone());
         settings.resume |= launch == Launch::Resume;
         let out = Some(crate::fields::path(&self.run_folder)).filter(|folder| !folder.is_empty());
-        workspace.worker.send(if launch == Launch::Demo {
-            Command::StartDemo
-        } else {
-            Command::Start { settings, out }
+        workspace.worker.send(match launch {
+            Launch::Demo => Command::StartDemo,
+            Launch::Kept => Command::ResumeKept,
+            Launch::Own | Launch::Resume => Command::Start { settings, out },
         });
         self.refusal = None;
         self.run.begin(launch, workspace.place.question.settings.model.clone());
@@ -84,15 +110,16 @@ impl TrainView {
                 self.run.show(ui, workspace);
             }
             anchored(ui, "next run", |ui| {
-                pair(ui, |ui, side| {
-                    let asked = card(ui, |ui| if side == 0 { offer_demo(ui) } else { self.offer_own(ui, workspace) });
-                    launch = launch.or(asked);
-                });
+                if self.kept().is_some() && card(ui, |ui| self.kept.show(ui, &workspace.worker)) {
+                    launch = Some(Launch::Kept);
+                }
+                launch = launch.or(card(ui, |ui| self.offer_own(ui, workspace)));
                 if narrow {
                     let settings = CollapsingHeader::new("Model, data and settings");
                     card(ui, |ui| settings.show_unindented(ui, |ui| self.controls(ui, workspace)));
                 }
                 card(ui, |ui| self.data.show(ui, workspace));
+                launch = launch.or(card(ui, offer_demo));
             });
         });
         launch
@@ -108,7 +135,11 @@ impl TrainView {
                 alert(ui, cause);
             }
         }
+        let had_example = example::has_data(&workspace.place.question.settings);
         workspace.fields(ui, DATA);
+        if had_example && !example::has_data(&workspace.place.question.settings) {
+            example::leave(&mut workspace.place.question.settings);
+        }
         if cfg!(not(target_arch = "wasm32")) {
             let help = "Keeps the metrics, the checkpoints and the result there, as `willfit train --out` does.";
             form::row(ui, "Run folder", help, |ui| {
@@ -131,9 +162,15 @@ impl TrainView {
         let model = settings.model.as_deref().unwrap_or("the model that you choose");
         let device = workspace.backend.as_ref().filter(|_| settings.device.is_none());
         let on_device = device.map(|backend| format!(", on {}", backend.name)).unwrap_or_default();
-        ui.label(format!("Trains {model:.120} on your data{on_device}. Weights from the hub are downloaded once."));
+        let data = if example::has_data(settings) { "the example data" } else { "your data" };
+        ui.label(format!("Trains {model:.120} on {data}{on_device}."));
+        let lengths = self.data.lengths(settings).or_else(|| example::has_data(settings).then(example::lengths));
+        ui.scope(|ui| {
+            ui.set_max_width(ui.available_width().min(520.0));
+            self.forecast.show(ui, workspace, lengths);
+        });
         let (mut launch, is_gated) = (None, settings.model == Place::default().question.settings.model);
-        let is_first = settings.model.as_deref() == Some(FIRST_MODEL_TO_TRAIN);
+        let is_first = settings.model.as_deref() == Some(example::MODEL);
         ui.horizontal_wrapped(|ui| {
             if primary(ui, "Start training").clicked() {
                 self.refusal = obstacle(workspace);
@@ -143,9 +180,9 @@ impl TrainView {
                 self.refusal = obstacle(workspace);
                 launch = self.refusal.is_none().then_some(Launch::Resume);
             }
-            if is_gated && ui.button("Use a small model instead").on_hover_text(FIRST_MODEL_TO_TRAIN).clicked() {
+            if is_gated && ui.button("Use a small model instead").on_hover_text(example::MODEL).clicked() {
                 let settings = &mut workspace.place.question.settings;
-                (settings.model, settings.gpu) = (Some(FIRST_MODEL_TO_TRAIN.to_owned()), None);
+                (settings.model, settings.gpu) = (Some(example::MODEL.to_owned()), None);
                 if !settings.data.is_empty() {
                     self.data.read(workspace);
                 }

@@ -1,19 +1,17 @@
 //! A run's figures, curves and samples, as they come.
 
-use eframe::egui::{Label, RichText, Ui};
-use egui_plot::{GridMark, HoverPosition, Line, Points};
+use eframe::egui::{Label, Ui};
+use egui_plot::{Line, Points};
 use willfit_train::{Size, StepMetrics};
-use willfit_worker::{Sample, State};
+use willfit_worker::State;
 
 use super::record::Record;
-use crate::chart::chart;
+use crate::curves::{by_step, held_out, points};
 use crate::roles::Group;
 use crate::theme::palette;
-use crate::widgets::{card, header, key, note, pair, progress, tiles, well};
+use crate::widgets::{card, header, key, marked_answer, note, pair, progress, tiles, well};
 use crate::words::{count, duration};
 
-/// More points than a plot has pixels would only cost time.
-const MOST_POINTS: usize = 1000;
 const PLOT_HEIGHT: f32 = 170.0;
 
 pub fn meter(ui: &mut Ui, record: &Record) {
@@ -24,7 +22,9 @@ pub fn meter(ui: &mut Ui, record: &Record) {
             let (done, planned) = (record.steps_done(), record.steps_planned());
             let device = record.plan.as_ref().map_or("", |plan| &plan.info.device);
             let share = (f64::from(done) + record.share) / f64::from(planned.max(1));
-            (format!("Step {} of {}, on {device}", count(done), count(planned)), share)
+            let kept = record.checkpoint.filter(|_| cfg!(target_arch = "wasm32"));
+            let kept = kept.map(|step| format!(". Step {} is kept in this browser.", count(step))).unwrap_or_default();
+            (format!("Step {} of {}, on {device}{kept}", count(done), count(planned)), share)
         }
     };
     progress(ui, "Progress", share);
@@ -59,8 +59,7 @@ pub fn learning(ui: &mut Ui, record: &Record, shows_norm: &mut bool) {
 /// `norm` says which of the two curves is shown; with `choose`, the user may change it.
 fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
     let name = if *norm { "Gradient norm" } else { "Loss" };
-    let validated = record.steps.iter().filter_map(|step| Some([f64::from(step.step), step.eval_loss?]));
-    let validated: Vec<_> = validated.filter(|point| !*norm && point[1].is_finite()).collect();
+    let validated = if *norm { Vec::new() } else { held_out(&record.steps) };
     let value = if *norm { |step: &StepMetrics| step.grad_norm } else { |step: &StepMetrics| step.loss };
     header(ui, name, |ui| {
         if choose && ui.button(if *norm { "Show the loss" } else { "Show the gradient norm" }).clicked() {
@@ -70,27 +69,11 @@ fn curve(ui: &mut Ui, record: &Record, norm: &mut bool, choose: bool) {
             key(ui, Group::Saved.colour(), "Held out");
         }
     });
-    let means = record.steps.chunks(record.steps.len() / MOST_POINTS + 1).map(|steps| {
-        [f64::from(steps[steps.len() - 1].step), steps.iter().map(value).sum::<f64>() / steps.len() as f64]
-    });
-    let plain = |mark: GridMark, _: &_| (mark.value as f32 + 0.0).to_string();
-    let points: Vec<_> = means.filter(|point| point[1].is_finite()).collect();
+    let points = points(&record.steps, value);
     let latest = Points::new(name, Vec::from_iter(points.last().copied())).radius(3.5).color(palette(ui).accent);
     let line = Line::new(name, points);
     let (line, steps) = (line.color(palette(ui).accent).width(2.0), record.steps_planned());
-    let plot = chart(ui, name, PLOT_HEIGHT)
-        .x_axis_formatter(plain)
-        .y_axis_formatter(plain)
-        .include_x(0)
-        .include_x(steps)
-        .include_y(0)
-        .label_formatter(|hover| match hover {
-            HoverPosition::NearDataPoint { plot_name, position, .. } => {
-                Some(format!("{plot_name} {:.4}\nat step {:.0}", position.y, position.x))
-            }
-            HoverPosition::Elsewhere { .. } => None,
-        });
-    let shown = plot.show(ui, |plot| {
+    let shown = by_step(ui, name, PLOT_HEIGHT, steps).show(ui, |plot| {
         plot.line(line);
         plot.points(latest);
         plot.points(Points::new("Held-out loss", validated).radius(4.0).color(Group::Saved.colour()));
@@ -103,13 +86,12 @@ fn samples(ui: &mut Ui, record: &Record) {
     let (Some((first_step, first)), Some((step, latest))) = (record.samples.first(), record.samples.last()) else {
         return;
     };
-    let is_right = |sample: &Sample| sample.expected.as_deref().map(|expected| expected.trim() == sample.answer.trim());
     let marked = latest.iter().all(|sample| sample.expected.is_some());
     header(ui, "Samples", |ui| {
         if marked {
             ui.weak(format!(
                 "{} of {} right",
-                latest.iter().filter(|it| is_right(it) == Some(true)).count(),
+                latest.iter().filter(|it| it.is_right() == Some(true)).count(),
                 latest.len()
             ));
         }
@@ -123,12 +105,7 @@ fn samples(ui: &mut Ui, record: &Record) {
                 ui.label(&now.prompt);
             }
             for (step, sample) in [(first_step, before), (step, now)].into_iter().take(record.samples.len()) {
-                // Struck through, so that right and wrong differ in more than colour.
-                let answer = match (is_right(sample), RichText::new(sample.answer.trim())) {
-                    (Some(true), text) => text.color(palette(ui).good),
-                    (Some(false), text) => text.weak().strikethrough(),
-                    (None, text) => text,
-                };
+                let answer = marked_answer(ui, sample);
                 ui.horizontal_top(|ui| {
                     let start = ui.cursor().left();
                     ui.weak(if marked { format!("{}, step {step}", sample.prompt) } else { format!("Step {step}") });

@@ -2,7 +2,7 @@
 
 use eframe::egui::Context;
 use willfit_train::{Event, Method, Size, StepMetrics};
-use willfit_worker::{RunPlan, Sample, State, Update};
+use willfit_worker::{RunPlan, Sample, State, Update, Weights};
 
 use crate::background::{DrawRun, Drawing, Pending};
 
@@ -50,6 +50,10 @@ pub struct Record {
     pub saved: Option<(String, u32)>,
     /// As `saved`, for a download that the user has not yet said has arrived.
     pub offered: Option<(String, u32)>,
+    /// The newest, of a run with no folder.
+    pub checkpoint: Option<u32>,
+    /// Once the run has ended.
+    pub weights: Option<Weights>,
     /// With whether each is a warning.
     pub remarks: Vec<(bool, String)>,
     pub error: Option<String>,
@@ -70,6 +74,9 @@ impl Record {
                 self.measured_bytes = measured_bytes;
                 self.share = 0.0;
             }
+            Update::Resumed(steps) => (self.checkpoint, self.steps) = (steps.last().map(|step| step.step), steps),
+            Update::Checkpointed(step) => self.checkpoint = Some(step),
+            Update::Weights(weights) => (self.weights, self.answers) = (Some(weights), None),
             Update::Samples { step, samples } => self.samples.push((step, samples)),
             Update::Answering { adapted, text } => {
                 let answers = self.answers.get_or_insert_default();
@@ -130,7 +137,8 @@ impl Record {
     }
 
     pub fn is_unsaved(&self) -> bool {
-        self.state == State::Done && self.steps_done() > self.saved.as_ref().map_or(0, |saved| saved.1)
+        let loaded = self.weights.as_ref().map_or(0, |weights| weights.step);
+        self.state == State::Done && loaded > self.saved.as_ref().map_or(0, |saved| saved.1)
     }
 
     /// Tokens a second, and the seconds left.

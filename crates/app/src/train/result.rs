@@ -1,7 +1,7 @@
 //! What can be done with the trained model: ask it, and save it.
 
-use eframe::egui::{Key, TextEdit, Ui, vec2};
-use willfit_worker::{Command, Worker};
+use eframe::egui::{Button, Key, TextEdit, Ui, vec2};
+use willfit_worker::{Command, Weights, Worker};
 
 use super::record::{Answers, Record};
 use crate::theme::palette;
@@ -23,6 +23,11 @@ impl Default for ResultCards {
 }
 
 impl ResultCards {
+    /// A browser's downloads are called by it.
+    pub fn name(&self) -> &str {
+        self.folder.trim()
+    }
+
     pub fn ask(&mut self, ui: &mut Ui, record: &mut Record, worker: &Worker) {
         ui.heading("Ask the model");
         if record.plan.as_ref().is_some_and(|plan| !plan.info.can_ask) {
@@ -57,6 +62,7 @@ impl ResultCards {
 
     pub fn save(&mut self, ui: &mut Ui, record: &mut Record, worker: &Worker) {
         ui.heading(if record.is_full() { "Save the model" } else { "Save the adapter" });
+        choose_weights(ui, record, worker);
         let (name, verb) =
             if IN_BROWSER { ("Name of the download", "Download") } else { ("Folder to save in", "Save") };
         if entry(ui, name, &mut self.folder, name.to_owned(), verb, true) {
@@ -79,6 +85,31 @@ impl ResultCards {
             None => note(ui, "As a PEFT adapter, which transformers and willfit load."),
         }
     }
+}
+
+/// A run that has ended may have better weights than its last.
+fn choose_weights(ui: &mut Ui, record: &Record, worker: &Worker) {
+    let Some(Weights { step: loaded, held, best }) = &record.weights else { return };
+    let last = held.last().copied().unwrap_or(*loaded);
+    let is_good = if last < record.steps_done() { "last good" } else { "last" };
+    let Some(best) = best.filter(|&best| best != last) else {
+        let best = if best.is_some() { ", and the best on the held-out rows" } else { "" };
+        return note(ui, format!("The weights are those of step {loaded}, the {is_good}{best}."));
+    };
+    if !held.contains(&best) {
+        let folder = if held.is_empty() && record.saved.is_some() { " The run's folder has it in best." } else { "" };
+        return note(
+            ui,
+            format!("The weights are those of step {loaded}. Step {best} was better on the held-out rows.{folder}"),
+        );
+    }
+    ui.horizontal_wrapped(|ui| {
+        for (step, word) in [(last, is_good), (best, "best")] {
+            if ui.add(Button::new(format!("Step {step}, the {word}")).selected(step == *loaded)).clicked() {
+                worker.send(Command::Rewind { step });
+            }
+        }
+    });
 }
 
 /// A text and its button. Returns whether it was sent, by the button or by Enter.

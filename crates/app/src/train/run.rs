@@ -1,19 +1,20 @@
 //! The cards of a run that has been launched.
 
 use eframe::egui::{RichText, Ui};
-use willfit_worker::{Command, State, Update, Worker};
+use willfit_worker::{Command, DEMO_MODEL, State, Update, Worker};
 
 use super::actions::ActionsCard;
 use super::export::ExportRow;
 use super::progress;
 use super::record::Record;
 use super::result::ResultCards;
-use super::sight::Sight;
 use crate::background::Drawing;
+use crate::link::View;
 use crate::map::{MapView, Scene};
 use crate::plan::bar::roles;
+use crate::sight::Sight;
 use crate::theme::palette;
-use crate::widgets::{alert, anchored, card, header, note, pair, primary, section, waiting};
+use crate::widgets::{alert, anchored, card, header, is_narrow, note, pair, primary, section, waiting};
 use crate::workspace::Workspace;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub enum Launch {
     Own,
     /// As `Own`, from the run folder's last checkpoint.
     Resume,
+    /// The run that the browser's storage holds.
+    Kept,
 }
 
 #[derive(Default)]
@@ -35,6 +38,8 @@ pub struct RunView {
     earlier: Option<Record>,
     result: ResultCards,
     export: ExportRow,
+    /// The name and the text of the small file that goes with a downloaded GGUF model.
+    companion: Option<(String, String)>,
     actions: ActionsCard,
     map: MapView,
     shows_norm: bool,
@@ -48,6 +53,11 @@ impl RunView {
 
     pub fn is_demo(&self) -> bool {
         self.launched == Some(Launch::Demo)
+    }
+
+    /// It is loading, or has its model.
+    pub fn is_own_and_alive(&self) -> bool {
+        self.is_launched() && !self.is_demo() && (self.record.is_going() || self.record.has_model())
     }
 
     pub fn has_unsaved_work(&self) -> bool {
@@ -65,7 +75,7 @@ impl RunView {
     pub fn begin(&mut self, launch: Launch, model: Option<String>) {
         (self.launched, self.model) = (Some(launch), model);
         self.sight.ask();
-        self.earlier = None;
+        (self.earlier, self.companion) = (None, None);
         self.actions = ActionsCard::default();
         if !self.export.is_going() {
             self.export = ExportRow::Idle;
@@ -94,6 +104,8 @@ impl RunView {
                 self.record.hear(update);
             }
             Update::Predicted { step, prediction } => self.actions.hear(step, *prediction),
+            Update::Companion { name, text } => self.companion = Some((name, text)),
+            Update::Replaced(cause) if self.export.is_going() => self.export = ExportRow::Done(Vec::new(), Err(cause)),
             Update::Exporting(share) => self.export = ExportRow::Going(share),
             Update::Exported { remarks, outcome } => self.export = ExportRow::Done(remarks, outcome),
             update => {
@@ -116,7 +128,7 @@ impl RunView {
         }
     }
 
-    pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace) {
+    pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         let status = ui.scope(|ui| card(ui, |ui| self.status(ui, workspace))).response.rect;
         self.sight.bring(ui, status);
         if self.record.has_model() || !self.record.steps.is_empty() {
@@ -170,26 +182,40 @@ impl RunView {
                 // The demo's adapter does not name a path to its base model, so there is nothing to merge with.
                 if self.is_demo() {
                     if !self.record.is_full() {
-                        note(ui, "Its base model is saved with it, in the folder demo-model.");
+                        note(ui, format!("Its base model is saved with it, in the folder {DEMO_MODEL}."));
                     }
                 } else {
-                    self.export.show(ui, &self.record, worker);
+                    self.export.show(ui, &self.record, self.result.name(), worker);
+                    if let Some((name, text)) = &self.companion
+                        && ui.button("Download its Modelfile, for Ollama").clicked()
+                    {
+                        crate::files::save(ui.ctx(), name, text.clone());
+                    }
                 }
             });
         };
         if is_policy { show(ui, 1) } else { pair(ui, show) }
     }
 
-    fn status(&mut self, ui: &mut Ui, workspace: &Workspace) {
+    fn status(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         let (record, palette, is_demo) = (&self.record, palette(ui), self.is_demo());
-        let mut leaves = false;
+        let mut leaves_for = None;
         let colour = match record.state {
             State::Failed => palette.bad,
             State::Done => palette.good,
             _ => palette.ink,
         };
-        header(ui, RichText::new(self.state_word()).size(26.0).color(colour), |ui| {
-            leaves = is_demo && !record.is_going() && primary(ui, "Train your own").clicked();
+        // Two long buttons need a line of their own on a phone.
+        let word = RichText::new(self.state_word()).size(26.0).color(colour);
+        let is_crowded = is_demo && !record.is_going() && is_narrow(ui);
+        if is_crowded {
+            ui.label(word.clone());
+        }
+        header(ui, if is_crowded { RichText::default() } else { word }, |ui| {
+            if is_demo && !record.is_going() {
+                let offers = [(primary(ui, "Turn the knobs"), View::Play), (ui.button("Train your own"), View::Train)];
+                leaves_for = offers.into_iter().find(|offer| offer.0.clicked()).map(|offer| offer.1);
+            }
             let offers = [
                 ("Stop", record.is_going(), Command::Stop),
                 ("Pause", record.state == State::Training, Command::Pause),
@@ -211,9 +237,6 @@ impl RunView {
             progress::meter(ui, record);
             progress::figures(ui, record);
         }
-        if is_demo {
-            workspace.backend.iter().flat_map(|backend| &backend.why).for_each(|why| note(ui, why));
-        }
         for (warns, text) in &record.remarks {
             if *warns {
                 ui.colored_label(palette.bad, text);
@@ -221,8 +244,9 @@ impl RunView {
                 note(ui, text);
             }
         }
-        if leaves {
+        if let Some(view) = leaves_for {
             self.leave_demo(&workspace.worker);
+            workspace.place.go_to(view);
         }
     }
 }

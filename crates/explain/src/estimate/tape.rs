@@ -192,7 +192,7 @@ impl<'a> Tape<'a> {
         for tensors in tensors.chunks(op.operands().len()) {
             let mut next = tensors.iter().cycle().map(|&tensor| self.whole(tensor));
             let op = op.map(|()| next.next().expect("a chunk is not empty"));
-            self.body.push(Statement::Op(op));
+            self.body.push(Statement::Op(op, None));
         }
     }
 

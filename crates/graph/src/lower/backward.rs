@@ -74,8 +74,11 @@ impl Emitter<'_> {
         for value in (1..wants.len()).rev().map(Value).filter(|value| wants[value.0] && !held.contains(value)) {
             let Some(dy) = pass.gradients[value.0] else { continue };
             let kind = self.net.kind(value);
-            let dy = if kind.rule().reads_narrow_gradient(self, value) { dy } else { self.cast(dy, DType::F32) };
-            kind.rule().backward(self, &mut pass, value, dy);
+            self.for_node(value, true, |emitter| {
+                let is_readable = kind.rule().reads_narrow_gradient(emitter, value);
+                let dy = if is_readable { dy } else { emitter.cast(dy, DType::F32) };
+                kind.rule().backward(emitter, &mut pass, value, dy);
+            });
         }
     }
 

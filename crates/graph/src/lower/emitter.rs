@@ -3,8 +3,8 @@
 use willfit_ops::{DType, Op, Transpose};
 
 use crate::{
-    Graph, LaneId, Layers, Levers, Loop, Net, NodeKind, Operand, ParamId, Part, Port, Ports, ProgramSpec, Role, Route,
-    Rows, Scope, Space, Statement, TEXT, Tensor, TensorId,
+    Graph, LaneId, Layers, Levers, Loop, Net, NodeKind, Operand, Origin, ParamId, Part, Port, Ports, ProgramSpec, Role,
+    Route, Rows, Scope, Space, Statement, TEXT, Tensor, TensorId, Value,
 };
 
 pub(super) struct Emitter<'a> {
@@ -34,6 +34,7 @@ pub(super) struct Emitter<'a> {
     /// Whether dropout applies in the phase being written.
     pub training: bool,
     pub body: Vec<Statement>,
+    origin: Option<Origin>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +95,7 @@ impl<'a> Emitter<'a> {
             text_tokens: levers.micro_batch_tokens,
             training: false,
             body: Vec::new(),
+            origin: None,
         }
     }
 
@@ -165,7 +167,14 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn push(&mut self, op: Op<Operand>) {
-        self.body.push(Statement::Op(op));
+        self.body.push(Statement::Op(op, self.origin));
+    }
+
+    /// Marks what `write` pushes as the work of one of the current net's nodes.
+    pub fn for_node(&mut self, node: Value, is_gradient: bool, write: impl FnOnce(&mut Self)) {
+        let outer = self.origin.replace(Origin { net: self.net.id, node, is_gradient });
+        write(self);
+        self.origin = outer;
     }
 
     pub fn zero(&mut self, y: Operand) {

@@ -79,7 +79,7 @@ impl Emitter<'_> {
         let normed = self.net.has(|kind| matches!(kind, NodeKind::Norm(norm) if norm.x == value));
         let by_norm = |saved: Operand| normed && self.dtype(saved) != self.dtype(at);
         if let Some(saved) = values.save_to[value.0].take_if(|saved| !by_norm(*saved)) {
-            self.save(at, saved);
+            self.for_node(value, false, |emitter| emitter.save(at, saved));
         }
     }
 
@@ -93,12 +93,14 @@ impl Emitter<'_> {
     pub fn compute(&mut self, values: &mut Values, value: Value, y: Operand) {
         let kind = self.net.kind(value);
         let rule = kind.rule();
-        if let Some(view) = rule.view(self, values, value) {
-            self.copy(view, y, false);
-        } else if rule.writes_narrow(self, value, y) {
-            rule.forward(self, values, value, y);
-        } else {
-            self.by_way_of_f32(y, |emitter, y| rule.forward(emitter, values, value, y));
-        }
+        self.for_node(value, false, |emitter| {
+            if let Some(view) = rule.view(emitter, values, value) {
+                emitter.copy(view, y, false);
+            } else if rule.writes_narrow(emitter, value, y) {
+                rule.forward(emitter, values, value, y);
+            } else {
+                emitter.by_way_of_f32(y, |emitter, y| rule.forward(emitter, values, value, y));
+            }
+        });
     }
 }

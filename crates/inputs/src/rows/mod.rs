@@ -1,10 +1,12 @@
 //! Reads the user's data, and says what did not go in as it was.
 
 mod changes;
+mod examples;
 mod paths;
 
 use std::collections::HashMap;
 
+pub use examples::EXAMPLE;
 use serde::Serialize;
 use willfit_data::{Columns, Dataset, Options, PromptTemplate, Reader, Row, Tokenizer, TokenizerFiles};
 use willfit_formats::File;

@@ -7,6 +7,7 @@ use willfit_job::storage::is_hub_id;
 use willfit_job::{Error, Result};
 
 use super::RowReader;
+use super::examples::{self, EXAMPLE};
 
 /// Far more than the list of any data set's files.
 const MAX_INDEX_BYTES: u64 = 4 << 20;
@@ -32,6 +33,9 @@ struct Splits {
 impl RowReader<'_> {
     pub(super) async fn files_of(&self, path: &str) -> Result<Vec<Box<dyn File>>> {
         let Some(located) = self.storage.locate(path) else {
+            if path.starts_with(EXAMPLE) {
+                return Ok(vec![examples::open(path)?]);
+            }
             return match hub_address(path).filter(|_| cfg!(not(target_arch = "wasm32"))) {
                 Some(address) => {
                     let next_step = format!("If it is a data set on the hub, give {address}");

@@ -7,6 +7,7 @@ mod policy;
 mod report;
 mod suggest;
 mod textbook;
+mod tradeoff;
 
 use std::collections::HashMap;
 
@@ -16,6 +17,7 @@ pub use host::{InputBytes, PIECE_BYTES, VALIDATION_TOKENS};
 pub use report::{LeverEffect, LeverReport, PartReport, PlanReport, RanksReport, TensorReport};
 pub use suggest::Suggestion;
 pub use textbook::Textbook;
+pub use tradeoff::Tradeoff;
 use willfit_graph::{Graph, ParamKind, ProgramSpec, Tuning};
 use willfit_models::Model;
 use willfit_ops::DType;

@@ -209,7 +209,7 @@ impl PlanReport {
 }
 
 impl LeverReport {
-    fn new(levers: Levers, layers: u32) -> Self {
+    pub(super) fn new(levers: Levers, layers: u32) -> Self {
         let Levers { micro_batch_tokens, block_tokens, tile_tokens, recompute, offload } = levers;
         let recompute = match recompute {
             Recompute::Layers(0) => crate::Recompute::None,

@@ -1,5 +1,6 @@
 //! Auto-fit: the fastest exact levers whose plan stays within the budget, and spares the host where that costs little.
 
+mod frontier;
 mod price;
 
 pub use price::CROWDED_HOST_SHARE;

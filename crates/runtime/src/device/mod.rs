@@ -3,7 +3,6 @@
 mod choice;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod journal;
-#[cfg(not(target_arch = "wasm32"))]
 pub mod ops;
 pub mod tuning;
 
@@ -59,6 +58,11 @@ pub async fn devices() -> Vec<DeviceInfo> {
         ..Chosen::Gpu(number, adapter).info()
     };
     (0..).zip(adapters).zip(reasons).map(describe).chain([Chosen::Cpu.info()]).collect()
+}
+
+/// What a run on this device of [`devices`] is planned for.
+pub async fn usual_hardware(device: Device) -> Result<Hardware> {
+    Ok(Chosen::pick(device, 0, &Events(std::sync::Arc::new(drop))).await?.hardware())
 }
 
 fn variable(name: &str) -> Option<String> {

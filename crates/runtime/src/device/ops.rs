@@ -16,7 +16,7 @@ pub fn at_size(program: &Program, wanted: impl Fn(Phase) -> bool, tokens: u32) -
     program.phases.iter().filter(|(phase, _)| wanted(*phase)).for_each(|(_, body)| collect(body, &mut written));
     let mut ops = Vec::new();
     for op in written.into_iter().filter(|op| program.tensor(op.operands()[0].tensor).space == Space::Device) {
-        let op = op.map(|operand| shape(program, operand, tokens));
+        let op = shapes(program, op, tokens);
         if !ops.contains(&op) {
             ops.push(op);
         }
@@ -24,10 +24,20 @@ pub fn at_size(program: &Program, wanted: impl Fn(Phase) -> bool, tokens: u32) -
     willfit_gpu::costliest_first(ops)
 }
 
+/// One op, for a block of this many tokens.
+pub fn shapes(program: &Program, op: &Op<Operand>, tokens: u32) -> Op<Matrix> {
+    op.map(|operand| shape(program, operand, tokens))
+}
+
+/// What runs an op on any GPU.
+pub fn portable_kernels(op: &Op<Matrix>) -> Vec<willfit_gpu::Pipeline> {
+    willfit_gpu::kernels(op, &willfit_gpu::Choices::PORTABLE)
+}
+
 fn collect<'a>(body: &'a [Statement], ops: &mut Vec<&'a Op<Operand>>) {
     for statement in body {
         match statement {
-            Statement::Op(op) => ops.push(op),
+            Statement::Op(op, _) => ops.push(op),
             Statement::Loop(_, body) => collect(body, ops),
             Statement::Transfer { .. } => {}
         }

@@ -44,7 +44,7 @@ impl Backend {
         let lacks = match &backend {
             Self::Cpu(_) => (!CpuExecutor::has_bf16_products()).then_some("AVX-512 bf16"),
             Self::Gpu(gpu) => {
-                (!gpu.executor.choices().narrows()).then_some("cooperative matrices that are right and faster")
+                (!gpu.executor.choices().uses_matrices()).then_some("cooperative matrices that are right and faster")
             }
         };
         if let Some(lacks) = lacks.filter(|_| plan.program.mixed) {

@@ -1,13 +1,11 @@
 //! A run's folder: its logs, its checkpoints and its result.
 
 mod best;
-mod checkpoint;
 mod files;
 mod logs;
 mod recall;
 mod recovery;
 mod results;
-mod resume;
 mod run_folder;
 mod space;
 mod tensorboard;

@@ -11,7 +11,7 @@ use willfit_job::{Result, Settings};
 use willfit_weights::native::Disk;
 use willfit_weights::source::RunRecord;
 
-use super::resume::{changes, refuse};
+use crate::checkpoint::{changes, refuse};
 
 /// What the leader has read, and every rank needs.
 #[derive(Serialize, Deserialize)]

@@ -10,10 +10,10 @@ use willfit_runtime::save::Version;
 use willfit_weights::native::Checkpoints;
 use willfit_weights::source::LAST_GOOD;
 
-use super::checkpoint;
 use super::files::Lock;
 use super::logs::Logs;
 use super::results::{store_record, write_record};
+use crate::checkpoint;
 use crate::folder::writer::{RunWriter, position};
 use crate::run::Run;
 

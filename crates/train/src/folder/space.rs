@@ -7,7 +7,8 @@ use willfit_job::{Error, Result, Size};
 use willfit_weights::native::Checkpoints;
 
 use super::files::nearest_existing;
-use super::{checkpoint, logs};
+use super::logs;
+use crate::checkpoint;
 use crate::setup::Setup;
 
 pub(super) fn check(folder: &Path, setup: &Setup, steps_done: u32) -> Result<()> {

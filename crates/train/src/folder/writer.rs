@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use willfit_job::Trouble;
-use willfit_job::{Result, StepMetrics};
+use willfit_job::{Result, StepMetrics, Trouble};
 use willfit_runtime::save::Version;
 use willfit_weights::native::{Checkpoints, has_whole_weights, read_record};
 use willfit_weights::source::BEST;
 
-use super::files::Lock;
+use super::best;
+use super::files::{Lock, Partial};
 use super::logs::Logs;
 use super::results::{self, is_result_of, store_record, write_record, write_weights};
-use super::{best, checkpoint};
+use crate::checkpoint;
 use crate::run::Run;
 
 /// A save that the run cannot go on without is tried for at least this long.
@@ -164,7 +164,9 @@ impl RunWriter {
         }
         self.lock.check()?;
         let checkpoints = Checkpoints::of(&self.path);
-        checkpoint::write(run, checkpoints.path(run.steps_done()), self.logs.sync()?).await?;
+        let (log_bytes, mut file) = (self.logs.sync()?, Partial::create(checkpoints.path(run.steps_done()))?);
+        checkpoint::write(run, log_bytes, |bytes| file.append(bytes)).await?;
+        file.finish()?;
         self.lock.check()?;
         best::release(&self.path);
         (self.saved, self.saved_at) = (Some(position(run)), Instant::now());

@@ -4,9 +4,10 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::checkpoint::{Checkpoint, Unusable};
 use willfit_job::event::Events;
 use willfit_job::{Error, Result};
+
+use crate::checkpoint::{Checkpoint, Unusable};
 
 pub const CHECKPOINTS: &str = "checkpoints";
 

@@ -1,6 +1,5 @@
 //! The user's disk and the hub, which a browser does not have.
 
-pub mod checkpoint;
 mod checkpoints;
 mod disk;
 mod results;

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::checkpoint::Checkpoint;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use willfit_formats::{AdapterConfig, BoxFuture, File, Folder, safetensors_header};
@@ -17,6 +16,7 @@ use willfit_job::words::shell_word;
 use willfit_job::{Error, Result, Settings};
 use willfit_models::built_in;
 
+use crate::checkpoint::Checkpoint;
 use crate::files::{ADAPTER_WEIGHTS, RECORD, STATISTICS, pretty};
 use crate::native::{Checkpoints, has_whole_weights, read_record, weights_in};
 use crate::source::TRAINED;

@@ -22,7 +22,12 @@ extern "C" {
     fn fail(this: &Page, message: &str);
     #[wasm_bindgen(method)]
     fn lacks(this: &Page, path: &str) -> bool;
+    #[wasm_bindgen(method, getter, js_name = wasTraining)]
+    fn was_training(this: &Page) -> bool;
 
+    /// Set by the tests, to which the canvas is otherwise only pixels.
+    #[wasm_bindgen(method, getter, js_name = wantsControls)]
+    pub fn wants_controls(this: &Page) -> bool;
     #[wasm_bindgen(method, getter, js_name = lacksGpu)]
     pub fn lacks_gpu(this: &Page) -> bool;
     /// Keeps the address and the question before leaving in step with the app.
@@ -78,5 +83,10 @@ impl Worker {
     /// Whether `path` can only be a file or folder of the user's, and has not been picked since the page was loaded.
     pub fn lacks(&self, path: &str) -> bool {
         self.link.0.lacks(path)
+    }
+
+    /// Whether this very tab was reloaded in the middle of a run.
+    pub fn was_training(&self) -> bool {
+        self.link.0.was_training()
     }
 }

@@ -1,4 +1,4 @@
-//! Makes `dist/` from the app's wasm module, and may serve it. `cargo xtask web` runs this in the workspace's root.
+//! Makes `dist/` from the wasm modules of the app and the engine, and may serve it. `cargo xtask web` runs this in the workspace's root.
 
 use std::io::Write;
 use std::path::{Component, Path};
@@ -15,18 +15,20 @@ const LIMIT_GZIPPED_BYTES: usize = 5_000_000;
 const ADDRESS: &str = "127.0.0.1:8080";
 
 fn main() -> Result<()> {
-    let module = env::args_os().nth(1).context("use `cargo xtask web`")?;
-    build(module.as_ref())?;
+    let [app, engine] = [1, 2].map(|index| env::args_os().nth(index).context("use `cargo xtask web`"));
+    build(app?.as_ref(), engine?.as_ref())?;
     if env::args().any(|word| word == "--serve") { serve() } else { Ok(()) }
 }
 
 /// Replaces only the site's own files, so that models put beside them stay.
-fn build(module: &Path) -> Result<()> {
+fn build(app: &Path, engine: &Path) -> Result<()> {
     let (site, scripts) = (Path::new(SITE), Path::new(SITE).join("web"));
     if scripts.exists() {
         fs::remove_dir_all(&scripts)?;
     }
-    Bindgen::new().input_path(module).out_name("willfit").web(true)?.remove_name_section(true).generate(&scripts)?;
+    for (module, name) in [(app, "willfit"), (engine, "engine")] {
+        Bindgen::new().input_path(module).out_name(name).web(true)?.remove_name_section(true).generate(&scripts)?;
+    }
     fs::copy("index.html", site.join("index.html"))?;
     for entry in fs::read_dir("web")? {
         let path = entry?.path();
@@ -37,8 +39,12 @@ fn build(module: &Path) -> Result<()> {
     for entry in fs::read_dir(&scripts)? {
         gzipped_bytes += gzipped_size(&entry?.path())?;
     }
-    eprintln!("{SITE}/ holds the site, which is {gzipped_bytes} bytes gzipped.");
-    ensure!(gzipped_bytes <= LIMIT_GZIPPED_BYTES, "that is over the limit of {LIMIT_GZIPPED_BYTES}");
+    let later_bytes = gzipped_size(&scripts.join("engine_bg.wasm"))?;
+    let first_bytes = gzipped_bytes - later_bytes;
+    eprintln!(
+        "{SITE}/ holds the site. Gzipped, its first view takes {first_bytes} bytes, and the engine {later_bytes}."
+    );
+    ensure!(first_bytes <= LIMIT_GZIPPED_BYTES, "the first view is over the limit of {LIMIT_GZIPPED_BYTES}");
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use crate::setup::Setup;
 
 /// What resuming needs of `run.json`, or of its copy in a checkpoint.
 #[derive(Deserialize)]
-pub(super) struct Record {
+pub(crate) struct Record {
     willfit: String,
     settings: Map<String, Value>,
     device: String,
@@ -184,7 +184,7 @@ fn rates(settings: &Settings) -> Settings {
 }
 
 /// A sentence for each setting of these roles that differs.
-pub(super) fn changes(was: &Map<String, Value>, now: &Map<String, Value>, roles: impl Fn(Role) -> bool) -> Vec<String> {
+pub(crate) fn changes(was: &Map<String, Value>, now: &Map<String, Value>, roles: impl Fn(Role) -> bool) -> Vec<String> {
     let keys: BTreeSet<&str> = now.keys().chain(was.keys()).map(String::as_str).collect();
     let changes = keys.into_iter().filter(|key| roles(Role::of(key))).filter_map(|key| {
         let [was, now] = [was, now].map(|settings| shown(settings, key));
@@ -216,7 +216,7 @@ fn rounded(value: &Value) -> String {
     float.map_or_else(|| word(value), |float| json!(float).to_string())
 }
 
-pub(super) fn refuse(changes: &[String], folder: &Path) -> Result<()> {
+pub(crate) fn refuse(changes: &[String], folder: &Path) -> Result<()> {
     if changes.is_empty() {
         return Ok(());
     }

@@ -56,10 +56,11 @@ impl Header {
 }
 
 /// A file whose checksum was right.
-pub struct Checkpoint {
+pub struct Checkpoint<R = File> {
+    /// What messages call it.
     pub path: PathBuf,
     pub header: Header,
-    file: BufReader<File>,
+    file: BufReader<R>,
     tensors_start_bytes: u64,
 }
 
@@ -89,10 +90,16 @@ impl From<io::Error> for Unusable {
 }
 
 impl Checkpoint {
-    /// Reads the whole file once, to check it.
     pub fn open(path: &Path) -> Result<Self, Unusable> {
-        let mut file = File::open(path)?;
-        let summed_bytes = file.metadata()?.len().saturating_sub(CHECKSUM_BYTES);
+        Self::read(path, File::open(path)?)
+    }
+}
+
+impl<R: Read + Seek> Checkpoint<R> {
+    /// Reads the whole file once, to check it.
+    pub fn read(path: &Path, mut file: R) -> Result<Self, Unusable> {
+        let summed_bytes = file.seek(SeekFrom::End(0))?.saturating_sub(CHECKSUM_BYTES);
+        file.rewind()?;
         if summed_bytes < PREFIX_BYTES || checksum(&mut file, summed_bytes)?.to_le_bytes() != next(&mut file)? {
             return Err(Unusable::Damaged("its checksum is wrong".to_owned()));
         }
@@ -120,7 +127,7 @@ impl Checkpoint {
         (own.map(|entry| (entry.name.clone(), entry.shape.clone())).collect(), start..end)
     }
 
-    pub fn into_file(self) -> File {
+    pub fn into_file(self) -> R {
         self.file.into_inner()
     }
 
@@ -131,7 +138,7 @@ impl Checkpoint {
     }
 }
 
-fn checksum(file: &mut File, size_bytes: u64) -> io::Result<u64> {
+fn checksum(file: &mut impl Read, size_bytes: u64) -> io::Result<u64> {
     let (mut hasher, mut piece) = (Xxh3::new(), Vec::new());
     for start in (0..size_bytes).step_by(PIECE_BYTES as usize) {
         piece.resize(PIECE_BYTES.min(size_bytes - start) as usize, 0);

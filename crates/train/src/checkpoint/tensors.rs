@@ -1,17 +1,15 @@
 //! A run into a checkpoint, and back.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
-use std::path::PathBuf;
+use std::io::{Read, Seek};
 
 use willfit_graph::{Graph, Program};
 use willfit_inputs::RobotData;
 use willfit_job::{Error, Result, StepMetrics};
 use willfit_runtime::state::Whole;
-use willfit_weights::native::checkpoint::{Checkpoint, Entry, Header};
+use willfit_weights::checkpoint::{Checkpoint, Entry, Header};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::files::Partial;
 use crate::evaluation::Best;
 use crate::run::{Progress, Run};
 
@@ -54,27 +52,31 @@ fn state(graph: &Graph, program: &Program) -> Vec<(Entry, Whole)> {
 }
 
 /// A checkpoint's size, with a generous guess at its header.
-pub(super) fn size_bytes(graph: &Graph, program: &Program) -> u64 {
+pub(crate) fn size_bytes(graph: &Graph, program: &Program) -> u64 {
     (16 << 10) + state(graph, program).iter().map(|(entry, _)| entry.size_bytes + 256).sum::<u64>()
 }
 
-pub(super) async fn write(run: &mut Run, path: PathBuf, log_bytes: BTreeMap<String, u64>) -> Result<()> {
+/// Hands the file to `append`, a piece at a time.
+pub(crate) async fn write(
+    run: &mut Run,
+    log_bytes: BTreeMap<String, u64>,
+    mut append: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
     let (entries, tensors): (_, Vec<_>) = state(&run.graph, &run.runtime.plan.program).into_iter().unzip();
-    let (mut file, mut hasher) = (Partial::create(path)?, Xxh3::new());
-    let mut append = |bytes: &[u8]| {
+    let mut hasher = Xxh3::new();
+    let mut summed = |bytes: &[u8]| {
         hasher.update(bytes);
-        file.append(bytes)
+        append(bytes)
     };
-    append(&header(run, log_bytes, entries).to_bytes())?;
+    summed(&header(run, log_bytes, entries).to_bytes())?;
     for tensor in tensors {
-        tensor.read(&mut run.runtime, &mut append).await?;
+        tensor.read(&mut run.runtime, &mut summed).await?;
     }
-    file.append(&hasher.digest().to_le_bytes())?;
-    file.finish()
+    append(&hasher.digest().to_le_bytes())
 }
 
 /// Puts the run back to where the checkpoint was written.
-pub(super) async fn restore(checkpoint: &mut Checkpoint, run: &mut Run) -> Result<()> {
+pub(crate) async fn restore(checkpoint: &mut Checkpoint<impl Read + Seek>, run: &mut Run) -> Result<()> {
     let (place, entries) = (checkpoint.path.display().to_string(), std::mem::take(&mut checkpoint.header.tensors));
     let foreign = |entry: &Entry| {
         let cause = format!("it and this run disagree about the {} of {}", entry.kind, entry.name);

@@ -1,10 +1,15 @@
-//! The web page's entry point, which `web/main.js` calls.
+//! The app's wasm module, for the web page. Internal to willfit: no stable API.
+//!
+//! `web/main.js` calls [`start`].
+
+#![cfg(target_arch = "wasm32")]
+
+mod controls;
 
 use eframe::egui::{Context, Ui};
 use wasm_bindgen::prelude::*;
+use willfit_app::{App, Start};
 use willfit_worker::{Page, Worker};
-
-use crate::{App, Start};
 
 struct InPage {
     app: App,
@@ -19,6 +24,9 @@ pub async fn start(canvas: web_sys::HtmlCanvasElement, page: Page) -> Result<(),
         // Without a graphics card, each frame takes its time from the run.
         let wake = move || ctx.request_repaint_after_secs(if asked.lacks_gpu() { 0.5 } else { 0.05 });
         let worker = Worker::connect(page.clone(), wake);
+        if page.wants_controls() {
+            controls::publish(&cc.egui_ctx);
+        }
         let app = App::new(cc, Start { worker, link: page.take_link() });
         Ok(Box::new(InPage { app, page }) as Box<dyn eframe::App>)
     };
@@ -31,6 +39,10 @@ impl eframe::App for InPage {
             self.app.follow(&link);
         }
         self.app.logic(ctx, frame);
+    }
+
+    fn save(&mut self, storage: &mut dyn eframe::Storage) {
+        self.app.save(storage);
     }
 
     fn ui(&mut self, ui: &mut Ui, frame: &mut eframe::Frame) {

@@ -1,41 +1,11 @@
-//! The lessons. Each states its cases as settings; its figures and its right answer come from their plans.
+//! Each lesson's question and its answer, from the plans of its cases.
 //!
 //! A text gives only sizes that are drawn beside it, so that a student can find each one.
 
-use willfit_explain::INCIDENTS;
-use willfit_train::internal::Textbook;
-use willfit_train::{PlanReport, Settings, Size};
+use willfit_train::{PlanReport, Size};
 
-use crate::question::Question;
 use crate::roles::Group;
 use crate::words::{count, parameters};
-
-/// Every lever is pinned, so that a case differs from its neighbour only in what the lesson is about.
-const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none ";
-
-/// The lessons on the planner come first, and then the incidents.
-pub const COUNT: usize = LESSONS.len() + INCIDENTS.len();
-
-/// Each lesson's name in a link, and its title.
-pub fn lessons() -> impl Iterator<Item = (&'static str, &'static str)> {
-    LESSONS.iter().map(|it| (it.slug, it.title)).chain(INCIDENTS.iter().map(|it| (it.name, it.title)))
-}
-
-pub struct Lesson {
-    pub slug: &'static str,
-    pub title: &'static str,
-    pub story: &'static str,
-    flags: &'static str,
-    pub cases: &'static [Case],
-    /// From the cases' plans, in their order.
-    pub quiz: fn(&[&PlanReport]) -> Quiz,
-}
-
-pub struct Case {
-    pub label: &'static str,
-    flags: &'static str,
-    textbook: Textbook,
-}
 
 pub struct Quiz {
     pub question: String,
@@ -43,116 +13,6 @@ pub struct Quiz {
     pub right: usize,
     pub explanation: String,
 }
-
-impl Lesson {
-    pub fn question(&self, case: &Case) -> Question {
-        let blank = Question { settings: Settings::default(), textbook: case.textbook };
-        // Else a case over its budget would shrink its blocks in vain, and seem slow. A textbook trainer has none.
-        let blocks = if blank.is_textbook() { "" } else { "--block-tokens 2048" };
-        blank.with_flags(COMMON).with_flags(blocks).with_flags(self.flags).with_flags(case.flags)
-    }
-
-    /// The model and the card, which its cases share.
-    pub fn subject(&self) -> String {
-        let Settings { model, gpu, .. } = self.question(&self.cases[0]).settings;
-        format!("The model is {}, and the card an {}.", model.unwrap_or_default(), gpu.unwrap_or_default())
-    }
-}
-
-const OWN: Textbook =
-    Textbook { whole_logits: false, whole_scores: false, no_recomputation: false, no_accumulation: false };
-
-const fn case(label: &'static str, flags: &'static str) -> Case {
-    Case { label, flags, textbook: OWN }
-}
-
-pub const LESSONS: [Lesson; 7] = [
-    Lesson {
-        slug: "bytes",
-        title: "Where the bytes go",
-        story: "Running a model takes its weights and little else. Training it also takes a gradient for each weight, \
-                whatever the optimizer remembers, and the activations that the forward pass keeps for the backward pass.",
-        flags: "--model llama-3.2-1b --method full --max-length 1024",
-        cases: &[case("AdamW", ""), case("8-bit AdamW", "--optimizer adamw8bit"), case("SGD", "--optimizer sgd")],
-        quiz: bytes,
-    },
-    Lesson {
-        slug: "lora",
-        title: "Full, LoRA and QLoRA",
-        story: "LoRA freezes the model and trains a pair of thin matrices beside each projection. A frozen weight needs \
-                no gradient and no optimizer state. QLoRA goes on to round the frozen weights to four bits.",
-        flags: "--model llama-3.1-8b --max-length 2048 --recompute layers",
-        cases: &[case("Full fine-tune", "--method full"), case("LoRA", ""), case("QLoRA", "--quantize nf4")],
-        quiz: methods,
-    },
-    Lesson {
-        slug: "accumulation",
-        title: "Batch and accumulation",
-        story: "A step's gradient is a sum over its rows. The rows can go through the model all at once, or one after \
-                another while their gradients accumulate. The update is the same either way.",
-        flags: "--model llama-3.2-1b --max-length 512",
-        cases: &[
-            case("One row", ""),
-            case("A batch, a row at a time", "--batch 16 --micro-batch-tokens 512"),
-            Case { textbook: Textbook { no_accumulation: true, ..OWN }, ..case("A batch, all at once", "--batch 16") },
-        ],
-        quiz: accumulation,
-    },
-    Lesson {
-        slug: "recomputation",
-        title: "Recomputation",
-        story: "The backward pass needs what each layer computed on the way forward. Instead of keeping all that, a \
-                trainer can keep only each layer's input, and run the layer again when its turn comes.",
-        flags: "--model llama-3.2-3b --max-length 4096",
-        cases: &[
-            case("Keep everything", ""),
-            case("Recompute every layer", "--recompute layers"),
-            case("Recompute twice (nested)", "--recompute nested"),
-        ],
-        quiz: recomputation,
-    },
-    Lesson {
-        slug: "long-rows",
-        title: "Long rows",
-        story: "Two tensors grow dangerous as rows get longer. The logits have a score for every word of the vocabulary \
-                at every position. Attention has, in each head, a score for every pair of positions.",
-        flags: "--model llama-3.2-1b --max-length 16384 --recompute layers",
-        cases: &[
-            case("Both in tiles, as willfit does", ""),
-            Case { textbook: Textbook { whole_logits: true, ..OWN }, ..case("Whole logits", "") },
-            Case { textbook: Textbook { whole_scores: true, ..OWN }, ..case("Whole attention scores", "") },
-        ],
-        quiz: long_rows,
-    },
-    Lesson {
-        slug: "offloading",
-        title: "Offloading",
-        story: "A computer usually has more memory than its card. What is not needed just now can wait there, and \
-                cross the bus when its layer runs. The result is the same; the price is the time of the copies.",
-        flags: "--model llama-3.1-8b --gpu rtx-3060 --max-length 2048 --recompute layers",
-        cases: &[
-            case("Everything on the card", ""),
-            case("Activations on the host", "--offload activations --pin-offload activations"),
-            case("Optimizer on the host", "--offload optimizer --pin-offload optimizer"),
-            case("Weights on the host", "--offload weights --pin-offload weights"),
-        ],
-        quiz: offloading,
-    },
-    Lesson {
-        slug: "cards",
-        title: "More cards",
-        story: "With several cards, each takes some of a step's rows through its own copy of the model, and then they \
-                add up their gradients. What they can share out is the rows, the gradients and the optimizer's state.",
-        flags: "--model llama-3.2-1b --max-length 2048 --batch 32 --micro-batch-tokens 2048 --recompute layers",
-        cases: &[
-            case("LoRA, one card", ""),
-            case("LoRA, eight cards", "--gpus 8"),
-            case("Full, one card", "--method full"),
-            case("Full, eight cards", "--method full --gpus 8"),
-        ],
-        quiz: cards,
-    },
-];
 
 fn bytes_of(report: &PlanReport, group: Group) -> u64 {
     Group::sum(&report.by_role).get(&group).copied().unwrap_or(0)
@@ -187,7 +47,7 @@ impl Quiz {
     }
 }
 
-fn bytes(plans: &[&PlanReport]) -> Quiz {
+pub fn bytes(plans: &[&PlanReport]) -> Quiz {
     let adamw = plans[0];
     let groups = [Group::Trained, Group::Gradients, Group::Optimizer, Group::Saved];
     let [weights, gradients, optimizer, saved] = groups.map(|group| Size(bytes_of(adamw, group)));
@@ -207,7 +67,7 @@ fn bytes(plans: &[&PlanReport]) -> Quiz {
     Quiz::highest(question, &groups.map(|group| (group.label(), bytes_of(adamw, group) as f64)), explanation)
 }
 
-fn methods(plans: &[&PlanReport]) -> Quiz {
+pub fn methods(plans: &[&PlanReport]) -> Quiz {
     let (full, lora, qlora) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "For a model of {} parameters, how many times QLoRA's memory does a full fine-tune need?",
@@ -228,7 +88,7 @@ fn methods(plans: &[&PlanReport]) -> Quiz {
     Quiz::nearest(question, guesses, size_ratio(full, qlora), explanation)
 }
 
-fn accumulation(plans: &[&PlanReport]) -> Quiz {
+pub fn accumulation(plans: &[&PlanReport]) -> Quiz {
     let (one, accumulated, at_once) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "A step of one row takes {}. What does a step of {} rows take, if they go through one at a time?",
@@ -247,7 +107,7 @@ fn accumulation(plans: &[&PlanReport]) -> Quiz {
     Quiz::nearest(question, guesses, size_ratio(accumulated, one), explanation)
 }
 
-fn recomputation(plans: &[&PlanReport]) -> Quiz {
+pub fn recomputation(plans: &[&PlanReport]) -> Quiz {
     let (kept, layers, nested) = (plans[0], plans[1], plans[2]);
     let question = format!(
         "This LoRA run keeps {} of activations. If it recomputes every layer instead, how much longer is a step?",
@@ -267,7 +127,7 @@ fn recomputation(plans: &[&PlanReport]) -> Quiz {
     Quiz::nearest(question, guesses, time_ratio(layers, kept), explanation)
 }
 
-fn long_rows(plans: &[&PlanReport]) -> Quiz {
+pub fn long_rows(plans: &[&PlanReport]) -> Quiz {
     let (tiled, logits, scores) = (plans[0], plans[1], plans[2]);
     let question = format!("For one row of {} tokens, which costs more to hold whole?", count(tiled.longest_row));
     let explanation = format!(
@@ -281,7 +141,7 @@ fn long_rows(plans: &[&PlanReport]) -> Quiz {
     Quiz::highest(question, &scored, explanation)
 }
 
-fn offloading(plans: &[&PlanReport]) -> Quiz {
+pub fn offloading(plans: &[&PlanReport]) -> Quiz {
     let (resident, weights) = (plans[0], plans[3]);
     let freed = |report: &PlanReport| resident.device_bytes.saturating_sub(report.device_bytes);
     let question = format!(
@@ -301,7 +161,7 @@ fn offloading(plans: &[&PlanReport]) -> Quiz {
     Quiz::highest(question, &options.map(|(group, report)| (group.label(), freed(report) as f64)), explanation)
 }
 
-fn cards(plans: &[&PlanReport]) -> Quiz {
+pub fn cards(plans: &[&PlanReport]) -> Quiz {
     let (lora, lora_shared, full, full_shared) = (plans[0], plans[1], plans[2], plans[3]);
     let [lora_ranks, full_ranks] =
         [lora_shared, full_shared].map(|report| report.ranks.as_ref().expect("these cases have several cards"));

@@ -1,5 +1,7 @@
 //! The engine on threads, with the user's disk.
 
+mod shelf;
+
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
@@ -8,10 +10,11 @@ use std::sync::mpsc::channel;
 use std::{fs, thread};
 
 pub use willfit_train::snapshot::disk as storage;
-use willfit_train::{Event, Export, ExportFormat, Result, Run, RunFolder, Settings, Setup, Size, StepMetrics, Task};
+use willfit_train::{Event, Export, ExportFormat, Result, Run, RunFolder, Settings, Setup, Size, Task};
 
+pub use self::shelf::Shelf;
 use crate::control::{Control, Outbox, Router};
-use crate::engine::needs_no_folder;
+use crate::tiny::play::Player;
 use crate::{Command, ExportAs, State, Update, Updates, Worker, bug_report, engine, lookup};
 
 pub struct Link(Router);
@@ -37,7 +40,7 @@ impl Worker {
             queue.push(update);
             wake();
         });
-        let (mut control, router, mut lookups) = Control::new(outbox.clone());
+        let (mut control, router, [mut lookups, recipes]) = Control::new(outbox.clone());
         spawn(move || {
             while let Err(panic) = survive(engine::serve(&mut control)) {
                 if panic.is::<BrokenOff>() {
@@ -48,8 +51,15 @@ impl Worker {
                 }
             }
         });
+        let mut player = Player::new(recipes, outbox.clone());
         spawn(move || {
-            outbox(survive(lookup::backend()).map_or_else(|panic| Update::Error(report(&*panic)), Update::Backend));
+            while let Err(panic) = survive(player.serve()) {
+                player.fail(report(&*panic));
+            }
+        });
+        spawn(move || {
+            let backend = survive(lookup::backend()).map(Box::new);
+            outbox(backend.map_or_else(|panic| Update::Error(report(&*panic)), Update::Backend));
             while let Err(panic) = survive(lookup::serve(&mut lookups, &outbox)) {
                 outbox(Update::Error(report(&*panic)));
             }
@@ -59,6 +69,11 @@ impl Worker {
 
     /// A desktop's files need no picking, so whatever reads one says if it is missing.
     pub fn lacks(&self, _: &str) -> bool {
+        false
+    }
+
+    /// Only a page can be reloaded.
+    pub fn was_training(&self) -> bool {
         false
     }
 }
@@ -93,7 +108,7 @@ pub fn break_off_loading() {
 /// A thread gets its commands without resting.
 pub async fn rest() {}
 
-pub async fn why_no_gpu() -> String {
+pub async fn why_no_gpu(_has_software: bool) -> String {
     willfit_train::unreachable_gpu().await.unwrap_or("No graphics card was found, so runs use the CPU.".to_owned())
 }
 
@@ -140,45 +155,5 @@ pub fn export(source: String, format: ExportAs, out: String, outbox: Outbox) {
     });
 }
 
-/// Keeps a run's logs, checkpoints and result in its folder, if it has one.
-#[derive(Default)]
-pub struct RunOutput(Option<(RunFolder, String)>);
-
-impl RunOutput {
-    /// Completes the settings of a run that is resumed.
-    pub fn new(out: Option<String>, settings: &mut Settings) -> Result<Self> {
-        let Some(path) = out else { return needs_no_folder(settings).map(|()| Self(None)) };
-        let folder = RunFolder::open(&path, settings)?;
-        *settings = folder.complete(settings.clone())?;
-        Ok(Self(Some((folder, path))))
-    }
-
-    pub async fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
-        let Some((folder, _)) = &mut self.0 else { return Ok(()) };
-        folder.prepare(setup).await
-    }
-
-    pub async fn start(&mut self, setup: Setup) -> Result<Run> {
-        let Some((folder, _)) = &mut self.0 else { return setup.start().await };
-        folder.start(setup).await
-    }
-
-    pub async fn step(&mut self, run: &mut Run) -> Result<Option<StepMetrics>> {
-        let Some((folder, _)) = &mut self.0 else { return run.step().await };
-        folder.step(run).await
-    }
-
-    /// Returns where the run is kept. One that was stopped has left a checkpoint there.
-    pub async fn finish(self, run: &mut Run) -> Result<Option<String>> {
-        let Some((mut folder, path)) = self.0.filter(|_| run.steps_done() > 0) else { return Ok(None) };
-        if run.is_finished() {
-            folder.save(run).await?;
-        }
-        Ok(Some(path))
-    }
-}
-
-/// The library's defaults suit a desktop.
-pub async fn completed(settings: Settings) -> Settings {
-    settings
-}
+/// The library has written them to the user's cache folder.
+pub async fn store_findings() {}

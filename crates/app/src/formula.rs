@@ -1,0 +1,144 @@
+//! Each op in a student's words. The exact specification is on [`Op`].
+
+use willfit_ops::{Activation, Op, Transpose};
+
+pub struct Formula {
+    pub title: &'static str,
+    /// In the names of its operands.
+    pub text: String,
+}
+
+pub const TRANSFER: &str = "Transfer";
+
+pub fn formula<T>(op: &Op<T>) -> Formula {
+    let sign = |accumulate: bool| if accumulate { "+=" } else { "=" };
+    let times = |scale: f32| if scale == 1.0 { String::new() } else { format!("{scale} · ") };
+    let (title, text) = match *op {
+        Op::Fill { value, .. } => {
+            ("Fill", format!("y = {}", if value < -1e9 { "log 0".into() } else { value.to_string() }))
+        }
+        Op::Copy { accumulate, .. } => (if accumulate { "Add" } else { "Copy" }, format!("y {} x", sign(accumulate))),
+        Op::Multiply { offset, accumulate, .. } => ("Multiply", format!("y {} a * (b + {offset})", sign(accumulate))),
+        Op::Peak { .. } => ("Largest value", "peak = max |x|".into()),
+        Op::Gather { .. } => ("Gather trained rows", "y[i] = x[row of target i]".into()),
+        Op::GatherBackward { .. } => ("Scatter gradients", "dx[row of target i] = dy[i]".into()),
+        Op::Embed { scale, .. } => ("Look up tokens", format!("y[i] = {}table[id of token i]", times(scale))),
+        Op::EmbedBackward { scale, .. } => {
+            ("Table's gradient", format!("d_table[id of token i] += {}dy[i]", times(scale)))
+        }
+        Op::Matmul { transpose, scale, accumulate, .. } => {
+            let title = match transpose {
+                Transpose::Nt => "Projection",
+                Transpose::Nn => "Input's gradient",
+                Transpose::Tn => "Weight's gradient",
+            };
+            (title, format!("c {} {}{}", sign(accumulate), times(scale), product("a", "b", transpose)))
+        }
+        Op::AdaptedMatmul { transpose, scale, accumulate, .. } => {
+            let title = if transpose == Transpose::Nt { "Projection with LoRA" } else { "Input's gradient with LoRA" };
+            let (base, adapter) = (product("a", "b", transpose), product("thin", "factor", transpose));
+            (title, format!("c {} {base} + {}{adapter}", sign(accumulate), times(scale)))
+        }
+        Op::Bias { .. } => ("Add bias", "y[i] += bias".into()),
+        Op::BiasBackward { .. } => ("Bias's gradient", "d_bias += Σ dy[i]".into()),
+        Op::Dropout { accumulate, .. } => ("Dropout", format!("y {} x * mask(noise) / share kept", sign(accumulate))),
+        Op::RowNorms { .. } => ("Row norms", "norms[j] = |weight[j] + delta[j]|".into()),
+        Op::Rescale { .. } => ("Rescale", "y = x * magnitude / norms".into()),
+        Op::MagnitudeBackward { .. } => ("Magnitude's gradient", "d_magnitude += Σ dy[i] * x[i] / norms".into()),
+        Op::Center { accumulate, .. } => ("Centre", format!("y {} x - mean(x)", sign(accumulate))),
+        Op::RmsNorm { norm, .. } => {
+            ("RMS norm", format!("y = x / sqrt(mean(x²) + ε) * {}", weight(norm.weight_offset)))
+        }
+        Op::RmsNormBackward { norm, accumulate, .. } => {
+            let (weight, sign) = (weight(norm.weight_offset), sign(accumulate));
+            (
+                "RMS norm's gradient",
+                format!("r = 1 / sqrt(mean(x²) + ε)\ng = dy * {weight}\ndx {sign} r * (g - x * r² * mean(g * x))"),
+            )
+        }
+        Op::RmsNormWeightBackward { .. } => {
+            ("Norm weight's gradient", "d_weight += Σ dy[i] * x[i] * inverse_rms[i]".into())
+        }
+        Op::Rope { inverse, .. } => {
+            let (title, minus) = if inverse { ("RoPE's gradient", "-") } else { ("RoPE", "") };
+            (title, format!("turn each pair (y[j], y[j + d/2]) of a head\nby {minus}position * frequencies[j]"))
+        }
+        Op::Attention { heads, .. } => {
+            let scores = format!("s = {}q · transpose(k), masked", times(heads.scale));
+            ("Attention", format!("{scores}\nlse = log Σ exp(s)\no = exp(s - lse) · v"))
+        }
+        Op::AttentionStats { .. } => ("Attention's row sums", "stats = (lse, Σ o * d_o), for each head".into()),
+        Op::AttentionBackward { heads, .. } => {
+            let scale = times(heads.scale);
+            let text = format!(
+                "p = exp({scale}q · transpose(k) - lse)\nds = {scale}p * (d_o · transpose(v) - Σ o * d_o)\n\
+                 dq += ds · k\ndk += transpose(ds) · q\ndv += transpose(p) · d_o"
+            );
+            ("Attention's gradient", text)
+        }
+        Op::Activate { activation, .. } => ("Activation", format!("y = {}(x)", function(activation))),
+        Op::ActivateBackward { activation, .. } => {
+            ("Activation's gradient", format!("x = dy * {}'(x)", function(activation)))
+        }
+        Op::Gated { activation, .. } => ("Gated activation", format!("y = {}(gate) * up", function(activation))),
+        Op::GatedBackward { activation, .. } | Op::GatedBackwardInto { activation, .. } => {
+            let name = function(activation);
+            ("Gated activation's gradient", format!("d_gate = dy * up * {name}'(gate)\nd_up = dy * {name}(gate)"))
+        }
+        Op::LossStats { .. } => {
+            ("Softmax's sums", "stats = (max(logits), Σ exp(logits - max), the target's logit)".into())
+        }
+        Op::LossSum { .. } => ("Sum the loss", "loss += Σ (max + log(sum) - the target's logit)".into()),
+        Op::LossBackward { .. } => ("Logits' gradient", "logits = (softmax(logits) - one_hot(target)) / tokens".into()),
+        Op::SquaredError { .. } => {
+            ("Squared error", "stats = Σ (prediction - target)²\nprediction = its own gradient".into())
+        }
+        Op::SumSquares { .. } => ("Sum squared gradients", "partials += Σ x²".into()),
+        Op::Clip { .. } => ("Clip gradients", "factor = min(1, clip / sqrt(Σ partials))".into()),
+        Op::AdamW { .. } => ("AdamW", ADAMW.into()),
+        Op::AdamW8 { .. } => ("8-bit AdamW", format!("{ADAMW}\nm and v are stored in 8 bits")),
+        Op::Sgd { .. } => ("SGD", "weight -= rate * (factor * grad + decay * weight)".into()),
+        Op::Ema { decay, .. } => ("Moving average", format!("average += (1 - {decay}) * (weight - average)")),
+    };
+    Formula { title, text }
+}
+
+const ADAMW: &str = "m += (1 - β1) * (grad - m)\nv += (1 - β2) * (grad² - v)\n\
+                     weight -= rate * (m / (sqrt(v) + ε) + decay * weight),\nwith m and v corrected for their start at 0";
+
+/// Why an op of the backward pass needs a value from the forward pass.
+pub fn need<T>(op: &Op<T>) -> &'static str {
+    match op {
+        Op::Matmul { transpose: Transpose::Tn, .. } => "a weight's gradient is its input times its output's gradient",
+        Op::RmsNormBackward { .. } | Op::RmsNormWeightBackward { .. } => "a norm's gradient depends on its input",
+        Op::AttentionStats { .. } | Op::AttentionBackward { .. } => {
+            "the attention weights are never stored, so they are made again from it"
+        }
+        Op::ActivateBackward { .. } | Op::GatedBackward { .. } | Op::GatedBackwardInto { .. } => {
+            "an activation's slope depends on its input"
+        }
+        Op::Multiply { .. } | Op::MagnitudeBackward { .. } => "each factor's gradient takes the other factor",
+        _ => RECOMPUTED,
+    }
+}
+
+pub const RECOMPUTED: &str = "what was not kept is computed again from it";
+
+fn product(a: &str, b: &str, transpose: Transpose) -> String {
+    match transpose {
+        Transpose::Nt => format!("{a} · transpose({b})"),
+        Transpose::Nn => format!("{a} · {b}"),
+        Transpose::Tn => format!("transpose({a}) · {b}"),
+    }
+}
+
+fn weight(offset: f32) -> String {
+    if offset == 0.0 { "weight".to_owned() } else { format!("(weight + {offset})") }
+}
+
+fn function(activation: Activation) -> &'static str {
+    match activation {
+        Activation::Silu => "silu",
+        Activation::GeluTanh => "gelu",
+    }
+}

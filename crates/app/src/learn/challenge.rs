@@ -1,0 +1,111 @@
+//! One challenge: the levers, the plan that they make, and its score.
+
+use std::rc::Rc;
+
+use eframe::egui::{RichText, Ui};
+use willfit_train::{PlanReport, Size};
+
+use crate::knobs::Knobs;
+use crate::lessons::challenges::{Challenge, LEVERS, SLACK, Score};
+use crate::map::{MapView, Scene};
+use crate::plan::bar::{bar, roles};
+use crate::plan::{mend, verdict};
+use crate::planner::Planned;
+use crate::theme::palette;
+use crate::widgets::{card, chip, legend, note, pair, section, waiting};
+use crate::words::{self, count, duration, time_change};
+use crate::workspace::Workspace;
+
+pub struct Attempt {
+    levers: Knobs,
+    /// With its score. It stays in sight until the next is ready.
+    latest: Option<(Rc<Planned>, Score)>,
+    shows_answer: bool,
+}
+
+impl Default for Attempt {
+    fn default() -> Self {
+        Self { levers: Knobs::new(LEVERS), latest: None, shows_answer: false }
+    }
+}
+
+/// The model, the card and the rows.
+pub fn subject(challenge: &Challenge) -> String {
+    let settings = challenge.question().settings;
+    let (method, ram) =
+        (if settings.is_full() { "in full" } else { "with LoRA" }, settings.host_memory.unwrap_or(Size(0)));
+    let [rows, tokens] = [settings.batch, settings.max_length].map(|number| count(number.unwrap_or(1)));
+    let (model, card) = (settings.model.unwrap_or_default(), settings.gpu.unwrap_or_default());
+    format!(
+        "The model is {model}, trained {method} on {rows} × {tokens} tokens a step. You have an {card} and {ram} of RAM."
+    )
+}
+
+impl Attempt {
+    /// Returns the stars that the levers earn as they are.
+    pub fn show(&mut self, ui: &mut Ui, workspace: &mut Workspace, challenge: &Challenge, map: &mut MapView) -> usize {
+        let planner = &mut workspace.planner;
+        let best = match planner.price(&challenge.question()).zip(planner.plan(&challenge.attempt(&self.levers))) {
+            Some((Ok(best), Ok(planned))) => {
+                self.latest = Some((planned.clone(), challenge.score(&self.levers, &planned.report, &best)));
+                Some(best)
+            }
+            Some((Err(cause), _) | (_, Err(cause))) => {
+                card(ui, |ui| mend::failed(ui, planner, &cause));
+                None
+            }
+            None => planner.price(&challenge.question()).and_then(Result::ok),
+        };
+        pair(ui, |ui, side| {
+            card(ui, |ui| match (side, self.latest.as_ref().zip(best.as_ref())) {
+                (0, _) => {
+                    section(ui, "Exact: the same result");
+                    let keys = ["rows", "block", "recompute", "activations", "optimizer", "weights", "base", "moments"];
+                    for key in keys.into_iter().filter(|key| challenge.applies(key)) {
+                        if key == "base" || key == "moments" && !challenge.applies("base") {
+                            section(ui, "Lossy: changes what is trained");
+                        }
+                        self.levers.show(ui, &[key]);
+                    }
+                }
+                (_, None) => waiting(ui, "Planning"),
+                (_, Some(((planned, score), best))) => judge(ui, planned, score, best, &mut self.shows_answer),
+            });
+        });
+        let Some((planned, score)) = &self.latest else { return 0 };
+        card(ui, |ui| map.show(ui, Scene::new(&planned.layout, planned.report.budget_bytes, 280.0)));
+        score.stars()
+    }
+}
+
+fn judge(ui: &mut Ui, planned: &Planned, score: &Score, best: &PlanReport, shows_answer: &mut bool) {
+    let (report, (word, colour)) = (&planned.report, verdict::word(ui, planned));
+    ui.horizontal(|ui| {
+        ui.label(RichText::new(word).size(26.0).color(colour));
+        let stars = "★".repeat(score.stars()) + &"☆".repeat(3 - score.stars());
+        let stars = ui.label(RichText::new(stars).size(24.0).color(palette(ui).accent));
+        stars.accessible_name(format!("{} of 3 stars", score.stars()));
+    });
+    ui.label(format!("{}.", verdict::figures(planned)));
+    bar(ui, report, report.device_bytes.max(report.budget_bytes));
+    roles(ui, &report.by_role);
+    section(ui, "A star for each");
+    legend(ui, |ui| {
+        chip(ui, "Fits", score.fits);
+        chip(ui, "Gives up no more than it must", score.gives_up_no_more);
+        chip(ui, &format!("Within {:.0}% of the planner's time", 100.0 * (SLACK - 1.0)), score.is_fast);
+    });
+    let against = time_change(report.estimated_step_seconds / best.estimated_step_seconds);
+    note(
+        ui,
+        format!(
+            "The planner's own plan takes roughly {} a step. Yours: {against}.",
+            duration(best.estimated_step_seconds)
+        ),
+    );
+    if *shows_answer {
+        ui.label(format!("The planner's levers: {}.", words::levers(&best.levers).join("; ")));
+    } else {
+        *shows_answer = ui.button("Show the planner's levers").clicked();
+    }
+}
