@@ -2,6 +2,7 @@
 
 import { workersOf } from "./aside.js";
 import { Page, save } from "./page.js";
+import { believePixelRatio } from "./pixels.js";
 import init, { start } from "./willfit.js";
 
 const page = new Page();
@@ -15,6 +16,7 @@ try {
   page.startEngine();
   window.willfitAside = workersOf(module);
   window.willfitSave = (name, text) => save({ name, blob: new Blob([text], { type: "application/octet-stream" }) });
+  believePixelRatio();
   await init({ module_or_path: module });
   await start(document.getElementById("app"), page);
   page.uncover();

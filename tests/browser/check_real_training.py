@@ -1,25 +1,34 @@
-"""By hand: a real model takes steps in Chromium, served as from the site's own host, and its adapter is downloaded.
+"""By hand: the page's first fine-tune, with the real model behind the stand-in hub. It is reloaded half way.
 
 WILLFIT_MODEL=FOLDER WILLFIT_OUT=FOLDER cargo xtask browser --pattern check_real_training.py
+
+The model's folder is SmolLM2-135M-Instruct's. The adapter and the GGUF model go to the other.
 """
 
 import os
-import zipfile
+import time
 from pathlib import Path
 
-from harness import ROOT, BrowserCase
+from harness import PATIENCE_MS, BrowserCase
 
 
 class RealModel(BrowserCase):
-    def test_it_takes_steps_and_its_adapter_downloads(self) -> None:
-        self.host.folders |= {"models/real": Path(os.environ["WILLFIT_MODEL"]), "examples": ROOT / "examples"}
-        self.open("train")
-        data = "./examples/captain.jsonl"
-        self.start(model="./models/real", data=data, steps=2, batch=1, max_length=56, rank=4, no_shuffle=True)
+    def test_one_press_trains_it_and_a_reload_resumes(self) -> None:
+        self.hub.repositories["HuggingFaceTB/SmolLM2-135M-Instruct"] = Path(os.environ["WILLFIT_MODEL"])
+        self.visit("train", height=1000)
+        self.page.set_default_timeout(PATIENCE_MS)
+        print("forecast:", self.wait_for(" min"))
+        started = time.monotonic()
+        self.press("Start training")
+        self.wait("willfit.status().losses.length >= 24")
+        before = self.status()["losses"]
+        self.reload()
         self.reach("done")
-        print(self.status(), self.heard("step"), sep="\n")
-        self.assertEqual((self.status()["backend"], len(self.status()["losses"])), ("webgpu", 2))
-        with self.page.expect_download() as download:
-            self.send({"save": {"folder": "adapter"}})
-        with zipfile.ZipFile(download.value.path()) as archive:
-            archive.extractall(os.environ["WILLFIT_OUT"])
+        losses = self.status()["losses"]
+        print(f"{time.monotonic() - started:.0f} s", losses, self.heard("step")[0], self.heard("samples")[-1], sep="\n")
+        for ours, theirs in zip(losses, before, strict=False):
+            self.assertAlmostEqual(ours, theirs, delta=1e-12)
+        for label in "Download", "GGUF":
+            with self.page.expect_download() as download:
+                self.press(label)
+            download.value.save_as(Path(os.environ["WILLFIT_OUT"]) / download.value.suggested_filename)

@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import tempfile
 import time
 import unittest
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hub import Behaviour, FileHandler, Hub, Server
 from playwright.sync_api import Worker, sync_playwright
+
+from hub import Behaviour, FileHandler, Hub, Server
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURE = ROOT / "tests/fixtures/llama"
@@ -27,7 +29,7 @@ SOFTWARE_WEBGPU = [
 ]
 # Only so that a hang fails.
 PATIENCE_MS = 900_000
-CONTROL_PATIENCE_SECONDS = 90
+CONTROL_PATIENCE_SECONDS = 25
 IN_BAR = {"Play", "Plan", "Train", "Explain", "Learn", "Copy link", "Light", "Dark", "willfit's first page"}
 LISTENERS = """
     window.heard = [];
@@ -93,12 +95,23 @@ class BrowserCase(unittest.TestCase):
         self.page.set_default_timeout(PATIENCE_MS)
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on("console", lambda line: self.errors.append(line.text) if line.type == "error" else None)
+        self.page.on("dialog", lambda dialog: dialog.accept())
         self.page.context.add_init_script(LISTENERS)
         self.page.goto(f"http://{host}:{self.server.server_port}{PREFIX}#{link}")
         self.wait_until_ready()
 
+    def visit(self, link: str, height: int = 720, width: int = 1280, **context: Any) -> None:
+        """With no WebGPU, which is quicker."""
+        self.open(link, webgpu=False, viewport={"width": width, "height": height}, **context)
+        self.page.set_default_timeout(1000 * CONTROL_PATIENCE_SECONDS)
+
+    def folder(self) -> Path:
+        return Path(self.enterContext(tempfile.TemporaryDirectory()))
+
     def wait_until_ready(self) -> None:
-        self.wait("window.willfit?.status().backend && document.getElementById('cover').hidden")
+        self.wait("window.willfit && document.getElementById('cover').hidden")
+        if not self.host.stalls:
+            self.wait("willfit.status().backend")
 
     def wait(self, condition: str) -> None:
         """A failed run fails the test, unless that is the condition."""
@@ -141,7 +154,6 @@ class BrowserCase(unittest.TestCase):
         self.draw()
 
     def reload(self) -> None:
-        self.page.once("dialog", lambda dialog: dialog.accept())
         self.page.reload()
         self.wait_until_ready()
 
@@ -154,7 +166,18 @@ class BrowserCase(unittest.TestCase):
         return [it for it in self.page.evaluate("JSON.parse(shown)") if it["role"] != "TextRun"]
 
     def texts(self) -> list[str]:
-        return [text for it in self.controls() for text in (it["label"], it["value"]) if text]
+        widgets = [it for it in self.controls() if it["role"] != "Painted"]
+        return [text for it in widgets for text in (it["label"], it["value"]) if text]
+
+    def paints(self, text: str) -> bool:
+        """For the labels of maps and charts, which are drawn only while they are in sight."""
+        return any(it["value"] == text for it in self.controls() if it["role"] == "Painted")
+
+    def is_in_sight(self, text: str) -> bool:
+        self.wait_for(text)
+        self.draw()
+        areas = [it["area"] for it in self.controls() if text in f"{it['label']} {it['value']}"]
+        return any(area[1] > 0 and area[3] < self.page.evaluate("innerHeight") for area in areas)
 
     def sees(self, text: str) -> bool:
         return any(text in shown for shown in self.texts())
@@ -194,6 +217,17 @@ class BrowserCase(unittest.TestCase):
             return None
 
         return list(self.until(settled, label))
+
+    def scroll_to(self, text: str) -> None:
+        """Brings a heading to the top of the window."""
+        top = self.until(lambda: [it["area"][1] for it in self.controls() if it["value"] == text], text)[0]
+        self.page.mouse.move(self.page.evaluate("innerWidth") - 16, 300)
+        self.page.mouse.wheel(0, top - 100)
+        self.draw()
+
+    def beyond(self, width: int) -> list[Any]:
+        """The controls that run off the right edge."""
+        return [it for it in self.controls() if it["role"] != "Painted" and it["area"][2] > width + 0.5]
 
     def press(self, label: str, across: float = 0.5, down: float = 0.5) -> None:
         left, top, right, bottom = self.area(label)

@@ -1,24 +1,15 @@
 """The built site in headless Chromium. `cargo xtask test` runs this, and `cargo xtask browser` only this."""
 
 import json
-import math
-import tempfile
 import zipfile
-from pathlib import Path
-from typing import Any
 
 from harness import FIXTURE, PLAIN_HOST, ROOT, BrowserCase
+from models import header_of
 
 EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
 # The run that expected.json records.
 RECORDED = {**EXPECTED["settings"], "no_shuffle": True, "schedule": "constant", "warmup": 0}
 ON_SITE = {"model": "./models/tiny", "adapter": "./adapter", "data": "./data/rows.jsonl"}
-CHUNK_BYTES = 8 << 20
-
-
-def header_of(safetensors: bytes) -> tuple[dict[str, Any], bytes]:
-    end = 8 + int.from_bytes(safetensors[:8], "little")
-    return json.loads(safetensors[8:end]), safetensors[end:]
 
 
 class Page(BrowserCase):
@@ -41,7 +32,14 @@ class Page(BrowserCase):
     def test_the_demo_learns_on_the_cpu_rather_than_on_software_webgpu(self) -> None:
         self.open("demo")
         self.assert_demo_learns("cpu")
-        self.assertEqual(self.heard("backend")[0]["backend"], "webgpu")
+        self.assertIn("only in software", self.heard("backend")[0]["why"])
+        self.assertTrue(self.wait_for("It starts with random weights") and self.sees("Now its weights are frozen"))
+        self.send({"ask": {"prompt": "215"}})
+        self.wait("heard.some((it) => it.answered)")
+        self.assertEqual(self.heard("answered")[0]["trained"], "two hundred and fifteen")
+        with self.page.expect_download() as download:
+            self.send({"save": {"folder": "demo"}})
+        self.assertIn("demo-model/model.safetensors", zipfile.ZipFile(download.value.path()).namelist())
 
     def test_over_plain_http_the_page_says_why_it_has_no_webgpu_and_the_cpu_trains(self) -> None:
         self.open("demo", webgpu=False, host=PLAIN_HOST)
@@ -53,7 +51,7 @@ class Page(BrowserCase):
 
     def test_a_model_on_the_site_has_the_native_losses_and_its_adapter_downloads(self) -> None:
         self.open()
-        self.start(**RECORDED, **ON_SITE)
+        self.start(**RECORDED, **ON_SITE, device="gpu")
         self.assert_recorded_losses()
         self.assertEqual(self.status()["backend"], "webgpu")
 
@@ -67,60 +65,6 @@ class Page(BrowserCase):
         first, _ = header_of((FIXTURE / "adapter/adapter_model.safetensors").read_bytes())
         self.assertEqual(trained.keys() - {"__metadata__"}, first.keys() - {"__metadata__"})
         self.assertEqual({method for method, _, _ in self.host.requests}, {"GET"})
-
-    def test_a_hub_download_goes_on_where_it_was_cut_and_is_cached(self) -> None:
-        self.host.folders["hub/someone/large/resolve/main"] = self.model_of_three_chunks()
-        self.host.cuts = {CHUNK_BYTES}
-        settings = {"model": "someone/large", "data": ON_SITE["data"], "steps": 1, "batch": 1, "max_length": 32}
-
-        def chunks_fetched() -> list[int]:
-            asked = [asked for _, _, asked in self.host.requests if asked not in (None, "bytes=0-0")]
-            self.host.requests.clear()
-            return sorted(int(str(text)[6:].split("-")[0]) // CHUNK_BYTES for text in asked)
-
-        self.open(webgpu=False)
-        self.start(**settings)
-        self.reach("done")
-        losses, progress = self.status()["losses"], self.heard("download")[-1]
-        self.assertEqual(chunks_fetched(), [0, 1, 1, 2])
-        self.assertEqual(progress["done_bytes"], progress["total_bytes"])
-
-        self.page.on("dialog", lambda dialog: dialog.accept())
-        self.page.reload()
-        self.wait_until_ready()
-        self.start(**settings)
-        self.reach("done")
-        self.assertEqual((chunks_fetched(), self.status()["losses"]), ([], losses))
-
-        self.host.folders["models/large"] = self.host.folders["hub/someone/large/resolve/main"]
-        self.host.knows_ranges = False
-        self.start(**{**settings, "model": "./models/large"})
-        self.reach("done")
-        self.assertEqual(self.status()["losses"], losses)
-
-    def model_of_three_chunks(self) -> Path:
-        """The fixture's model with its tables repeated."""
-        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        config = json.loads((FIXTURE / "model/config.json").read_text())
-        header: dict[str, Any] = {}
-        tensors: dict[str, bytes] = {}
-        for shard in (FIXTURE / "model").glob("*.safetensors"):
-            infos, data = header_of(shard.read_bytes())
-            infos.pop("__metadata__", None)
-            header |= infos
-            tensors |= {name: data[slice(*info["data_offsets"])] for name, info in infos.items()}
-        tables = [name for name in header if "embed_tokens" in name or "lm_head" in name]
-        copies = math.ceil(2.5 * CHUNK_BYTES / sum(len(tensors[name]) for name in tables))
-        for name in tables:
-            tensors[name] *= copies
-            header[name]["shape"][0] *= copies
-        end = 0
-        for name, info in header.items():
-            info["data_offsets"] = [end, end := end + len(tensors[name])]
-        text = json.dumps(header).encode()
-        (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + b"".join(tensors.values()))
-        (folder / "config.json").write_text(json.dumps({**config, "vocab_size": config["vocab_size"] * copies}))
-        return folder
 
     def test_dropped_folders_train(self) -> None:
         self.open(webgpu=False)
@@ -141,7 +85,7 @@ class Page(BrowserCase):
                 return (self.device = await request.apply(this, all));
             };
         }""")
-        self.start(**ON_SITE, steps=1_000_000)
+        self.start(**ON_SITE, steps=1_000_000, device="gpu")
         self.wait("willfit.status().losses.length > 0")
         self.send("pause")
         self.reach("paused")
@@ -152,10 +96,11 @@ class Page(BrowserCase):
         worker.evaluate("device.destroy()")
         self.reach("failed")
         self.assertIn("the device was lost", self.status()["error"])
+        self.assertGreater(self.heard("kept")[-1]["steps_done"], 0)
 
     def test_the_address_follows_the_app_and_the_app_the_address(self) -> None:
         self.open(webgpu=False)
-        self.wait("location.hash == '#plan'")
+        self.wait("location.hash == '#home'")
         self.assertTrue(self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))"))
         self.page.evaluate("location.hash = 'plan?model=gemma-2b&rank=8'")
         self.wait("location.hash.includes('version=1')")

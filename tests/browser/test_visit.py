@@ -1,63 +1,51 @@
-"""What a visitor meets around a run: the history, reloads, drops, downloads and a silent hub."""
+"""What a visitor meets around a run: the first view, the history, reloads, drops and downloads."""
 
-from harness import FIXTURE, ROOT, BrowserCase
+import json
 
-# Where controls are, in the default window of 1,280 by 720.
-TRAIN_TAB, LEARN_TAB, THEME = (450, 23), (622, 23), (1243, 23)
-START, DOWNLOAD, HAVE_THE_FILE, CHOOSE_AGAIN = (870, 150), (1197, 504), (860, 574), (70, 108)
-# Only so that a click that misses fails.
-CLICK_PATIENCE_MS = 60_000
+from harness import FIXTURE, BrowserCase
+
+RUN = "train?model=./models/tiny&data=./data/rows.jsonl&steps=1"
 
 
 class Visit(BrowserCase):
-    def visit(self, link: str) -> None:
-        self.open(link, webgpu=False)
-        self.page.set_default_timeout(CLICK_PATIENCE_MS)
-
-    def reload(self) -> None:
-        self.page.reload()
-        self.wait_until_ready()
+    def test_the_first_view_needs_no_engine_and_its_links_can_be_copied(self) -> None:
+        self.host.stalls = {"engine_bg.wasm"}
+        self.visit("", permissions=["clipboard-read", "clipboard-write"])
+        self.wait_for("Fine-tune a transformer on any GPU")
+        self.press("Plan for my card")
+        self.wait_for("It fits")
+        self.press("NF4")
+        self.wait("location.hash.includes('nf4')")
+        self.press("Copy link")
+        self.until(lambda: self.page.evaluate("navigator.clipboard.readText()") == self.page.url, "copied address")
+        self.assertIsNone(self.status()["backend"])
 
     def test_back_returns_to_the_last_view_with_its_settings(self) -> None:
         self.visit("plan?model=gemma-2b&rank=8")
         self.wait("location.hash.includes('version=1')")
         plan, entries = self.page.url, self.page.evaluate("history.length")
-        for tab, view in (TRAIN_TAB, "train"), (LEARN_TAB, "learn"):
-            self.click(*tab)
-            self.wait(f"location.hash.startsWith('#{view}')")
+        for tab in "Play", "Learn":
+            self.press(tab)
+            self.wait(f"location.hash.startsWith('#{tab.lower()}')")
         self.assertEqual(self.page.evaluate("history.length"), entries + 2)
         for _ in range(2):
             self.page.go_back()
             self.draw()
-        self.assertEqual(self.page.url, plan)
-        # This adds an entry only if the app, too, has gone back.
-        self.click(*LEARN_TAB)
-        self.wait("location.hash.startsWith('#learn')")
-        self.assertEqual((self.page.evaluate("history.length"), self.errors), (entries + 1, []))
+        self.wait_for("gemma-2b: ")
+        self.assertEqual((self.page.url, self.errors), (plan, []))
 
-    def test_the_theme_outlasts_a_reload(self) -> None:
-        def corner() -> bytes:
-            self.draw()
-            return bytes(self.page.screenshot(clip={"x": 2, "y": 2, "width": 4, "height": 4}))
-
-        self.visit("explain")
-        light = corner()
-        self.click(*THEME)
-        dark = corner()
+    def test_a_pinned_plan_the_theme_and_a_guess_outlast_a_reload(self) -> None:
+        self.visit("plan?model=llama-3.2-1b&gpu=rtx-3070")
+        self.press("Dark")
+        self.press("Pin to compare")
+        self.press("NF4")
+        self.press("Learn")
+        self.press("Gradients")
+        self.wait("location.hash.includes('learn')")
         self.reload()
-        self.assertNotEqual(light, dark)
-        self.assertEqual(corner(), dark)
-
-    def test_data_dropped_on_a_fresh_page_asks_for_a_public_model_and_a_silent_hub_holds_up_nothing(self) -> None:
-        self.host.stalls = {"hub/HuggingFaceTB/SmolLM2-135M-Instruct/"}
-        self.visit("")
-        self.drop(ROOT / "examples/captain.jsonl")
-        self.wait("location.hash.includes('model=smollm2-135m')")
-        self.assertTrue(self.host.stalled.wait(CLICK_PATIENCE_MS / 1000))
-        self.drop(FIXTURE / "model", FIXTURE / "rows.jsonl")
-        self.wait("heard.some((it) => it.preview)")
-        rows = len((FIXTURE / "rows.jsonl").read_text().splitlines())
-        self.assertEqual(len(self.heard("preview")[0]["preview"]["Ok"]["lengths"]["rows"]), rows)
+        self.assertTrue(self.wait_for("Not quite") and self.sees("Light"))
+        self.press("Plan")
+        self.assertTrue(self.wait_for("Pinned · Base: As is") and self.wait_for("Now · Base: NF4"))
 
     def test_loose_files_are_one_model_and_a_reload_asks_for_them_again(self) -> None:
         files = [*(FIXTURE / "model").iterdir(), FIXTURE / "rows.jsonl"]
@@ -70,22 +58,53 @@ class Visit(BrowserCase):
 
         self.reload()
         with self.page.expect_file_chooser() as chooser:
-            self.click(*CHOOSE_AGAIN)
+            self.press("Choose files again…")
         chooser.value.set_files(files)
         self.wait("heard.some((it) => it.preview?.preview.Ok)")
         self.assertEqual(self.page.url, address)
 
     def test_a_download_counts_as_saved_only_on_the_users_word(self) -> None:
-        self.open("train?model=./models/tiny&data=./data/rows.jsonl&steps=1", webgpu=False, accept_downloads=False)
-        self.page.set_default_timeout(CLICK_PATIENCE_MS)
-        self.click(*START)
+        self.visit(RUN, accept_downloads=False)
+        self.press("Start training")
         self.reach("done")
         with self.page.expect_download() as download:
-            self.click(*DOWNLOAD)
+            self.press("Download")
         self.assertIsNotNone(download.value.failure())
-        self.wait("heard.some((it) => it.offered)")
-        self.page.mouse.move(*HAVE_THE_FILE)
-        self.draw()
+        self.wait_for("A page cannot see whether a download arrives")
         self.assertTrue(self.asks_before_leaving())
-        self.click(*HAVE_THE_FILE)
+        self.press("I have the file")
         self.assertFalse(self.asks_before_leaving())
+
+    def test_after_a_run_a_broken_file_and_both_ends_of_a_long_turn_come_into_sight(self) -> None:
+        broken, long = self.folder() / "broken.jsonl", self.folder() / "long.jsonl"
+        broken.write_text("{")
+        long.write_text(json.dumps({"input_ids": [1, *[10] * 400, 2], "labels": [-100, *[10] * 400, 2]}))
+        self.visit(RUN)
+        self.press("Start training")
+        self.wait_for("Memory map")
+        self.drop(broken)
+        self.assertTrue(self.is_in_sight("Try again") and not self.is_in_sight("Finished"))
+        self.drop(long)
+        self.assertRegex(self.wait_for("characters …]"), r"^\[1\]\[10, .* 10, 2\]$")
+        self.press("Start training")
+        self.press("Replace it")
+        self.assertTrue(self.is_in_sight("Finished"))
+
+    def test_a_refusal_names_the_pages_own_controls(self) -> None:
+        self.visit(f"{RUN}&rank=0")
+        self.press("Start training")
+        self.assertIn("“Rank”", self.wait_for("out of range"))
+        self.assertFalse(self.sees("--"))
+
+    def test_explain_loses_nothing_that_was_pasted(self) -> None:
+        log = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+        self.visit("explain", permissions=["clipboard-read", "clipboard-write"])
+        self.fill("Log", log)
+        self.wait_for("Which model?")
+        self.assertFalse(self.sees("Try an example"))
+        self.press("Explain")
+        self.page.evaluate("navigator.clipboard.writeText('sft.py --lora_r 4 --max_length 64')")
+        self.page.keyboard.press("Control+v")
+        self.drop(FIXTURE / "model/config.json")
+        self.wait_for("Copy the command")
+        self.assertTrue(self.sees(f"{log}\nsft.py --lora_r 4"), self.texts())

@@ -59,7 +59,7 @@ impl App {
     pub fn new(cc: &eframe::CreationContext, start: Start) -> Self {
         theme::install(&cc.egui_ctx);
         let address = cfg_select! {
-            target_arch = "wasm32" => format!("{}#", cc.integration_info.web_info.location.url),
+            target_arch = "wasm32" => format!("{}#", cc.integration_info.web_info.location.url.split('#').next().unwrap_or_default()),
             _ => String::new(),
         };
         let mut app = Self {

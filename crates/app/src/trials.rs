@@ -6,7 +6,7 @@ use willfit_train::{PlanReport, StepMetrics};
 use willfit_worker::{Command, Played, Recipe, Sample, Worker};
 
 /// Losses that differ by less have done the same sums in another order.
-pub const ROUNDING: f64 = 0.001;
+pub const ROUNDING: f64 = 0.0001;
 /// The steps whose mean is a run's final loss, since one batch's is noisy.
 const LAST_STEPS: usize = 10;
 

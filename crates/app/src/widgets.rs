@@ -167,7 +167,7 @@ pub fn listing(ui: &mut Ui, name: &str, text: &str, first_line: usize, height: f
     well(ui, |ui| {
         let mut area = ScrollArea::both().id_salt(name).max_height(height).min_scrolled_height(height);
         if !ui.data_mut(|data| std::mem::replace(data.get_temp_mut_or_default(id), true)) {
-            area = area.vertical_scroll_offset(first_line as f32 * line_height);
+            area = area.vertical_scroll_offset(first_line as f32 * line_height.round());
         }
         keyboard_scrolled(ui, name, area, Label::new(RichText::new(text).monospace()).extend());
     });
@@ -188,7 +188,10 @@ pub fn keyboard_scrolled(ui: &mut Ui, name: &str, area: ScrollArea, text: Label)
             ui.scroll_with_delta_animation(by, ScrollAnimation::none());
         }
     });
-    let response = ui.interact(shown.inner_rect, id, Sense::focusable_noninteractive());
+    let response = ui.interact(shown.inner_rect, id, Sense::click());
+    if response.clicked() {
+        response.request_focus();
+    }
     response.widget_info(|| WidgetInfo::labeled(Role::ScrollView, true, name));
     if response.has_focus() {
         ui.painter().rect_stroke(shown.inner_rect.expand(4.0), 4, (2.0, palette(ui).accent), StrokeKind::Inside);

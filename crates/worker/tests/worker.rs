@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use willfit_train::{Device, Event, Message, Sampling, Settings, Setup, Task};
-use willfit_worker::{Command, ExportAs, FileKind, Sample, State, Update, Worker};
+use willfit_worker::{Command, ExportAs, FileKind, Played, Recipe, Sample, State, TinyTask, Update, Worker};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
 /// Only so that a hang fails.
@@ -315,4 +315,73 @@ fn updates_have_the_json_that_the_pages_scripts_write_and_read() {
     ] {
         assert_eq!(json!(serde_json::from_str::<Update>(&update.to_string()).unwrap()), update);
     }
+}
+
+/// The base's steps, the fine-tune's, and its last samples.
+fn play(ui: &mut Interface, id: u64, recipe: Recipe) -> ([Vec<f64>; 2], Vec<Sample>) {
+    ui.worker.send(Command::Play { id, recipe: Box::new(recipe) });
+    let (mut losses, mut samples) = ([Vec::new(), Vec::new()], Vec::new());
+    for update in ui.until(|update| matches!(update, Update::Played { id: own, news: Played::Ended(_) } if *own == id))
+    {
+        match update {
+            Update::Played { id: own, .. } if own != id => {}
+            Update::Played { news: Played::Steps { is_base, steps }, .. } => {
+                losses[usize::from(!is_base)].extend(steps.iter().map(|step| step.loss));
+            }
+            Update::Played { news: Played::Samples(latest), .. } => samples = latest,
+            Update::Played { news: Played::Ended(error), .. } => assert_eq!(error, None),
+            _ => {}
+        }
+    }
+    (losses, samples)
+}
+
+#[test]
+fn each_tiny_task_is_learnt_on_prompts_that_it_never_saw_and_its_base_is_made_once() {
+    let mut ui = Interface::new();
+    for (id, task, answers) in [
+        (0, TinyTask::Dates, ["July 1 4", "December 2 5", "March 8"]),
+        (2, TinyTask::Sorting, ["8 4 3 1", "9 5 2 0", "7 7 6 2"]),
+    ] {
+        let ([base, tuned], samples) = play(&mut ui, id, Recipe::new(task.clone()));
+        assert_eq!(Vec::from_iter(samples.iter().map(|sample| sample.answer.as_str())), answers, "{base:?} {tuned:?}");
+        assert_eq!([base.len(), tuned.len()], [240, 200]);
+        assert_eq!(play(&mut ui, id + 1, Recipe::new(task)).0, [Vec::new(), tuned]);
+    }
+}
+
+#[test]
+fn tiny_runs_leave_a_real_one_alone_and_can_be_stopped() {
+    let mut ui = Interface::new();
+    ui.start(&fixture(json!({"steps": 2})), None);
+    ui.reach(State::Done);
+    let mut endless = Recipe::new(TinyTask::Numbers);
+    endless.settings.steps = Some(1_000_000);
+    ui.worker.send(Command::Play { id: 0, recipe: Box::new(endless) });
+    ui.until(|update| matches!(update, Update::Played { .. }));
+    ui.worker.send(Command::StopPlaying { id: 0 });
+    let text = TinyTask::Text("<end> 你好 {{ a }}\n".repeat(20));
+    let ([_, tuned], samples) = play(&mut ui, 1, Recipe { width: 16, layers: 1, ..Recipe::new(text) });
+    assert!(tuned[199] < 0.5 && samples[0].answer.contains("\n<end> 你好"), "{samples:?}");
+    ui.save(&tempfile::tempdir().unwrap().path().join("saved"));
+}
+
+#[test]
+fn the_example_data_is_that_of_the_examples_folder() {
+    let mut ui = Interface::new();
+    let tokenizer = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tokenizer");
+    let mut preview = |data: &str| {
+        let settings = json!({"model": "smollm2-135m", "tokenizer": tokenizer, "data": data});
+        ui.worker.send(Command::Preview { settings: serde_json::from_value(settings).unwrap(), rows: 100 });
+        let Some(Update::Preview { preview, .. }) = ui.until(|update| matches!(update, Update::Preview { .. })).pop()
+        else {
+            panic!()
+        };
+        preview.map(|preview| preview.rows)
+    };
+    for name in ["captain", "captain-eval"] {
+        let file = format!("{}/../../examples/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        assert_eq!(preview(&format!("example:{name}")).unwrap(), preview(&file).unwrap());
+    }
+    assert!(preview("example:pirate").unwrap_err().contains("Give example:captain or"));
 }

@@ -6,6 +6,15 @@ use super::table::{self, Control, Field, POLICY_TEXT};
 use crate::fields;
 use crate::question::{HABITS, Question};
 
+/// The flags of an export, after the words that advise them. The app has a button for only some.
+const EXPORTS: [(&str, &str); 5] = [
+    ("Use --format gguf", "Use “GGUF”"),
+    ("Use --format merged", "Use `willfit export --format merged`"),
+    ("with --format merged", "with `willfit export --format merged`"),
+    ("Use --type bf16", "Use `willfit export --type bf16`"),
+    ("Use --type f32", "Use `willfit export --type f32`"),
+];
+
 /// The control of a setting.
 pub fn control(key: &str, is_policy: bool) -> Option<&'static Field> {
     if is_policy && key == POLICY_TEXT.key { Some(&POLICY_TEXT) } else { table::all().find(|field| field.key == key) }
@@ -13,6 +22,7 @@ pub fn control(key: &str, is_policy: bool) -> Option<&'static Field> {
 
 /// The message with a control's label for each flag, and those controls.
 pub fn reword(message: &str, is_policy: bool) -> (String, Vec<&'static Field>) {
+    let message = EXPORTS.iter().fold(message.to_owned(), |text, (flag, words)| text.replace(flag, words));
     let mut pieces = message.split("--");
     let (mut text, mut named) = (pieces.next().unwrap_or_default().to_owned(), Vec::<&Field>::new());
     for piece in pieces {

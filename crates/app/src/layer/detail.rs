@@ -64,13 +64,15 @@ fn keeps(walk: Walk, moment: usize) -> Vec<String> {
     let mut sentences = Vec::new();
     for block in own.iter().filter(|block| block.piece == 0 && step.uses(block.tensor)) {
         let pieces = own.iter().filter(|other| other.tensor == block.tensor);
-        let what =
-            format!("{} ({})", layout.tensors[block.tensor].short_name, Size(pieces.map(|it| it.size_bytes()).sum()));
+        let what = format!(
+            "the activation “{}” ({})",
+            layout.tensors[block.tensor].short_name,
+            Size(pieces.map(|it| it.size_bytes()).sum())
+        );
         let reads = |&at: &usize| {
             walk.step(at).uses(block.tensor) && (block.layer.is_none() || layout.moments[at].layer == block.layer)
         };
-        let later = || (backward.start.max(moment + 1)..block.live.end).filter(reads);
-        let reader = later().find(|&at| walk.step(at).is_gradient).or_else(|| later().next());
+        let reader = (backward.start.max(moment + 1)..block.live.end).find(reads);
         sentences.push(match reader {
             _ if backward.contains(&moment) && moment > block.live.start => {
                 format!("It reads {what}, which was kept because {}.", step.need)
@@ -98,6 +100,34 @@ fn source(ui: &mut Ui, pipeline: Pipeline) {
     let entry = shader.source.lines().position(|line| line.starts_with(&format!("fn {}(", shader.entry_point)));
     let first_line = entry.unwrap_or(0).saturating_sub(LINES_BEFORE_ENTRY);
     ui.push_id(pipeline, |ui| {
-        listing(ui, &format!("Source of {}", shader.entry_point), &shader.source, first_line, 280.0)
+        listing(ui, &format!("Source of {}", shader.entry_point), &legible(&shader.source), first_line, 280.0)
     });
+}
+
+/// The comments have a few signs that the app's fonts lack.
+fn legible(source: &str) -> String {
+    source.replace('ᵀ', "^T").replace('ᵗ', "^t")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    fn signs_under(path: &Path) -> String {
+        match std::fs::read_dir(path) {
+            Ok(entries) => entries.map(|entry| signs_under(&entry.unwrap().path())).collect(),
+            Err(_) if path.extension().is_none_or(|ending| ending != "wgsl") => String::new(),
+            Err(_) => std::fs::read_to_string(path).unwrap().chars().filter(|sign| !sign.is_ascii()).collect(),
+        }
+    }
+
+    /// The harness fails on any glyph that the fonts lack.
+    #[test]
+    fn every_sign_in_the_shaders_can_be_drawn() {
+        let signs = signs_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shaders"));
+        assert!(signs.contains('Σ'));
+        egui_kittest::Harness::new_ui(|ui| drop(ui.monospace(legible(&signs)))).run();
+    }
 }

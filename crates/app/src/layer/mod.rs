@@ -11,7 +11,6 @@ pub use walk::Walk;
 use crate::anatomy::Spot;
 use crate::map::MapView;
 use crate::roles::Group;
-use crate::theme::palette;
 use crate::widgets::{key, legend, note};
 
 #[derive(Default)]
@@ -70,7 +69,6 @@ impl LayerView {
             go_to = turns.into_iter().flatten().flatten().chain(0..layout.moments.len()).find(is_part);
         }
         legend(ui, |ui| {
-            key(ui, palette(ui).accent, "The op at the cursor");
             key(ui, Group::Saved.colour(), "Keeps something for the backward pass");
             key(ui, Group::Trained.colour(), "Has trained weights");
             note(ui, "Press a part to find it on the map, or a tensor on the map to find it here.");

@@ -1,8 +1,9 @@
 //! One challenge: the levers, the plan that they make, and its score.
 
+use std::f32::consts::TAU;
 use std::rc::Rc;
 
-use eframe::egui::{RichText, Ui};
+use eframe::egui::{RichText, Role, Sense, Shape, Ui, Vec2, WidgetInfo, vec2};
 use willfit_train::{PlanReport, Size};
 
 use crate::knobs::Knobs;
@@ -11,6 +12,7 @@ use crate::map::{MapView, Scene};
 use crate::plan::bar::{bar, roles};
 use crate::plan::{mend, verdict};
 use crate::planner::Planned;
+use crate::roles::Group;
 use crate::theme::palette;
 use crate::widgets::{card, chip, legend, note, pair, section, waiting};
 use crate::words::{self, count, duration, time_change};
@@ -82,9 +84,7 @@ fn judge(ui: &mut Ui, planned: &Planned, score: &Score, best: &PlanReport, shows
     let (report, (word, colour)) = (&planned.report, verdict::word(ui, planned));
     ui.horizontal(|ui| {
         ui.label(RichText::new(word).size(26.0).color(colour));
-        let stars = "★".repeat(score.stars()) + &"☆".repeat(3 - score.stars());
-        let stars = ui.label(RichText::new(stars).size(24.0).color(palette(ui).accent));
-        stars.accessible_name(format!("{} of 3 stars", score.stars()));
+        stars(ui, score.stars());
     });
     ui.label(format!("{}.", verdict::figures(planned)));
     bar(ui, report, report.device_bytes.max(report.budget_bytes));
@@ -107,5 +107,24 @@ fn judge(ui: &mut Ui, planned: &Planned, score: &Score, best: &PlanReport, shows
         ui.label(format!("The planner's levers: {}.", words::levers(&best.levers).join("; ")));
     } else {
         *shows_answer = ui.button("Show the planner's levers").clicked();
+    }
+}
+
+/// The fonts have no star.
+fn stars(ui: &mut Ui, earned: usize) {
+    let (area, response) = ui.allocate_exact_size(vec2(90.0, 30.0), Sense::hover());
+    response.widget_info(|| WidgetInfo::labeled(Role::Image, true, format!("{earned} of 3 stars")));
+    for index in 0..3 {
+        let centre = area.left_center() + vec2(15.0 + 30.0 * index as f32, 1.0);
+        let corner =
+            |at: u8| centre + Vec2::angled(TAU * (f32::from(at) / 10.0 - 0.25)) * [13.0, 5.5][usize::from(at % 2)];
+        let colour = if index < earned { Group::Saved.colour() } else { palette(ui).line };
+        for tip in (0..10).step_by(2) {
+            ui.painter().add(Shape::convex_polygon(
+                vec![centre, corner(tip + 9), corner(tip), corner(tip + 1)],
+                colour,
+                (1.0, colour),
+            ));
+        }
     }
 }

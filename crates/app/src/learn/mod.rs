@@ -166,7 +166,7 @@ impl LearnView {
             }
             let title = RichText::new(format!("{}   {title}", index + 1));
             let done =
-                self.guesses[index].map(|stars| if index < COUNT { "done".into() } else { "★".repeat(stars.min(3)) });
+                self.guesses[index].map(|stars| if index < COUNT { "done".into() } else { format!("{stars}/3") });
             let done = RichText::new(done.unwrap_or_default()).small().weak();
             let entry = Button::selectable(index == *current, title).right_text(done).truncate();
             if ui.add(entry.min_size(vec2(ui.available_width(), 26.0))).clicked() {

@@ -15,6 +15,8 @@ use crate::words::step_time;
 use crate::workspace::Workspace;
 
 const STEPS: u32 = 60;
+/// Gentler than the playground's, under which rounding soon grows until it shows.
+const RATE: f64 = 0.003;
 /// Enough for recomputing twice to differ from recomputing once.
 const LAYERS: u32 = 4;
 
@@ -57,7 +59,7 @@ pub fn show(ui: &mut Ui, workspace: &mut Workspace, lesson: &Lesson, ids: &mut V
 
 fn recipe(flags: &str) -> Recipe {
     let mut recipe = Recipe { layers: LAYERS, ..Recipe::new(TinyTask::Numbers) };
-    recipe.settings = with_flags(&recipe.settings, &format!("--steps {STEPS} {flags}"));
+    recipe.settings = with_flags(&recipe.settings, &format!("--steps {STEPS} --lr {RATE} {flags}"));
     recipe
 }
 
@@ -84,7 +86,7 @@ fn outcome(ui: &mut Ui, run: &Trial, against: Option<&Trial>, full_bytes: u64) {
                 gap @ ..ROUNDING => {
                     (format!("The same losses but for rounding: {gap:.0e} apart at most."), palette(ui).good)
                 }
-                gap => (format!("Other losses: up to {gap:.3} apart."), palette(ui).bad),
+                gap => (format!("Other losses: up to {gap:.4} apart."), palette(ui).bad),
             };
             ui.add(Label::new(RichText::new(text).small().color(ink)));
         });

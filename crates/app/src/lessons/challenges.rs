@@ -43,7 +43,7 @@ pub const CHALLENGES: [Challenge; 4] = [
         slug: "fit-small",
         title: "A small card and little RAM",
         story: "The weights alone fit neither the card nor the host, so something has to be given up.",
-        flags: "--model llama-3.1-8b --gpu rtx-4060 --host-memory 4GiB --max-length 2048 --batch 4",
+        flags: "--model llama-3.1-8b --gpu rtx-4060 --host-memory 4GiB --max-length 2048 --batch 16",
         needed: "--quantize nf4",
     },
 ];
@@ -108,9 +108,14 @@ impl Challenge {
         Question::new(Settings::default()).with_flags(self.flags)
     }
 
-    /// A full fine-tune has no frozen weights to move or to round.
+    /// A full fine-tune has no frozen weights to move or to round, and one row cannot be split.
     pub fn applies(&self, key: &str) -> bool {
-        !self.job().settings.is_full() || !matches!(key, "weights" | "base")
+        let settings = self.job().settings;
+        match key {
+            "weights" | "base" => !settings.is_full(),
+            "rows" => settings.batch > Some(1),
+            _ => true,
+        }
     }
 
     /// With every lever pinned.

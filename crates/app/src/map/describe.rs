@@ -23,6 +23,12 @@ pub fn short_name<'a>(layout: &'a Layout, block: &Block) -> &'a str {
     &layout.tensors[block.tensor].short_name
 }
 
+/// What is written on a piece of a tensor, or on a band of them.
+pub fn label(layout: &Layout, block: &Block, size_bytes: u64, whole_bytes: u64) -> String {
+    let of = if size_bytes < whole_bytes { format!(" of {}", Size(whole_bytes)) } else { String::new() };
+    format!("{}  {}{of}", short_name(layout, block), Size(size_bytes))
+}
+
 pub fn block(ui: &mut Ui, layout: &Layout, block: &Block) {
     let tensor = &layout.tensors[block.tensor];
     ui.spacing_mut().item_spacing.y = 3.0;

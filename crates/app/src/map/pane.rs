@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use eframe::egui::{Align2, Color32, Mesh, Painter, Pos2, Rect, Shape, Stroke, Ui, pos2, vec2};
 use willfit_graph::Space;
-use willfit_train::Size;
 
 use super::describe;
 use super::layout::{Block, Layout};
@@ -82,8 +81,7 @@ impl Pane<'_> {
             }
         }
         for (block, area, size_bytes, whole_bytes) in labelled {
-            let of = if size_bytes < whole_bytes { format!(" of {}", Size(whole_bytes)) } else { String::new() };
-            let text = format!("{}  {}{of}", describe::short_name(self.layout, block), Size(size_bytes));
+            let text = describe::label(self.layout, block, size_bytes, whole_bytes);
             let area = area.intersect(self.rect);
             let at = area.left_center() + vec2(6.0, 0.0);
             painter.with_clip_rect(area).text(at, Align2::LEFT_CENTER, text, small_font(), block.group.ink());

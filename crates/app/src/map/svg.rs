@@ -6,6 +6,7 @@ use eframe::egui::{Color32, Pos2, Rect, pos2};
 use willfit_graph::Space;
 use willfit_train::Size;
 
+use super::describe;
 use super::pane::{Pane, shade};
 use super::scene::Scene;
 use crate::roles::Group;
@@ -83,7 +84,7 @@ impl Svg {
             let first = &layout.blocks[band.first];
             let area = pane.area(&first.live, &band.address);
             if first.space == pane.space && area.height() >= LABEL_HEIGHT {
-                let label = format!("{}, {}", layout.tensors[first.tensor].short_name, Size(band.size_bytes));
+                let label = describe::label(layout, first, band.size_bytes, band.whole_bytes);
                 self.text(area.left_center() + [8.0, 5.0].into(), "start", first.group.ink(), &label);
             }
         }

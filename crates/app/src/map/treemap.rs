@@ -43,12 +43,12 @@ pub fn show(ui: &mut Ui, layout: &Layout, moment: usize, size: Vec2) {
             let times = if number > 1 { format!("{number} × ") } else { String::new() };
             let seam = (cell.size().min_elem() / 8.0).min(0.5);
             painter.rect_filled(cell.shrink(seam), 0, shade(block));
-            if cell.width() > 54.0 && cell.height() > 32.0 {
+            if cell.width() > 48.0 && cell.height() > 32.0 {
                 let ink = block.group.ink();
                 let mut job = LayoutJob::simple_singleline(label(name).to_owned(), small_font(), ink);
                 // A word that is too long is cut short, and never broken.
                 let fits =
-                    |word: &str| painter.layout_no_wrap(word.into(), small_font(), ink).size().x < cell.width() - 6.0;
+                    |word: &str| painter.layout_no_wrap(word.into(), small_font(), ink).size().x < cell.width() - 9.0;
                 let room_rows = (((cell.height() - 4.0) / LINE_HEIGHT) as usize).max(2) - 1;
                 let max_rows = if label(name).split(' ').all(fits) { room_rows } else { 1 };
                 job.wrap = TextWrapping {

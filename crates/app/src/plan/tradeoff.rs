@@ -1,6 +1,6 @@
 //! A step's time against the device's memory, from the fastest plan to the smallest.
 
-use eframe::egui::{Button, CursorIcon, Sense, Ui};
+use eframe::egui::{Button, CursorIcon, Role, Sense, Ui, WidgetInfo};
 use egui_plot::{Line, LineStyle, MarkerShape, PlotPoint, Points, VLine};
 use willfit_train::Size;
 use willfit_train::internal::Tradeoff;
@@ -13,7 +13,7 @@ use crate::theme::palette;
 use crate::widgets::{key, legend, note, primary, waiting};
 use crate::words::{duration, levers, time_change};
 
-const HEIGHT: f32 = 230.0;
+const HEIGHT: f32 = 250.0;
 /// How near to a point a finger or the pointer must be.
 const REACH: f32 = 40.0;
 
@@ -42,6 +42,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Que
         key(ui, palette(ui).good, "Within the budget");
         key(ui, palette(ui).muted, "Over it");
         key(ui, palette(ui).ink, "This plan");
+        key(ui, palette(ui).bad, &format!("Budget {}", Size(report.budget_bytes)));
         note(
             ui,
             format!(
@@ -76,29 +77,31 @@ fn describe(point: &Tradeoff, fastest: &Tradeoff) -> String {
     format!("{device} on the device and {host} of RAM\nRoughly {step} a step ({change})\n{levers}")
 }
 
-/// Memory doubles from mark to mark, or the small plans would all lie on one spot.
+/// Both axes double from mark to mark, or the smallest plans would squash all the others.
 fn plot<'a>(ui: &mut Ui, points: &'a [Tradeoff], planned: &Planned) -> Option<&'a Tradeoff> {
     let (report, palette) = (&planned.report, palette(ui));
     let across = |bytes: u64| (bytes as f64 / GIB).log2();
-    let place = |point: &Tradeoff| [across(point.device_bytes), point.step_seconds];
-    let (here, budget) = ([across(report.device_bytes), report.estimated_step_seconds], across(report.budget_bytes));
+    let place = |point: &Tradeoff| [across(point.device_bytes), point.step_seconds.log2()];
+    let (here, budget) =
+        ([across(report.device_bytes), report.estimated_step_seconds.log2()], across(report.budget_bytes));
     let all = Vec::from_iter(points.iter().map(place).chain([here]));
     let least = all.iter().map(|point| point[0]).fold(budget, f64::min) - 0.25;
     let most = all.iter().map(|point| point[0]).fold(budget.min(least + 8.0), f64::max) + 0.25;
-    let top = 1.1 * all.iter().map(|point| point[1]).fold(0.0, f64::max);
+    let bottom = all.iter().map(|point| point[1]).fold(f64::MAX, f64::min).floor() - 0.2;
+    let top = all.iter().map(|point| point[1]).fold(bottom + 1.2, f64::max) + 0.25;
     let stride = ((most - least) * 70.0 / f64::from(ui.available_width())).ceil();
     let shown = chart(ui, "tradeoff", HEIGHT)
-        .sense(Sense::CLICK)
         .show_x(false)
         .show_y(false)
         .x_grid_spacer(move |input| crate::chart::marks(input, stride))
         .x_axis_formatter(|mark, _| {
             Size((mark.value.exp2() * GIB) as u64).to_string().replace(".00 ", " ").replace(".0 ", " ")
         })
-        .y_axis_formatter(|mark, _| format!("{} s", mark.value as f32))
+        .y_grid_spacer(move |input| crate::chart::marks(input, ((top - bottom) / 7.0).ceil()))
+        .y_axis_formatter(|mark, _| format!("{} s", mark.value.exp2() as f32))
         .show(ui, |plot| {
             plot.set_plot_bounds_x(least..=most);
-            plot.set_plot_bounds_y(0.0..=top);
+            plot.set_plot_bounds_y(bottom..=top);
             plot.vline(VLine::new("Budget", budget).color(palette.bad).style(LineStyle::dashed_loose()));
             plot.line(Line::new("Plans", Vec::from_iter(points.iter().map(place))).color(palette.muted).width(1.5));
             for (fits, colour) in [(true, palette.good), (false, palette.muted)] {
@@ -109,7 +112,9 @@ fn plot<'a>(ui: &mut Ui, points: &'a [Tradeoff], planned: &Planned) -> Option<&'
                 Points::new("This plan", vec![here]).shape(MarkerShape::Diamond).radius(7.5).color(palette.ink),
             );
         });
-    let response = shown.response.accessible_name("Step time by device memory");
+    let area = shown.response.accessible_name("Axes of time and memory").rect;
+    let response = ui.interact(area, ui.make_persistent_id("points"), Sense::CLICK);
+    response.widget_info(|| WidgetInfo::labeled(Role::Image, true, "Step time by device memory"));
     let pointer = response.hover_pos().or(response.interact_pointer_pos())?;
     let on_screen = |point: &Tradeoff| shown.transform.position_from_point(&PlotPoint::from(place(point)));
     let distance = |point: &Tradeoff| on_screen(point).distance(pointer);

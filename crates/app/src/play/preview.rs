@@ -9,7 +9,7 @@ use crate::background::{DrawRun, Drawing, Pending};
 use crate::form::names;
 use crate::plan::bar::{bar, roles};
 use crate::theme::palette;
-use crate::widgets::{alert, chip, legend, note, waiting};
+use crate::widgets::{alert, chip, waiting};
 use crate::words::{count, recomputed};
 
 #[derive(Default)]
@@ -83,8 +83,9 @@ fn verdict(ui: &mut Ui, report: &PlanReport) {
     let full_bytes = report.budget_bytes.clamp(report.device_bytes, 2 * report.device_bytes);
     bar(ui, report, full_bytes);
     roles(ui, &report.by_role);
-    legend(ui, |ui| {
-        note(ui, "Levers");
+    ui.spacing_mut().interact_size.y = 20.0;
+    ui.horizontal_wrapped(|ui| {
+        ui.label(RichText::new("Levers").small().weak());
         levers(report).into_iter().for_each(|(label, is_pulled)| chip(ui, &label, is_pulled));
     });
 }

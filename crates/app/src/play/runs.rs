@@ -11,7 +11,7 @@ use crate::knobs::Knobs;
 use crate::knobs::playground::applies;
 use crate::plan::bar::bar_of;
 use crate::theme::palette;
-use crate::trials::{ROUNDING, Trial, TrialId, Trials, final_loss, largest_gap, step_seconds};
+use crate::trials::{ROUNDING, Trial, TrialId, Trials, final_loss, step_seconds};
 use crate::widgets::{alert, gallery, header, key, marked_answer, note, tiles, waiting, well};
 use crate::words::step_time;
 use crate::workspace::Workspace;
@@ -116,10 +116,26 @@ fn figures(ui: &mut Ui, trial: &Trial, full_bytes: u64) {
     });
 }
 
-/// Says so if an earlier run had the same losses.
+/// Says so if an earlier run had the same losses. Training magnifies rounding, so two may drift apart in the end.
 fn twin(trials: &Trials, run: &PlayRun, earlier: &[PlayRun]) -> Option<String> {
-    let steps = |run: &PlayRun| Some(&trials.get(run.trial).steps).filter(|steps| steps.len() as u32 == Recipe::STEPS);
-    let own = steps(run)?;
-    let twin = earlier.iter().find(|other| steps(other).is_some_and(|other| largest_gap(own, other) < ROUNDING))?;
-    Some(format!("The same losses as {}, within {ROUNDING}.", twin.name()))
+    let own = Some(trials.get(run.trial)).filter(|trial| trial.has_ended)?;
+    let alike = |other: &PlayRun| {
+        let pairs = own.steps.iter().zip(&trials.get(other.trial).steps);
+        pairs.take_while(|(a, b)| (a.loss - b.loss).abs() < ROUNDING).count()
+    };
+    let is_exact = |other: &&PlayRun| {
+        run.knobs.all().zip(other.knobs.all()).all(|(a, b)| a.1 == b.1 || is_exact_lever(&run.knobs, a.0.key))
+    };
+    let twin = earlier.iter().rev().filter(is_exact).max_by_key(|other| alike(other)).filter(|twin| alike(twin) > 1)?;
+    Some(match alike(twin) {
+        all if all == own.steps.len() => format!("The same losses as {}, within {ROUNDING}.", twin.name()),
+        some => format!(
+            "The same losses as {} for {some} steps. Then their rounding has grown past {ROUNDING}.",
+            twin.name()
+        ),
+    })
+}
+
+fn is_exact_lever(knobs: &Knobs, key: &str) -> bool {
+    matches!(key, "recompute" | "memory") || !applies(knobs, key)
 }

@@ -7,7 +7,7 @@ use willfit_train::{PlanReport, Settings, Size};
 
 use crate::background::{Brief, Pending, Price};
 use crate::question::Question;
-use crate::widgets::{note, tiles};
+use crate::widgets::tiles;
 use crate::words::duration;
 use crate::workspace::Workspace;
 
@@ -24,11 +24,14 @@ impl Forecast {
         self.pending.is_some()
     }
 
-    /// Until the data has been read, there are no `lengths` and so no time.
-    pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace, lengths: Option<Lengths>) {
+    /// Until the data has been read, there are no `lengths` and so no time. Returns remarks, which go below the buttons
+    /// so that those do not move when the forecast comes.
+    pub fn show(&mut self, ui: &mut Ui, workspace: &Workspace, lengths: Option<Lengths>) -> Vec<String> {
         let settings = &workspace.place.question.settings;
-        let Some(name) = &settings.model else { return };
-        let Some((model, config)) = workspace.planner.model(name).zip(workspace.planner.config(name)) else { return };
+        let Some(name) = &settings.model else { return Vec::new() };
+        let Some((model, config)) = workspace.planner.model(name).zip(workspace.planner.config(name)) else {
+            return Vec::new();
+        };
         if let Some(report) = self.pending.as_mut().and_then(Pending::take) {
             (self.report, self.pending) = (report.ok(), None);
         }
@@ -44,15 +47,29 @@ impl Forecast {
             true => Size(report.parameters * model.stored_as.code_bytes(1)).to_string(),
             false => "nothing".to_owned(),
         });
+        let budget = report.filter(|_| settings.device.is_none()).map(|report| Size(report.budget_bytes));
         // These are for the usual device, and for rows that are known.
         let report = report.filter(|_| settings.device.is_none() && lengths.is_some());
         let seconds = report.and_then(|report| Some(f64::from(report.steps?) * report.estimated_step_seconds));
         let memory = report.map(|report| Size(report.device_bytes).to_string());
         tiles(ui, &[("Download, once", download), ("Memory, about", memory), ("Time, roughly", seconds.map(duration))]);
-        if let Some(report) = report.filter(|report| !report.fits) {
-            note(ui, format!("That is over the budget of {}. Plan shows what would fit.", Size(report.budget_bytes)));
-        } else if lengths.is_none() && !settings.data.is_empty() {
-            note(ui, "For its memory and its time, press “Show the rows”.");
+        let over = if report.is_some_and(|report| !report.fits) { " The run is over it." } else { "" };
+        let budget = budget.map(|budget| format!("The budget here is {budget}.{}{over}", limit(workspace)));
+        let is_unread = lengths.is_none() && !settings.data.is_empty();
+        let unread = is_unread.then(|| "For its memory and its time, press “Show the rows”.".to_owned());
+        budget.into_iter().chain(unread).collect()
+    }
+}
+
+/// How far a page's budget can be raised.
+fn limit(workspace: &Workspace) -> &'static str {
+    match &workspace.backend {
+        Some(backend) if cfg!(target_arch = "wasm32") && backend.backend == "cpu" => {
+            " On the CPU, a page has 4 GiB in all."
         }
+        _ if cfg!(target_arch = "wasm32") => {
+            " A browser does not say what is free, so raise “Budget” if your card has more."
+        }
+        _ => "",
     }
 }

@@ -165,9 +165,9 @@ impl TrainView {
         let data = if example::has_data(settings) { "the example data" } else { "your data" };
         ui.label(format!("Trains {model:.120} on {data}{on_device}."));
         let lengths = self.data.lengths(settings).or_else(|| example::has_data(settings).then(example::lengths));
-        ui.scope(|ui| {
-            ui.set_max_width(ui.available_width().min(520.0));
-            self.forecast.show(ui, workspace, lengths);
+        let forecast = ui.scope(|ui| {
+            ui.set_max_width(ui.available_width().min(620.0));
+            self.forecast.show(ui, workspace, lengths)
         });
         let (mut launch, is_gated) = (None, settings.model == Place::default().question.settings.model);
         let is_first = settings.model.as_deref() == Some(example::MODEL);
@@ -188,6 +188,7 @@ impl TrainView {
                 }
             }
         });
+        forecast.inner.into_iter().for_each(|remark| note(ui, remark));
         if is_first {
             note(ui, "This model is small and public, so it trains anywhere. You can choose another.");
         } else if is_gated && cfg!(target_arch = "wasm32") {

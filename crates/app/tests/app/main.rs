@@ -1,25 +1,33 @@
 //! Drives the app as a user would. The harness also fails on a missing glyph, and on a control with no name.
 
 mod explain;
+mod home;
+mod layer;
 mod learn;
 mod plan;
+mod play;
+mod runs;
+mod tradeoff;
 mod train;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eframe::egui::{DroppedFile, Key, Modifiers, OutputCommand, Role, Shape};
+use eframe::egui::{Context, DroppedFile, Key, Modifiers, OutputCommand, Role, Shape};
+use eframe::epaint::ClippedShape;
+use eframe::{App as _, Storage};
 use egui_kittest::Harness;
 use egui_kittest::kittest::{NodeT, Queryable};
 use willfit_app::{App, Start};
 use willfit_worker::Worker;
 
 /// Only so that a hang ends.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(30);
 /// Tall enough that nothing needs scrolling to.
-const DESKTOP: [f32; 2] = [1280.0, 2400.0];
-const PHONE: [f32; 2] = [390.0, 3600.0];
+const DESKTOP: [f32; 2] = [1280.0, 3000.0];
+const PHONE: [f32; 2] = [390.0, 4800.0];
 
 #[derive(Debug)]
 struct Dropped(PathBuf);
@@ -34,6 +42,25 @@ impl DroppedFile for Dropped {
     }
 }
 
+#[derive(Default)]
+struct Stored(HashMap<String, String>);
+
+impl Storage for Stored {
+    fn get_string(&self, key: &str) -> Option<String> {
+        self.0.get(key).cloned()
+    }
+
+    fn set_string(&mut self, key: &str, value: String) {
+        self.0.insert(key.to_owned(), value);
+    }
+
+    fn remove_string(&mut self, key: &str) {
+        self.0.remove(key);
+    }
+
+    fn flush(&mut self) {}
+}
+
 struct User(Harness<'static, App>);
 
 impl User {
@@ -42,6 +69,35 @@ impl User {
         let mut user = Self(Harness::builder().with_size(size).build_eframe(|cc| App::new(cc, start)));
         user.settle();
         user
+    }
+
+    /// Opens the app again at the same link, with what it has stored. `check` sees it before the harness does.
+    fn reopen(mut self, check: impl FnOnce(&Context)) -> Self {
+        let stored = Box::leak(Box::<Stored>::default());
+        self.0.state_mut().save(stored);
+        let start = Start { worker: Worker::spawn(|| ()), link: Some(self.link()) };
+        let mut user = Self(Harness::builder().with_size(DESKTOP).build_eframe(|cc| {
+            cc.storage = Some(stored);
+            let app = App::new(cc, start);
+            check(&cc.egui_ctx);
+            app
+        }));
+        user.settle();
+        user
+    }
+
+    /// All that is written in words.
+    fn texts(&self) -> Vec<String> {
+        self.0.query_all_by_role(Role::Label).filter_map(|node| node.accesskit_node().value()).collect()
+    }
+
+    /// The first that has `part` in it.
+    #[track_caller]
+    fn text(&self, part: &str) -> String {
+        self.texts()
+            .into_iter()
+            .find(|text| text.contains(part))
+            .unwrap_or_else(|| panic!("no `{part}` in {:#?}", self.texts()))
     }
 
     /// Lets the input take effect, and waits for the plan that it asks for.
@@ -78,7 +134,7 @@ impl User {
 
     /// For the map's labels, which are no widgets.
     fn paints(&self, text: &str) -> bool {
-        self.0.output().shapes.iter().any(|it| matches!(&it.shape, Shape::Text(shape) if shape.galley.text() == text))
+        self.0.output().shapes.iter().any(|shape| painted(shape) == Some(text))
     }
 
     #[track_caller]
@@ -102,7 +158,7 @@ impl User {
     /// Replaces a field's text.
     #[track_caller]
     fn fill(&mut self, label: &str, text: &str) {
-        let role = if label == "Data" { Role::MultilineTextInput } else { Role::TextInput };
+        let role = if ["Data", "Your text"].contains(&label) { Role::MultilineTextInput } else { Role::TextInput };
         self.0.get_by_role_and_label(role, label).focus();
         self.0.step();
         self.0.key_press_modifiers(Modifiers::COMMAND, Key::A);
@@ -120,6 +176,10 @@ impl User {
             other => panic!("{label} gave {other:?}"),
         }
     }
+}
+
+fn painted(shape: &ClippedShape) -> Option<&str> {
+    if let Shape::Text(shape) = &shape.shape { Some(shape.galley.text()) } else { None }
 }
 
 fn fixture(path: &str) -> String {

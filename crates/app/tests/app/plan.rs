@@ -1,5 +1,7 @@
 use eframe::egui::{Event, Key, Modifiers, PointerButton, Pos2, Role, TouchDeviceId, TouchId, TouchPhase, Vec2, vec2};
 use egui_kittest::kittest::{NodeT, Queryable};
+use willfit_models::{Model, built_in};
+use willfit_train::internal::{Hardware, Problem, Textbook};
 use willfit_train::{PlanReport, Settings, Setup, Size, Task};
 
 use crate::{DESKTOP, PHONE, User, fixture};
@@ -13,7 +15,7 @@ impl User {
         self.wait_for("Use Rows of 1,024 tokens");
     }
 
-    fn settings(&mut self) -> Settings {
+    pub fn settings(&mut self) -> Settings {
         Settings::from_toml("copied", &self.copy("As TOML")).unwrap()
     }
 
@@ -22,7 +24,19 @@ impl User {
         pollster::block_on(Setup::new(self.settings(), Task::Plan, drop)).unwrap().plan().clone()
     }
 
-    fn choose(&mut self, menu: &str, item: &str) {
+    /// With the textbook switches of the link, which the command lacks.
+    pub fn library_plan_as_linked(&mut self) -> PlanReport {
+        let (settings, link) = (self.settings(), self.link());
+        let has = |word: &str| link.contains(&format!("textbook={word}"));
+        let [whole_logits, whole_scores, no_recomputation, no_accumulation] =
+            ["logits", "scores", "keep", "batch"].map(has);
+        let model = Model::from_config(&built_in(settings.model.as_ref().unwrap()).unwrap().config).unwrap();
+        let hardware = Hardware { host_free_bytes: Some(64 << 30), ..Hardware::imagined(&settings).unwrap() };
+        let textbook = Textbook { whole_logits, whole_scores, no_recomputation, no_accumulation };
+        Problem::of_sizes(model, &settings, hardware).unwrap().solve_as(&settings, textbook).unwrap().report
+    }
+
+    pub fn choose(&mut self, menu: &str, item: &str) {
         self.0.get_by_role_and_label(Role::ComboBox, menu).click();
         self.settle();
         self.0.get_by_role_and_label(Role::Button, item).click_accesskit();
@@ -157,10 +171,18 @@ fn a_link_reads_and_starts_nothing_until_the_user_asks() {
 
 #[test]
 fn the_keyboard_reaches_every_control() {
-    for (link, size) in [(SMALL, DESKTOP), ("train", DESKTOP), ("learn", PHONE), ("explain", PHONE)] {
+    for (link, size) in [
+        (SMALL, DESKTOP),
+        ("play", DESKTOP),
+        ("learn/fit-long", PHONE),
+        ("train", DESKTOP),
+        ("learn", PHONE),
+        ("explain", PHONE),
+    ] {
         let mut user = User::open(link, size);
         if link == SMALL {
             user.wait_for_levers();
+            user.wait_for("Smaller plan");
         }
         let roles =
             [Role::Button, Role::CheckBox, Role::ComboBox, Role::Slider, Role::TextInput, Role::MultilineTextInput];
@@ -410,4 +432,18 @@ fn pinned_plans_are_named_by_what_differs() {
     user.press("NF4");
     user.press("Whole logits");
     assert!(user.sees("Pinned · Base: As is; Whole logits: off") && user.sees("Now · Base: NF4; Whole logits: on"));
+}
+
+#[test]
+fn a_pinned_plan_outlasts_a_restart_with_its_models_config() {
+    let mut user = User::open(&format!("plan?model={}&gpu=t4&quantize=nf4", fixture("llama/model")), DESKTOP);
+    user.press("Read its config");
+    user.wait_for("Pin to compare");
+    user.press("Pin to compare");
+    user.follow(SMALL);
+    let pinned = user.text("Pinned · ");
+    let mut user = user.reopen(|_| ());
+    assert!(pinned.contains("Base: NF4") && user.sees(&pinned));
+    user.press("Unpin");
+    assert!(!user.reopen(|_| ()).sees("Pinned · "));
 }

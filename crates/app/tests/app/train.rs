@@ -1,5 +1,5 @@
 use eframe::egui::{ViewportCommand, ViewportEvent, ViewportId};
-use egui_kittest::kittest::Queryable;
+use egui_kittest::kittest::{NodeT, Queryable};
 use willfit_train::{Settings, Setup, Task};
 
 use crate::{DESKTOP, PHONE, User, fixture};
@@ -210,4 +210,56 @@ fn a_models_folder_dropped_on_explain_gives_its_config() {
     user.wait_for("Clear all");
     let flags = user.0.get_by_label("Flags").value().unwrap();
     assert!(flags.starts_with("--model ") && flags.contains("model/config.json") && !user.sees("Dismiss"), "{flags}");
+}
+
+#[test]
+fn the_first_run_is_one_press_away_and_says_what_it_will_cost() {
+    let mut user = User::open("train", DESKTOP);
+    // SmolLM2-135M-Instruct's model.safetensors has 269,060,552 bytes.
+    user.wait_for("257 MiB");
+    let texts = user.texts();
+    let time = &texts[texts.iter().position(|text| text == "Time, roughly").unwrap() + 1];
+    assert!(user.sees("on the example data") && time.starts_with(|it: char| it.is_ascii_digit()), "{time}");
+    assert_eq!(user.settings().eval_data, ["example:captain-eval"]);
+
+    user.fill("Data", "mine.jsonl");
+    let settings = user.settings();
+    assert!(user.sees("on your data") && settings.eval_data.is_empty() && settings.sample.is_empty());
+}
+
+#[test]
+fn a_run_with_no_folder_keeps_its_best_weights() {
+    let (model, data, folder) = (fixture("llama/model"), fixture("llama/rows.jsonl"), tempfile::tempdir().unwrap());
+    let query = format!("model={model}&data={data}&device=cpu&steps=40&lr=0.02&eval_split=0.3&eval_every=2");
+    let mut user = User::open(&format!("train?{query}"), DESKTOP);
+    user.press("Start training");
+    user.wait_for("Step 40, the last");
+    let best = user.0.get_by_label_contains(", the best").accesskit_node().label().unwrap();
+    user.press(&best);
+    let kept = folder.path().join("kept");
+    user.fill("Folder to save in", &kept.display().to_string());
+    user.press("Save");
+    user.wait_for(&format!("Saved {}", best.split(',').next().unwrap().to_lowercase()));
+    assert!(!user.0.state().has_unsaved_work());
+
+    user.fill("Run folder", &folder.path().join("run").display().to_string());
+    user.press("Start training");
+    user.wait_for("The run's folder has it in best");
+    let weights = |name: &str| std::fs::read(folder.path().join(name).join("adapter_model.safetensors")).unwrap();
+    assert!(weights("kept") == weights("run/best") && weights("kept") != weights("run"));
+}
+
+#[test]
+fn a_run_that_diverges_offers_its_last_good_step_and_names_no_flag() {
+    let (model, data, folder) = (fixture("llama/model"), fixture("llama/rows.jsonl"), tempfile::tempdir().unwrap());
+    let query = format!(
+        "model={model}&data={data}&device=cpu&steps=400&method=full&optimizer=sgd&clip=0&lr=900000&warmup=300&start_lr=0"
+    );
+    let mut user = User::open(&format!("train?{query}"), DESKTOP);
+    user.press("Start training");
+    user.wait_for("the last good");
+    assert!(user.sees("“Learning rate”") && !user.sees("--lr"), "{:#?}", user.texts());
+    user.fill("Folder to save in", &folder.path().display().to_string());
+    user.press("Save");
+    user.wait_for("Saved step ");
 }

@@ -11,6 +11,8 @@ pub const BLANK: &str = "blank-model";
 pub const ROWS: &str = "rows.jsonl";
 
 const END: &str = "<end>";
+/// With a code that no text has, so that a user's `<end>` stays text.
+const END_OF_TEXT: &str = "<end\u{ffff}>";
 const UNKNOWN: &str = "<?>";
 const HEAD_DIM: u32 = 16;
 /// More than any pair takes.
@@ -80,7 +82,8 @@ impl Material {
 
     /// Beside `files`: the rows, and a config and a tokenizer in [`BLANK`].
     pub fn files(&self, mut files: Memory, width: u32, layers: u32) -> Memory {
-        let tokens = [END, UNKNOWN].into_iter().chain(self.vocabulary.iter().map(String::as_str));
+        let end = if self.is_text { END_OF_TEXT } else { END };
+        let tokens = [end, UNKNOWN].into_iter().chain(self.vocabulary.iter().map(String::as_str));
         let vocabulary: Map<_, _> = tokens.zip(0..).map(|(token, id)| (token.to_owned(), json!(id))).collect();
         let config = json!({
             "model_type": "llama",
@@ -99,7 +102,7 @@ impl Material {
         });
         let mut tokenizer = json!({
             "added_tokens": [{
-                "id": 0, "content": END, "special": true,
+                "id": 0, "content": end, "special": true,
                 "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
             }],
             "pre_tokenizer": {
@@ -119,7 +122,7 @@ impl Material {
              {{{{ eos_token if message.role == 'assistant' else '{}' }}}}{{% endfor %}}",
             if self.is_text { "" } else { " = " }
         );
-        let tokenizer_config = json!({"eos_token": END, "chat_template": template});
+        let tokenizer_config = json!({"eos_token": end, "chat_template": template});
         for (name, contents) in [("config", config), ("tokenizer", tokenizer), ("tokenizer_config", tokenizer_config)] {
             files.append(&format!("{BLANK}/{name}.json"), contents.to_string().as_bytes());
         }
