@@ -56,7 +56,7 @@ fn gzipped_size(path: &Path) -> Result<usize> {
 
 fn serve() -> Result<()> {
     let server = Server::http(ADDRESS).map_err(|error| anyhow!("could not listen on {ADDRESS}: {error}"))?;
-    eprintln!("Open http://{ADDRESS}/#demo. Ctrl-C stops the server.");
+    eprintln!("Open http://{ADDRESS}/. Ctrl-C stops the server.");
     for request in server.incoming_requests() {
         // An error here is a browser that has stopped listening.
         thread::spawn(|| respond(request).ok());
