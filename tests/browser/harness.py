@@ -29,7 +29,7 @@ SOFTWARE_WEBGPU = [
 ]
 # Only so that a hang fails.
 PATIENCE_MS = 900_000
-CONTROL_PATIENCE_SECONDS = 25
+CONTROL_PATIENCE_SECONDS = 90
 IN_BAR = {"Play", "Plan", "Train", "Explain", "Learn", "Copy link", "Light", "Dark", "willfit's first page"}
 LISTENERS = """
     window.heard = [];

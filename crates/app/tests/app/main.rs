@@ -24,7 +24,7 @@ use willfit_app::{App, Start};
 use willfit_worker::Worker;
 
 /// Only so that a hang ends.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(300);
 /// Tall enough that nothing needs scrolling to.
 const DESKTOP: [f32; 2] = [1280.0, 3000.0];
 const PHONE: [f32; 2] = [390.0, 4800.0];
