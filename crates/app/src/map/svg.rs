@@ -54,6 +54,8 @@ pub fn picture(scene: Scene, palette: &Palette) -> String {
     }
     let mut at_peak = BTreeMap::<Group, u64>::new();
     layout.live_at(layout.peak, Space::Device).for_each(|it| *at_peak.entry(it.group).or_default() += it.size_bytes());
+    // Staging and the gaps between tensors, so that the key adds up to the peak.
+    *at_peak.entry(Group::Other).or_default() += scene.peak_bytes.saturating_sub(at_peak.values().sum());
     for (index, (group, bytes)) in at_peak.into_iter().enumerate() {
         let at = pos2(BODY.left() + 290.0 * (index % 4) as f32, 660.0 + 26.0 * (index / 4) as f32);
         svg.rect(Rect::from_min_size(at, [14.0, 14.0].into()), group.colour());
