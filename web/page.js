@@ -28,6 +28,7 @@ export class Page {
   #addressTimer;
   #hasUnsavedWork = false;
   #isDemo = false;
+  #hasCheckpoint = false;
 
   constructor() {
     addEventListener("hashchange", () => {
@@ -126,8 +127,8 @@ export class Page {
     }
     if (update.step) status.losses.push(update.step.loss);
     if (update.resumed) status.losses = update.resumed.map((step) => step.loss);
-    if (update.checkpointed) mark(true);
-    if (update.state && update.state !== "training") mark(false);
+    if (update.checkpointed || update.state === "loading") this.#hasCheckpoint = Boolean(update.checkpointed);
+    if (update.checkpointed || update.state) mark(this.#hasCheckpoint && status.state === "training");
     if (update.error) status.error = update.error;
     this.#tell(json);
     dispatchEvent(new CustomEvent("willfit", { detail: update.event ?? update }));

@@ -1,6 +1,6 @@
 //! Each op in a student's words. The exact specification is on [`Op`].
 
-use willfit_ops::{Activation, Op, Transpose};
+use willfit_ops::{Activation, Heads, Op, Transpose};
 
 pub struct Formula {
     pub title: &'static str,
@@ -12,13 +12,22 @@ pub const TRANSFER: &str = "Transfer";
 
 pub fn formula<T>(op: &Op<T>) -> Formula {
     let sign = |accumulate: bool| if accumulate { "+=" } else { "=" };
-    let times = |scale: f32| if scale == 1.0 { String::new() } else { format!("{scale} · ") };
+    let times = |scale: f32| if scale == 1.0 { String::new() } else { format!("{} · ", short(scale)) };
+    let capped = |name: &str, cap: Option<f32>| {
+        cap.map(|cap| format!("{name} = {cap} · tanh({name} / {cap})\n")).unwrap_or_default()
+    };
+    let slope = |name: &str, cap: Option<f32>| cap.map(|cap| format!(" * (1 - ({name} / {cap})²)")).unwrap_or_default();
+    let scores = |heads: Heads| {
+        format!("s = {}q · transpose(k)\n{}s = -∞ where masked", times(heads.scale), capped("s", heads.softcap))
+    };
     let (title, text) = match *op {
         Op::Fill { value, .. } => {
             ("Fill", format!("y = {}", if value < -1e9 { "log 0".into() } else { value.to_string() }))
         }
         Op::Copy { accumulate, .. } => (if accumulate { "Add" } else { "Copy" }, format!("y {} x", sign(accumulate))),
-        Op::Multiply { offset, accumulate, .. } => ("Multiply", format!("y {} a * (b + {offset})", sign(accumulate))),
+        Op::Multiply { offset, accumulate, .. } => {
+            ("Multiply", format!("y {} a * {}", sign(accumulate), plus("b", offset)))
+        }
         Op::Peak { .. } => ("Largest value", "peak = max |x|".into()),
         Op::Gather { .. } => ("Gather trained rows", "y[i] = x[row of target i]".into()),
         Op::GatherBackward { .. } => ("Scatter gradients", "dx[row of target i] = dy[i]".into()),
@@ -47,10 +56,10 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
         Op::MagnitudeBackward { .. } => ("Magnitude's gradient", "d_magnitude += Σ dy[i] * x[i] / norms".into()),
         Op::Center { accumulate, .. } => ("Centre", format!("y {} x - mean(x)", sign(accumulate))),
         Op::RmsNorm { norm, .. } => {
-            ("RMS norm", format!("y = x / sqrt(mean(x²) + ε) * {}", weight(norm.weight_offset)))
+            ("RMS norm", format!("y = x / sqrt(mean(x²) + ε) * {}", plus("weight", norm.weight_offset)))
         }
         Op::RmsNormBackward { norm, accumulate, .. } => {
-            let (weight, sign) = (weight(norm.weight_offset), sign(accumulate));
+            let (weight, sign) = (plus("weight", norm.weight_offset), sign(accumulate));
             (
                 "RMS norm's gradient",
                 format!("r = 1 / sqrt(mean(x²) + ε)\ng = dy * {weight}\ndx {sign} r * (g - x * r² * mean(g * x))"),
@@ -59,19 +68,24 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
         Op::RmsNormWeightBackward { .. } => {
             ("Norm weight's gradient", "d_weight += Σ dy[i] * x[i] * inverse_rms[i]".into())
         }
-        Op::Rope { inverse, .. } => {
+        Op::Rope { inverse, ref into, .. } => {
             let (title, minus) = if inverse { ("RoPE's gradient", "-") } else { ("RoPE", "") };
-            (title, format!("turn each pair (y[j], y[j + d/2]) of a head\nby {minus}position * frequencies[j]"))
+            let result = if into.is_some() { "into" } else { "y" };
+            (
+                title,
+                format!(
+                    "{result} = y, with each pair (j, j + d/2) of a head\nturned by {minus}position * frequencies[j]"
+                ),
+            )
         }
         Op::Attention { heads, .. } => {
-            let scores = format!("s = {}q · transpose(k), masked", times(heads.scale));
-            ("Attention", format!("{scores}\nlse = log Σ exp(s)\no = exp(s - lse) · v"))
+            ("Attention", format!("{}\nlse = log Σ exp(s)\no = exp(s - lse) · v", scores(heads)))
         }
         Op::AttentionStats { .. } => ("Attention's row sums", "stats = (lse, Σ o * d_o), for each head".into()),
         Op::AttentionBackward { heads, .. } => {
-            let scale = times(heads.scale);
+            let (scores, scale, slope) = (scores(heads), times(heads.scale), slope("s", heads.softcap));
             let text = format!(
-                "p = exp({scale}q · transpose(k) - lse)\nds = {scale}p * (d_o · transpose(v) - Σ o * d_o)\n\
+                "{scores}\np = exp(s - lse)\nds = {scale}p * (d_o · transpose(v) - Σ o * d_o){slope}\n\
                  dq += ds · k\ndk += transpose(ds) · q\ndv += transpose(p) · d_o"
             );
             ("Attention's gradient", text)
@@ -85,11 +99,16 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
             let name = function(activation);
             ("Gated activation's gradient", format!("d_gate = dy * up * {name}'(gate)\nd_up = dy * {name}(gate)"))
         }
-        Op::LossStats { .. } => {
-            ("Softmax's sums", "stats = (max(logits), Σ exp(logits - max), the target's logit)".into())
+        Op::LossStats { softcap, .. } => {
+            let sums = "stats = (max(logits), Σ exp(logits - max), the target's logit, its weight)";
+            ("Softmax's sums", capped("logits", softcap) + sums)
         }
-        Op::LossSum { .. } => ("Sum the loss", "loss += Σ (max + log(sum) - the target's logit)".into()),
-        Op::LossBackward { .. } => ("Logits' gradient", "logits = (softmax(logits) - one_hot(target)) / tokens".into()),
+        Op::LossSum { .. } => ("Sum the loss", "loss += Σ weight * (max + log(sum) - the target's logit)".into()),
+        Op::LossBackward { softcap, ref into, .. } => {
+            let (result, slope) = (if into.is_some() { "into" } else { "logits" }, slope("logits", softcap));
+            let gradient = format!("{result} = (softmax(logits) - one_hot(target)) * weight / tokens{slope}");
+            ("Logits' gradient", capped("logits", softcap) + &gradient)
+        }
         Op::SquaredError { .. } => {
             ("Squared error", "stats = Σ (prediction - target)²\nprediction = its own gradient".into())
         }
@@ -132,8 +151,13 @@ fn product(a: &str, b: &str, transpose: Transpose) -> String {
     }
 }
 
-fn weight(offset: f32) -> String {
-    if offset == 0.0 { "weight".to_owned() } else { format!("(weight + {offset})") }
+fn plus(name: &str, offset: f32) -> String {
+    if offset == 0.0 { name.to_owned() } else { format!("({name} + {offset})") }
+}
+
+/// To three significant digits.
+fn short(number: f32) -> f32 {
+    format!("{number:.2e}").parse().unwrap_or(number)
 }
 
 fn function(activation: Activation) -> &'static str {

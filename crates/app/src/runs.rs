@@ -48,7 +48,8 @@ impl RunsView {
             }
             card(ui, |ui| {
                 ui.heading("Loss, by step");
-                let curve = |(index, run)| Curve { name: name(run), colour: colour(index), steps: &run.steps };
+                let curve =
+                    |(index, run)| Curve { name: name(run, &self.runs), colour: colour(index), steps: &run.steps };
                 let steps_planned = self.runs.iter().map(|run| run.steps_planned).max().unwrap_or(0);
                 curves::losses(ui, 260.0, steps_planned, &Vec::from_iter(self.runs.iter().enumerate().map(curve)));
                 note(ui, "Dots are losses on the held-out rows.");
@@ -90,7 +91,7 @@ impl RunsView {
         Grid::new("runs").striped(true).min_col_width(120.0).max_col_width(COLUMN_WIDTH).show(ui, |ui| {
             ui.label("");
             for (index, run) in runs.iter().enumerate() {
-                key(ui, colour(index), &format!("{:.28}", name(run))).on_hover_text(&run.path);
+                key(ui, colour(index), &format!("{:.28}", name(run, runs))).on_hover_text(&run.path);
             }
             ui.end_row();
             rows(ui, &results, &|_| true);
@@ -98,10 +99,10 @@ impl RunsView {
             ui.label("");
             for (index, run) in runs.iter().enumerate() {
                 ui.horizontal(|ui| {
-                    if ui.button("Train again").accessible_name(format!("Train {} again", name(run))).clicked() {
+                    if ui.button("Train again").accessible_name(format!("Train {} again", name(run, runs))).clicked() {
                         workspace.open(View::Train, Question::new(run.settings.clone()));
                     }
-                    if ui.button("Close").accessible_name(format!("Close {}", name(run))).clicked() {
+                    if ui.button("Close").accessible_name(format!("Close {}", name(run, runs))).clicked() {
                         closed = Some(index);
                     }
                 });
@@ -112,8 +113,15 @@ impl RunsView {
     }
 }
 
-fn name(run: &PastRun) -> String {
-    run.path.rsplit(['/', '\\']).next().unwrap_or_default().to_owned()
+/// The end of its path: as much as tells it from the others.
+fn name(run: &PastRun, all: &[PastRun]) -> String {
+    let end = |run: &PastRun, count| {
+        let mut words = Vec::from_iter(run.path.rsplit(['/', '\\']).take(count));
+        words.reverse();
+        words.join("/")
+    };
+    let is_unique = |&count: &usize| all.iter().filter(|other| end(other, count) == end(run, count)).count() == 1;
+    end(run, (1..=run.path.len()).find(is_unique).unwrap_or(usize::MAX))
 }
 
 fn results(run: &PastRun) -> Vec<(&'static str, String)> {

@@ -9,6 +9,13 @@ pub struct BuiltIn {
     pub config: Value,
 }
 
+impl BuiltIn {
+    /// Whether the hub gives its weights only to those who have accepted its licence.
+    pub fn is_gated(&self) -> bool {
+        matches!(self.hub_id.split_once('/'), Some(("meta-llama" | "google", _)))
+    }
+}
+
 pub fn built_ins() -> Vec<BuiltIn> {
     // Data is tokenised before the hub's config is read, so this has LeRobot's default.
     let fast = json!({"type": "pi0_fast", "action_tokenizer_name": "lerobot/fast-action-tokenizer"});

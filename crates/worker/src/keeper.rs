@@ -25,6 +25,7 @@ struct Note {
     /// As the user gave them.
     settings: Settings,
     steps_planned: u32,
+    is_finished: bool,
     history: Vec<StepMetrics>,
     /// The steps that have a checkpoint, oldest first.
     held: Vec<u32>,
@@ -42,7 +43,7 @@ pub struct Keeper {
 impl Keeper {
     /// Whatever run is on the shelf stays there until this one has a checkpoint.
     pub fn new(settings: Settings, outbox: Outbox) -> Self {
-        let note = Note { settings, steps_planned: 0, history: Vec::new(), held: Vec::new() };
+        let note = Note { settings, steps_planned: 0, is_finished: false, history: Vec::new(), held: Vec::new() };
         Self { shelf: Shelf::default(), note, outbox, due_at: Instant::now(), has_warned: false }
     }
 
@@ -73,7 +74,8 @@ impl Keeper {
             Some(every) => step.step.is_multiple_of(every),
             None => Instant::now() >= self.due_at,
         };
-        if is_due || run.best().is_some_and(|best| best.step == step.step) {
+        let is_best = run.best().is_some_and(|best| best.step == step.step);
+        if is_due || is_best && !self.has_warned {
             self.keep(run).await;
         }
         Ok(Some(step))
@@ -88,7 +90,13 @@ impl Keeper {
         let interval = asked.unwrap_or(LEAST_INTERVAL.max(started.elapsed() * INTERVAL_FACTOR));
         self.due_at = Instant::now().checked_add(interval).unwrap_or(self.due_at);
         match outcome {
-            Ok(()) => (self.outbox)(Update::Checkpointed(run.steps_done())),
+            Ok(()) => {
+                if std::mem::take(&mut self.has_warned) {
+                    let text = format!("Checkpoints are kept again, from step {}.", run.steps_done());
+                    (self.outbox)(Update::Event(Event::Note(text)));
+                }
+                (self.outbox)(Update::Checkpointed(run.steps_done()));
+            }
             Err(error) if !std::mem::replace(&mut self.has_warned, true) => {
                 let text = format!("{error} The run goes on, but only its latest weights can be saved.");
                 (self.outbox)(Update::Event(Event::Warning(text)));
@@ -109,6 +117,7 @@ impl Keeper {
         let held = earlier.filter(|&held| [previous, best].contains(&Some(held))).chain([step]).collect();
         let mut draft = self.shelf.draft().await.map_err(refused)?;
         run.write_checkpoint(|bytes| draft.write_all(bytes).map_err(refused)).await?;
+        self.note.is_finished = run.is_finished();
         let before = std::mem::replace(&mut self.note.held, held);
         let put = self.shelf.put(draft, serde_json::json!(self.note).to_string(), &self.note.held).await;
         put.map_err(refused).inspect_err(|_| self.note.held = before)
@@ -141,8 +150,8 @@ impl Keeper {
 
 /// What an earlier visit, or a run that failed, has left.
 pub async fn kept_run() -> Option<Box<KeptRun>> {
-    let Note { settings, steps_planned, held, .. } = newest_note().await?;
-    Some(Box::new(KeptRun { settings, steps_done: *held.last()?, steps_planned }))
+    let Note { settings, steps_planned, is_finished, held, .. } = newest_note().await?;
+    Some(Box::new(KeptRun { settings, steps_done: *held.last()?, steps_planned, is_finished }))
 }
 
 pub async fn delete_kept() -> Result<()> {

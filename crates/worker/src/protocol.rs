@@ -347,11 +347,22 @@ pub struct KeptRun {
     pub settings: Settings,
     pub steps_done: u32,
     pub steps_planned: u32,
+    /// It took all its steps, or ended early by its own rule.
+    pub is_finished: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Finished,
+    Stopped,
+    Failed,
 }
 
 /// By step.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Weights {
+    pub ending: Ending,
     /// Those that are loaded, and so are asked and saved.
     pub step: u32,
     /// The checkpoints of a run with no folder, oldest first.

@@ -5,7 +5,7 @@ use willfit_train::{ErrorKind, Event, Message, Result, Run, Sampling, Setup};
 use crate::control::{Control, shown};
 use crate::host;
 use crate::output::Output;
-use crate::{Command, RunPlan, State, Update, Weights};
+use crate::{Command, Ending, RunPlan, State, Update, Weights};
 
 pub struct Session {
     pub run: Run,
@@ -13,7 +13,7 @@ pub struct Session {
     pub beside: Vec<(String, Vec<u8>)>,
     output: Output,
     can_ask: bool,
-    has_ended: bool,
+    ending: Option<Ending>,
     /// As it was when the run ended. An earlier checkpoint knows only the best before it.
     best: Option<u32>,
 }
@@ -43,14 +43,7 @@ impl Session {
             if *setup.plan() != told {
                 tell_plan(&setup);
             }
-            Ok(Self {
-                run: output.start(setup).await?,
-                beside: Vec::new(),
-                output,
-                can_ask,
-                has_ended: false,
-                best: None,
-            })
+            Ok(Self { run: output.start(setup).await?, beside: Vec::new(), output, can_ask, ending: None, best: None })
         };
         let session = control.load(loading).await.transpose();
         host::store_findings().await;
@@ -102,14 +95,19 @@ impl Session {
             Err(error) => control.tell(Update::Error(error.to_string())),
         }
         self.best = self.run.best().map(|best| best.step);
-        self.has_ended = true;
+        self.ending = Some(match () {
+            () if has_failed => Ending::Failed,
+            () if self.run.is_finished() => Ending::Finished,
+            () => Ending::Stopped,
+        });
         control.tell(self.weights());
         Ok(false)
     }
 
     fn weights(&self) -> Update {
         let held = if let Output::Shelf(keeper) = &self.output { keeper.held().to_vec() } else { Vec::new() };
-        Update::Weights(Weights { step: self.run.steps_done(), held, best: self.best })
+        let ending = self.ending.expect("the run has ended");
+        Update::Weights(Weights { ending, step: self.run.steps_done(), held, best: self.best })
     }
 
     /// A failure here is told, and does not end the run.
@@ -130,7 +128,7 @@ impl Session {
                 Ok(host::download_gguf(&mut self.run, format, &name, control).await)
             }
             Command::Rewind { step } => match &mut self.output {
-                Output::Shelf(keeper) if self.has_ended => {
+                Output::Shelf(keeper) if self.ending.is_some() => {
                     keeper.rewind(&mut self.run, step).await.map(|()| self.weights())
                 }
                 _ => Ok(Update::Error("Only a run that has ended, and has no folder, can go back.".to_owned())),

@@ -5,7 +5,9 @@ use willfit_worker::{Recipe, TinyTask};
 use super::control::{Knob, Knobs, knob};
 use crate::fields;
 
-/// All but the first three have the keys of settings.
+/// The other knobs have the keys of settings.
+const OF_THE_MODEL: [&str; 3] = ["task", "width", "layers"];
+
 pub const KNOBS: &[Knob] = &[
     knob(
         "task",
@@ -97,7 +99,7 @@ pub fn recipe(knobs: &Knobs, text: &str) -> Recipe {
         _ => TinyTask::Text(text.to_owned()),
     });
     [recipe.width, recipe.layers] = ["width", "layers"].map(|key| knobs.get(key).parse().expect("they are numbers"));
-    for (knob, word, _) in knobs.all().skip(3).filter(|it| applies(knobs, it.0.key)) {
+    for (knob, word, _) in knobs.all().filter(|it| !OF_THE_MODEL.contains(&it.0.key) && applies(knobs, it.0.key)) {
         fields::set(&mut recipe.settings, knob.key, word).expect("each value is one of its setting");
     }
     recipe

@@ -74,6 +74,12 @@ impl LayerView {
             note(ui, "Press a part to find it on the map, or a tensor on the map to find it here.");
         });
         ui.separator();
+        if now.is_none() {
+            note(
+                ui,
+                "The map's cursor is on an op outside this layer. Press “Forward pass” to step through the layer.",
+            );
+        }
         detail::show(ui, walk, cursor);
         if let Some(moment) = go_to {
             map.go_to(layout, moment);

@@ -157,13 +157,8 @@ impl LearnView {
     }
 
     fn contents(&self, ui: &mut Ui, current: &mut usize) {
-        section(ui, "Lessons");
         for (index, (_, title)) in lessons().enumerate() {
-            if index == LESSONS.len() {
-                section(ui, "Real failures");
-            } else if index == COUNT {
-                section(ui, "Make it fit");
-            }
+            part_starting_at(index).into_iter().for_each(|part| section(ui, part));
             let title = RichText::new(format!("{}   {title}", index + 1));
             let done =
                 self.guesses[index].map(|stars| if index < COUNT { "done".into() } else { format!("{stars}/3") });
@@ -184,6 +179,11 @@ impl LearnView {
     }
 }
 
+fn part_starting_at(lesson: usize) -> Option<&'static str> {
+    let parts = [(0, "Lessons"), (LESSONS.len(), "Real failures"), (COUNT, "Make it fit")];
+    parts.into_iter().find_map(|(first, name)| (first == lesson).then_some(name))
+}
+
 fn next(ui: &mut Ui, current: &mut usize) {
     if *current + 1 < lessons().count() && primary(ui, "Next lesson").clicked() {
         *current += 1;
@@ -191,7 +191,10 @@ fn next(ui: &mut Ui, current: &mut usize) {
 }
 
 fn numbers(ui: &mut Ui, current: &mut usize) {
-    for row in lessons().enumerate().collect::<Vec<_>>().chunks(NUMBERS_ACROSS) {
+    let all = Vec::from_iter(lessons().enumerate());
+    let parts = all.chunk_by(|_, next| part_starting_at(next.0).is_none());
+    for row in parts.flat_map(|part| part.chunks(NUMBERS_ACROSS)) {
+        part_starting_at(row[0].0).into_iter().for_each(|part| section(ui, part));
         ui.columns(NUMBERS_ACROSS, |columns| {
             for (ui, &(index, (_, title))) in columns.iter_mut().zip(row) {
                 ui.spacing_mut().button_padding.x = 2.0;

@@ -46,7 +46,7 @@ pub fn show(ui: &mut Ui, planner: &mut Planner, planned: &Planned) -> Option<Que
         note(
             ui,
             format!(
-                "Each point gives the same result, within {} of RAM. Press one to take it.",
+                "Up: a step's time. Across: device memory. Each point gives the same result, within {} of RAM. Press one to take it.",
                 Size(report.host_budget_bytes)
             ),
         );

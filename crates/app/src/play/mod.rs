@@ -57,7 +57,7 @@ impl PlayView {
             if !self.runs.is_empty() {
                 let shown = ui.scope(|ui| card(ui, |ui| runs::chart(ui, &self.runs, &workspace.trials)));
                 self.sight.bring(ui, shown.response.rect);
-                runs::cards(ui, &mut self.runs, workspace);
+                runs::cards(ui, &mut self.runs, &mut self.text, workspace);
             }
             if let Some(drawing) = self.preview.latest() {
                 let scene = Scene::new(&drawing.layout, drawing.report.budget_bytes, 300.0);
@@ -101,16 +101,24 @@ impl PlayView {
     fn next_run(&mut self, ui: &mut Ui, workspace: &mut Workspace) {
         let knobs = workspace.place.knobs.clone();
         let recipe = recipe(&knobs, &self.text);
+        let is_own = knobs.get("task") == "text";
         self.preview.ask(&workspace.worker, &recipe);
         header(ui, RichText::new("Your next run").size(22.0), |ui| {
             let train = ui.add_enabled_ui(self.preview.allows(&recipe), |ui| primary(ui, "Train it")).inner;
             if train.clicked() {
                 let trial = workspace.trials.start(&workspace.worker, recipe.clone());
-                self.runs.push(PlayRun { index: self.started, knobs, trial });
+                let text = is_own.then(|| self.text.clone());
+                self.runs.push(PlayRun { index: self.started, knobs, text, trial });
                 self.started += 1;
                 self.sight.ask();
             }
         });
+        if is_own && self.text.is_empty() {
+            return note(
+                ui,
+                format!("Paste or drop a text of at least {} characters.", Recipe::TEXT_CHARACTERS.start()),
+            );
+        }
         self.preview.show(ui, &recipe);
     }
 }

@@ -9,7 +9,7 @@ use crate::background::{DrawRun, Drawing, Pending};
 use crate::form::names;
 use crate::plan::bar::{bar, roles};
 use crate::theme::palette;
-use crate::widgets::{alert, chip, waiting};
+use crate::widgets::{alert, chip, note, waiting};
 use crate::words::{count, recomputed};
 
 #[derive(Default)]
@@ -82,6 +82,9 @@ fn verdict(ui: &mut Ui, report: &PlanReport) {
     // A budget far above the plan would squash it flat.
     let full_bytes = report.budget_bytes.clamp(report.device_bytes, 2 * report.device_bytes);
     bar(ui, report, full_bytes);
+    if full_bytes < report.budget_bytes {
+        note(ui, format!("The bar ends at {}, short of the budget.", Size(full_bytes)));
+    }
     roles(ui, &report.by_role);
     ui.spacing_mut().interact_size.y = 20.0;
     ui.horizontal_wrapped(|ui| {

@@ -13,7 +13,7 @@ use crate::plan::bar::bar_of;
 use crate::theme::palette;
 use crate::trials::{ROUNDING, Trial, TrialId, Trials, final_loss, step_seconds};
 use crate::widgets::{alert, gallery, header, key, marked_answer, note, tiles, waiting, well};
-use crate::words::step_time;
+use crate::words::{count, step_time};
 use crate::workspace::Workspace;
 
 const CHART_HEIGHT: f32 = 170.0;
@@ -22,6 +22,8 @@ pub struct PlayRun {
     /// Among all that were started, also those that have been removed.
     pub index: usize,
     pub knobs: Knobs,
+    /// The user's own, if that is its task.
+    pub text: Option<String>,
     pub trial: TrialId,
 }
 
@@ -46,7 +48,7 @@ pub fn chart(ui: &mut Ui, runs: &[PlayRun], trials: &Trials) {
     curves::losses(ui, CHART_HEIGHT, Recipe::STEPS, &Vec::from_iter(runs.iter().map(curve)));
 }
 
-pub fn cards(ui: &mut Ui, runs: &mut Vec<PlayRun>, workspace: &mut Workspace) {
+pub fn cards(ui: &mut Ui, runs: &mut Vec<PlayRun>, text: &mut String, workspace: &mut Workspace) {
     let Workspace { trials, place, worker, .. } = workspace;
     let plans = runs.iter().filter_map(|run| trials.get(run.trial).plan.as_ref());
     let (full_bytes, mut removed) = (plans.map(|plan| plan.device_bytes).max().unwrap_or(0), None);
@@ -61,6 +63,9 @@ pub fn cards(ui: &mut Ui, runs: &mut Vec<PlayRun>, workspace: &mut Workspace) {
                 let back = ui.small_button("Its knobs").accessible_name(format!("The knobs of {}", run.name()));
                 if back.on_hover_text("Turn the knobs back to this run's").clicked() {
                     place.knobs = run.knobs.clone();
+                    // What has been typed since, and has not been run, is not thrown away.
+                    let is_safe = text.is_empty() || runs.iter().any(|run| run.text.as_ref() == Some(text));
+                    run.text.iter().filter(|_| is_safe).for_each(|own| text.clone_from(own));
                 }
             });
         });
@@ -79,7 +84,10 @@ fn title(run: &PlayRun, runs: &[PlayRun]) -> String {
         |key| runs.iter().any(|other| applies(&other.knobs, key) && other.knobs.get(key) != run.knobs.get(key));
     let told =
         run.knobs.all().filter(|(knob, ..)| knob.key == "method" || applies(&run.knobs, knob.key) && differs(knob.key));
-    Vec::from_iter(told.map(|(knob, _, label)| format!("{}: {label}", knob.label))).join(" · ")
+    let text = run.text.as_ref().filter(|own| runs.iter().flat_map(|other| &other.text).any(|other| other != *own));
+    let text = text
+        .map(|text| format!("“{:.20}…”, {} characters", text.replace('\n', " "), count(text.chars().count() as u64)));
+    Vec::from_iter(told.map(|(knob, _, label)| format!("{}: {label}", knob.label)).chain(text)).join(" · ")
 }
 
 fn figures(ui: &mut Ui, trial: &Trial, full_bytes: u64) {

@@ -35,6 +35,9 @@ impl ExportRow {
         let Some(source) = (if in_browser { Some(name).filter(|name| !name.is_empty()) } else { saved }) else {
             return;
         };
+        if !in_browser && record.is_unsaved() {
+            return note(ui, "To export these weights, save them first.");
+        }
         let offered = match () {
             () if record.is_policy() => &FORMATS[2..],
             () if record.is_full() => &FORMATS[..1],

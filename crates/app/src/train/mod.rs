@@ -16,12 +16,12 @@ use forecast::Forecast;
 use kept::KeptCard;
 pub use run::Launch;
 use run::RunView;
+use willfit_models::built_in;
 use willfit_train::Event;
 use willfit_worker::{Command, KeptRun, Update};
 
 use crate::example;
 use crate::form::{self, BUDGET, DATA, LENGTH, PARTS, SHAPE, names};
-use crate::link::Place;
 use crate::widgets::{alert, anchored, card, is_narrow, note, page, primary, section, sidebar};
 use crate::workspace::Workspace;
 
@@ -169,7 +169,8 @@ impl TrainView {
             ui.set_max_width(ui.available_width().min(620.0));
             self.forecast.show(ui, workspace, lengths)
         });
-        let (mut launch, is_gated) = (None, settings.model == Place::default().question.settings.model);
+        let (mut launch, size) = (None, settings.model.as_deref().and_then(built_in));
+        let is_gated = size.is_some_and(|size| size.is_gated());
         let is_first = settings.model.as_deref() == Some(example::MODEL);
         ui.horizontal_wrapped(|ui| {
             if primary(ui, "Start training").clicked() {
@@ -183,7 +184,9 @@ impl TrainView {
             if is_gated && ui.button("Use a small model instead").on_hover_text(example::MODEL).clicked() {
                 let settings = &mut workspace.place.question.settings;
                 (settings.model, settings.gpu) = (Some(example::MODEL.to_owned()), None);
-                if !settings.data.is_empty() {
+                if settings.data.is_empty() {
+                    example::take_data(settings);
+                } else {
                     self.data.read(workspace);
                 }
             }

@@ -2,7 +2,7 @@
 
 use eframe::egui::Context;
 use willfit_train::{Event, Method, Size, StepMetrics};
-use willfit_worker::{RunPlan, Sample, State, Update, Weights};
+use willfit_worker::{Ending, RunPlan, Sample, State, Update, Weights};
 
 use crate::background::{DrawRun, Drawing, Pending};
 
@@ -76,7 +76,12 @@ impl Record {
             }
             Update::Resumed(steps) => (self.checkpoint, self.steps) = (steps.last().map(|step| step.step), steps),
             Update::Checkpointed(step) => self.checkpoint = Some(step),
-            Update::Weights(weights) => (self.weights, self.answers) = (Some(weights), None),
+            Update::Weights(weights) => {
+                // What ended the run stays at the top, whatever is asked of its model afterwards.
+                let cause = self.error.take_if(|_| self.weights.is_none() && weights.ending == Ending::Failed);
+                self.remarks.extend(cause.map(|cause| (true, cause)));
+                (self.weights, self.answers) = (Some(weights), None);
+            }
             Update::Samples { step, samples } => self.samples.push((step, samples)),
             Update::Answering { adapted, text } => {
                 let answers = self.answers.get_or_insert_default();
@@ -138,7 +143,12 @@ impl Record {
 
     pub fn is_unsaved(&self) -> bool {
         let loaded = self.weights.as_ref().map_or(0, |weights| weights.step);
-        self.state == State::Done && loaded > self.saved.as_ref().map_or(0, |saved| saved.1)
+        self.state == State::Done && loaded > 0 && self.saved.as_ref().is_none_or(|saved| saved.1 != loaded)
+    }
+
+    /// `None` until the run has ended with its model still loaded.
+    pub fn ending(&self) -> Option<Ending> {
+        self.weights.as_ref().map(|weights| weights.ending)
     }
 
     /// Tokens a second, and the seconds left.

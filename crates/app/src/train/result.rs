@@ -89,7 +89,7 @@ impl ResultCards {
 
 /// A run that has ended may have better weights than its last.
 fn choose_weights(ui: &mut Ui, record: &Record, worker: &Worker) {
-    let Some(Weights { step: loaded, held, best }) = &record.weights else { return };
+    let Some(Weights { step: loaded, held, best, .. }) = &record.weights else { return };
     let last = held.last().copied().unwrap_or(*loaded);
     let is_good = if last < record.steps_done() { "last good" } else { "last" };
     let Some(best) = best.filter(|&best| best != last) else {

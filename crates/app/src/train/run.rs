@@ -1,7 +1,7 @@
 //! The cards of a run that has been launched.
 
 use eframe::egui::{RichText, Ui};
-use willfit_worker::{Command, DEMO_MODEL, State, Update, Worker};
+use willfit_worker::{Command, DEMO_MODEL, Ending, State, Update, Worker};
 
 use super::actions::ActionsCard;
 use super::export::ExportRow;
@@ -122,7 +122,8 @@ impl RunView {
             State::Loading => "Loading",
             State::Training => "Training",
             State::Paused => "Paused",
-            State::Done if self.record.steps_done() >= self.record.steps_planned() => "Finished",
+            State::Done if self.record.ending() == Some(Ending::Finished) => "Finished",
+            State::Done if self.record.ending() == Some(Ending::Failed) => "Stopped by an error",
             State::Done | State::Idle => "Stopped",
             State::Failed => "Failed",
         }
@@ -202,7 +203,8 @@ impl RunView {
         let mut leaves_for = None;
         let colour = match record.state {
             State::Failed => palette.bad,
-            State::Done => palette.good,
+            State::Done if record.ending() == Some(Ending::Failed) => palette.bad,
+            State::Done if record.ending() == Some(Ending::Finished) => palette.good,
             _ => palette.ink,
         };
         // Two long buttons need a line of their own on a phone.

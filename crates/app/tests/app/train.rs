@@ -228,6 +228,26 @@ fn the_first_run_is_one_press_away_and_says_what_it_will_cost() {
 }
 
 #[test]
+fn any_gated_model_gives_way_to_the_example_run() {
+    for model in ["llama-3.1-8b", "gemma-3-1b"] {
+        let mut user = User::open(&format!("train?model={model}&gpu=rtx-4090"), DESKTOP);
+        user.press("Use a small model instead");
+        user.wait_for("Trains smollm2-135m on the example data");
+    }
+}
+
+#[test]
+fn a_run_that_ends_early_by_its_own_rule_has_finished() {
+    let (model, data) = (fixture("llama/model"), fixture("llama/rows.jsonl"));
+    let query =
+        format!("model={model}&data={data}&device=cpu&steps=400&lr=0.02&eval_split=0.3&eval_every=1&patience=1");
+    let mut user = User::open(&format!("train?{query}"), DESKTOP);
+    user.press("Start training");
+    user.wait_for("The run ended early");
+    user.wait_for("Finished");
+}
+
+#[test]
 fn a_run_with_no_folder_keeps_its_best_weights() {
     let (model, data, folder) = (fixture("llama/model"), fixture("llama/rows.jsonl"), tempfile::tempdir().unwrap());
     let query = format!("model={model}&data={data}&device=cpu&steps=40&lr=0.02&eval_split=0.3&eval_every=2");
@@ -235,7 +255,12 @@ fn a_run_with_no_folder_keeps_its_best_weights() {
     user.press("Start training");
     user.wait_for("Step 40, the last");
     let best = user.0.get_by_label_contains(", the best").accesskit_node().label().unwrap();
+    user.fill("Folder to save in", &folder.path().join("last").display().to_string());
+    user.press("Save");
+    user.wait_for("Saved step 40");
     user.press(&best);
+    user.wait_for("To export these weights, save them first");
+    assert!(user.0.state().has_unsaved_work() && !user.sees("GGUF"));
     let kept = folder.path().join("kept");
     user.fill("Folder to save in", &kept.display().to_string());
     user.press("Save");
@@ -258,6 +283,7 @@ fn a_run_that_diverges_offers_its_last_good_step_and_names_no_flag() {
     let mut user = User::open(&format!("train?{query}"), DESKTOP);
     user.press("Start training");
     user.wait_for("the last good");
+    user.wait_for("Stopped by an error");
     assert!(user.sees("“Learning rate”") && !user.sees("--lr"), "{:#?}", user.texts());
     user.fill("Folder to save in", &folder.path().display().to_string());
     user.press("Save");
