@@ -28,7 +28,9 @@ class RealModel(BrowserCase):
         print(f"{time.monotonic() - started:.0f} s", losses, self.heard("step")[0], self.heard("samples")[-1], sep="\n")
         for ours, theirs in zip(losses, before, strict=False):
             self.assertAlmostEqual(ours, theirs, delta=1e-12)
-        for label in "Download", "GGUF":
+        # The buttons move until these words are there.
+        for label, words in ("Download", "Finished"), ("GGUF", "I have the file"):
+            self.wait_for(words)
             with self.page.expect_download() as download:
                 self.press(label)
             download.value.save_as(Path(os.environ["WILLFIT_OUT"]) / download.value.suggested_filename)
