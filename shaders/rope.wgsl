@@ -1,10 +1,14 @@
-// Rotary positions: turns the pair (j, j + d/2) of each head of x[n, heads · d] by position · frequencies[j].
+// Rotary positions: turns the pair (j, j + pairs) of each head of x[n, heads · d] by position · frequencies[j].
+// Some models scale the turned pairs, and some leave the end of each head as it is.
 // A rotation's gradient is the rotation back, so nothing is kept.
 //
 // Angles are integers, in 2⁻³² turns. Overflow drops whole turns exactly, so a late position is as accurate as an early
 // one, where an f32 angle would have lost its fraction.
 
-struct Params { tokens: Layout, frequencies: Layout, x: Layout, y: Layout, direction: f32 }
+struct Params {
+    tokens: Layout, frequencies: Layout, x: Layout, y: Layout,
+    direction: f32, amplitude: f32, growth_rate: f32, growth_period: u32, head_dim: u32,
+}
 
 @group(0) @binding(0) var<storage, read_write> tokens: array<Token>;
 @group(0) @binding(1) var<storage, read_write> frequencies: array<u32>;
@@ -26,7 +30,9 @@ fn cos_sin(phase: u32) -> vec2f {
 
 // Pair j of the head that starts at `first_col`, turned.
 fn turned(row: u32, first_col: u32, j: u32) -> vec2f {
-    let turn = cos_sin(tokens[at(p.tokens, row, 0u)].position * frequencies[word_at(p.frequencies, 0u, j)]);
+    let position = tokens[at(p.tokens, row, 0u)].position;
+    let factor = p.amplitude * (1.0 + p.growth_rate * log(f32(1u + position / p.growth_period)));
+    let turn = factor * cos_sin(position * frequencies[word_at(p.frequencies, 0u, j)]);
     let sine = p.direction * turn.y;
     let i = word_at(p.x, row, first_col + j);
     let low = x[i];
@@ -40,9 +46,9 @@ fn rope(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let index = THREADS * group_index(grid) + thread;
     let row = index / (p.x.cols / 2u);
     let pair = index % (p.x.cols / 2u);
-    if row >= p.x.rows { return; }
+    let j = pair % (p.head_dim / 2u);
+    if row >= p.x.rows || j >= p.frequencies.cols { return; }
 
-    let j = pair % p.frequencies.cols;
     let both = turned(row, 2u * (pair - j), j);
     let i = word_at(p.x, row, 2u * (pair - j) + j);
     x[i] = both.x;
@@ -51,16 +57,18 @@ fn rope(grid: Grid, @builtin(local_invocation_index) thread: u32) {
 
 // Into `y`. A head is whole quads.
 fn fresh(row: u32, quad: u32) -> vec4f {
-    let half_head = p.frequencies.cols;
-    let first_col = 4u * quad - 4u * quad % (2u * half_head);
+    let count = vec4u(p.frequencies.cols);
+    let first_col = 4u * quad - 4u * quad % p.head_dim;
     let place = 4u * quad - first_col + LANES;
-    let is_high = place >= vec4u(half_head);
-    let j = select(place, place - half_head, is_high);
+    let is_high = place >= count;
+    let j = min(select(place, place - count, is_high), count - 1u);
     let pairs = transpose(mat4x2f(
         turned(row, first_col, j.x),
         turned(row, first_col, j.y),
         turned(row, first_col, j.z),
         turned(row, first_col, j.w),
     ));
-    return select(pairs[0], pairs[1], is_high);
+    let i = word_at(p.x, row, 4u * quad);
+    let unturned = vec4f(x[i], x[i + 1u], x[i + 2u], x[i + 3u]);
+    return select(select(pairs[0], pairs[1], is_high), unturned, place >= 2u * count);
 }

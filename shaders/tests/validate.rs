@@ -79,6 +79,7 @@ fn the_portable_kernels_need_no_feature() {
     let mut kernels = vec![Fill, Copy, Gather, GatherBackward, EmbedBackward, BiasBackward, Rope, AttentionStats];
     kernels.extend([RmsNormWeightBackward, Gated, GatedBackward, Probe]);
     kernels.extend([Dropout, Rescale, MagnitudeBackward, Multiply, Center, Activate, SquaredError]);
+    kernels.extend([Convolve, ConvolveBackward, ConvolveWeightBackward]);
     kernels.extend([LossSum, LossBackward, SumSquares, Clip, AdamW, AdamW8, Sgd, Ema]);
     let mut all: Vec<_> = kernels.into_iter().map(|kernel| on(kernel, &[])).collect();
     for dtype in WEIGHT_TYPES.map(Some) {

@@ -74,9 +74,11 @@ impl Fixture {
 
     /// The trained tensors, before training.
     pub fn initial(&self) -> Tensors {
-        let adapter = self.settings.adapter.is_some();
-        let file = if adapter { "adapter/adapter_model.safetensors" } else { "model/model.safetensors" };
-        tensors(&fs::read(path(self.name).join(file)).unwrap())
+        let file = match &self.settings.adapter {
+            Some(adapter) => format!("{adapter}/adapter_model.safetensors"),
+            None => format!("{}/model.safetensors", self.settings.model.as_ref().unwrap()),
+        };
+        tensors(&fs::read(file).unwrap())
     }
 
     /// What PyTorch made of it.

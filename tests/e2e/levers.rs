@@ -12,8 +12,22 @@ use crate::{cases, one_of_each, problem, with};
 pub const APART: &str = "memory = '1GiB'; host_memory = '1GiB'; offload = 'auto'";
 const TINY_LIMITS: &str = "buffer_limit = '4KiB'; block_tokens = 7; micro_batch_tokens = 90";
 
-const FIXTURES: &[&str] =
-    &["llama", "full", "gemma2", "gemma3", "smollm3", "qwen2", "tables", "dora", "dropout", "dora_dropout"];
+const FIXTURES: &[&str] = &[
+    "llama",
+    "full",
+    "gemma2",
+    "gemma3",
+    "smollm3",
+    "qwen2",
+    "tables",
+    "dora",
+    "dropout",
+    "dora_dropout",
+    "phi3",
+    "granite_dora",
+    "lfm2",
+    "lfm2_full",
+];
 const LOSSY: [&[&str]; 2] = [
     &[
         "optimizer = 'sgd'; lr = 0.5; weight_decay = 0.01",

@@ -64,6 +64,8 @@ macro_rules! fixtures {
 }
 
 fixtures!(llama llama3 mistral qwen2 qwen3 gemma gemma2 gemma3 smollm3 full);
+fixtures!(yarn phi3 phi3_long granite granite4 ministral3 gemma3_wrapped mistral3 granite_full granite_dora);
+fixtures!(lfm2 lfm2_full);
 fixtures!(rslora dora tables dropout dora_dropout sgd ema qlora);
 
 /// The cache shares its memory with the other phases.
@@ -82,10 +84,10 @@ fn an_evaluation_between_two_tokens_does_not_change_the_answer() {
     assert_eq!(row, [ids("prompt"), ids("ids")].concat());
 }
 
-/// Between them they have windows, both caps, normalised keys and DoRA's derived norms.
+/// Between them they have windows, both caps, normalised keys, DoRA's derived norms and convolutions.
 #[test]
 fn answers_on_the_gpu() {
-    for name in ["gemma2", "gemma3", "dora"] {
+    for name in ["gemma2", "gemma3", "dora", "lfm2"] {
         answers_alike(name, GPU);
     }
 }

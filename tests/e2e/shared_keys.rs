@@ -16,7 +16,7 @@ use willfit_graph::{
 use willfit_job::event::Events;
 use willfit_job::{Device, Settings, StopHandle};
 use willfit_models::Model;
-use willfit_ops::{Activation, DType, Heads, Limits, Norm, Random, Scalars};
+use willfit_ops::{Activation, DType, Heads, Limits, Norm, Random, Rotary, Scalars};
 use willfit_plan::Plan;
 use willfit_runtime::device::Chosen;
 use willfit_runtime::load::Loader;
@@ -57,8 +57,9 @@ fn layer(b: &mut Builder, kind: Kind, x: Value) -> Value {
             Kind::Source => (b.linear("q", x, 48, false), Some(["k", "v"].map(|name| b.linear(name, x, 24, false)))),
             Kind::Reader => (b.linear("q", x, 48, false), None),
         };
-        let q = b.rope(q, frequencies);
-        let own = own.map(|[k, v]| [b.rope(k, frequencies), v]);
+        let rotary = Rotary::plain(12);
+        let q = b.rope(q, frequencies, rotary);
+        let own = own.map(|[k, v]| [b.rope(k, frequencies, rotary), v]);
         let attended = b.attention_to(q, own, own.is_none().then_some(KeySource::Layer(SOURCE_LAYER)), heads);
         b.linear("o", attended, WIDTH, false)
     });
@@ -78,7 +79,8 @@ fn graph(mixed: bool) -> Graph {
     let embedding = Stage::Lookup { table: b.table(TEXT, "embedding", VOCABULARY, WIDTH), scale: 1.0, to: x };
     let layers = b.stack(x, "layers", &WINDOWS, |layer| KINDS[layer as usize], layer);
     let norm_weight = b.norm_weight("norm", WIDTH, NORM);
-    let head = Head { norm_weight, norm: NORM, table: b.table(TEXT, "head", VOCABULARY, WIDTH), softcap: None };
+    let head =
+        Head { norm_weight, norm: NORM, table: b.table(TEXT, "head", VOCABULARY, WIDTH), scale: 1.0, softcap: None };
     Graph { mixed, ..b.finish(vec![embedding, layers], Output::Logits { from: x, head }).unwrap() }
 }
 
@@ -160,7 +162,7 @@ async fn train(graph: &Graph, runtime: &mut Runtime, settings: &Settings) -> Out
         file.extend(bytes);
         Ok(())
     };
-    write_safetensors(graph, runtime, Version::Latest, None, append).await.unwrap();
+    write_safetensors(graph, runtime, Version::Latest, None, &Default::default(), append).await.unwrap();
     Outcome { steps, tensors: fixture::tensors(&file) }
 }
 

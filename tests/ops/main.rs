@@ -6,6 +6,7 @@
 
 mod adapter;
 mod attention;
+mod convolution;
 mod device;
 mod embed;
 mod gated;
@@ -63,6 +64,7 @@ suite! {
         attention::attention,
         attention::attention_stats,
         attention::attention_backward,
+        convolution::convolve,
         embed::embed,
         embed::embed_backward,
         gated::activate_plain,

@@ -17,9 +17,10 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 from common import mean_loss
+from families import GRANITE, GRANITE4, GROWING_YARN, LFM2, YARN, long_rope, model_class, new_model, untouched
 from tiny_tokenizers import BOS, EXAMPLES, save_tokenizer
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
@@ -53,6 +54,15 @@ TINY: list[tuple[str, str, dict[str, Any]]] = [
     ("gemma2", "gemma", {**WINDOWED, **CAPS}),
     ("smollm3", "llama3", {"num_hidden_layers": 5, "pad_token_id": None}),
     ("gemma3_text", "gemma", {**WINDOWED, "num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}),
+    ("gemma3", "gemma", {**WINDOWED, "num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}),
+    ("mistral3", "tekken", {"sliding_window": None}),
+    ("qwen2", "llama3", {"rope_parameters": YARN}),
+    ("ministral3", "tekken", {"rope_parameters": GROWING_YARN}),
+    ("lfm2", "llama3", LFM2),
+    ("granite", "gpt2", GRANITE),
+    ("granitemoehybrid", "granite4", GRANITE4),
+    ("phi3", "llama2", {"pad_token_id": None, **long_rope(16)}),
+    ("phi3", "gpt4o", {"pad_token_id": None, **long_rope(512), "tie_word_embeddings": True}),
 ]
 TEXT = "Ahoy! I've 1234567 CamelCase    gulls,\tand the café's sea/sky 海.\n\n Aye the"
 CHAT = f"user\n{TEXT}<|stop|>\nassistant\n<think> {TEXT}"
@@ -78,15 +88,17 @@ def export(willfit: str, source: Path | str, kind: str, out: Path, *flags: objec
 
 def load(folder: Path) -> Any:
     options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
-    model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+    model, report = model_class(AutoConfig.from_pretrained(folder)).from_pretrained(folder, **options)
     assert not any(report.values()), report
     return model
 
 
 def save_adapter(base: Path, folder: Path, **options: Any) -> Any:
     """Every trained tensor is moved from its start, where the adapter would change nothing."""
+    model = load(base)
+    options |= untouched(model)
     config = LoraConfig(r=5, lora_alpha=8, target_modules="all-linear", task_type="CAUSAL_LM", **options)
-    model = get_peft_model(load(base), config)
+    model = get_peft_model(model, config)
     for weight in model.parameters():
         if weight.requires_grad:
             weight += 0.04 * torch.randn(weight.shape)
@@ -96,6 +108,7 @@ def save_adapter(base: Path, folder: Path, **options: Any) -> Any:
 
 def check_merged(willfit: str, scratch: Path) -> Results:
     families = ["llama", "llama3", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "smollm3"]
+    families += ["yarn", "phi3", "granite", "granite4", "ministral3", "lfm2", "gemma3_wrapped", "mistral3"]
     cases = [(family, "") for family in families] + [(f, v) for f in ("llama3", "qwen2", "gemma3") for v in VARIANTS]
     for family, variant in cases:
         base, adapter = FIXTURES / family / "model", FIXTURES / family / "adapter"
@@ -114,7 +127,7 @@ def check_merged(willfit: str, scratch: Path) -> Results:
 
 
 def save_model(kind: str, config: dict[str, Any], folder: Path) -> None:
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **(SIZES | config)))
+    model = new_model(kind, SIZES | config)
     for weight in model.parameters():
         noise = torch.randn(weight.shape)
         weight.copy_(weight + noise / 4 if weight.ndim == 1 else noise * weight.shape[1] ** -0.5)

@@ -29,11 +29,12 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
-from transformers import AutoConfig, AutoModelForCausalLM, get_scheduler
+from transformers import AutoConfig, get_scheduler
 
 import masks
 import shared_keys
 from common import IGNORED, Row, mean_loss
+from families import GRANITE, GRANITE4, GROWING_YARN, LFM2, YARN, long_rope, model_class, new_model, untouched
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 VERSIONS = {name: version(name) for name in ("torch", "transformers", "peft")}
@@ -79,6 +80,7 @@ def llama3_rope(original_length: int) -> dict[str, Any]:
 
 TIED = {"tie_word_embeddings": True}
 WINDOWED = {"sliding_window": 16, "query_pre_attn_scalar": 24}
+PHI3 = {"hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 44}
 FEW = ["q_proj", "v_proj", "down_proj"]
 SGD = {"optimizer": "sgd", "lr": 0.5, "weight_decay": 0.01}
 CASES = {
@@ -93,6 +95,19 @@ CASES = {
         "gemma3_text", {**WINDOWED, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
     ),
     "smollm3": Case("smollm3", {"num_hidden_layers": 5, "no_rope_layers": [1, 0, 1, 1, 0]}),
+    "yarn": Case("qwen2", {"rope_parameters": YARN}, FEW),
+    "phi3": Case("phi3", {**PHI3, **long_rope(2048), "sliding_window": 24}),
+    # transformers takes the long factors for a row past the original length, which here is every row.
+    "phi3_long": Case("phi3", {**PHI3, **long_rope(2, attention_factor=1.3), **TIED}),
+    "granite": Case("granite", GRANITE),
+    "granite4": Case("granitemoehybrid", GRANITE4),
+    "ministral3": Case("ministral3", {"rope_parameters": GROWING_YARN}),
+    "gemma3_wrapped": Case("gemma3", {**WINDOWED, "sliding_window_pattern": 2}),
+    "mistral3": Case("mistral3", {"sliding_window": None}),
+    "lfm2": Case("lfm2", LFM2),
+    "lfm2_full": Case("lfm2", targets=None, base="lfm2"),
+    "granite_full": Case("granitemoehybrid", targets=None, base="granite4"),
+    "granite_dora": Case("granite", base="granite", lora={"lora_dropout": 0.25, "use_dora": True}, settings=SGD),
     "full": Case("llama", TIED, targets=None),
     "rslora": Case("llama", targets=FEW, base="llama3", lora={"use_rslora": True}),
     "dora": Case("qwen2", base="qwen2", lora={"use_dora": True}),
@@ -118,7 +133,7 @@ def write_rows(folder: Path, rows: list[Row]) -> None:
 
 def random_model(case: Case) -> Any:
     """The library's own initial weights leave attention uniform and norms and biases neutral, which hides mistakes."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(case.model_type, **{**CONFIG, **case.config}))
+    model = new_model(case.model_type, CONFIG | case.config)
     with torch.no_grad():
         for weight in model.parameters():
             noise = torch.randn(weight.shape)
@@ -137,7 +152,8 @@ def save_model(model: Any, case: Case, folder: Path) -> None:
 
 
 def load_model(folder: Path, attention: str = "eager") -> Any:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation=attention)
+    kind = model_class(AutoConfig.from_pretrained(folder))
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation=attention)
 
 
 @torch.no_grad()
@@ -150,7 +166,8 @@ def round_to_nf4(model: Any) -> None:
 
 
 def save_adapter(base: Any, case: Case, folder: Path) -> None:
-    lora = LoraConfig(r=5, lora_alpha=8, target_modules=case.targets, task_type="CAUSAL_LM", **case.lora)
+    options = case.lora | untouched(base)
+    lora = LoraConfig(r=5, lora_alpha=8, target_modules=case.targets, task_type="CAUSAL_LM", **options)
     model = get_peft_model(base, lora)
     for name, weight in model.named_parameters():
         if ".lora_B." in name:  # at zero, A would get no gradient
@@ -240,6 +257,7 @@ def write_case(case: Case, folder: Path) -> None:
         model = PeftModel.from_pretrained(model, folder / "adapter", is_trainable=True)
     if "lora_dropout" in case.lora:
         masks.install(model, case.lora["lora_dropout"], settings["batch"], dora="use_dora" in case.lora)
+    folder.mkdir(exist_ok=True)
     rows = random_rows(STEPS * (settings["batch"] if case.pairwise else BATCH))
     write_rows(folder, rows)
 

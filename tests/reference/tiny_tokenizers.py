@@ -18,11 +18,18 @@ TEMPLATE = (
 ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 PATTERNS = {
     "llama3": ENDINGS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES,
     "qwen2": ENDINGS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES,
     "tekken": f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|" + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES,
+    "gpt4o": f"{LEAD}{UPPER}*{LOWER}+{SUFFIX}|{LEAD}{UPPER}+{LOWER}*{SUFFIX}|"
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
+    + SPACES,
 }
+PATTERNS["granite4"] = PATTERNS["llama3"]
+# These keep the pattern's matches, where the others cut at them.
+INVERTED = ["gpt4o", "granite4"]
 BYTE_STYLES = ["gpt2", "smollm", *PATTERNS]
 PIECE_STYLES = ["llama2", "mistral", "gemma"]
 
@@ -38,7 +45,8 @@ def byte_level(style: str) -> Any:
     if style == "smollm":
         steps.insert(0, cut.Digits(individual_digits=True))
     if style in PATTERNS:
-        steps.insert(0, cut.Split(tk.Regex(PATTERNS[style]), "isolated"))
+        behaviour = "removed" if style in INVERTED else "isolated"
+        steps.insert(0, cut.Split(tk.Regex(PATTERNS[style]), behaviour, invert=style in INVERTED))
     tokenizer = tk.Tokenizer(tk.models.BPE(ignore_merges=style in ("llama3", "tekken")))
     tokenizer.pre_tokenizer, tokenizer.decoder = cut.Sequence(steps), tk.decoders.ByteLevel()
     alphabet = cut.ByteLevel.alphabet()

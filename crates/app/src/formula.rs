@@ -68,15 +68,21 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
         Op::RmsNormWeightBackward { .. } => {
             ("Norm weight's gradient", "d_weight += Σ dy[i] * x[i] * inverse_rms[i]".into())
         }
-        Op::Rope { inverse, ref into, .. } => {
+        Op::Rope { inverse, rotary, ref into, .. } => {
             let (title, minus) = if inverse { ("RoPE's gradient", "-") } else { ("RoPE", "") };
             let result = if into.is_some() { "into" } else { "y" };
-            (
-                title,
-                format!(
-                    "{result} = y, with each pair (j, j + d/2) of a head\nturned by {minus}position * frequencies[j]"
-                ),
-            )
+            let mut text = format!(
+                "{result} = y, with each pair (j, j + pairs) of a head\nturned by {minus}position * frequencies[j]"
+            );
+            if rotary.amplitude != 1.0 {
+                text += &format!(",\ntimes {}", short(rotary.amplitude));
+            }
+            text.extend(
+                rotary
+                    .growth
+                    .map(|(rate, period)| format!(",\ntimes 1 + {rate} · log(1 + floor(position / {period}))")),
+            );
+            (title, text)
         }
         Op::Attention { heads, .. } => {
             ("Attention", format!("{}\nlse = log Σ exp(s)\no = exp(s - lse) · v", scores(heads)))
@@ -89,6 +95,15 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
                  dq += ds · k\ndk += transpose(ds) · q\ndv += transpose(p) · d_o"
             );
             ("Attention's gradient", text)
+        }
+        Op::Convolve { taps, .. } => {
+            ("Convolution", format!("y[i] += Σ weight[t] * x[i - {} + t], for t < {taps}", taps - 1))
+        }
+        Op::ConvolveBackward { taps, .. } => {
+            ("Convolution's gradient", format!("dx[i - {} + t] += weight[t] * dy[i], for t < {taps}", taps - 1))
+        }
+        Op::ConvolveWeightBackward { taps, .. } => {
+            ("Filter's gradient", format!("d_weight[t] += Σ dy[i] * x[i - {} + t]", taps - 1))
         }
         Op::Activate { activation, .. } => ("Activation", format!("y = {}(x)", function(activation))),
         Op::ActivateBackward { activation, .. } => {

@@ -6,6 +6,7 @@ use willfit_ops::{Activation, DType, Op, Scalars};
 
 use crate::attention::{self, Inputs};
 use crate::bf16::Bf16Units;
+use crate::convolution::{self, Reach};
 use crate::linear::Term;
 use crate::memory::Operand;
 use crate::narrow::{in_f32, rows_in_f32};
@@ -76,9 +77,9 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars, units: Option<Bf16Units>) 
             });
         }
 
-        Op::Rope { tokens, frequencies, y, into, inverse } => {
+        Op::Rope { tokens, frequencies, y, into, rotary, inverse } => {
             let (tokens, frequencies) = (tokens.view(), bytemuck::cast_slice(frequencies.view().row(0)));
-            replace(y, into, |rows, y| rope::rotate(tokens.some_rows(rows), frequencies, y, inverse));
+            replace(y, into, |rows, y| rope::rotate(tokens.some_rows(rows), frequencies, y, rotary, inverse));
         }
 
         Op::Attention { tokens, q, k, v, mut o, mut lse, heads } => {
@@ -109,6 +110,21 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars, units: Option<Bf16Units>) 
                     attention::backward(&inputs, d_o, stats, [dq.whole(), dk, dv]);
                 });
             });
+        }
+
+        Op::Convolve { tokens, weight, x, y, taps } => {
+            convolution::forward(&Reach::new(tokens, &x, taps), weight.view().row(0), x.view(), y.view_mut());
+        }
+        Op::ConvolveBackward { tokens, weight, dx, dy, taps } => {
+            convolution::backward(&Reach::new(tokens, &dx, taps), weight.view().row(0), dx.view_mut(), dy.view());
+        }
+        Op::ConvolveWeightBackward { tokens, d_weight, x, dy, taps } => {
+            convolution::weight_backward(
+                &Reach::new(tokens, &x, taps),
+                d_weight.view_mut().row(0),
+                x.view(),
+                dy.view(),
+            );
         }
 
         Op::Activate { x, y, activation } => gated::plain(x.view(), y.view_mut(), activation),

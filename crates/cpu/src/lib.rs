@@ -7,6 +7,7 @@ mod adapter;
 mod attention;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_bf16.rs")]
 mod bf16;
+mod convolution;
 mod copy;
 mod embed;
 mod executor;

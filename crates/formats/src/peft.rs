@@ -192,6 +192,11 @@ impl AdapterConfig {
 
     /// The text of `adapter_config.json`. A plain adapter's has only keys that old versions of PEFT know too.
     pub fn to_json(&self) -> String {
+        self.to_json_beside(&[])
+    }
+
+    /// For a model with `towers`, whose projections have the same names as the targets and are not adapted.
+    pub fn to_json_beside(&self, towers: &[&str]) -> String {
         // PEFT declares an integer, so a whole number is written as one.
         let whole = self.alpha as u32;
         let alpha = if f64::from(whole) == self.alpha { json!(whole) } else { json!(self.alpha) };
@@ -215,6 +220,9 @@ impl AdapterConfig {
         ];
         for (key, _) in switches.into_iter().filter(|(_, on)| *on) {
             config[key] = json!(true);
+        }
+        if !towers.is_empty() {
+            config["exclude_modules"] = json!(format!(r".*\b({})\b.*", towers.join("|")));
         }
         if let Some(revision) = &self.revision {
             config["revision"] = json!(revision);

@@ -166,13 +166,27 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             new(Kernel::RmsNormWeightBackward, dy.cols.div_ceil(COLUMN_TILE), bind![dy, d_weight, x, inverse_rms])
         }
 
-        Op::Rope { tokens, frequencies, y, into, inverse } => {
+        Op::Rope { tokens, frequencies, y, into, rotary, inverse } => {
             let direction = if *inverse { -1.0 } else { 1.0 };
             let (kernel, workgroups) = match into {
                 Some(into) => (Kernel::RopeInto, per_output(into)),
                 None => (Kernel::Rope, per_item(y.rows, y.cols / 2)),
             };
-            new(kernel, workgroups, bind![tokens, frequencies, y, [into]]).floats([direction])
+            let (rate, period) = rotary.growth.unwrap_or((0.0, u32::MAX));
+            let dispatch = new(kernel, workgroups, bind![tokens, frequencies, y, [into]]);
+            dispatch.floats([direction, rotary.amplitude, rate]).words([period, rotary.head_dim])
+        }
+
+        Op::Convolve { tokens, weight, x, y, taps }
+        | Op::ConvolveBackward { tokens, weight, dx: x, dy: y, taps }
+        | Op::ConvolveWeightBackward { tokens, d_weight: weight, x, dy: y, taps } => {
+            let (kernel, rows) = match op {
+                Op::Convolve { .. } => (Kernel::Convolve, y.rows),
+                Op::ConvolveBackward { .. } => (Kernel::ConvolveBackward, x.rows),
+                _ => (Kernel::ConvolveWeightBackward, *taps),
+            };
+            let dispatch = new(kernel, per_item(rows, y.cols), bind![tokens, weight, x, y]);
+            dispatch.words([*taps, tokens.first_token, x.first_token])
         }
 
         Op::Attention { tokens, q, k, v, o, lse, heads } => {

@@ -47,8 +47,12 @@ impl Trial {
                 (most_rows, most_cols, kept_share) = (side / 2, u32::MAX, [kv_heads, heads.kv_heads]);
                 (heads.heads, heads.kv_heads) = (group * kv_heads, kv_heads);
             }
-            // Their widths say how large a head is.
+            // Their widths are whole heads.
             Op::Rope { .. } | Op::AttentionStats { .. } => most_cols = u32::MAX,
+            // Their weight is a multiple of their width.
+            Op::Convolve { .. } | Op::ConvolveBackward { .. } | Op::ConvolveWeightBackward { .. } => {
+                most_cols = u32::MAX
+            }
             _ => {}
         }
         let mut used_bytes = 0;

@@ -53,6 +53,15 @@ impl Net {
         self.attention()?.own
     }
 
+    /// The values that later tokens read: keys and values, and a convolution's input.
+    pub fn remembered(&self) -> Vec<Value> {
+        let convolved = self.nodes.iter().filter_map(|node| match node.kind {
+            NodeKind::Convolution(convolution) => Some(convolution.x),
+            _ => None,
+        });
+        self.own_keys().into_iter().flatten().chain(convolved).collect()
+    }
+
     /// The net whose keys and values it attends to, if that is another.
     pub fn shared_keys(&self) -> Option<NetId> {
         self.attention()?.shared

@@ -1,6 +1,6 @@
 //! The kinds of node in a net. `lower/rules` has the forward and the backward pass of each.
 
-use willfit_ops::{Activation, Heads};
+use willfit_ops::{Activation, Heads, Rotary};
 
 use crate::{Input, ParamId};
 
@@ -33,6 +33,7 @@ pub enum NodeKind {
     Center(Center),
     Rope(Rope),
     Attention(Attention),
+    Convolution(Convolution),
     Gated(Gated),
     Activate(Activate),
     Columns(Columns),
@@ -92,6 +93,7 @@ pub struct Center {
 pub struct Rope {
     pub x: Value,
     pub frequencies: ParamId,
+    pub rotary: Rotary,
 }
 
 /// One softmax over the layer's `own` keys and values, over those that a `shared` net made, or over both.
@@ -102,6 +104,14 @@ pub struct Attention {
     pub shared: Option<NetId>,
     pub lse: Value,
     pub heads: Heads,
+}
+
+/// Of each column of `x`, over the latest `taps` tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct Convolution {
+    pub x: Value,
+    pub weight: ParamId,
+    pub taps: u32,
 }
 
 /// `activation(gate) * up`, as in SwiGLU and GeGLU.
@@ -185,7 +195,8 @@ impl NodeKind {
             Self::Input | Self::Read(_) | Self::Fed(_) | Self::LogSumExp => Inputs::default(),
             Self::Linear(Linear { x, weight, onto, .. }) => inputs(&[x], onto.as_slice(), Some(weight)),
             Self::Bias(Bias { x, bias: param })
-            | Self::Rope(Rope { x, frequencies: param })
+            | Self::Convolution(Convolution { x, weight: param, .. })
+            | Self::Rope(Rope { x, frequencies: param, .. })
             | Self::Rescale(Rescale { x, magnitude: param, .. }) => inputs(&[], &[x], Some(param)),
             Self::Norm(Norm { x, weight, .. }) => inputs(&[x], &[], weight),
             Self::Dropout(Dropout { x, .. }) | Self::Center(Center { x }) | Self::Columns(Columns { x, .. }) => {

@@ -16,6 +16,8 @@ pub enum ParamKind {
     Table,
     /// A norm's weight or a bias, `[1, cols]`, and the value at which it changes nothing.
     Vector { neutral: f32 },
+    /// A convolution's weights for each column in turn, `[1, columns * taps]`.
+    Filter { taps: u32 },
     /// The adapter's `[rank, in]`.
     LoraA,
     /// The adapter's `[out, rank]`.
@@ -72,13 +74,14 @@ impl Param {
 
     /// Whether the base model's checkpoint holds it.
     pub fn is_base(&self) -> bool {
-        matches!(self.kind, ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. })
+        matches!(self.kind, ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. } | ParamKind::Filter { .. })
     }
 
     /// As a checkpoint states it.
     pub fn shape(&self) -> Vec<usize> {
         let shape = match (&self.kind, &self.kernel_shape) {
             (ParamKind::Vector { .. } | ParamKind::Magnitude, _) => vec![self.cols],
+            (&ParamKind::Filter { taps }, _) => vec![self.cols / taps, 1, taps],
             (_, Some(kernel)) => [&[self.rows], &kernel[..]].concat(),
             (_, None) => vec![self.rows, self.cols],
         };

@@ -138,6 +138,8 @@ pub enum Loop {
     Blocks(LaneId),
     /// The blocks of keys that the current block can see. Attention inside takes the current layer's window.
     Keys,
+    /// As `Keys`, for a node that sees only this many tokens, its own among them.
+    Recent(u32),
     /// The blocks of another lane's keys that the current block can see.
     KeysOf(LaneId),
     /// The current block's trained positions, a tile at a time.

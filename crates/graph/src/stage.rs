@@ -82,6 +82,8 @@ pub struct Head {
     pub norm_weight: ParamId,
     pub norm: Norm,
     pub table: ParamId,
+    /// Multiplies the logits, before any cap.
+    pub scale: f32,
     pub softcap: Option<f32>,
 }
 

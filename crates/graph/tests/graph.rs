@@ -20,7 +20,7 @@ fn graph(
     let (x, table) = (b.stream(TEXT, "residual", WIDTH), b.table(TEXT, "embedding", 16, WIDTH));
     let layer = |b: &mut Builder, kind, x| b.residual("sum", x, |b, x| branch(b, kind, x));
     let layers = b.stack(x, "layers", &vec![None; kinds.len()], |layer| kinds.as_bytes()[layer as usize], layer);
-    let head = Head { norm_weight: b.norm_weight("norm", WIDTH, NORM), norm: NORM, table, softcap: None };
+    let head = Head { norm_weight: b.norm_weight("norm", WIDTH, NORM), norm: NORM, table, scale: 1.0, softcap: None };
     b.finish(vec![Stage::Lookup { table, scale: 1.0, to: x }, layers], Output::Logits { from: x, head })
 }
 

@@ -1,27 +1,47 @@
 //! The parts from which families build their layers, under the names that transformers gives their modules.
 
 use willfit_graph::{Builder, KeySource, ParamId, Value};
-use willfit_ops::{Activation, Heads, Norm};
+use willfit_ops::{Activation, Heads, Norm, Rotary};
 
 use crate::decoder::Decoder;
 
-/// Grouped-query attention (GQA), with its four projections.
+/// Grouped-query attention (GQA), with its projections.
 #[derive(Clone, Copy)]
 pub(crate) struct SelfAttention {
     pub heads: Heads,
-    /// RoPE's frequencies. Without them the layer is not told positions.
-    pub rope: Option<ParamId>,
+    /// RoPE's frequencies, and the rest of it. Without them the layer is not told positions.
+    pub rope: Option<(ParamId, Rotary)>,
+    /// As [`Rotary::growth`], for the queries alone.
+    pub query_growth: Option<(f32, u32)>,
+    /// Whether one `qkv_proj` gives the queries, the keys and the values.
+    pub is_fused: bool,
     pub qkv_bias: bool,
+    pub output: &'static str,
     pub output_bias: bool,
+    pub output_scale: f32,
     /// Normalises queries and keys head by head.
     pub qk_norm: Option<Norm>,
+    /// Those modules' names, after `q_` and `k_`.
+    pub qk_norm_word: &'static str,
     /// Keys and values that it attends to besides its own.
     pub other_keys: Option<KeySource>,
 }
 
 impl SelfAttention {
-    pub fn new(heads: Heads, rope: Option<ParamId>) -> Self {
-        Self { heads, rope, qkv_bias: false, output_bias: false, qk_norm: None, other_keys: None }
+    pub fn new(heads: Heads, rope: Option<(ParamId, Rotary)>) -> Self {
+        Self {
+            heads,
+            rope,
+            query_growth: None,
+            is_fused: false,
+            qkv_bias: false,
+            output: "self_attn.o_proj",
+            output_bias: false,
+            output_scale: 1.0,
+            qk_norm: None,
+            qk_norm_word: "norm",
+            other_keys: None,
+        }
     }
 
     /// On all four projections, or on none.
@@ -31,56 +51,98 @@ impl SelfAttention {
 
     pub fn apply(self, b: &mut Builder, x: Value) -> Value {
         let Heads { heads, kv_heads, head_dim, .. } = self.heads;
-        let [q, k] = [("q", heads), ("k", kv_heads)].map(|(name, count)| {
-            let mut y = b.linear(&format!("self_attn.{name}_proj"), x, count * head_dim, self.qkv_bias);
+        let (q_cols, kv_cols) = (heads * head_dim, kv_heads * head_dim);
+        let fused = self.is_fused.then(|| b.linear("self_attn.qkv_proj", x, q_cols + 2 * kv_cols, self.qkv_bias));
+        let project = |b: &mut Builder, name: &str, first, cols| match fused {
+            Some(all) => b.columns(&format!("self_attn.{name}"), all, first, cols),
+            None => b.linear(&format!("self_attn.{name}_proj"), x, cols, self.qkv_bias),
+        };
+        let parts = [("q", 0, q_cols, self.query_growth), ("k", q_cols, kv_cols, None)];
+        let [q, k] = parts.map(|(name, first, cols, growth)| {
+            let mut y = project(b, name, first, cols);
             if let Some(norm) = self.qk_norm {
-                y = b.rms_norm(&format!("self_attn.{name}_norm"), y, head_dim, norm);
+                y = b.rms_norm(&format!("self_attn.{name}_{}", self.qk_norm_word), y, head_dim, norm);
             }
-            self.rope.map_or(y, |frequencies| b.rope(y, frequencies))
+            self.rope.map_or(y, |(frequencies, rotary)| b.rope(y, frequencies, Rotary { growth, ..rotary }))
         });
-        let v = b.linear("self_attn.v_proj", x, kv_heads * head_dim, self.qkv_bias);
+        let v = project(b, "v", q_cols + kv_cols, kv_cols);
         let attended = b.attention_to(q, Some([k, v]), self.other_keys, self.heads);
-        b.linear("self_attn.o_proj", attended, b.cols(x), self.output_bias)
+        b.scaled_linear(self.output, attended, b.cols(x), self.output_bias, self.output_scale)
     }
 }
 
 /// SwiGLU or GeGLU, by its activation.
-pub(crate) fn gated_mlp(b: &mut Builder, x: Value, width: u32, activation: Activation, bias: bool) -> Value {
-    let gate = b.linear("mlp.gate_proj", x, width, bias);
-    let up = b.linear("mlp.up_proj", x, width, bias);
-    let hidden = b.gated(gate, up, activation);
-    b.linear("mlp.down_proj", hidden, b.cols(x), bias)
+#[derive(Clone, Copy)]
+pub(crate) struct GatedMlp {
+    pub width: u32,
+    pub activation: Activation,
+    pub bias: bool,
+    /// The modules that give the gate and what it gates: two, or one that gives them side by side.
+    pub inputs: &'static [&'static str],
+    pub output: &'static str,
+    pub output_scale: f32,
+}
+
+impl GatedMlp {
+    pub fn with_bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
+    }
+
+    pub fn apply(self, b: &mut Builder, x: Value) -> Value {
+        let Self { width, bias, .. } = self;
+        let [gate, up] = if let [fused] = self.inputs {
+            let both = b.linear(fused, x, 2 * width, bias);
+            [("mlp.gate", 0), ("mlp.up", width)].map(|(name, first)| b.columns(name, both, first, width))
+        } else {
+            [0, 1].map(|index| b.linear(self.inputs[index], x, width, bias))
+        };
+        let hidden = b.gated(gate, up, self.activation);
+        b.scaled_linear(self.output, hidden, b.cols(x), bias, self.output_scale)
+    }
 }
 
 impl Decoder {
-    /// RoPE's frequencies for the layers being stated.
-    pub fn frequencies(&self, b: &mut Builder) -> ParamId {
-        let [full, windowed] = self.rope.map(|rope| rope.frequencies(self.heads.head_dim));
-        b.frequencies(|layer| if self.windows[layer as usize].is_some() { windowed.clone() } else { full.clone() })
+    /// RoPE for the layers being stated.
+    pub fn rotation(&self, b: &mut Builder) -> (ParamId, Rotary) {
+        let [full, windowed] = self.rope.each_ref().map(|rope| rope.frequencies());
+        let of_layer = |layer| if self.windows[layer as usize].is_some() { windowed.clone() } else { full.clone() };
+        (b.frequencies(of_layer), Rotary { amplitude: self.rope[0].amplitude, ..Rotary::plain(self.heads.head_dim) })
     }
 
     /// With RoPE, and nothing else.
     pub fn attention(&self, b: &mut Builder) -> SelfAttention {
-        SelfAttention::new(self.heads, Some(self.frequencies(b)))
+        SelfAttention::new(self.heads, Some(self.rotation(b)))
+    }
+
+    pub fn mlp(&self) -> GatedMlp {
+        let (width, activation) = (self.mlp_width, self.activation);
+        GatedMlp {
+            width,
+            activation,
+            bias: false,
+            inputs: &["mlp.gate_proj", "mlp.up_proj"],
+            output: "mlp.down_proj",
+            output_scale: 1.0,
+        }
     }
 
     pub fn rms_norm(&self, b: &mut Builder, module: &str, x: Value) -> Value {
         b.rms_norm(module, x, self.width, self.norm)
     }
 
-    /// `x + attention(norm(x))`.
+    /// `x + branch_scale * attention(norm(x))`.
     pub fn attention_block(&self, b: &mut Builder, x: Value, attention: SelfAttention) -> Value {
         b.residual("residual after attention", x, |b, x| {
             let x = self.rms_norm(b, "input_layernorm", x);
-            attention.apply(b, x)
+            SelfAttention { output_scale: self.branch_scale, ..attention }.apply(b, x)
         })
     }
 
-    /// `x + mlp(norm(x))`.
-    pub fn mlp_block(&self, b: &mut Builder, x: Value, bias: bool) -> Value {
+    /// `x + branch_scale * mlp(norm(x))`.
+    pub fn mlp_block(&self, b: &mut Builder, x: Value, mlp: GatedMlp) -> Value {
         b.residual("residual after mlp", x, |b, x| {
             let x = self.rms_norm(b, "post_attention_layernorm", x);
-            gated_mlp(b, x, self.mlp_width, self.activation, bias)
+            GatedMlp { output_scale: self.branch_scale, ..mlp }.apply(b, x)
         })
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use willfit_ops::{Activation, Heads, MAX_HEAD_DIM, Norm};
 
 use crate::config::{Config, ConfigError};
-use crate::rope::Rope;
+use crate::rope::{Rope, RopeKeys};
 
 // Each is several times the largest in any released model.
 pub(crate) const MAX_LAYERS: u32 = 1024;
@@ -23,6 +23,9 @@ pub(crate) struct Decoder {
     /// For the layers without a window, and for those with one.
     pub rope: [Rope; 2],
     pub embedding_scale: f32,
+    /// Multiplies what attention and the MLP add to the residual stream.
+    pub branch_scale: f32,
+    pub logit_scale: f32,
     pub logit_softcap: Option<f32>,
     /// Whether the head is the embedding, if the config does not say.
     pub tied_by_default: bool,
@@ -34,28 +37,41 @@ pub(crate) struct Defaults {
     pub kv_heads: Option<u32>,
     pub head_dim: Option<u32>,
     pub rope_theta: Option<f64>,
+    pub epsilon: Option<f64>,
     pub tied: bool,
 }
 
 impl Decoder {
     /// The plainest decoder of the config's size.
     pub fn read(config: &Config, defaults: Defaults) -> Result<Self, ConfigError> {
-        let original = "use the original model, and --quantize if it must be smaller";
-        config.refuse_unless("quantization_config", Value::Null, original)?;
-        config.refuse_unless("quantization", Value::Null, original)?;
+        Self::read_with(config, defaults, |keys, head_dim| keys.whole(head_dim))
+    }
+
+    /// For a family that reads RoPE's keys in a way of its own. `rope` also gets the size of a head.
+    pub fn read_with(
+        config: &Config,
+        defaults: Defaults,
+        rope: impl FnOnce(RopeKeys, u32) -> Result<Rope, ConfigError>,
+    ) -> Result<Self, ConfigError> {
+        refuse_quantised(config)?;
         config.refuse_unless("attention_dropout", json!(0), "set it to 0 to train without")?;
         config.refuse_unless("use_bidirectional_attention", json!(false), "choose a causal model")?;
         let width = config.count("hidden_size", None, MAX_WIDTH)?;
-        let rope = Rope::read_kind(config, "full_attention", "rope_theta", defaults.rope_theta.unwrap_or(10_000.0))?;
+        let heads = heads(config, width, &defaults)?;
+        let keys = RopeKeys::read(config, "full_attention", "rope_theta", defaults.rope_theta.unwrap_or(10_000.0))?;
+        let rope = rope(keys, heads.head_dim)?;
+        let epsilon = config.positive("rms_norm_eps", None)?.or(defaults.epsilon).unwrap_or(1e-6) as f32;
         Ok(Self {
             width,
             mlp_width: config.count("intermediate_size", None, MAX_WIDTH)?,
-            heads: heads(config, width, &defaults)?,
-            norm: Norm { epsilon: config.positive("rms_norm_eps", None)?.unwrap_or(1e-6) as f32, weight_offset: 0.0 },
+            heads,
+            norm: Norm { epsilon, weight_offset: 0.0 },
             activation: Activation::Silu,
             windows: vec![None; config.count("num_hidden_layers", None, MAX_LAYERS)? as usize],
-            rope: [rope; 2],
+            rope: [rope.clone(), rope],
             embedding_scale: 1.0,
+            branch_scale: 1.0,
+            logit_scale: 1.0,
             logit_softcap: None,
             tied_by_default: defaults.tied,
         })
@@ -80,6 +96,12 @@ impl Decoder {
         Ok(Self { activation, ..self })
     }
 
+    /// For an MLP whose gate and up are one projection. Its second half must start on 16 bytes.
+    pub fn check_fused_mlp(&self, config: &Config, key: &str) -> Result<(), ConfigError> {
+        let advice = "in this family it must be a multiple of 4";
+        if self.mlp_width.is_multiple_of(4) { Ok(()) } else { Err(config.unsupported(key, advice)) }
+    }
+
     /// Gives `sliding_window` to the layers that `layer_types` names or, without that list, that `slides` picks.
     pub fn with_windows(mut self, config: &Config, slides: impl Fn(u32) -> bool) -> Result<Self, ConfigError> {
         let window = config.nullable("sliding_window", Some(4096))?;
@@ -100,6 +122,12 @@ impl Decoder {
         }
         Ok(self)
     }
+}
+
+pub(crate) fn refuse_quantised(config: &Config) -> Result<(), ConfigError> {
+    let original = "use the original model, and --quantize if it must be smaller";
+    config.refuse_unless("quantization_config", Value::Null, original)?;
+    config.refuse_unless("quantization", Value::Null, original)
 }
 
 fn heads(config: &Config, width: u32, defaults: &Defaults) -> Result<Heads, ConfigError> {

@@ -23,6 +23,11 @@ pub(crate) trait Family: Debug + Send + Sync {
     /// The forward pass of one kind of layer.
     fn layer(&self, b: &mut Builder, decoder: &Decoder, kind: usize, x: Value) -> Value;
 
+    /// The module that normalises the last layer's output.
+    fn final_norm(&self) -> &'static str {
+        "norm"
+    }
+
     /// How llama.cpp computes it.
     fn architecture(&self, decoder: &Decoder) -> Architecture;
 }
@@ -33,16 +38,21 @@ pub(crate) struct Architecture {
     pub activation: Activation,
     /// Whether its RoPE rotates neighbours. transformers rotates a head's first half against its second.
     pub rotates_neighbours: bool,
-    /// Whether it takes a factor for each RoPE frequency, as Llama 3 needs.
+    /// Whether it takes a factor for each RoPE frequency, as Llama 3 and LongRoPE need.
     pub has_rope_factors: bool,
     pub has_windows: bool,
     pub has_own_head: bool,
-    /// Its names for modules, where they are not the usual ones.
+    /// Its names for modules, where they are not the usual ones. A module with several is cut into equal parts.
     pub modules: &'static [(&'static str, &'static str)],
-    /// The last module that the queries go through, by its name there.
-    pub query_module: &'static str,
+    /// The last module that the queries go through, by its name there. `None` if it is told the scores' scale.
+    pub query_module: Option<&'static str>,
     /// It divides the scores by the root of this. `None` stands for the head's size.
     pub query_scalar: Option<u32>,
+    /// Metadata of its own.
+    pub numbers: Vec<(&'static str, f32)>,
+    pub counts: Vec<(&'static str, u32)>,
+    /// For each layer, whether it attends. Empty if all do.
+    pub attends: Vec<bool>,
     /// What it cannot compute, in the config's words, each with whether this model has that.
     pub lacks: Vec<(bool, &'static str)>,
 }
@@ -57,9 +67,20 @@ impl Architecture {
             has_windows: false,
             has_own_head: true,
             modules: &[],
-            query_module: "attn_q",
+            query_module: Some("attn_q"),
             query_scalar: None,
+            numbers: Vec::new(),
+            counts: Vec::new(),
+            attends: Vec::new(),
             lacks: Vec::new(),
         }
+    }
+}
+
+impl Decoder {
+    /// An entry for [`Architecture::lacks`].
+    pub fn lacks_usual_heads(&self) -> (bool, &'static str) {
+        let is_other = self.heads.heads * self.heads.head_dim != self.width;
+        (is_other, "a `head_dim` other than `hidden_size` over `num_attention_heads`")
     }
 }

@@ -11,6 +11,7 @@ mod model;
 mod policy;
 mod rope;
 mod sizes;
+mod wrapper;
 
 pub use config::ConfigError;
 pub use llama_cpp::{Inexpressible, LlamaCpp, Module};
@@ -21,9 +22,11 @@ pub use policy::{
     PolicyShape, Tower,
 };
 pub use sizes::{BuiltIn, built_in, built_ins};
+pub use wrapper::released_name;
 
 use config::{Config, MAX_BILLIONS};
 use willfit_graph::{Param, Tuning};
+use wrapper::WRAPPERS;
 
 impl Model {
     /// Reads the contents of a `config.json`: transformers', or for a policy also openpi's or LeRobot's.
@@ -39,9 +42,20 @@ impl Model {
             return Ok(policy);
         }
         let model_type: String = config.required("model_type")?;
+        let Some(wrapper) = WRAPPERS.iter().find(|wrapper| wrapper.model_type == model_type) else {
+            return Self::read_family(config);
+        };
+        let text = Self::read_family(&Config(&wrapper.text_config(config)?));
+        let text = text.map_err(|error| error.within("text_config"))?;
+        Ok(Self { model_type: wrapper.model_type, towers: wrapper.towers, ..text })
+    }
+
+    fn read_family(config: &Config) -> Result<Self, ConfigError> {
+        let model_type: String = config.required("model_type")?;
         let types = || families::ALL.iter().copied().flatten();
         let Some((name, parse)) = types().find(|(name, _)| *name == model_type) else {
-            let known = Vec::from_iter(types().map(|(name, _)| *name)).join(", ");
+            let known = Vec::from_iter(types().map(|(name, _)| *name).chain(WRAPPERS.iter().map(|it| it.model_type)))
+                .join(", ");
             return Err(config.unsupported(
                 "model_type",
                 &format!("choose a model of one of these types: {known}, pi0, pi05, paligemma"),

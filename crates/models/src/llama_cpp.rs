@@ -4,9 +4,9 @@
 use crate::decoder::Decoder;
 use crate::family::Architecture;
 use crate::model::Model;
-use crate::rope::{Rope, Scaling};
+use crate::rope::{Scaling, USUAL_YARN_TURNS, yarn_amplitude};
 
-/// What transformers and llama.cpp call a module, unless its architecture says otherwise. The first match counts.
+/// What transformers and llama.cpp call a module, unless its architecture says otherwise.
 const MODULES: [(&str, &str); 14] = [
     ("model.embed_tokens", "token_embd"),
     ("model.norm", "output_norm"),
@@ -38,12 +38,14 @@ pub struct LlamaCpp<'a> {
     pub architecture: &'static str,
     /// Metadata under the architecture's name: the whole numbers,
     pub counts: Vec<(&'static str, u32)>,
+    /// those that differ by layer,
+    pub lists: Vec<(&'static str, Vec<u32>)>,
     /// the fractions,
     pub numbers: Vec<(&'static str, f32)>,
     /// and the words.
     pub words: Vec<(&'static str, &'static str)>,
-    /// What each RoPE frequency is divided by, for Llama 3.
-    pub rope_factors: Option<Vec<f32>>,
+    /// What each RoPE frequency is divided by, under the names of their tensors.
+    pub rope_factors: Vec<(&'static str, Vec<f32>)>,
     /// A sliding window that this architecture lacks. The context is cut to it, since up to there it changes nothing.
     pub lost_window: Option<u32>,
 }
@@ -52,6 +54,8 @@ pub struct LlamaCpp<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Module {
     pub name: String,
+    /// Which of how many equal parts of the outputs it takes.
+    pub part: (u32, u32),
     /// Added first,
     pub offset: f32,
     /// and then multiplied by this.
@@ -66,11 +70,15 @@ impl Model {
     pub fn for_llama_cpp(&self, untied: bool) -> Result<LlamaCpp<'_>, Inexpressible> {
         let (decoder, rules) = (&self.decoder, self.family.architecture(&self.decoder));
         let architecture = rules.name;
-        let has_llama3_rope = matches!(decoder.rope[0].scaling, Scaling::Llama3 { .. });
+        let [rope, windowed_rope] = &decoder.rope;
+        let has_factors = matches!(rope.scaling, Scaling::Llama3 { .. } | Scaling::Long { .. });
+        let is_other_yarn =
+            matches!(rope.scaling, Scaling::Yarn { turns, truncates, .. } if turns != USUAL_YARN_TURNS || !truncates);
         let common = [
             (decoder.activation != rules.activation, "this `hidden_act`"),
             (untied && !rules.has_own_head, "a head that differs from the embeddings, as training either gives"),
-            (has_llama3_rope && !rules.has_rope_factors, "the llama3 kind of `rope_scaling`"),
+            (has_factors && !rules.has_rope_factors, "the llama3 or longrope kind of `rope_scaling`"),
+            (is_other_yarn, "YaRN with its own `beta_fast`, `beta_slow` or `truncate`"),
         ];
         if let Some(&(_, what)) = common.iter().chain(&rules.lacks).find(|(has, _)| *has) {
             return Err(Inexpressible { architecture, what });
@@ -85,21 +93,27 @@ impl Model {
             ("feed_forward_length", decoder.mlp_width),
             ("block_count", decoder.depth()),
             ("attention.head_count", heads.heads),
-            ("attention.head_count_kv", heads.kv_heads),
             ("attention.key_length", heads.head_dim),
             ("attention.value_length", heads.head_dim),
-            ("rope.dimension_count", heads.head_dim),
+            ("rope.dimension_count", rope.width),
         ];
-        let [rope, windowed_rope] = decoder.rope;
+        counts.extend(&rules.counts);
+        let (kv_heads, mut lists) = ("attention.head_count_kv", Vec::new());
+        if rules.attends.is_empty() {
+            counts.push((kv_heads, heads.kv_heads));
+        } else {
+            lists.push((kv_heads, rules.attends.iter().map(|&attends| u32::from(attends) * heads.kv_heads).collect()));
+        }
         let mut numbers =
             vec![("attention.layer_norm_rms_epsilon", decoder.norm.epsilon), ("rope.freq_base", rope.theta)];
+        numbers.extend(&rules.numbers);
         numbers.extend(heads.softcap.map(|cap| ("attn_logit_softcapping", cap)));
         numbers.extend(decoder.logit_softcap.map(|cap| ("final_logit_softcapping", cap)));
         if let Some(window) = window.filter(|_| rules.has_windows) {
             counts.push(("attention.sliding_window", window));
             numbers.push(("rope.freq_base_swa", windowed_rope.theta));
         }
-        let (mut words, mut rope_factors) = (Vec::new(), None);
+        let (mut words, mut rope_factors) = (Vec::new(), Vec::new());
         match rope.scaling {
             Scaling::None => {}
             Scaling::Linear { factor } => {
@@ -107,31 +121,48 @@ impl Model {
                 numbers.push(("rope.scaling.factor", factor));
             }
             Scaling::Llama3 { .. } => {
-                let plain = Rope { scaling: Scaling::None, ..rope }.frequencies(heads.head_dim);
-                rope_factors = Some(plain.iter().zip(rope.frequencies(heads.head_dim)).map(|(a, b)| a / b).collect());
+                let factors = rope.unscaled().zip(rope.frequencies()).map(|(a, b)| a / b);
+                rope_factors.push(("rope_freqs", factors.collect()));
+            }
+            Scaling::Yarn { factor, original_positions, .. } => {
+                words.push(("rope.scaling.type", "yarn"));
+                counts.push(("rope.scaling.original_context_length", original_positions));
+                // It applies the usual amplitude by itself.
+                let rest = rope.amplitude / yarn_amplitude(factor.into(), 1.0) as f32;
+                numbers.extend([("rope.scaling.factor", factor), ("rope.scaling.attn_factor", rest)]);
+            }
+            Scaling::Long { ref factors, original_positions, .. } => {
+                counts.push(("rope.scaling.original_context_length", original_positions));
+                numbers.push(("rope.scaling.attn_factor", rope.amplitude));
+                rope_factors.extend(["rope_factors_short", "rope_factors_long"].into_iter().zip(factors.clone()));
             }
         }
         let lost_window = lost_window.filter(|&window| window < positions);
-        Ok(LlamaCpp { decoder, rules, architecture, counts, numbers, words, rope_factors, lost_window })
+        Ok(LlamaCpp { decoder, rules, architecture, counts, lists, numbers, words, rope_factors, lost_window })
     }
 }
 
 impl LlamaCpp<'_> {
     /// `path` is transformers' name for a module; `layer` is `None` outside the layers.
-    pub fn module(&self, path: &str, layer: Option<u32>) -> Module {
+    pub fn modules(&self, path: &str, layer: Option<u32>) -> Vec<Module> {
         let Self { decoder, rules, .. } = self;
-        let listed = rules.modules.iter().chain(&MODULES).find(|(end, _)| path.ends_with(end));
-        let &(_, name) = listed.expect("every module is listed");
-        let is_rotated = matches!(name, "attn_q" | "attn_k");
-        Module {
+        let named = |list: &[(&str, &'static str)]| {
+            Vec::from_iter(list.iter().filter(|(end, _)| path.ends_with(end)).map(|&(_, name)| name))
+        };
+        let names = [named(rules.modules), named(&MODULES)].into_iter().find(|names| !names.is_empty());
+        let names = names.expect("every module is listed");
+        let module = |(index, &name): (u32, &&str)| Module {
             name: layer.map_or(name.to_owned(), |layer| format!("blk.{layer}.{name}")),
+            part: (index, names.len() as u32),
             offset: if name.ends_with("norm") { decoder.norm.weight_offset } else { 0.0 },
-            factor: if name == rules.query_module { self.query_factor() } else { 1.0 },
-            interleave: (rules.rotates_neighbours && is_rotated).then_some(decoder.heads.head_dim),
-        }
+            factor: if Some(name) == rules.query_module { self.query_factor() } else { 1.0 },
+            interleave: (rules.rotates_neighbours && matches!(name, "attn_q" | "attn_k"))
+                .then_some(decoder.heads.head_dim),
+        };
+        (0..).zip(&names).map(module).collect()
     }
 
-    /// GGUF cannot state the scale of the scores, so any difference goes into the weights that make the queries.
+    /// Most architectures are not told the scale of the scores, so any difference goes into the weights that make the queries.
     fn query_factor(&self) -> f32 {
         let heads = self.decoder.heads;
         let factor = heads.scale * (self.rules.query_scalar.unwrap_or(heads.head_dim) as f32).sqrt();

@@ -81,7 +81,7 @@ impl Model {
 
     /// Its `params.json`, or `None` if mistral-inference has no such model.
     pub fn mistral_params(&self) -> Option<Value> {
-        let (decoder, [rope, _]) = (&self.decoder, self.decoder.rope);
+        let (decoder, [rope, _]) = (&self.decoder, &self.decoder.rope);
         let is_plain = decoder.activation == Activation::Silu && matches!(rope.scaling, Scaling::None) && !self.tied;
         if self.model_type != "mistral" || !is_plain {
             return None;

@@ -9,6 +9,8 @@ use crate::config::{Config, ConfigError};
 use crate::decoder::Decoder;
 use crate::family::Family;
 use crate::policy::Policy;
+use crate::rope::Scaling;
+use crate::wrapper::WRAPPED_ROOT;
 
 /// Several times the largest in any released model.
 const MAX_VOCABULARY: u32 = 1 << 22;
@@ -25,6 +27,8 @@ pub struct Model {
     pub vocabulary: u32,
     /// For a robot policy, all but the backbone that the other fields describe.
     pub policy: Option<Policy>,
+    /// The modules of its checkpoint that stand beside the language model, and are left as they are.
+    pub towers: &'static [&'static str],
     pub(crate) model_type: &'static str,
     pub(crate) decoder: Decoder,
     pub(crate) family: Arc<dyn Family>,
@@ -44,6 +48,7 @@ impl Model {
             initializer_range: Some(config.or("initializer_range", 0.02)?),
             vocabulary: config.count("vocab_size", None, MAX_VOCABULARY)?,
             policy: None,
+            towers: &[],
             model_type,
             decoder,
             family: family.into(),
@@ -57,18 +62,44 @@ impl Model {
         let Self { decoder: decoder @ Decoder { width, norm, .. }, family, .. } = self;
         let mut b = Builder::new(tuning, self.stored_as, &[Lane::PLAIN_TEXT]);
         let x = b.stream(TEXT, "residual", *width);
-        let table = b.table(TEXT, "model.embed_tokens", self.vocabulary, *width);
+        let root = if self.towers.is_empty() { "model" } else { WRAPPED_ROOT };
+        let table = b.table(TEXT, &format!("{root}.embed_tokens"), self.vocabulary, *width);
         let embedding = Stage::Lookup { table, scale: decoder.embedding_scale, to: x };
         let kind_of = |layer| family.kind(layer);
-        let layers =
-            b.stack(x, "model.layers", &decoder.windows, kind_of, |b, kind, x| family.layer(b, decoder, kind, x));
+        let layers = b.stack(x, &format!("{root}.layers"), &decoder.windows, kind_of, |b, kind, x| {
+            family.layer(b, decoder, kind, x)
+        });
         let head = Head {
-            norm_weight: b.norm_weight("model.norm", *width, *norm),
+            norm_weight: b.norm_weight(&format!("{root}.{}", family.final_norm()), *width, *norm),
             norm: *norm,
             table: if self.tied && !b.unties() { table } else { b.table(TEXT, "lm_head", self.vocabulary, *width) },
+            scale: decoder.logit_scale,
             softcap: decoder.logit_softcap,
         };
         b.finish(vec![embedding, layers], Output::Logits { from: x, head })
+    }
+
+    /// With LongRoPE, the length past which rows need other frequencies.
+    pub fn short_context(&self) -> Option<u32> {
+        match self.decoder.rope[0].scaling {
+            Scaling::Long { original_positions, .. } => Some(original_positions),
+            _ => None,
+        }
+    }
+
+    /// Chooses LongRoPE's frequencies for a whole run, so that a row's result never depends on its neighbours.
+    pub fn expect_rows_of(&mut self, max_length: u32) {
+        for rope in &mut self.decoder.rope {
+            if let Scaling::Long { original_positions, has_long_rows, .. } = &mut rope.scaling {
+                *has_long_rows = max_length > *original_positions;
+            }
+        }
+    }
+
+    /// Whether a checkpoint's tensor belongs to one of its [`Self::towers`].
+    pub fn is_in_tower(&self, name: &str) -> bool {
+        let module = name.strip_prefix("model.").unwrap_or(name).split('.').next().unwrap_or_default();
+        self.towers.contains(&module)
     }
 
     pub fn head_dim(&self) -> u32 {

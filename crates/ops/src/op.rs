@@ -78,6 +78,28 @@ pub struct Norm {
     pub weight_offset: f32,
 }
 
+/// What RoPE does besides turning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rotary {
+    /// A multiple of 4. Where the turned pairs do not fill a head, the rest of it stays.
+    pub head_dim: u32,
+    /// Multiplies the turned pairs, as YaRN and LongRoPE ask.
+    pub amplitude: f32,
+    /// `(rate, period)` also multiplies them by `1 + rate * ln(1 + floor(position / period))`.
+    pub growth: Option<(f32, u32)>,
+}
+
+impl Rotary {
+    pub const fn plain(head_dim: u32) -> Self {
+        Self { head_dim, amplitude: 1.0, growth: None }
+    }
+
+    pub fn factor(self, position: u32) -> f32 {
+        let growth = self.growth.map_or(0.0, |(rate, period)| rate * ((position / period) as f32).ln_1p());
+        self.amplitude * (1.0 + growth)
+    }
+}
+
 /// Query head `h` uses key head `h / (heads / kv_heads)`. A score is `scale * q·k`, then capped.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heads {
@@ -199,10 +221,11 @@ ops! {
     /// `d_weight[0] += Σ dy[i] * x[i] * inverse_rms[i]`.
     RmsNormWeightBackward { x, dy, inverse_rms, d_weight; }
 
-    /// Rotates the pairs `(j, j + d/2)` of each head of `y[n, heads * d]` in place. `frequencies[1, d/2]` is u32, in
-    /// 2⁻³² turns a position, so the angle `position * frequencies[j]` wraps exactly. `inverse` rotates back, which
-    /// is the backward pass. With `into`, which is `Half`, the result goes there and `y` stays.
-    Rope { tokens, frequencies, y [into]; inverse: bool }
+    /// Rotates the pairs `(j, j + pairs)` of each head of `y[n, heads * d]` in place, and scales them: see [`Rotary`].
+    /// `frequencies[1, pairs]` is u32, in 2⁻³² turns a position, so the angle `position * frequencies[j]` wraps exactly.
+    /// `inverse` rotates back, which is the backward pass. With `into`, which is `Half`, the result goes there and `y`
+    /// stays.
+    Rope { tokens, frequencies, y [into]; rotary: Rotary, inverse: bool }
 
     /// Attends from `q[n, heads * d]` to one range of keys, `k` and `v` `[keys, kv_heads * d]`, and merges that into
     /// `o[n, heads * d]` (normalised) and `lse[n, heads]` (the log of the softmax's sum). Before the first range, `o`
@@ -216,6 +239,14 @@ ops! {
     /// Adds what one range of keys gives to `dq`, `dk` and `dv`. The last two may be several copies wide, if that
     /// number divides `heads / kv_heads`. What they get is then spread over the copies in any fixed way.
     AttentionBackward { tokens, q, k, v, d_o, stats, dq, dk, dv; heads: Heads }
+
+    /// A causal convolution of each column, from one range of earlier tokens `x`: `y[i, c] += Σ weight[0, c * taps + t] *
+    /// x[j, c]`, where token `j` is `taps - 1 - t` before token `i`, and not before `tokens[i].first_key`.
+    Convolve { tokens, weight, x, y; taps: u32 }
+    /// Adds what `dy` gives to the gradient of that range.
+    ConvolveBackward { tokens, weight, dx, dy; taps: u32 }
+    /// Adds what that range gives to the weight's gradient.
+    ConvolveWeightBackward { tokens, d_weight, x, dy; taps: u32 }
 
     /// `y = activation(x)`.
     Activate { x, y; activation: Activation }

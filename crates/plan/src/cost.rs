@@ -159,6 +159,8 @@ impl Tally<'_> {
                             self.counts.key_blocks
                         }
                         Loop::Keys => self.counts.key_blocks,
+                        // Only a few rows of the block before are read.
+                        Loop::Recent(_) => 1.0,
                         Loop::Tiles => self.counts.tiles,
                     };
                     self.add(body, times * turns);
@@ -241,6 +243,9 @@ impl Tally<'_> {
             | Op::RmsNormBackward { .. }
             | Op::RmsNormWeightBackward { .. }
             | Op::Rope { .. }
+            | Op::Convolve { .. }
+            | Op::ConvolveBackward { .. }
+            | Op::ConvolveWeightBackward { .. }
             | Op::AttentionStats { .. }
             | Op::Activate { .. }
             | Op::ActivateBackward { .. }

@@ -139,7 +139,7 @@ impl Walk<'_> {
                 }
             }
             Some(&Loop::Blocks(lane)) => self.block = (lane, turn),
-            Some(Loop::Keys) => self.key_block = (self.block.0, turn),
+            Some(Loop::Keys | Loop::Recent(_)) => self.key_block = (self.block.0, turn),
             Some(&Loop::KeysOf(lane)) => self.key_block = (lane, turn),
             Some(Loop::Runs(_)) => self.run = turn as usize,
             Some(Loop::Tiles) => self.tile = turn,
@@ -180,6 +180,7 @@ impl Walk<'_> {
             &Loop::IfFed(lane) => 0..u32::from(!self.feed.lane(lane).tokens.is_empty()),
             &Loop::Blocks(lane) => self.feed.lane(lane).blocks(program.block_tokens),
             Loop::Keys => blocks_of(self.feed.lane(self.block.0).keys_seen_by(self.fed(), self.window())),
+            &Loop::Recent(tokens) => blocks_of(self.feed.lane(self.block.0).keys_seen_by(self.fed(), Some(tokens))),
             Loop::KeysOf(_) => blocks_of(self.feed.lane(self.block.0).other_keys_seen_by(self.fed())),
             Loop::Runs(_) => 0..self.runs.len() as u32,
             Loop::Tiles => 0..self.targets().div_ceil(program.tile_tokens),

@@ -14,7 +14,8 @@ use willfit_ops::Limits;
 use willfit_plan::Plan;
 use xxhash_rust::xxh3::xxh3_64;
 
-const FAMILIES: [&str; 8] = ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "smollm3"];
+const FAMILIES: [&str; 11] =
+    ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "smollm3", "granite", "phi3", "lfm2"];
 const POLICIES: [&str; 3] = ["policies/pi0", "policies/pi05", "policies/fast"];
 /// Each is a list of changes to a plain LoRA run.
 const CASES: [&str; 12] = [

@@ -94,6 +94,7 @@ impl<'a> Loader<'a> {
         let by_size = if is_positions { 1.0 } else { (param.cols as f32).sqrt().recip() };
         let (centre, spread) = match param.kind {
             ParamKind::Vector { neutral } => (neutral, 0.0),
+            ParamKind::Filter { taps } => (0.0, (taps as f32).sqrt().recip()),
             ParamKind::LoraA => (0.0, (param.cols as f32).sqrt().recip()),
             ParamKind::Matrix | ParamKind::Table => (0.0, 3f32.sqrt() * self.standard_deviation.unwrap_or(by_size)),
             ParamKind::LoraB | ParamKind::Magnitude | ParamKind::RowNorms | ParamKind::Frequencies(_) => (0.0, 0.0),

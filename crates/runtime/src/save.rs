@@ -7,6 +7,7 @@ use willfit_ops::DType;
 use willfit_weights::files::append_zeros;
 use willfit_weights::naming::stored_name;
 use willfit_weights::source::ModelSource;
+use willfit_weights::towers::Towers;
 
 use super::state::Whole;
 use crate::Runtime;
@@ -17,12 +18,13 @@ pub enum Version {
     Average,
 }
 
-/// Writes the whole `model`, frozen parts too, in its own layout; or without one, the adapter.
+/// Writes the whole `model`, frozen parts and `towers` too, in its own layout; or without one, the adapter.
 pub async fn write_safetensors(
     graph: &Graph,
     runtime: &mut Runtime,
     version: Version,
     model: Option<&ModelSource>,
+    towers: &Towers,
     mut append: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let (program, naming) = (&runtime.plan.program, model.map(ModelSource::naming));
@@ -49,9 +51,10 @@ pub async fn write_safetensors(
     // The format has no padding, so the wider type goes first to stay aligned.
     tensors.sort_by_key(|(tensor, _)| tensor.encoding != Encoding::F32);
     let unused = naming.zip(model).and_then(|(naming, source)| naming.unused_head(&source.model));
-    append(&typed_safetensors_header(tensors.iter().map(|(tensor, _)| tensor).chain(&unused)))?;
+    append(&typed_safetensors_header(tensors.iter().map(|(tensor, _)| tensor).chain(towers.tensors()).chain(&unused)))?;
     for (_, whole) in tensors {
         whole.read(runtime, &mut append).await?;
     }
+    towers.copy(&mut append).await?;
     append_zeros(unused.map_or(0, |tensor| tensor.size_bytes()), append)
 }

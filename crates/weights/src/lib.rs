@@ -12,3 +12,4 @@ pub mod naming;
 pub mod native;
 pub mod source;
 pub mod stored;
+pub mod towers;

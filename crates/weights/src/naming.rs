@@ -2,9 +2,10 @@
 
 use willfit_formats::{Checkpoint, Encoding, NewTensor, Side, adapter_key, wrapped_key};
 use willfit_graph::{Param, ParamKind};
-use willfit_models::{Model, PolicyNames, is_rotated, mistral_name};
+use willfit_models::{Model, PolicyNames, is_rotated, mistral_name, released_name};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
+const WRAPPED_EMBEDDING: &str = "model.language_model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
 
 #[derive(Clone)]
@@ -13,6 +14,10 @@ pub enum Naming {
     Own,
     Mistral {
         head_dim: u32,
+    },
+    /// A language model beside towers, as it is released. transformers may also have saved it under the graph's names.
+    Wrapped {
+        is_as_released: bool,
     },
     Policy(PolicyNames),
 }
@@ -47,7 +52,8 @@ impl Naming {
     /// A base checkpoint's name for one of the graph's.
     pub fn stored(&self, name: &str) -> String {
         match self {
-            Self::Own => name.to_owned(),
+            Self::Own | Self::Wrapped { is_as_released: false } => name.to_owned(),
+            Self::Wrapped { .. } => released_name(name),
             Self::Mistral { .. } => mistral_name(name),
             Self::Policy(names) => names.stored(name),
         }
@@ -58,10 +64,11 @@ impl Naming {
         if let Self::Policy(names) = self {
             return names.table.clone();
         }
-        let mut names = vec![self.stored(EMBEDDING), self.stored(HEAD)];
+        let embedding = if matches!(self, Self::Wrapped { .. }) { WRAPPED_EMBEDDING } else { EMBEDDING };
+        let mut names = vec![self.stored(embedding), self.stored(HEAD)];
         names.retain(|name| checkpoint.tensors().contains_key(name));
         if names.is_empty() {
-            names.push(own_table(checkpoint).cloned().unwrap_or_else(|| self.stored(EMBEDDING)));
+            names.push(own_table(checkpoint).cloned().unwrap_or_else(|| self.stored(embedding)));
         }
         names
     }
@@ -79,6 +86,7 @@ impl Naming {
         match self {
             Self::Policy(names) if param.name.ends_with(HEAD) => names.table.clone(),
             Self::Policy(names) => vec![names.stored(&param.name_in(layer))],
+            Self::Wrapped { .. } => vec![released_name(&param.name_in(layer))],
             Self::Own | Self::Mistral { .. } => vec![param.name_in(layer)],
         }
     }

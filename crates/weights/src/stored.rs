@@ -34,11 +34,12 @@ impl Stored {
         let redundant = |name: &str| match &naming {
             // Old checkpoints carry RoPE's frequencies, which follow from the config.
             _ if name.ends_with(".rotary_emb.inv_freq") => true,
+            _ if model.is_in_tower(name) => true,
             Naming::Policy(names) => names.is_spare(name),
             _ => tied_table.iter().any(|table| table == name),
         };
         let advice = match naming {
-            Naming::Own => "Check that config.json belongs to these weights",
+            Naming::Own | Naming::Wrapped { .. } => "Check that config.json belongs to these weights",
             Naming::Mistral { .. } => "Check that params.json belongs to these weights",
             Naming::Policy(_) => "Check that config.json, and any --action-dim, belong to these weights",
         };

@@ -31,7 +31,7 @@ fn a_missing_model() {
 #[test]
 fn an_unsupported_model() {
     refuses(|desk| desk.set_config("model_type", json!("gpt2")), &["config.json", "gpt2", "llama, mistral"]);
-    refuses(|desk| desk.set_config("rope_scaling", json!({"rope_type": "yarn"})), &["config.json", "yarn"]);
+    refuses(|desk| desk.set_config("rope_scaling", json!({"rope_type": "dynamic"})), &["config.json", "dynamic"]);
     refuses(|desk| desk.write("model/config.json", "{\"model_type\": "), &["config.json", "line 1"]);
 }
 

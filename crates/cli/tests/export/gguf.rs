@@ -146,3 +146,32 @@ fn what_llama_cpp_would_compute_differently_is_refused() {
         bench.refuses("export run --format gguf-adapter --out out.gguf", words);
     }
 }
+
+#[test]
+fn granite_4s_fused_mlp_is_cut_in_two_and_its_scalars_are_stated() {
+    let bench = Bench::with_tokenizer("granite4");
+    bench.run(&format!("{EXPORT} --type f32"));
+    let (metadata, tensors) = gguf(&bench.path("out.gguf"));
+    let scalars = [("embedding_scale", 3.0), ("residual_scale", 0.4), ("attention.scale", 0.2), ("logit_scale", 0.7)];
+    for (key, expected) in scalars {
+        assert!((metadata[format!("granite.{key}")].as_f64().unwrap() - expected).abs() < 1e-6, "{key}");
+    }
+    let [gate, up] = ["gate", "up"].map(|name| &tensors[&format!("blk.1.ffn_{name}.weight")]);
+    assert_eq!((&gate.shape, &up.shape), (&vec![52, 36], &vec![52, 36]));
+    let fused = merged(&bench, "shared_mlp.input_linear");
+    assert!(gate.values.iter().chain(&up.values).zip(&fused.values).all(|(a, b)| (a - b).abs() < 1e-6));
+    assert_rows(&tensors["blk.1.attn_q.weight"], &merged(&bench, "self_attn.q_proj"), unpermuted, |x| x, 1e-6);
+}
+
+#[test]
+fn phi3_has_both_lists_of_longrope_factors() {
+    let bench = Bench::with_tokenizer("phi3");
+    bench.run(EXPORT);
+    let ((metadata, tensors), config) = (gguf(&bench.path("out.gguf")), bench.json("model/config.json"));
+    assert_eq!(metadata["phi3.rope.dimension_count"], 12);
+    for kind in ["short", "long"] {
+        let expected = config["rope_parameters"][format!("{kind}_factor")].as_array().unwrap();
+        let expected = Vec::from_iter(expected.iter().map(|factor| f64::from(factor.as_f64().unwrap() as f32)));
+        assert_eq!(tensors[&format!("rope_factors_{kind}.weight")].values, expected);
+    }
+}

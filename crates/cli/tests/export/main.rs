@@ -11,6 +11,7 @@ mod policies;
 mod provenance;
 mod readers;
 mod vocabulary;
+mod wrapped;
 
 use std::fs;
 use std::path::PathBuf;

@@ -79,6 +79,9 @@ impl Tape<'_> {
                     let keys = Vec::from_iter(own.into_iter().flatten().map(of).chain(context.keys.iter().copied()));
                     Some(self.map(TorchOp::Attention, name, of(q), &keys, &[&[of(q)], &keys[..]].concat()))
                 }
+                NodeKind::Convolution(node::Convolution { x, weight, .. }) => {
+                    Some(self.multiply(name, of(x), self.weight(weight)))
+                }
                 NodeKind::Gated(node::Gated { gate, up, .. }) if is_eager => {
                     Some(self.multiply(name, of(gate), of(up)))
                 }

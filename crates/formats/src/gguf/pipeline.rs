@@ -11,6 +11,7 @@ const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{
 const QWEN2: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const TEKKEN: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const GPT_4O: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pipeline {
@@ -56,6 +57,7 @@ impl Pipeline {
             ([Step::Pattern(LLAMA3), Step::Bytes(false)], false) => Self::Bytes("dbrx"),
             ([Step::Pattern(QWEN2), Step::Bytes(false)], false) => Self::Bytes("qwen2"),
             ([Step::Pattern(TEKKEN), Step::Bytes(false)], true) => Self::Bytes("tekken"),
+            ([Step::Pattern(GPT_4O), Step::Bytes(false)], false) => Self::Bytes("gpt-4o"),
             ([Step::Prepend, Step::MarkSpaces], false) => Self::Pieces { prefix: Prefix::Always, words: false },
             // Gemma cuts at spaces only after it has replaced them all.
             ([Step::MarkSpaces] | [Step::MarkSpaces, Step::CutAtSpaces], false) => {
@@ -77,7 +79,8 @@ impl<'a> Step<'a> {
             "Digits" if step["individual_digits"] == true => Self::Digits,
             "ByteLevel" if step["add_prefix_space"] == false => Self::Bytes(step["use_regex"] != false),
             "Split" if step["pattern"]["String"] == " " && step["invert"] == false => Self::CutAtSpaces,
-            "Split" if step["behavior"] == "Isolated" => {
+            // Each known pattern matches every character, so keeping only its matches drops nothing.
+            "Split" if step["behavior"] == "Isolated" || step["behavior"] == "Removed" && step["invert"] == true => {
                 step["pattern"]["Regex"].as_str().map_or(Self::Other, Self::Pattern)
             }
             "Prepend" if is_space("prepend") => Self::Prepend,

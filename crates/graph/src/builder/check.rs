@@ -93,14 +93,18 @@ fn first_holder_of_gradient(net: &Net, value: Value) -> Value {
 }
 
 fn attention(graph: &Graph, net: &Net) {
-    let count = net.nodes.iter().filter(|node| matches!(node.kind, NodeKind::Attention(_))).count();
-    assert!(count <= usize::from(net.layers.is_some()), "only a layer attends, and at most once");
-    let Some(attention) = net.attention() else { return };
-    assert!(attention.own.is_some() || attention.shared.is_some(), "attention needs keys");
+    let looks_back = |node: &&Node| matches!(node.kind, NodeKind::Attention(_) | NodeKind::Convolution(_));
+    let count = net.nodes.iter().filter(looks_back).count();
+    assert!(
+        count <= usize::from(net.layers.is_some()),
+        "only a layer attends, and at most once; convolving counts too"
+    );
     // All blocks' keys are made before the stream changes.
     let first_change = net.nodes.iter().position(|node| matches!(node.kind, NodeKind::Residual(_)));
     let is_early = |value: &Value| first_change.is_none_or(|change| value.0 < change);
-    assert!(attention.own.iter().flatten().all(is_early), "keys and values come before a layer's first residual");
+    assert!(net.remembered().iter().all(is_early), "keys and values come before a layer's first residual");
+    let Some(attention) = net.attention() else { return };
+    assert!(attention.own.is_some() || attention.shared.is_some(), "attention needs keys");
 
     let Some(source) = attention.shared.map(|id| graph.net(id)) else { return };
     let [k, _] = source.own_keys().expect("a layer can share only keys that it makes");

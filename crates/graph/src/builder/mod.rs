@@ -177,7 +177,9 @@ impl<'a> Builder<'a> {
             ParamKind::Frequencies(_) => (false, DType::U32),
             ParamKind::Matrix | ParamKind::Table if !full => (false, self.stored_as),
             // Vectors are too small for a narrow type to be worth its kernels.
-            ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. } => (full, DType::F32),
+            ParamKind::Matrix | ParamKind::Table | ParamKind::Vector { .. } | ParamKind::Filter { .. } => {
+                (full, DType::F32)
+            }
         };
         self.params.push(Param {
             name: format!("{}{name}", self.draft.prefix),

@@ -1,9 +1,11 @@
 //! The nodes of a net, other than projections. A value that a node consumes may have no other reader.
 
-use willfit_ops::{Activation, Heads, Norm};
+use willfit_ops::{Activation, Heads, Norm, Rotary};
 
 use super::Builder;
-use crate::node::{self, Activate, Attention, Center, Columns, Gated, Joined, Product, Residual, Rope, Sum};
+use crate::node::{
+    self, Activate, Attention, Center, Columns, Convolution, Gated, Joined, Product, Residual, Rope, Sum,
+};
 use crate::{Input, LaneId, Net, Node, NodeKind, ParamId, ParamKind, StreamId, Value};
 
 /// Which layer's keys and values another attends to.
@@ -71,9 +73,10 @@ impl Builder<'_> {
     }
 
     /// Consumes `x`.
-    pub fn rope(&mut self, x: Value, frequencies: ParamId) -> Value {
+    pub fn rope(&mut self, x: Value, frequencies: ParamId, rotary: Rotary) -> Value {
+        assert!(2 * self.params[frequencies.0].cols <= rotary.head_dim, "RoPE's pairs must lie within a head");
         let nodes = &mut self.draft.nodes;
-        nodes.push(Node { kind: NodeKind::Rope(Rope { x, frequencies }), ..nodes[x.0].clone() });
+        nodes.push(Node { kind: NodeKind::Rope(Rope { x, frequencies, rotary }), ..nodes[x.0].clone() });
         Value(nodes.len() - 1)
     }
 
@@ -98,6 +101,12 @@ impl Builder<'_> {
         });
         let lse = self.node("attention log-sum-exp", heads.heads, NodeKind::LogSumExp);
         self.node("attention", self.cols(q), NodeKind::Attention(Attention { q, own, shared, lse, heads }))
+    }
+
+    /// Mixes each column of `x` over the latest `taps` tokens of its row. Consumes `x`.
+    pub fn causal_convolution(&mut self, module: &str, x: Value, taps: u32) -> Value {
+        let weight = self.param(&format!("{module}.weight"), ParamKind::Filter { taps }, 1, self.cols(x) * taps);
+        self.node(module, self.cols(x), NodeKind::Convolution(Convolution { x, weight, taps }))
     }
 
     /// Consumes `gate` and `up`.

@@ -40,14 +40,21 @@ impl Linear {
 impl<'a> Builder<'a> {
     /// A projection, with its adapter if the tuning gives it one.
     pub fn linear(&mut self, module: &str, x: Value, cols: u32, bias: bool) -> Value {
+        self.scaled_linear(module, x, cols, bias, 1.0)
+    }
+
+    /// `scale` multiplies the result, at no cost of its own.
+    pub fn scaled_linear(&mut self, module: &str, x: Value, cols: u32, bias: bool, scale: f32) -> Value {
+        assert!(!bias || scale == 1.0, "{module}: a bias cannot be scaled");
         let weight = self.param(&format!("{module}.weight"), ParamKind::Matrix, cols, self.cols(x));
+        let base = Linear { scale, ..Linear::plain(x, weight) };
         let y = match self.adapter_for(module) {
             Some(lora) => {
-                let y = self.adapted(module, x, weight, lora);
-                self.draft.unadapted.push((y, Linear::plain(x, weight)));
+                let y = self.adapted(module, base, lora);
+                self.draft.unadapted.push((y, base));
                 y
             }
-            None => self.product(module, Linear::plain(x, weight)),
+            None => self.product(module, base),
         };
         if bias { self.biased(module, y) } else { y }
     }
@@ -71,7 +78,7 @@ impl<'a> Builder<'a> {
     }
 
     /// With `d` for `x` after dropout, LoRA is `W x + s B A d`. DoRA is `W (x - d) + m / ‖W + s B A‖ (W d + s B A d)`.
-    fn adapted(&mut self, module: &str, x: Value, weight: ParamId, lora: &Lora) -> Value {
+    fn adapted(&mut self, module: &str, unadapted @ Linear { x, weight, .. }: Linear, lora: &Lora) -> Value {
         let (cols, scale) = (self.params[weight.0].rows, lora.scale());
         let a = self.param(module, ParamKind::LoraA, lora.rank, self.cols(x));
         let b = self.param(module, ParamKind::LoraB, cols, lora.rank);
@@ -80,13 +87,15 @@ impl<'a> Builder<'a> {
             builder.node(&format!("{module} dropout"), builder.cols(x), NodeKind::Dropout(Dropout { x, dropout }))
         };
         let kept = if lora.dropout > 0.0 { drop(self, false) } else { x };
-        let plain = Linear::plain(if lora.dora { kept } else { x }, weight);
+        let plain = Linear { x: if lora.dora { kept } else { x }, ..unadapted };
         let base = self.product(module, plain);
         let narrow = self.product(&format!("{module}.lora_A"), Linear::plain(kept, a));
-        if plain.x == kept {
+        // The joint product has no scale for its base.
+        if plain.x == kept && plain.scale == 1.0 {
             self.draft.nodes[base.0].kind = NodeKind::Linear(Linear { adapter: Some(narrow), ..plain });
         }
-        let y = self.product(module, Linear { scale, onto: Some(base), ..Linear::plain(narrow, b) });
+        let y =
+            self.product(module, Linear { scale: scale * plain.scale, onto: Some(base), ..Linear::plain(narrow, b) });
         if !lora.dora {
             return y;
         }
@@ -98,7 +107,7 @@ impl<'a> Builder<'a> {
             return y;
         }
         let rest = drop(self, true);
-        self.product(module, Linear { onto: Some(y), ..Linear::plain(rest, weight) })
+        self.product(module, Linear { x: rest, onto: Some(y), ..unadapted })
     }
 
     fn adapter_for(&mut self, module: &str) -> Option<&'a Lora> {

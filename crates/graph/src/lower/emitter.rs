@@ -27,8 +27,8 @@ pub(super) struct Emitter<'a> {
     pub lane: LaneId,
     /// For each stream, where it is in the pass being written.
     pub streams: Vec<WithGradient<Operand>>,
-    /// For each net, where its keys and values go if they outlast its layer: for other layers, or as a cache.
-    pub lasting_keys: Vec<Option<WithGradient<[Operand; 2]>>>,
+    /// For each net, where its remembered values go if they outlast its layer: for other layers, or as a cache.
+    pub lasting_keys: Vec<Option<WithGradient<Vec<Operand>>>>,
     /// Room for the text's tokens, in the phase being written.
     pub text_tokens: u32,
     /// Whether dropout applies in the phase being written.

@@ -53,7 +53,7 @@ impl Emitter<'_> {
     }
 
     fn loss_backward(&mut self, tile: &Tile, stats: Operand, all_logits: &[Operand], dx: Operand) {
-        let Head { table, norm_weight, norm, softcap } = self.head();
+        let Head { table, norm_weight, norm, scale, softcap } = self.head();
         let targets = tile.targets;
         let d_normed = self.scratch("final norm gradient".to_owned(), Rows::Tile, dx.cols);
         for (index, (part, &logits)) in self.ports.params[table.0].clone().into_iter().zip(all_logits).enumerate() {
@@ -62,7 +62,7 @@ impl Emitter<'_> {
             let d_logits = into.unwrap_or(logits);
             self.head_product(d_logits, part, d_normed, Transpose::Nn, index > 0);
             if let Some(gradient) = self.gradients[table.0].get(index) {
-                self.matmul([d_logits, tile.normed, self.whole(gradient.tensor)], Transpose::Tn, 1.0, true);
+                self.matmul([d_logits, tile.normed, self.whole(gradient.tensor)], Transpose::Tn, scale, true);
             }
         }
         let dy = self.scratch("trained positions gradient".to_owned(), Rows::Tile, dx.cols);
@@ -109,7 +109,7 @@ impl Emitter<'_> {
     fn head_product(&mut self, a: Operand, part: Part, c: Operand, transpose: Transpose, accumulate: bool) {
         let weight = self.fetch(part);
         let (b, peak) = (self.whole(weight.tensor), self.peaks[self.head().table.0]);
-        self.push(Op::Matmul { a, b, c, peak, transpose, scale: 1.0, accumulate });
+        self.push(Op::Matmul { a, b, c, peak, transpose, scale: self.head().scale, accumulate });
     }
 }
 

@@ -198,31 +198,31 @@ impl Emitter<'_> {
         let graph = self.graph;
         self.lasting_keys = vec![None; graph.nets.len()];
         for net in graph.nets.iter().filter(|net| cached(net) || graph.readers_of_keys(net.id).next().is_some()) {
-            let Some(own) = net.own_keys() else { continue };
             self.enter(net);
             // Later layers of the same stack all read one copy, which must last from one turn of the loop to the next.
             let in_stack = graph.readers_of_keys(net.id).any(|reader| reader.lane == net.lane);
             let layers = net.layers.clone().filter(|_| !in_stack);
             let scope = if in_stack || cached(net) { Scope::Phase } else { Scope::Uses };
-            let tensors = own.map(|value| self.for_all_blocks(value, purpose, role));
-            let at = tensors.map(|tensor| self.declare(Tensor { layers: layers.clone(), scope, ..tensor }));
+            let at = Vec::from_iter(net.remembered().into_iter().map(|value| {
+                self.declare(Tensor { layers: layers.clone(), scope, ..self.for_all_blocks(value, purpose, role) })
+            }));
             self.lasting_keys[net.id.0] = Some(WithGradient { at, gradient: None });
         }
     }
 
     fn declare_key_gradients(&mut self, reach: &Reach) {
         for index in 0..self.lasting_keys.len() {
-            let Some(WithGradient { at, .. }) = self.lasting_keys[index] else { continue };
+            let Some(WithGradient { at, .. }) = self.lasting_keys[index].clone() else { continue };
             if !self.graph.readers_of_keys(NetId(index)).any(|reader| reach.nets[reader.id.0]) {
                 continue;
             }
-            let gradient = at.map(|keys: Operand| {
+            let gradient = Vec::from_iter(at.iter().map(|keys: &Operand| {
                 let like = self.tensor(keys.tensor).clone();
                 // Attention needs somewhere to put them even if nothing reads them, but then one layer's room will do.
                 let layers = like.layers.clone().filter(|_| reach.nets[index]);
                 let name = format!("{} gradient", like.name);
                 self.declare(Tensor { name, layers, dtype: DType::F32, scope: Scope::Uses, ..like })
-            });
+            }));
             self.lasting_keys[index] = Some(WithGradient { at, gradient: Some(gradient) });
         }
     }

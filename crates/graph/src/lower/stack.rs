@@ -2,6 +2,7 @@
 //!
 //! A layer first makes keys and values for all blocks, then attends and finishes one block at a time. Its backward
 //! pass mirrors that: all blocks' queries first, which completes the gradients of the keys and values, then those.
+//! A convolution's input is treated as keys are.
 
 use std::ops::Range;
 
@@ -114,16 +115,11 @@ impl<'a> Emitter<'a> {
         Tensor { space, layers, dtype: if narrowed { DType::Bf16 } else { tensor.dtype }, ..tensor }
     }
 
-    /// The current net's keys and values, if it makes any.
-    fn own_keys(&self) -> Vec<Value> {
-        self.net.own_keys().into_iter().flatten().collect()
-    }
-
     /// All of the current net's values that outlast its layer, with their places.
     fn lasting(&self, kept: &[Kept]) -> Vec<(Value, Operand)> {
         let own = kept.iter().filter(|kept| kept.net == self.net.id).map(|kept| (kept.value, kept.at));
-        let keys = self.lasting_keys[self.net.id.0].into_iter().flat_map(|keys| keys.at);
-        own.chain(self.own_keys().into_iter().zip(keys)).collect()
+        let keys = self.lasting_keys[self.net.id.0].iter().flat_map(|keys| keys.at.iter().copied());
+        own.chain(self.net.remembered().into_iter().zip(keys)).collect()
     }
 
     fn forward_keeping(&mut self, pass: StackPass<'a>, layers: Range<u32>, x: Operand, keep: Keep) -> Vec<Kept> {
@@ -177,7 +173,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn keys_and_values(&mut self, values: &mut Values) {
-        for value in self.own_keys() {
+        for value in self.net.remembered() {
             if values.home[value.0].or(values.at[value.0]).is_none() {
                 let node = &self.net.nodes[value.0];
                 let stream = self.by_token(node.name.clone(), Role::Stream, node.cols);
@@ -219,17 +215,18 @@ impl<'a> Emitter<'a> {
     }
 
     fn zero_key_gradients(&mut self, net: NetId) {
-        let gradients = self.lasting_keys[net.0].and_then(|keys| keys.gradient).expect("training makes room for them");
+        let gradients =
+            self.lasting_keys[net.0].clone().and_then(|keys| keys.gradient).expect("training makes room for them");
         let blocks = Loop::Blocks(self.graph.net(net).lane);
         self.repeat(blocks, |emitter| gradients.into_iter().for_each(|sum| emitter.zero(sum)));
     }
 
     fn backward_layer(&mut self, kept: &[Kept], dx: Operand, input_wants: bool, only_keys: bool) {
-        let (wants, own_keys) = (self.wants_gradient(input_wants), self.own_keys());
+        let (wants, own_keys) = (self.wants_gradient(input_wants), self.net.remembered());
         let mut values = Values::new(wants.len());
         let mut key_gradients = vec![None; wants.len()];
         // The layers that share these keys have already added to their gradients.
-        let shared_sums = self.lasting_keys[self.net.id.0].and_then(|keys| keys.gradient);
+        let shared_sums = self.lasting_keys[self.net.id.0].clone().and_then(|keys| keys.gradient);
         for (value, sum) in own_keys.iter().zip(shared_sums.into_iter().flatten()) {
             key_gradients[value.0] = Some(sum);
         }

@@ -141,6 +141,7 @@ impl Problem {
         let place = if settings.adapter.is_some() { "the adapter's target_modules" } else { "--targets" };
         let mut model = self.model.clone();
         model.policy = self.policy(settings);
+        model.expect_rows_of(self.max_length(settings));
         let mut graph =
             model.graph(&tuning).map_err(|error| Error::new(ErrorKind::BadInput, format!("{place}: {error}.")))?;
         for param in &mut graph.params {

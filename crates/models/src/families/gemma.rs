@@ -5,11 +5,11 @@
 use willfit_graph::{Builder, Value};
 use willfit_ops::Activation;
 
-use crate::blocks::{SelfAttention, gated_mlp};
+use crate::blocks::SelfAttention;
 use crate::config::{Config, ConfigError};
 use crate::decoder::{Decoder, Defaults};
 use crate::family::{Architecture, Family, ModelTypes, Parsed};
-use crate::rope::{Rope, Scaling};
+use crate::rope::{RopeKeys, Scaling};
 
 pub const MODEL_TYPES: ModelTypes = &[("gemma", gemma), ("gemma2", gemma2), ("gemma3_text", gemma3)];
 
@@ -44,11 +44,19 @@ fn gemma3(config: &Config) -> Parsed {
     let no_cap = "Gemma 3 has no such cap; set it to null";
     config.refuse_unless("attn_logit_softcapping", serde_json::Value::Null, no_cap)?;
     let period = config.count("sliding_window_pattern", Some(6), u32::MAX)?;
-    let rope = [
-        Rope::read_kind(config, "full_attention", "rope_theta", 1e6)?,
-        Rope::read_kind(config, "sliding_attention", "rope_local_base_freq", 1e4)?,
-    ];
     let (decoder, family) = later(config, None)?;
+    let read = |kind, key, theta| {
+        let keys = RopeKeys::read(config, kind, key, theta)?;
+        let rope = keys.whole(decoder.heads.head_dim)?;
+        // Its two kinds of layer share one forward pass, and so one amplitude.
+        match rope.scaling {
+            Scaling::Yarn { .. } | Scaling::Long { .. } => {
+                Err(Config(&keys.0).unsupported(keys.type_key(), "for Gemma 3 it has default, linear and llama3"))
+            }
+            _ => Ok(rope),
+        }
+    };
+    let rope = [read("full_attention", "rope_theta", 1e6)?, read("sliding_attention", "rope_local_base_freq", 1e4)?];
     let decoder = Decoder { rope, ..decoder }.with_windows(config, |layer| (layer + 1) % period != 0)?;
     Ok((decoder, Box::new(Gemma3(family))))
 }
@@ -74,7 +82,7 @@ impl Family for Gemma {
     fn layer(&self, b: &mut Builder, decoder: &Decoder, _: usize, x: Value) -> Value {
         let attention = decoder.attention(b).with_bias(self.attention_bias);
         let x = decoder.attention_block(b, x, attention);
-        decoder.mlp_block(b, x, false)
+        decoder.mlp_block(b, x, decoder.mlp())
     }
 
     fn architecture(&self, _: &Decoder) -> Architecture {
@@ -113,7 +121,7 @@ impl Family for Gemma3 {
             (!matches!(decoder.rope[1].scaling, Scaling::None), "scaled RoPE in its sliding layers"),
             (has_other_pattern, "`layer_types` other than five sliding to one full"),
         ]);
-        Architecture { name: "gemma3", has_own_head: true, query_module: "attn_q_norm", ..architecture }
+        Architecture { name: "gemma3", has_own_head: true, query_module: Some("attn_q_norm"), ..architecture }
     }
 }
 
@@ -126,7 +134,7 @@ fn sandwich_layer(b: &mut Builder, decoder: &Decoder, x: Value, attention: SelfA
     });
     b.residual("residual after mlp", x, |b, x| {
         let x = decoder.rms_norm(b, "pre_feedforward_layernorm", x);
-        let y = gated_mlp(b, x, decoder.mlp_width, decoder.activation, false);
+        let y = decoder.mlp().apply(b, x);
         decoder.rms_norm(b, "post_feedforward_layernorm", y)
     })
 }

@@ -29,7 +29,7 @@ impl Family for Llama {
     fn layer(&self, b: &mut Builder, decoder: &Decoder, _: usize, x: Value) -> Value {
         let attention = decoder.attention(b).with_bias(self.attention_bias);
         let x = decoder.attention_block(b, x, attention);
-        decoder.mlp_block(b, x, self.mlp_bias)
+        decoder.mlp_block(b, x, decoder.mlp().with_bias(self.mlp_bias))
     }
 
     fn architecture(&self, _: &Decoder) -> Architecture {

@@ -14,4 +14,8 @@ families! {
     qwen,
     gemma,
     smollm3,
+    granite,
+    ministral3,
+    phi3,
+    lfm2,
 }

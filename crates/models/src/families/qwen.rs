@@ -39,15 +39,11 @@ impl Family for Qwen2 {
     fn layer(&self, b: &mut Builder, decoder: &Decoder, _: usize, x: Value) -> Value {
         let attention = SelfAttention { qkv_bias: true, ..decoder.attention(b) };
         let x = decoder.attention_block(b, x, attention);
-        decoder.mlp_block(b, x, false)
+        decoder.mlp_block(b, x, decoder.mlp())
     }
 
-    fn architecture(&self, Decoder { heads, width, .. }: &Decoder) -> Architecture {
-        let other_size = "a `head_dim` other than `hidden_size` over `num_attention_heads`";
-        Architecture {
-            lacks: vec![(heads.heads * heads.head_dim != *width, other_size)],
-            ..Architecture::named("qwen2")
-        }
+    fn architecture(&self, decoder: &Decoder) -> Architecture {
+        Architecture { lacks: vec![decoder.lacks_usual_heads()], ..Architecture::named("qwen2") }
     }
 }
 
@@ -55,11 +51,11 @@ impl Family for Qwen3 {
     fn layer(&self, b: &mut Builder, decoder: &Decoder, _: usize, x: Value) -> Value {
         let attention = SelfAttention { qk_norm: Some(decoder.norm), ..decoder.attention(b) };
         let x = decoder.attention_block(b, x, attention.with_bias(self.attention_bias));
-        decoder.mlp_block(b, x, false)
+        decoder.mlp_block(b, x, decoder.mlp())
     }
 
     fn architecture(&self, _: &Decoder) -> Architecture {
         let lacks = vec![(self.attention_bias, "`attention_bias`")];
-        Architecture { query_module: "attn_q_norm", lacks, ..Architecture::named("qwen3") }
+        Architecture { query_module: Some("attn_q_norm"), lacks, ..Architecture::named("qwen3") }
     }
 }

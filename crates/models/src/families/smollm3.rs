@@ -50,9 +50,9 @@ impl Family for SmolLm3 {
     }
 
     fn layer(&self, b: &mut Builder, decoder: &Decoder, kind: usize, x: Value) -> Value {
-        let rope = (kind == WITH_ROPE).then(|| decoder.frequencies(b));
+        let rope = (kind == WITH_ROPE).then(|| decoder.rotation(b));
         let x = decoder.attention_block(b, x, SelfAttention::new(decoder.heads, rope).with_bias(self.attention_bias));
-        decoder.mlp_block(b, x, self.mlp_bias)
+        decoder.mlp_block(b, x, decoder.mlp().with_bias(self.mlp_bias))
     }
 
     fn architecture(&self, decoder: &Decoder) -> Architecture {

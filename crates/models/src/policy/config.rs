@@ -201,8 +201,7 @@ fn expert(mut json: Value, backbone: &Model) -> Result<Expert, ConfigError> {
             return Err(config.invalid(key, &format!("the backbone's {wanted}, since the two attend together")));
         }
     }
-    let frequencies = |model: &Decoder| model.rope[0].frequencies(model.heads.head_dim);
-    if frequencies(&model) != frequencies(backbone) {
+    if model.rope[0] != backbone.rope[0] {
         return Err(config.invalid("rope_parameters", "the backbone's, since the two attend together"));
     }
     if model.width % 2 != 0 {

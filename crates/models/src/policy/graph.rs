@@ -7,7 +7,7 @@ use willfit_ops::{Activation, Heads};
 
 use super::rows::{IS_ACTION, IS_STATE, LOSS_WEIGHT, NOISY_ACTIONS, PIXELS, STATE, TIME, VELOCITY};
 use super::{ACTIONS, Expert, PATCHES, Policy, PolicyKind, PolicyShape, Tower};
-use crate::blocks::{SelfAttention, gated_mlp};
+use crate::blocks::{GatedMlp, SelfAttention};
 use crate::decoder::Decoder;
 use crate::model::Model;
 
@@ -53,7 +53,7 @@ impl Policy {
         let norm_weight = b.norm_weight(&format!("{path}.norm"), width, norm);
 
         let output = match self.expert {
-            None => Output::Logits { from: text, head: Head { norm_weight, norm, table, softcap: None } },
+            None => Output::Logits { from: text, head: Head { norm_weight, norm, table, scale: 1.0, softcap: None } },
             Some(sizes) => {
                 // As in openpi, LoRA leaves the projections of the adaptive norms frozen.
                 let adaptive = if matches!(tuning, Tuning::Lora(_)) { Treatment::Frozen } else { Treatment::AsTuned };
@@ -162,7 +162,7 @@ struct ExpertLayers<'a> {
 
 impl ExpertLayers<'_> {
     fn layer(&self, b: &mut Builder, x: Value) -> Value {
-        let attention = SelfAttention::new(self.sizes.heads, Some(self.backbone.frequencies(b)));
+        let attention = SelfAttention::new(self.sizes.heads, Some(self.backbone.rotation(b)));
         let attention = SelfAttention { other_keys: Some(KeySource::Lane(TEXT)), ..attention };
         let time = self.time.map(|stream| b.read(stream));
         let x = b.residual("residual after attention", x, |b, x| {
@@ -172,7 +172,7 @@ impl ExpertLayers<'_> {
         });
         b.residual("residual after mlp", x, |b, x| {
             let (x, gate) = self.norm(b, "post_attention_layernorm", x, time);
-            let y = gated_mlp(b, x, self.sizes.mlp_width, self.backbone.activation, false);
+            let y = GatedMlp { width: self.sizes.mlp_width, ..self.backbone.mlp() }.apply(b, x);
             gate.map_or(y, |gate| b.times("gated mlp", y, gate))
         })
     }

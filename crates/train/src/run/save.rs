@@ -6,6 +6,7 @@ use willfit_job::{Error, Result, Task};
 use willfit_runtime::save::{Version, write_safetensors};
 use willfit_weights::files::{LATEST, STATISTICS, pretty, tokenizer_files};
 use willfit_weights::source::{Origin, RECORD_VERSION};
+use willfit_weights::towers::Towers;
 
 use super::state::Run;
 
@@ -42,8 +43,13 @@ impl Run {
         let full = self.inputs.settings.is_full();
         let name = if full { "model.safetensors" } else { "adapter_model.safetensors" };
         let model = full.then_some(&self.inputs.source);
-        write_safetensors(&self.graph, &mut self.runtime, version, model, |bytes| append(name, bytes)).await?;
+        let towers = match model.filter(|_| !self.inputs.settings.random_weights) {
+            Some(source) => Towers::of(source).await?,
+            None => Towers::default(),
+        };
+        write_safetensors(&self.graph, &mut self.runtime, version, model, &towers, |bytes| append(name, bytes)).await?;
         let mut files = if full { self.model_files() } else { self.adapter_files() };
+        files.extend(towers.files);
         let statistics = self.inputs.robot.as_ref().and_then(RobotData::statistics_json);
         files.extend(statistics.map(|json| (STATISTICS.to_owned(), json.into_bytes())));
         files.into_iter().try_for_each(|(name, bytes)| append(&name, &bytes))
@@ -94,7 +100,7 @@ impl Run {
         let has_base = !settings.random_weights || self.inputs.source.origin == Origin::Local;
         let base = has_base.then_some(&*self.inputs.source.lasting_name);
         let config = settings.adapter_config_on(base, &self.inputs.storage.hub_commits());
-        vec![("adapter_config.json".to_owned(), config.to_json().into_bytes())]
+        vec![("adapter_config.json".to_owned(), config.to_json_beside(self.inputs.source.model.towers).into_bytes())]
     }
 
     fn model_files(&self) -> Vec<(String, Vec<u8>)> {

@@ -17,6 +17,16 @@ impl Setup {
                 plan.longest_row
             ));
         }
+        let max_length = settings.max_length(source.model.max_positions);
+        if let Some(short) = source.model.short_context().filter(|&short| max_length > short) {
+            events.note(format!(
+                "--max-length is above {short}, so every row gets this model's RoPE for long contexts, short rows too."
+            ));
+        }
+        if !source.model.towers.is_empty() {
+            let towers = source.model.towers.join(" and ");
+            events.note(format!("Only the language model is used, on text. Its {towers} are left as they are."));
+        }
         if let Some(free_bytes) = self.problem.hardware.free_bytes.filter(|&free| plan.fits && plan.device_bytes > free)
         {
             let (needed, free) = (Size(plan.device_bytes), Size(free_bytes));

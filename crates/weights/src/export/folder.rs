@@ -12,6 +12,7 @@ use super::stream::{Entry, Layout};
 use super::{Export, Tuned, WeightType, policy};
 use crate::files::{pretty, tokenizer_files};
 use crate::naming::is_vocabulary;
+use crate::towers::Towers;
 
 pub(super) async fn layout<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -> Result<Layout<'a>> {
     let base = tuned.open_base().await?;
@@ -27,7 +28,9 @@ pub(super) async fn layout<'a>(tuned: &'a Tuned, request: &Export, events: &Even
     // The format has no padding, so the wider type goes first to stay aligned.
     entries.sort_by_key(|entry| entry.tensor.encoding != Encoding::F32);
     let unused = naming.unused_head(model);
-    let start = typed_safetensors_header(entries.iter().map(|entry| &entry.tensor).chain(&unused));
+    let mut towers = Towers::of(&tuned.source).await?;
+    let start =
+        typed_safetensors_header(entries.iter().map(|entry| &entry.tensor).chain(towers.tensors()).chain(&unused));
 
     let weight_type = type_of(tuned.graph.params.iter().find(|param| is_vocabulary(param)).expect("it has a table"));
     let mut config = tuned.source.config_for(match weight_type {
@@ -46,14 +49,20 @@ pub(super) async fn layout<'a>(tuned: &'a Tuned, request: &Export, events: &Even
         companions.extend(policy::files(tuned, policy, &mut config, &request.out, events).await?);
     } else {
         config["tie_word_embeddings"] = json!(!tuned.is_untied());
+        // LFM2's own key overrides that one.
+        config.get_mut("tie_embedding").into_iter().for_each(|tied| *tied = json!(!tuned.is_untied()));
+        if !model.towers.is_empty() {
+            config["text_config"]["tie_word_embeddings"] = json!(!tuned.is_untied());
+        }
         if companions.is_empty() {
             events.warn("The model has no tokenizer.json, so the folder gets none. --tokenizer names one.");
         }
         companions.extend(tuned.record_file());
+        companions.append(&mut towers.files);
     }
     companions.insert(0, ("config.json".to_owned(), pretty(&config)));
     let zero_bytes = unused.map_or(0, |tensor| tensor.size_bytes());
-    Ok(Layout { weight_type, base: Some(base), start, entries, alignment_bytes: 1, zero_bytes, companions })
+    Ok(Layout { weight_type, base: Some(base), start, entries, alignment_bytes: 1, towers, zero_bytes, companions })
 }
 
 /// The originals, with what training worked out for itself written into them.

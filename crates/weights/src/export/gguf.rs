@@ -28,12 +28,18 @@ pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Event
     let counts = llama.counts.iter().map(|&(key, count)| (key, Value::U32(count)));
     let numbers = llama.numbers.iter().map(|&(key, number)| (key, Value::F32(number)));
     let words = llama.words.iter().map(|&(key, word)| (key, Value::text(word)));
-    let own = counts.chain(numbers).chain(words);
+    let lists =
+        llama.lists.iter().map(|(key, list)| (*key, Value::List(list.iter().map(|&n| Value::U32(n)).collect())));
+    let own = counts.chain(lists).chain(numbers).chain(words);
     metadata.extend(own.map(|(key, value)| (format!("{}.{key}", llama.architecture), value)));
     if let Some(window) = llama.lost_window {
         events.warn(format!(
             "llama.cpp has no sliding window for this family, so the file's context is the window: {window} tokens."
         ));
+    }
+
+    if !tuned.source.model.towers.is_empty() {
+        events.note("The GGUF file holds the language model alone, and no tower for pictures.");
     }
 
     let name = format!("{}/tokenizer.json", files.origin);
@@ -44,16 +50,16 @@ pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Event
     metadata.extend(vocabulary.metadata.into_iter().chain(chat));
 
     let entries = entries(tuned, &llama, Param::is_base, weight_type, events);
-    let factors = llama.rope_factors.as_ref().map(|factors| {
-        (
-            NewTensor { name: "rope_freqs.weight".to_owned(), shape: vec![factors.len()], encoding: Encoding::F32 },
-            factors,
-        )
-    });
-    let tensors = factors.iter().map(|(tensor, _)| tensor).chain(entries.iter().map(|entry| &entry.tensor));
-    let mut start = gguf::header(&metadata, tensors);
-    start.extend(factors.iter().flat_map(|(_, factors)| *factors).flat_map(|factor| factor.to_le_bytes()));
-    start.resize(start.len().next_multiple_of(ALIGNMENT_BYTES as usize), 0);
+    let factors = Vec::from_iter(llama.rope_factors.iter().map(|(name, factors)| NewTensor {
+        name: format!("{name}.weight"),
+        shape: vec![factors.len()],
+        encoding: Encoding::F32,
+    }));
+    let mut start = gguf::header(&metadata, factors.iter().chain(entries.iter().map(|entry| &entry.tensor)));
+    for (_, factors) in &llama.rope_factors {
+        start.extend(factors.iter().flat_map(|factor| factor.to_le_bytes()));
+        start.resize(start.len().next_multiple_of(ALIGNMENT_BYTES as usize), 0);
+    }
     let base = Some(tuned.open_base().await?);
     Ok(Layout {
         weight_type,
@@ -61,6 +67,7 @@ pub(super) async fn model<'a>(tuned: &'a Tuned, request: &Export, events: &Event
         start,
         entries,
         alignment_bytes: ALIGNMENT_BYTES,
+        towers: Default::default(),
         zero_bytes: 0,
         companions: vec![modelfile],
     })
@@ -86,6 +93,7 @@ pub(super) fn adapter<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -
         start,
         entries,
         alignment_bytes: ALIGNMENT_BYTES,
+        towers: Default::default(),
         zero_bytes: 0,
         companions: Vec::new(),
     })
@@ -145,19 +153,26 @@ fn entries<'a>(
             ParamKind::LoraB => (param.name.as_str(), "weight.lora_b"),
             _ => param.name.rsplit_once('.').expect("it ends in weight or bias"),
         };
-        let (module, shape) = (llama.module(path, param.per_layer().then_some(layer)), param.shape());
+        let shape = match param.kind {
+            ParamKind::Filter { taps } => vec![(param.cols / taps) as usize, taps as usize],
+            _ => param.shape(),
+        };
         let encoding = match weight_type.encoding() {
-            // llama.cpp's norms and biases are always f32.
-            _ if shape.len() == 1 => Encoding::F32,
+            // llama.cpp's norms, biases and filters are always f32.
+            _ if shape.len() == 1 || matches!(param.kind, ParamKind::Filter { .. }) => Encoding::F32,
             Encoding::Q8_0 if !shape[1].is_multiple_of(Q8_BLOCK) => {
                 ragged += 1;
                 Encoding::F16
             }
             encoding => encoding,
         };
-        let tensor = NewTensor { name: format!("{}.{ending}", module.name), shape, encoding };
-        // A's rows are not the module's outputs.
-        entries.push(Entry { tensor, param, layer, module: (param.kind != ParamKind::LoraA).then_some(module) });
+        // A's rows are not the module's outputs, so each part of a module gets all of it.
+        let has_outputs = param.kind != ParamKind::LoraA;
+        for module in llama.modules(path, param.per_layer().then_some(layer)) {
+            let mut tensor = NewTensor { name: format!("{}.{ending}", module.name), shape: shape.clone(), encoding };
+            tensor.shape[0] /= if has_outputs { module.part.1 as usize } else { 1 };
+            entries.push(Entry { tensor, param, layer, module: has_outputs.then_some(module) });
+        }
     }
     if ragged > 0 {
         events

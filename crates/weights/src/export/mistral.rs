@@ -29,8 +29,13 @@ pub(super) fn adapter<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -
         let is_b = param.kind == ParamKind::LoraB;
         let name = format!("{}.lora_{}.weight", mistral_name(&param.name_in(layer)), if is_b { 'B' } else { 'A' });
         let interleave = is_rotated(&param.name).then(|| model.head_dim());
-        let module =
-            is_b.then(|| Module { name: name.clone(), offset: 0.0, factor: lora.scale() / SCALING, interleave });
+        let module = is_b.then(|| Module {
+            name: name.clone(),
+            part: (0, 1),
+            offset: 0.0,
+            factor: lora.scale() / SCALING,
+            interleave,
+        });
         Entry {
             tensor: NewTensor { name, shape: param.shape(), encoding: weight_type.encoding() },
             param,
@@ -48,5 +53,14 @@ pub(super) fn adapter<'a>(tuned: &'a Tuned, request: &Export, events: &Events) -
         }
     }
     let start = typed_safetensors_header(entries.iter().map(|entry| &entry.tensor));
-    Ok(Layout { weight_type, base: None, start, entries, alignment_bytes: 1, zero_bytes: 0, companions })
+    Ok(Layout {
+        weight_type,
+        base: None,
+        start,
+        entries,
+        alignment_bytes: 1,
+        towers: Default::default(),
+        zero_bytes: 0,
+        companions,
+    })
 }

@@ -13,6 +13,7 @@ use willfit_models::Module;
 use super::{Tuned, WeightType};
 use crate::files::append_zeros;
 use crate::stored::Stored;
+use crate::towers::Towers;
 
 /// All that an export will write.
 pub(super) struct Layout<'a> {
@@ -24,7 +25,9 @@ pub(super) struct Layout<'a> {
     pub entries: Vec<Entry<'a>>,
     /// Each entry is padded to a multiple of this.
     pub alignment_bytes: u64,
-    /// After the last entry, for a tensor that nothing reads.
+    /// After the last entry.
+    pub towers: Towers,
+    /// After those, for a tensor that nothing reads.
     pub zero_bytes: u64,
     /// The small files that go with it, by name.
     pub companions: Vec<(String, Vec<u8>)>,
@@ -42,6 +45,7 @@ impl Layout<'_> {
     pub fn size_bytes(&self) -> u64 {
         let tensors = self.entries.iter().map(|entry| entry.tensor.size_bytes().next_multiple_of(self.alignment_bytes));
         let others = self.companions.iter().map(|(_, bytes)| bytes).chain([&self.start]);
+        let tensors = tensors.chain(self.towers.tensors().map(NewTensor::size_bytes));
         tensors.chain(others.map(|bytes| bytes.len() as u64)).sum::<u64>() + self.zero_bytes
     }
 }
@@ -76,6 +80,7 @@ pub(super) async fn write(
         let size_bytes = entry.tensor.size_bytes();
         append(&vec![0; (size_bytes.next_multiple_of(layout.alignment_bytes) - size_bytes) as usize])?;
     }
+    layout.towers.copy(&mut append).await?;
     append_zeros(layout.zero_bytes, append)
 }
 
@@ -94,7 +99,9 @@ impl Entry<'_> {
         let Param { rows, cols, .. } = *self.param;
         let head = self.module.as_ref().and_then(|module| module.interleave).unwrap_or(1);
         let step = ((PIECE_BYTES / 4) as u32 / cols).max(1).next_multiple_of(head);
-        (0..rows).step_by(step as usize).map(move |first| first..rows.min(first + step))
+        let (index, count) = self.module.as_ref().map_or((0, 1), |module| module.part);
+        let [start, end] = [index, index + 1].map(|index| index * (rows / count));
+        (start..end).step_by(step as usize).map(move |first| first..end.min(first + step))
     }
 
     fn encode(&self, mut values: Vec<f32>) -> Result<Vec<u8>> {

@@ -185,6 +185,10 @@ impl ModelSource {
                 opened => (opened?, Naming::Own),
             },
         };
+        if !model.towers.is_empty() && matches!(naming, Naming::Own) {
+            let is_as_released = checkpoint.tensors().keys().any(|name| name.starts_with("language_model."));
+            naming = Naming::Wrapped { is_as_released };
+        }
         if let Some(policy) = &model.policy {
             if let Some(kind) = layouts::kind(&checkpoint).filter(|&kind| kind != policy.kind) {
                 let cause = format!("the config is taken for {}'s, but the weights are {kind}'s", policy.kind);
@@ -213,14 +217,23 @@ impl ModelSource {
             Some(Layout::Transformers) | None => &["dtype", "torch_dtype"],
         };
         keys.iter().for_each(|&key| config[key] = dtype.into());
+        if let Some(text) = config.get_mut("text_config").filter(|_| !self.model.towers.is_empty()) {
+            keys.iter().for_each(|&key| text[key] = dtype.into());
+            // Left unsaid, transformers would assume a tie that the language model's own family may not have.
+            text["tie_word_embeddings"] = self.model.tied.into();
+            config["tie_word_embeddings"] = self.model.tied.into();
+        }
         self.model.policy.iter().for_each(|policy| policy.write_config(&mut config));
         config
     }
 
     /// Its checkpoint's or, with random weights, the usual one of its layout.
     pub fn naming(&self) -> Naming {
-        let usual =
-            || self.model.policy.as_ref().map_or(Naming::Own, |policy| Naming::Policy(PolicyNames::usual(policy)));
+        let usual = || match &self.model.policy {
+            Some(policy) => Naming::Policy(PolicyNames::usual(policy)),
+            None if self.model.towers.is_empty() => Naming::Own,
+            None => Naming::Wrapped { is_as_released: true },
+        };
         self.naming.get().cloned().unwrap_or_else(usual)
     }
 

@@ -65,7 +65,7 @@ impl Rule for Rope {
         let y = into.map_or(y, |into| e.scratch_like(into, DType::F32, ""));
         e.compute(values, self.x, y);
         let (tokens, frequencies) = (e.tokens(), e.vector(&e.weights[self.frequencies.0]));
-        e.push(Op::Rope { tokens, frequencies, y, into, inverse: false });
+        e.push(Op::Rope { tokens, frequencies, y, into, rotary: self.rotary, inverse: false });
     }
 
     fn backward(&self, e: &mut Emitter, pass: &mut Backward, _: Value, dy: Operand) {
@@ -73,7 +73,7 @@ impl Rule for Rope {
         let into = (e.graph.mixed && to_product).then(|| e.scratch_like(dy, DType::Half, ""));
         pass.hand_on(self.x, into.unwrap_or(dy));
         let (tokens, frequencies) = (e.tokens(), e.vector(&e.weights[self.frequencies.0]));
-        e.push(Op::Rope { tokens, frequencies, y: dy, into, inverse: true });
+        e.push(Op::Rope { tokens, frequencies, y: dy, into, rotary: self.rotary, inverse: true });
     }
 }
 
@@ -91,8 +91,9 @@ impl Emitter<'_> {
     fn keys_of(&mut self, node: Attention, own: Option<[Operand; 2]>, own_sums: Option<[Operand; 2]>) -> Vec<Keys> {
         let own = own.map(|pair| (self.lane, pair, own_sums));
         let shared = node.shared.map(|net| {
-            let lasting = self.lasting_keys[net.0].expect("shared keys outlast their layer");
-            (self.graph.net(net).lane, lasting.at, lasting.gradient)
+            let lasting = self.lasting_keys[net.0].as_ref().expect("shared keys outlast their layer");
+            let pair = |all: &Vec<Operand>| [all[0], all[1]];
+            (self.graph.net(net).lane, pair(&lasting.at), lasting.gradient.as_ref().map(pair))
         });
         let by_keys = |pair: [Operand; 2]| pair.map(|operand| operand.over(Rows::Keys));
         let mut all = Vec::new();

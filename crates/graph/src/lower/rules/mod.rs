@@ -1,6 +1,7 @@
 //! What each kind of node saves, and its forward and backward pass, side by side.
 
 mod attention;
+mod convolution;
 mod elementwise;
 mod layout;
 mod norm;
@@ -51,6 +52,7 @@ impl NodeKind {
             Self::Center(node) => node,
             Self::Rope(node) => node,
             Self::Attention(node) => node,
+            Self::Convolution(node) => node,
             Self::Gated(node) => node,
             Self::Activate(node) => node,
             Self::Columns(node) => node,

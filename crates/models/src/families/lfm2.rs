@@ -1,0 +1,125 @@
+//! LFM2: most layers replace attention by a short causal convolution, gated before and after.
+
+use serde_json::json;
+use willfit_graph::{Builder, Value};
+
+use crate::blocks::{GatedMlp, SelfAttention};
+use crate::config::{Config, ConfigError};
+use crate::decoder::{Decoder, Defaults, MAX_WIDTH};
+use crate::family::{Architecture, Family, ModelTypes, Parsed};
+
+pub const MODEL_TYPES: ModelTypes = &[("lfm2", lfm2)];
+
+const CONVOLUTION: usize = 0;
+const ATTENTION: usize = 1;
+/// Released models have 3.
+const MAX_TAPS: u32 = 16;
+
+#[derive(Debug)]
+struct Lfm2 {
+    /// One entry a layer.
+    attends: Vec<bool>,
+    taps: u32,
+}
+
+fn lfm2(config: &Config) -> Parsed {
+    config.refuse_unless("conv_bias", json!(false), "choose an LFM2 without biases")?;
+    let mut usual = config.0.clone();
+    usual.insert("intermediate_size".to_owned(), json!(mlp_width(config)?));
+    usual.insert("rms_norm_eps".to_owned(), json!(config.positive("norm_eps", None)?.unwrap_or(1e-5)));
+    let tied = config.or("tie_embedding", true)?;
+    let defaults = Defaults { kv_heads: Some(8), rope_theta: Some(1e6), tied, ..Defaults::default() };
+    let decoder = Decoder::read(&Config(&usual), defaults)?;
+    if !decoder.width.is_multiple_of(4) {
+        return Err(config.unsupported("hidden_size", "in this family it must be a multiple of 4"));
+    }
+    let family = Lfm2 { attends: attends(config, decoder.depth())?, taps: config.count("conv_L_cache", Some(3), MAX_TAPS)? };
+    Ok((decoder, Box::new(family)))
+}
+
+/// The config may state the width that an MLP without a gate would have.
+fn mlp_width(config: &Config) -> Result<u32, ConfigError> {
+    let key = if config.0.contains_key("block_ff_dim") { "block_ff_dim" } else { "intermediate_size" };
+    let stated = config.count(key, None, MAX_WIDTH)?;
+    if !config.or("block_auto_adjust_ff_dim", true)? {
+        return Ok(stated);
+    }
+    let gated = 2 * stated / 3;
+    let Some(factor) = config.positive("block_ffn_dim_multiplier", Some(1.0))? else { return Ok(gated) };
+    let scaled = ((factor * f64::from(gated)) as u32).min(MAX_WIDTH + 1);
+    Ok(scaled.next_multiple_of(config.count("block_multiple_of", Some(256), MAX_WIDTH)?))
+}
+
+fn attends(config: &Config, depth: u32) -> Result<Vec<bool>, ConfigError> {
+    let Some(kinds) = config.nullable::<Vec<String>>("layer_types", None)? else {
+        let listed: Option<Vec<u32>> = config.nullable("full_attn_idxs", None)?;
+        return Ok((0..depth).map(|layer| listed.as_ref().is_none_or(|listed| listed.contains(&layer))).collect());
+    };
+    if kinds.len() != depth as usize || kinds.iter().any(|kind| !matches!(kind.as_str(), "conv" | "full_attention")) {
+        return Err(config.invalid("layer_types", "a list with conv or full_attention for each layer"));
+    }
+    Ok(kinds.iter().map(|kind| kind != "conv").collect())
+}
+
+impl Lfm2 {
+    fn convolution(&self, b: &mut Builder, x: Value) -> Value {
+        let width = b.cols(x);
+        let all = b.linear("conv.in_proj", x, 3 * width, false);
+        let [before, after, input] = [(0, "conv.B"), (1, "conv.C"), (2, "conv.x")]
+            .map(|(index, name)| b.columns(name, all, index * width, width));
+        let gated = b.times("conv.gated input", before, input);
+        let mixed = b.causal_convolution("conv.conv", gated, self.taps);
+        let gated = b.times("conv.gated output", after, mixed);
+        b.linear("conv.out_proj", gated, width, false)
+    }
+}
+
+impl Family for Lfm2 {
+    fn kind(&self, layer: u32) -> usize {
+        if self.attends[layer as usize] { ATTENTION } else { CONVOLUTION }
+    }
+
+    fn layer(&self, b: &mut Builder, decoder: &Decoder, kind: usize, x: Value) -> Value {
+        let name = if kind == ATTENTION { "residual after attention" } else { "residual after convolution" };
+        let x = b.residual(name, x, |b, x| {
+            let x = decoder.rms_norm(b, "operator_norm", x);
+            if kind == CONVOLUTION {
+                return self.convolution(b, x);
+            }
+            let (qk_norm, qk_norm_word) = (Some(decoder.norm), "layernorm");
+            SelfAttention { qk_norm, qk_norm_word, output: "self_attn.out_proj", ..decoder.attention(b) }.apply(b, x)
+        });
+        b.residual("residual after mlp", x, |b, x| {
+            let x = decoder.rms_norm(b, "ffn_norm", x);
+            let (inputs, output) = (&["feed_forward.w1", "feed_forward.w3"], "feed_forward.w2");
+            GatedMlp { inputs, output, ..decoder.mlp() }.apply(b, x)
+        })
+    }
+
+    fn final_norm(&self) -> &'static str {
+        "embedding_norm"
+    }
+
+    fn architecture(&self, decoder: &Decoder) -> Architecture {
+        Architecture {
+            modules: &[
+                ("embedding_norm", "token_embd_norm"),
+                ("operator_norm", "attn_norm"),
+                ("q_layernorm", "attn_q_norm"),
+                ("k_layernorm", "attn_k_norm"),
+                ("self_attn.out_proj", "attn_output"),
+                ("conv.in_proj", "shortconv.in_proj"),
+                ("conv.conv", "shortconv.conv"),
+                ("conv.out_proj", "shortconv.out_proj"),
+                ("ffn_norm", "ffn_norm"),
+                ("w1", "ffn_gate"),
+                ("w3", "ffn_up"),
+                ("w2", "ffn_down"),
+            ],
+            counts: vec![("shortconv.l_cache", self.taps)],
+            attends: self.attends.clone(),
+            lacks: vec![decoder.lacks_usual_heads(), (self.taps < 2, "a `conv_L_cache` of 1")],
+            ..Architecture::named("lfm2")
+        }
+    }
+}

@@ -1,0 +1,54 @@
+"""Tiny random models of any family, and the options that the checks give them."""
+
+from typing import Any
+
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+
+YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 16}
+GROWING_YARN = {**YARN, "llama_4_scaling_beta": 0.3, "mscale": 1.0, "mscale_all_dim": 0.5}
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2, "logits_scaling": 0.7}
+GRANITE4 = {
+    **GRANITE,
+    "layer_types": ["attention"] * 3,
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 52,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 4,
+    "tie_word_embeddings": True,
+}
+LFM2 = {"num_hidden_layers": 4, "layer_types": ["conv", "conv", "full_attention", "conv"], "block_multiple_of": 8}
+TOWER = {"hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2}
+TOWER |= {"image_size": 8, "patch_size": 2}
+# For each type that wraps a language model: that model's usual type, and the wrapper's own keys.
+WRAPPERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gemma3": ("gemma3_text", {"vision_config": TOWER, "mm_tokens_per_image": 4}),
+    "mistral3": ("mistral", {"vision_config": {**TOWER, "model_type": "pixtral"}, "tie_word_embeddings": False}),
+}
+TOWERS = ".*(vision_tower|multi_modal_projector).*"
+
+
+def long_rope(original_length: int, **keys: float) -> dict[str, Any]:
+    """For heads of 16, of which 12 turn."""
+    factors = {"short_factor": [1.0, 1.1, 1.2, 1.4, 1.7, 2.0], "long_factor": [1.2, 2.0, 3.5, 6.0, 9.0, 14.0]}
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.75, **factors, **keys}
+    return {"rope_parameters": rope, "original_max_position_embeddings": original_length}
+
+
+def model_class(config: Any) -> Any:
+    return AutoModelForImageTextToText if config.model_type in WRAPPERS else AutoModelForCausalLM
+
+
+def new_model(model_type: str, keys: dict[str, Any]) -> Any:
+    """A wrapper's `keys` are those of its language model."""
+    if model_type in WRAPPERS:
+        text_type, own = WRAPPERS[model_type]
+        # No row may hold the picture's token.
+        keys = {"text_config": {"model_type": text_type, **keys}, "image_token_index": keys["vocab_size"], **own}
+    config = AutoConfig.for_model(model_type, **keys)
+    return model_class(config).from_config(config)
+
+
+def untouched(model: Any) -> dict[str, str]:
+    """For PEFT's config, so that it adapts the language model alone."""
+    return {"exclude_modules": TOWERS} if model.config.model_type in WRAPPERS else {}
