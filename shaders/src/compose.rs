@@ -101,6 +101,10 @@ impl Pipeline {
             | Kernel::AttentionDkv { head_dim, capped, .. } => {
                 [threads, number("HEAD_DIM", head_dim), flag("CAPPED", capped)].concat()
             }
+            Kernel::DeltaRule { line }
+            | Kernel::DeltaColumns { line }
+            | Kernel::DeltaRows { line }
+            | Kernel::DeltaGates { line } => number("LINE", line),
             _ => threads,
         }
     }
@@ -141,6 +145,10 @@ impl Pipeline {
             Kernel::MagnitudeBackward => ("magnitude_backward", wgsl!("reduce", "columns")),
             Kernel::Center => ("center", wgsl!("reduce", "norm")),
             Kernel::RmsNormWeightBackward => ("rms_norm_weight_backward", wgsl!("reduce", "columns")),
+            Kernel::DeltaRule { .. } => ("delta_rule", wgsl!("delta")),
+            Kernel::DeltaColumns { .. } => ("delta_columns", wgsl!("delta")),
+            Kernel::DeltaRows { .. } => ("delta_rows", wgsl!("delta")),
+            Kernel::DeltaGates { .. } => ("delta_gates", wgsl!("delta")),
             Kernel::Convolve => ("convolve", wgsl!("convolve")),
             Kernel::ConvolveBackward => ("convolve_backward", wgsl!("convolve")),
             Kernel::ConvolveWeightBackward => ("convolve_weight_backward", wgsl!("convolve")),

@@ -80,6 +80,12 @@ fn the_portable_kernels_need_no_feature() {
     kernels.extend([RmsNormWeightBackward, Gated, GatedBackward, Probe]);
     kernels.extend([Dropout, Rescale, MagnitudeBackward, Multiply, Center, Activate, SquaredError]);
     kernels.extend([Convolve, ConvolveBackward, ConvolveWeightBackward]);
+    kernels.extend([
+        DeltaRule { line: 128 },
+        DeltaColumns { line: 128 },
+        DeltaRows { line: 128 },
+        DeltaGates { line: 128 },
+    ]);
     kernels.extend([LossSum, LossBackward, SumSquares, Clip, AdamW, AdamW8, Sgd, Ema]);
     let mut all: Vec<_> = kernels.into_iter().map(|kernel| on(kernel, &[])).collect();
     for dtype in WEIGHT_TYPES.map(Some) {

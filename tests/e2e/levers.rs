@@ -71,6 +71,19 @@ fn levers_change_only_rounding(name: &'static str, lossy: &str, levers: &str, de
 }
 
 proptest! {
+    #![proptest_config(cases(16))]
+    /// The states of all blocks are one tensor, which the smallest buffers could not hold.
+    #[test]
+    fn any_levers_train_a_recurrent_model_alike(
+        name in prop::sample::select(&["qwen3_5", "qwen3_5_full"][..]),
+        lossy in one_of_each(&LOSSY),
+        levers in one_of_each(&LEVERS).prop_filter("it limits buffers", |levers| !levers.contains("buffer_limit")),
+    ) {
+        levers_change_only_rounding(name, &lossy, &levers, CPU);
+    }
+}
+
+proptest! {
     #![proptest_config(cases(48))]
     #[test]
     fn any_levers_train_alike_on_the_cpu(
@@ -131,7 +144,7 @@ fn repeats_bit_for_bit(name: &'static str, changes: &str) {
 
 #[test]
 fn a_run_repeats_bit_for_bit_on_the_cpu() {
-    for name in FIXTURES {
+    for name in FIXTURES.iter().chain(&["qwen3_5_full"]) {
         repeats_bit_for_bit(name, "");
         repeats_bit_for_bit(name, "block_tokens = 20; recompute = 'nested'; pin_offload = 'activations,optimizer'");
     }

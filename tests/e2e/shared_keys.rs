@@ -68,7 +68,7 @@ fn layer(b: &mut Builder, kind: Kind, x: Value) -> Value {
         let x = b.rms_norm("mlp_norm", x, WIDTH, NORM);
         let both = b.linear("gate_up", x, 2 * hidden, false);
         let [gate, up] = [("gate", 0), ("up", hidden)].map(|(name, first)| b.columns(name, both, first, hidden));
-        let gated = b.gated(gate, up, Activation::Silu);
+        let gated = b.gated("mlp activation", gate, up, Activation::Silu);
         b.linear("down", gated, WIDTH, false)
     })
 }

@@ -16,6 +16,9 @@ fn activate(activation: Activation, x: f64) -> (f64, f64) {
             let sigmoid = 1.0 / (1.0 + (-x).exp());
             (x * sigmoid, sigmoid * (1.0 + x * (1.0 - sigmoid)))
         }
+        Activation::Sigmoid => (1.0 / (1.0 + (-x).exp()), 0.25 / (x / 2.0).cosh().powi(2)),
+        Activation::Softplus => (x.exp().ln_1p(), 1.0 / (1.0 + (-x).exp())),
+        Activation::Exp => (x.exp(), x.exp()),
         Activation::GeluTanh => {
             let root = (2.0 / PI).sqrt();
             let tanh = (root * (x + 0.044715 * x.powi(3))).tanh();
@@ -39,6 +42,19 @@ pub fn gated(rig: &Rig) {
             let want = y.each(|i, j| activate(activation, gate.at(i, j)).0 * up.at(i, j));
             rig.check(Op::Gated { gate, up, y, activation }, &[expect(y, want, 5e-6)]);
         }
+    }
+}
+
+pub fn other_activations(rig: &Rig) {
+    for (activation, bound) in [(Activation::Sigmoid, 200.0), (Activation::Softplus, 200.0), (Activation::Exp, 3.0)] {
+        let x = &Tensor::new(37, &table(9, 37, |_, _| bound * rig.signed().powi(5)));
+        let (y, dy) = (&Tensor::nan(9, 37), &rig.uniform(9, 37, 1.0));
+        rig.check(
+            Op::Activate { x, y, activation },
+            &[expect(y, x.each(|i, j| activate(activation, x.at(i, j)).0), 5e-6)],
+        );
+        let want = x.each(|i, j| dy.at(i, j) * activate(activation, x.at(i, j)).1);
+        rig.check(Op::ActivateBackward { x, dy, activation }, &[expect(x, want, 5e-6)]);
     }
 }
 

@@ -7,6 +7,7 @@
 mod adapter;
 mod attention;
 mod convolution;
+mod delta;
 mod device;
 mod embed;
 mod gated;
@@ -65,6 +66,9 @@ suite! {
         attention::attention_stats,
         attention::attention_backward,
         convolution::convolve,
+        delta::delta_rule,
+        delta::delta_rule_backward,
+        gated::other_activations,
         embed::embed,
         embed::embed_backward,
         gated::activate_plain,

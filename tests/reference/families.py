@@ -18,14 +18,26 @@ GRANITE4 = {
     "tie_word_embeddings": True,
 }
 LFM2 = {"num_hidden_layers": 4, "layer_types": ["conv", "conv", "full_attention", "conv"], "block_multiple_of": 8}
+QWEN35 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"],
+    "num_attention_heads": 4,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 12,
+}
+QWEN_TOWER = {"depth": 1, "hidden_size": 8, "intermediate_size": 12, "num_heads": 2, "patch_size": 2}
+QWEN_TOWER |= {"out_hidden_size": 36, "num_position_embeddings": 4}
 TOWER = {"hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2}
 TOWER |= {"image_size": 8, "patch_size": 2}
 # For each type that wraps a language model: that model's usual type, and the wrapper's own keys.
 WRAPPERS: dict[str, tuple[str, dict[str, Any]]] = {
     "gemma3": ("gemma3_text", {"vision_config": TOWER, "mm_tokens_per_image": 4}),
     "mistral3": ("mistral", {"vision_config": {**TOWER, "model_type": "pixtral"}, "tie_word_embeddings": False}),
+    "qwen3_5": ("qwen3_5_text", {"vision_config": QWEN_TOWER, "tie_word_embeddings": True}),
 }
-TOWERS = ".*(vision_tower|multi_modal_projector).*"
+TOWERS = ".*(visual|vision_tower|multi_modal_projector).*"
 
 
 def long_rope(original_length: int, **keys: float) -> dict[str, Any]:

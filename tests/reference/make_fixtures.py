@@ -34,7 +34,7 @@ from transformers import AutoConfig, get_scheduler
 import masks
 import shared_keys
 from common import IGNORED, Row, mean_loss
-from families import GRANITE, GRANITE4, GROWING_YARN, LFM2, YARN, long_rope, model_class, new_model, untouched
+from families import GRANITE, GRANITE4, GROWING_YARN, LFM2, QWEN35, YARN, long_rope, model_class, new_model, untouched
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 VERSIONS = {name: version(name) for name in ("torch", "transformers", "peft")}
@@ -106,6 +106,8 @@ CASES = {
     "mistral3": Case("mistral3", {"sliding_window": None}),
     "lfm2": Case("lfm2", LFM2),
     "lfm2_full": Case("lfm2", targets=None, base="lfm2"),
+    "qwen3_5": Case("qwen3_5", QWEN35),
+    "qwen3_5_full": Case("qwen3_5_text", QWEN35, targets=None, settings=SGD),
     "granite_full": Case("granitemoehybrid", targets=None, base="granite4"),
     "granite_dora": Case("granite", base="granite", lora={"lora_dropout": 0.25, "use_dora": True}, settings=SGD),
     "full": Case("llama", TIED, targets=None),
@@ -135,9 +137,11 @@ def random_model(case: Case) -> Any:
     """The library's own initial weights leave attention uniform and norms and biases neutral, which hides mistakes."""
     model = new_model(case.model_type, CONFIG | case.config)
     with torch.no_grad():
-        for weight in model.parameters():
+        for name, weight in model.named_parameters():
             noise = torch.randn(weight.shape)
             weight.copy_(weight + noise / 4 if weight.ndim == 1 else noise * (1.75 / weight.shape[1]) ** 0.5)
+            if name.endswith("A_log"):  # a slow decay, so that a state lasts from block to block
+                weight.uniform_(-5, -2)
     return model
 
 

@@ -105,6 +105,8 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
         Op::ConvolveWeightBackward { taps, .. } => {
             ("Filter's gradient", format!("d_weight[t] += Σ dy[i] * x[i - {} + t]", taps - 1))
         }
+        Op::DeltaRule { .. } => ("Delta rule", DELTA_RULE.into()),
+        Op::DeltaRuleBackward { .. } => ("Delta rule's gradient", DELTA_RULE_BACKWARD.into()),
         Op::Activate { activation, .. } => ("Activation", format!("y = {}(x)", function(activation))),
         Op::ActivateBackward { activation, .. } => {
             ("Activation's gradient", format!("x = dy * {}'(x)", function(activation)))
@@ -137,6 +139,12 @@ pub fn formula<T>(op: &Op<T>) -> Formula {
     Formula { title, text }
 }
 
+const DELTA_RULE: &str = "for each token, with (forget, β) = gates:\nstate *= exp(-forget)\n\
+                          state += k · transpose(β * (v - transpose(state) · k))\no = transpose(state) · q";
+const DELTA_RULE_BACKWARD: &str = "for each token, last to first:\nd_state += q · transpose(d_o)\n\
+                                   dv = β * transpose(d_state) · k\n\
+                                   d_state = exp(-forget) * (d_state - k · transpose(dv))\n\
+                                   and d_qk and d_gates, from states that are made again";
 const ADAMW: &str = "m += (1 - β1) * (grad - m)\nv += (1 - β2) * (grad² - v)\n\
                      weight -= rate * (m / (sqrt(v) + ε) + decay * weight),\nwith m and v corrected for their start at 0";
 
@@ -179,5 +187,8 @@ fn function(activation: Activation) -> &'static str {
     match activation {
         Activation::Silu => "silu",
         Activation::GeluTanh => "gelu",
+        Activation::Sigmoid => "sigmoid",
+        Activation::Softplus => "softplus",
+        Activation::Exp => "exp",
     }
 }

@@ -9,16 +9,27 @@ use crate::math::sigmoid;
 use crate::threads::for_rows;
 use crate::view::{View, ViewMut};
 
-/// The activation and its slope. Both kinds are `x * sigmoid(u(x))`, since `(1 + tanh(z)) / 2 = sigmoid(2z)`.
+/// The activation and its slope. The two that can gate are `x * sigmoid(u(x))`, since `(1 + tanh(z)) / 2 = sigmoid(2z)`.
 #[inline(always)]
 fn activate(x: f32, activation: Activation) -> (f32, f32) {
     const GELU: (f32, f32) = (SQRT_2 * FRAC_2_SQRT_PI, 0.044_715);
     let (u, u_slope) = match activation {
         Activation::Silu => (x, 1.0),
         Activation::GeluTanh => (GELU.0 * x * (1.0 + GELU.1 * x * x), GELU.0 * (1.0 + 3.0 * GELU.1 * x * x)),
+        Activation::Sigmoid | Activation::Softplus | Activation::Exp => unreachable!("it cannot gate"),
     };
     let s = sigmoid(u);
     (x * s, s + x * s * (1.0 - s) * u_slope)
+}
+
+#[inline(always)]
+fn any_activation(x: f32, activation: Activation) -> (f32, f32) {
+    match activation {
+        Activation::Silu | Activation::GeluTanh => activate(x, activation),
+        Activation::Sigmoid => (sigmoid(x), sigmoid(x) * sigmoid(-x)),
+        Activation::Softplus => (x.max(0.0) + (-x.abs()).exp().ln_1p(), sigmoid(x)),
+        Activation::Exp => (x.exp(), x.exp()),
+    }
 }
 
 pub fn forward(gate: View, up: View, y: ViewMut, activation: Activation) {
@@ -52,7 +63,7 @@ pub fn plain(x: View, y: ViewMut, activation: Activation) {
         #[inline(always)]
         |i, [y]| {
             for (y, &x) in zip(y, x.row(i)) {
-                *y = activate(x, activation).0;
+                *y = any_activation(x, activation).0;
             }
         },
     );
@@ -64,7 +75,7 @@ pub fn plain_backward(x: ViewMut, dy: View, activation: Activation) {
         #[inline(always)]
         |i, [x]| {
             for (x, dy) in zip(x, dy.row(i)) {
-                *x = dy * activate(*x, activation).1;
+                *x = dy * any_activation(*x, activation).1;
             }
         },
     );

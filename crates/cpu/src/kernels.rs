@@ -12,7 +12,7 @@ use crate::memory::Operand;
 use crate::narrow::{in_f32, rows_in_f32};
 use crate::products::multiply;
 use crate::view::ViewMut;
-use crate::{adapter, copy, embed, gated, linear, loss, norm, optimizer, rope};
+use crate::{adapter, copy, delta, embed, gated, linear, loss, norm, optimizer, rope};
 
 pub fn run_kernel(op: Op<Operand>, scalars: &Scalars, units: Option<Bf16Units>) {
     match op {
@@ -125,6 +125,17 @@ pub fn run_kernel(op: Op<Operand>, scalars: &Scalars, units: Option<Bf16Units>) 
                 x.view(),
                 dy.view(),
             );
+        }
+
+        Op::DeltaRule { tokens, qk, v, gates, state, o, heads } => {
+            let inputs =
+                delta::Inputs { tokens: tokens.view(), qk: qk.view(), v: v.view(), gates: gates.view(), heads };
+            delta::forward(inputs, state.view_mut(), o.view_mut());
+        }
+        Op::DeltaRuleBackward { tokens, qk, v, gates, state, d_o, d_state, work, d_qk, d_gates, heads } => {
+            let inputs =
+                delta::Inputs { tokens: tokens.view(), qk: qk.view(), v: v.view(), gates: gates.view(), heads };
+            delta::backward(inputs, state.view(), d_o.view(), [d_state, work, d_qk, d_gates].map(Operand::view_mut));
         }
 
         Op::Activate { x, y, activation } => gated::plain(x.view(), y.view_mut(), activation),

@@ -9,6 +9,7 @@ mod attention;
 mod bf16;
 mod convolution;
 mod copy;
+mod delta;
 mod embed;
 mod executor;
 mod f16;

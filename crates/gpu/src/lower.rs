@@ -1,7 +1,7 @@
 //! Turns an op into dispatches. The operands and scalars of each are in the order of its kernel's `Params`.
 
 use willfit_ops::{
-    ALIGN_BYTES, Activation, DType, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region, Scalars, Transpose,
+    ALIGN_BYTES, Activation, DType, DeltaHeads, Heads, Matrix, Op, PARTIALS, QUANT_BLOCK, Region, Scalars, Transpose,
 };
 use willfit_shaders::{Bindings, KEY_GRADIENT_COLS, Kernel, Pipeline, Style, Tiling, is_written_by_row};
 
@@ -15,6 +15,8 @@ pub const MAX_WORKGROUPS: u32 = 65_535;
 const THREADS: u32 = 256;
 /// The columns that a workgroup of `columns.wgsl` owns.
 const COLUMN_TILE: u32 = 32;
+/// The invocations of a workgroup of `delta.wgsl`.
+const DELTA_THREADS: u32 = 32;
 /// About how many FLOPs a device does while it moves one element.
 const FLOPS_PER_ELEMENT: u64 = 16;
 
@@ -209,11 +211,27 @@ pub fn lower(op: &Op<Matrix>, scalars: &Scalars, choices: &Choices) -> Vec<Dispa
             return [by_query, by_key].map(|dispatch| attention(dispatch, q, k, heads)).to_vec();
         }
 
+        Op::DeltaRule { tokens, qk, v, gates, state, o, heads } => delta(
+            Kernel::DeltaRule { line: heads.key_dim },
+            v.cols,
+            bind![tokens, qk, v, gates, state, o, _, _, _],
+            heads,
+        ),
+        Op::DeltaRuleBackward { tokens, qk, v, gates, state, d_o, d_state, work, d_qk, d_gates, heads } => {
+            let by_column = bind![tokens, qk, v, gates, state, d_o, d_state, work, _];
+            let by_row = bind![tokens, qk, _, gates, state, d_o, d_state, work, d_qk];
+            let (by_gate, line) = (bind![_, _, _, _, _, _, _, work, d_gates], heads.value_dim);
+            return vec![
+                delta(Kernel::DeltaColumns { line: heads.key_dim }, v.cols, by_column, heads),
+                delta(Kernel::DeltaRows { line }, qk.cols / 2, by_row, heads),
+                delta(Kernel::DeltaGates { line }, gates.rows * gates.cols, by_gate, heads),
+            ];
+        }
         Op::Activate { x, y, activation } => {
-            new(Kernel::Activate, per_quad(y), bind![x, y]).words([is_gelu(*activation), u32::from(false)])
+            new(Kernel::Activate, per_quad(y), bind![x, y]).words(plain_activation(*activation, false))
         }
         Op::ActivateBackward { x, dy, activation } => {
-            new(Kernel::Activate, per_quad(dy), bind![x, dy]).words([is_gelu(*activation), u32::from(true)])
+            new(Kernel::Activate, per_quad(dy), bind![x, dy]).words(plain_activation(*activation, true))
         }
         Op::Gated { gate, up, y, activation } => {
             new(Kernel::Gated, per_output(y), bind![gate, up, y, _, _, _]).words([is_gelu(*activation)])
@@ -316,11 +334,23 @@ fn attention(dispatch: Dispatch, q: &Matrix, k: &Matrix, heads: &Heads) -> Dispa
         .words([heads.window.unwrap_or(u32::MAX), q.first_token, k.first_token])
 }
 
+fn delta(kernel: Kernel, invocations: u32, operands: &[Option<&Matrix>], heads: &DeltaHeads) -> Dispatch {
+    let dispatch = Dispatch::new(kernel, invocations.div_ceil(DELTA_THREADS), operands);
+    dispatch.words([heads.heads, heads.key_heads, heads.key_dim, heads.value_dim]).floats(heads.scales())
+}
+
 fn is_gelu(activation: Activation) -> u32 {
-    match activation {
-        Activation::Silu => 0,
-        Activation::GeluTanh => 1,
-    }
+    u32::from(activation == Activation::GeluTanh)
+}
+
+fn plain_activation(activation: Activation, is_backward: bool) -> [u32; 3] {
+    let other = match activation {
+        Activation::Silu | Activation::GeluTanh => 0,
+        Activation::Sigmoid => 1,
+        Activation::Softplus => 2,
+        Activation::Exp => 3,
+    };
+    [is_gelu(activation), is_backward.into(), other]
 }
 
 fn adam(scalars: &Scalars) -> [f32; 7] {

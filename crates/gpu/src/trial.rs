@@ -47,6 +47,10 @@ impl Trial {
                 (most_rows, most_cols, kept_share) = (side / 2, u32::MAX, [kv_heads, heads.kv_heads]);
                 (heads.heads, heads.kv_heads) = (group * kv_heads, kv_heads);
             }
+            Op::DeltaRule { heads, .. } | Op::DeltaRuleBackward { heads, .. } => {
+                (most_rows, most_cols, kept_share) = (heads.key_dim, u32::MAX, [1, heads.key_heads]);
+                (heads.heads, heads.key_heads) = (heads.heads / heads.key_heads, 1);
+            }
             // Their widths are whole heads.
             Op::Rope { .. } | Op::AttentionStats { .. } => most_cols = u32::MAX,
             // Their weight is a multiple of their width.
@@ -87,6 +91,10 @@ impl Trial {
                 POSITIVE
             }
             Op::Rescale { norms, .. } | Op::MagnitudeBackward { norms, .. } if operand == norms => POSITIVE,
+            // A state that neither grows nor is forgotten at once.
+            Op::DeltaRule { gates, .. } | Op::DeltaRuleBackward { gates, .. } if operand == gates => {
+                Contents::Around(1.0)
+            }
             Op::Clip { partials, .. } if operand == partials => POSITIVE,
             Op::AdamW { v, .. } if operand == v => POSITIVE,
             Op::AdamW8 { m, v, .. } if [m, v].contains(&operand) => Contents::Zeros,

@@ -1,6 +1,6 @@
 //! What is done to the tokens of one lane: a kind of layer, or what stands before or after the layers.
 
-use crate::node::{Attention, Linear};
+use crate::node::{Attention, DeltaRule, Linear};
 use crate::{LaneId, Layers, NetId, NodeKind, ParamId, StreamId, Value};
 
 /// Every net's first node.
@@ -46,6 +46,14 @@ impl Net {
     /// A layer has at most one.
     pub fn attention(&self) -> Option<Attention> {
         self.nodes.iter().find_map(|node| if let NodeKind::Attention(found) = node.kind { Some(found) } else { None })
+    }
+
+    /// A layer has at most one.
+    pub fn delta_rule(&self) -> Option<(Value, DeltaRule)> {
+        self.nodes.iter().enumerate().find_map(|(index, node)| match node.kind {
+            NodeKind::DeltaRule(found) => Some((Value(index), found)),
+            _ => None,
+        })
     }
 
     /// The keys and the values that it makes, if any.

@@ -1,6 +1,6 @@
 //! The kinds of node in a net. `lower/rules` has the forward and the backward pass of each.
 
-use willfit_ops::{Activation, Heads, Rotary};
+use willfit_ops::{Activation, DeltaHeads, Heads, Rotary};
 
 use crate::{Input, ParamId};
 
@@ -34,6 +34,8 @@ pub enum NodeKind {
     Rope(Rope),
     Attention(Attention),
     Convolution(Convolution),
+    DeltaRule(DeltaRule),
+    Rate(Rate),
     Gated(Gated),
     Activate(Activate),
     Columns(Columns),
@@ -75,11 +77,12 @@ pub struct Rescale {
     pub norms: ParamId,
 }
 
-/// RMSNorm over each run of columns as wide as `weight`: the whole row, or one head.
+/// RMSNorm over each run of `cols` columns: the whole row, or one head.
 #[derive(Clone, Copy, Debug)]
 pub struct Norm {
     pub x: Value,
     pub weight: Option<ParamId>,
+    pub cols: u32,
     pub norm: willfit_ops::Norm,
 }
 
@@ -114,6 +117,22 @@ pub struct Convolution {
     pub taps: u32,
 }
 
+/// As [`Op::DeltaRule`](willfit_ops::Op::DeltaRule).
+#[derive(Clone, Copy, Debug)]
+pub struct DeltaRule {
+    pub qk: Value,
+    pub v: Value,
+    pub gates: Value,
+    pub heads: DeltaHeads,
+}
+
+/// `x * exp(log_rate)`, with a rate for each column.
+#[derive(Clone, Copy, Debug)]
+pub struct Rate {
+    pub x: Value,
+    pub log_rate: ParamId,
+}
+
 /// `activation(gate) * up`, as in SwiGLU and GeGLU.
 #[derive(Clone, Copy, Debug)]
 pub struct Gated {
@@ -133,6 +152,8 @@ pub struct Activate {
 pub struct Columns {
     pub x: Value,
     pub first: u32,
+    /// Above 1, `x` is this many heads side by side, and the node takes the same columns of each.
+    pub heads: u32,
     /// Whether its readers take it where it lies in `x`. Otherwise it is a copy, which they may overwrite.
     pub is_view: bool,
 }
@@ -198,6 +219,8 @@ impl NodeKind {
             | Self::Convolution(Convolution { x, weight: param, .. })
             | Self::Rope(Rope { x, frequencies: param, .. })
             | Self::Rescale(Rescale { x, magnitude: param, .. }) => inputs(&[], &[x], Some(param)),
+            Self::Rate(Rate { x, log_rate }) => inputs(&[x], &[], Some(log_rate)),
+            Self::DeltaRule(DeltaRule { qk, v, gates, .. }) => inputs(&[], &[qk, v, gates], None),
             Self::Norm(Norm { x, weight, .. }) => inputs(&[x], &[], weight),
             Self::Dropout(Dropout { x, .. }) | Self::Center(Center { x }) | Self::Columns(Columns { x, .. }) => {
                 inputs(&[x], &[], None)

@@ -25,7 +25,7 @@ pub enum Role {
     /// Lives within one token block.
     Scratch,
     Logits,
-    /// Keys and values of the tokens sampled so far.
+    /// Keys, values and recurrent states of the tokens sampled so far.
     Cache,
     /// Token ids, masks and metrics.
     Inputs,
@@ -88,6 +88,14 @@ pub enum Rows {
     },
     /// The fed tokens of the current block.
     Block,
+    /// Of a tensor with this many rows for the start of each block: the current block's,
+    BeforeBlock {
+        count: u32,
+    },
+    /// and the next one's.
+    AfterBlock {
+        count: u32,
+    },
     /// The tokens of the current block of keys.
     Keys,
     /// The trained positions of the current tile.
@@ -136,6 +144,8 @@ pub enum Loop {
     IfFed(LaneId),
     /// The blocks that hold fed tokens.
     Blocks(LaneId),
+    BlocksReversed(LaneId),
+    BlocksButLast(LaneId),
     /// The blocks of keys that the current block can see. Attention inside takes the current layer's window.
     Keys,
     /// As `Keys`, for a node that sees only this many tokens, its own among them.

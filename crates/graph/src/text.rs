@@ -69,6 +69,8 @@ impl Printer<'_> {
         match over {
             Loop::IfFed(lane) => with_lane("IfFed", lane),
             Loop::Blocks(lane) => with_lane("Blocks", lane),
+            Loop::BlocksReversed(lane) => with_lane("BlocksReversed", lane),
+            Loop::BlocksButLast(lane) => with_lane("BlocksButLast", lane),
             Loop::KeysOf(lane) => with_lane("KeysOf", lane),
             Loop::Runs(lane) => with_lane("Runs", lane),
             _ => format!("{over:?}"),

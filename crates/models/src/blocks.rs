@@ -15,6 +15,8 @@ pub(crate) struct SelfAttention {
     pub query_growth: Option<(f32, u32)>,
     /// Whether one `qkv_proj` gives the queries, the keys and the values.
     pub is_fused: bool,
+    /// Whether `q_proj` also gives each head a gate, whose sigmoid multiplies its output.
+    pub is_gated: bool,
     pub qkv_bias: bool,
     pub output: &'static str,
     pub output_bias: bool,
@@ -34,6 +36,7 @@ impl SelfAttention {
             rope,
             query_growth: None,
             is_fused: false,
+            is_gated: false,
             qkv_bias: false,
             output: "self_attn.o_proj",
             output_bias: false,
@@ -53,7 +56,12 @@ impl SelfAttention {
         let Heads { heads, kv_heads, head_dim, .. } = self.heads;
         let (q_cols, kv_cols) = (heads * head_dim, kv_heads * head_dim);
         let fused = self.is_fused.then(|| b.linear("self_attn.qkv_proj", x, q_cols + 2 * kv_cols, self.qkv_bias));
+        let gated = self.is_gated.then(|| {
+            let both = b.linear("self_attn.q_proj", x, 2 * q_cols, self.qkv_bias);
+            b.halves(["self_attn.q", "self_attn.gate"], both, heads)
+        });
         let project = |b: &mut Builder, name: &str, first, cols| match fused {
+            _ if let ("q", Some([q, _])) = (name, gated) => q,
             Some(all) => b.columns(&format!("self_attn.{name}"), all, first, cols),
             None => b.linear(&format!("self_attn.{name}_proj"), x, cols, self.qkv_bias),
         };
@@ -66,7 +74,11 @@ impl SelfAttention {
             self.rope.map_or(y, |(frequencies, rotary)| b.rope(y, frequencies, Rotary { growth, ..rotary }))
         });
         let v = project(b, "v", q_cols + kv_cols, kv_cols);
-        let attended = b.attention_to(q, Some([k, v]), self.other_keys, self.heads);
+        let mut attended = b.attention_to(q, Some([k, v]), self.other_keys, self.heads);
+        if let Some([_, gate]) = gated {
+            let gate = b.activate("attention gate", gate, Activation::Sigmoid);
+            attended = b.times("gated attention", attended, gate);
+        }
         b.scaled_linear(self.output, attended, b.cols(x), self.output_bias, self.output_scale)
     }
 }
@@ -96,7 +108,7 @@ impl GatedMlp {
         } else {
             [0, 1].map(|index| b.linear(self.inputs[index], x, width, bias))
         };
-        let hidden = b.gated(gate, up, self.activation);
+        let hidden = b.gated("mlp activation", gate, up, self.activation);
         b.scaled_linear(self.output, hidden, b.cols(x), bias, self.output_scale)
     }
 }

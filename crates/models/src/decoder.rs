@@ -10,6 +10,7 @@ use crate::rope::{Rope, RopeKeys};
 pub(crate) const MAX_LAYERS: u32 = 1024;
 pub(crate) const MAX_WIDTH: u32 = 1 << 18;
 pub(crate) const MAX_HEADS: u32 = 1024;
+pub(crate) const MAX_TAPS: u32 = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Decoder {
@@ -100,6 +101,22 @@ impl Decoder {
     pub fn check_fused_mlp(&self, config: &Config, key: &str) -> Result<(), ConfigError> {
         let advice = "in this family it must be a multiple of 4";
         if self.mlp_width.is_multiple_of(4) { Ok(()) } else { Err(config.unsupported(key, advice)) }
+    }
+
+    /// For each layer of a family with one `other` kind: whether `layer_types` or, without that list, `usual` has it attend.
+    pub fn attending_layers(
+        &self,
+        config: &Config,
+        other: &str,
+        usual: impl Fn(u32) -> bool,
+    ) -> Result<Vec<bool>, ConfigError> {
+        let Some(kinds) = config.nullable::<Vec<String>>("layer_types", None)? else {
+            return Ok((0..self.depth()).map(usual).collect());
+        };
+        if kinds.len() != self.windows.len() || kinds.iter().any(|kind| kind != other && kind != "full_attention") {
+            return Err(config.invalid("layer_types", &format!("a list with {other} or full_attention for each layer")));
+        }
+        Ok(kinds.iter().map(|kind| kind != other).collect())
     }
 
     /// Gives `sliding_window` to the layers that `layer_types` names or, without that list, that `slides` picks.

@@ -35,6 +35,8 @@ pub(crate) trait Family: Debug + Send + Sync {
 /// One of llama.cpp's architectures. Each fixes most choices that a config leaves open.
 pub(crate) struct Architecture {
     pub name: &'static str,
+    /// Whether willfit can write it.
+    pub is_written: bool,
     pub activation: Activation,
     /// Whether its RoPE rotates neighbours. transformers rotates a head's first half against its second.
     pub rotates_neighbours: bool,
@@ -61,6 +63,7 @@ impl Architecture {
     pub fn named(name: &'static str) -> Self {
         Self {
             name,
+            is_written: true,
             activation: Activation::Silu,
             rotates_neighbours: false,
             has_rope_factors: false,

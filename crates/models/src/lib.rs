@@ -47,7 +47,7 @@ impl Model {
         };
         let text = Self::read_family(&Config(&wrapper.text_config(config)?));
         let text = text.map_err(|error| error.within("text_config"))?;
-        Ok(Self { model_type: wrapper.model_type, towers: wrapper.towers, ..text })
+        Ok(Self { model_type: wrapper.model_type, towers: wrapper.towers, is_renamed: wrapper.is_renamed, ..text })
     }
 
     fn read_family(config: &Config) -> Result<Self, ConfigError> {

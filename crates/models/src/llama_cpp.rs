@@ -24,12 +24,13 @@ const MODULES: [(&str, &str); 14] = [
     ("down_proj", "ffn_down"),
 ];
 
-/// What llama.cpp cannot compute, named as in the config.
 #[derive(Debug, thiserror::Error)]
-#[error("llama.cpp's {architecture} architecture cannot have {what}")]
-pub struct Inexpressible {
-    architecture: &'static str,
-    what: &'static str,
+pub enum Inexpressible {
+    /// `what` is named as in the config.
+    #[error("llama.cpp's {architecture} architecture cannot have {what}")]
+    Lacking { architecture: &'static str, what: &'static str },
+    #[error("willfit cannot write llama.cpp's {0} architecture, though llama.cpp's own converter can, from a folder")]
+    Unwritten(&'static str),
 }
 
 pub struct LlamaCpp<'a> {
@@ -70,6 +71,9 @@ impl Model {
     pub fn for_llama_cpp(&self, untied: bool) -> Result<LlamaCpp<'_>, Inexpressible> {
         let (decoder, rules) = (&self.decoder, self.family.architecture(&self.decoder));
         let architecture = rules.name;
+        if !rules.is_written {
+            return Err(Inexpressible::Unwritten(architecture));
+        }
         let [rope, windowed_rope] = &decoder.rope;
         let has_factors = matches!(rope.scaling, Scaling::Llama3 { .. } | Scaling::Long { .. });
         let is_other_yarn =
@@ -81,7 +85,7 @@ impl Model {
             (is_other_yarn, "YaRN with its own `beta_fast`, `beta_slow` or `truncate`"),
         ];
         if let Some(&(_, what)) = common.iter().chain(&rules.lacks).find(|(has, _)| *has) {
-            return Err(Inexpressible { architecture, what });
+            return Err(Inexpressible::Lacking { architecture, what });
         }
         let (heads, window) = (decoder.heads, decoder.window());
         let lost_window = window.filter(|_| !rules.has_windows);

@@ -29,6 +29,8 @@ pub struct Model {
     pub policy: Option<Policy>,
     /// The modules of its checkpoint that stand beside the language model, and are left as they are.
     pub towers: &'static [&'static str],
+    /// Whether transformers renames its released tensors as it loads them.
+    pub is_renamed: bool,
     pub(crate) model_type: &'static str,
     pub(crate) decoder: Decoder,
     pub(crate) family: Arc<dyn Family>,
@@ -49,6 +51,7 @@ impl Model {
             vocabulary: config.count("vocab_size", None, MAX_VOCABULARY)?,
             policy: None,
             towers: &[],
+            is_renamed: false,
             model_type,
             decoder,
             family: family.into(),

@@ -52,6 +52,15 @@ fn language_models() -> Vec<BuiltIn> {
     let gemma3 = json!({"model_type": "gemma3_text", "vocab_size": 262_144, "sliding_window": 512,
         "max_position_embeddings": 32_768});
 
+    let qwen35 = |linear_heads: u32, tied: bool| {
+        json!({"model_type": "qwen3_5_text", "vocab_size": 248_320, "rope_theta": 1e7, "max_position_embeddings": 262_144,
+            "linear_num_value_heads": linear_heads, "tie_word_embeddings": tied})
+    };
+    let granite = json!({"model_type": "granitemoehybrid", "vocab_size": 100_352, "rope_theta": 1e7, "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 32_768, "tie_word_embeddings": true, "layer_types": vec!["attention"; 28],
+        "num_local_experts": 0, "shared_intermediate_size": 2048, "position_embedding_type": "rope",
+        "embedding_multiplier": 12, "residual_multiplier": 0.263, "attention_multiplier": 0.015_625, "logits_scaling": 4});
+
     let keys = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim";
     [
         ("smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct", [576, 1536, 30, 9, 3, 64], smol.clone()),
@@ -75,6 +84,9 @@ fn language_models() -> Vec<BuiltIn> {
         ),
         ("qwen3-0.6b", "Qwen/Qwen3-0.6B", [1024, 3072, 28, 16, 8, 128], qwen("qwen3", 151_936, 40_960, true)),
         ("qwen3-8b", "Qwen/Qwen3-8B", [4096, 12_288, 36, 32, 8, 128], qwen("qwen3", 151_936, 40_960, false)),
+        ("qwen3.5-0.8b", "Qwen/Qwen3.5-0.8B", [1024, 3584, 24, 8, 2, 256], qwen35(16, true)),
+        ("qwen3.5-9b", "Qwen/Qwen3.5-9B", [4096, 12_288, 32, 16, 4, 256], qwen35(32, false)),
+        ("granite-4.0-350m", "ibm-granite/granite-4.0-350m", [1024, 2048, 28, 16, 4, 64], granite),
         ("gemma-2b", "google/gemma-2b-it", [2048, 16_384, 18, 8, 1, 256], gemma("gemma")),
         ("gemma-2-2b", "google/gemma-2-2b-it", [2304, 9216, 26, 8, 4, 256], gemma("gemma2")),
         ("gemma-3-1b", "google/gemma-3-1b-it", [1152, 6912, 26, 4, 1, 256], gemma3),
@@ -82,6 +94,10 @@ fn language_models() -> Vec<BuiltIn> {
     .map(|(name, hub_id, sizes, mut config)| {
         keys.split(' ').zip(sizes).for_each(|(key, size)| config[key] = json!(size));
         config["dtype"] = json!("bfloat16");
+        // As it is released, so that an adapter for it has the same names.
+        if config["model_type"] == "qwen3_5_text" {
+            config = json!({"model_type": "qwen3_5", "text_config": config});
+        }
         BuiltIn { name, hub_id, config }
     })
     .into()

@@ -13,6 +13,8 @@ pub(crate) struct Wrapper {
     pub model_type: &'static str,
     /// The modules that stand beside the language model.
     pub towers: &'static [&'static str],
+    /// Whether its released files name their tensors as [`released_name`] does. If not, they have the graph's names.
+    pub is_renamed: bool,
     /// The keys that a released `text_config` may leave out, and that its family would otherwise require.
     defaults: fn() -> Value,
 }
@@ -21,12 +23,20 @@ pub(crate) const WRAPPERS: &[Wrapper] = &[
     Wrapper {
         model_type: "gemma3",
         towers: TOWERS,
+        is_renamed: true,
         defaults: || {
             json!({"model_type": "gemma3_text", "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216,
                 "num_hidden_layers": 26, "num_attention_heads": 8, "max_position_embeddings": 131_072})
         },
     },
-    Wrapper { model_type: "mistral3", towers: TOWERS, defaults: || json!({"model_type": "mistral"}) },
+    Wrapper { model_type: "mistral3", towers: TOWERS, is_renamed: true, defaults: || json!({"model_type": "mistral"}) },
+    Wrapper {
+        model_type: "qwen3_5",
+        // The second predicts further tokens, to speed up sampling.
+        towers: &["visual", "mtp"],
+        is_renamed: false,
+        defaults: || json!({"model_type": "qwen3_5_text"}),
+    },
 ];
 
 impl Wrapper {

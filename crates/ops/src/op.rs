@@ -69,6 +69,10 @@ pub enum Transpose {
 pub enum Activation {
     Silu,
     GeluTanh,
+    /// This and those below are only for [`Op::Activate`], and cannot gate.
+    Sigmoid,
+    Softplus,
+    Exp,
 }
 
 /// `x / sqrt(mean(x²) + epsilon) * (weight + weight_offset)`, row by row.
@@ -112,6 +116,31 @@ pub struct Heads {
     pub softcap: Option<f32>,
     /// Narrows the interval of the query at token `t` to the keys from `t + 1 - window` on.
     pub window: Option<u32>,
+}
+
+/// The sizes of a gated delta rule. Head `h` takes the queries and keys of key head `h / (heads / key_heads)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeltaHeads {
+    pub heads: u32,
+    pub key_heads: u32,
+    /// Each is a multiple of 4, up to [`Self::MAX_DIM`].
+    pub key_dim: u32,
+    pub value_dim: u32,
+}
+
+impl DeltaHeads {
+    /// A GPU keeps a row or a column of a head's state in one thread's registers.
+    pub const MAX_DIM: u32 = 128;
+
+    /// What queries and keys are multiplied by. They come with a root mean square of 1, so a key gets a length of 1.
+    pub fn scales(self) -> [f32; 2] {
+        let key_dim = self.key_dim as f32;
+        [key_dim.recip(), key_dim.sqrt().recip()]
+    }
+
+    pub fn value_cols(self) -> u32 {
+        self.heads * self.value_dim
+    }
 }
 
 /// Declares [`Op`] along with the functions that visit its operands, which stand before each `;`. Those in
@@ -247,6 +276,16 @@ ops! {
     ConvolveBackward { tokens, weight, dx, dy; taps: u32 }
     /// Adds what that range gives to the weight's gradient.
     ConvolveWeightBackward { tokens, d_weight, x, dy; taps: u32 }
+
+    /// Gated DeltaNet's recurrence. `qk` has each key head's query and then each one's key, both yet to be scaled as
+    /// [`DeltaHeads::scales`] says. `gates[n, 2 * heads]` has each head's `forget`, and then each one's `β`. A head's
+    /// columns of `state[key_dim, heads * value_dim]` are its `S`. Token by token:
+    /// `S *= exp(-forget)`, `u = β (v - Sᵀk)`, `S += k uᵀ`, `o = Sᵀq`. At position 0, `S` starts as 0 and is not read.
+    DeltaRule { tokens, qk, v, gates, state, o; heads: DeltaHeads }
+    /// `state` is as it was before these tokens, and stays. `d_state` goes from the gradient of the state after them to
+    /// that of the state before. `work` gets four parts as wide as `v`: its gradient, `u`, and each column's share of
+    /// the gradients of `forget` and of `β`.
+    DeltaRuleBackward { tokens, qk, v, gates, state, d_o, d_state, work, d_qk, d_gates; heads: DeltaHeads }
 
     /// `y = activation(x)`.
     Activate { x, y; activation: Activation }

@@ -149,7 +149,11 @@ impl Tally<'_> {
                             f64::from(layers.count())
                         }
                         Loop::IfFed(_) => 1.0,
-                        Loop::Blocks(lane) | Loop::Runs(lane) => {
+                        Loop::BlocksButLast(lane) => {
+                            self.counts = self.lanes[lane.0];
+                            (self.counts.blocks - 1.0).max(0.0)
+                        }
+                        Loop::Blocks(lane) | Loop::BlocksReversed(lane) | Loop::Runs(lane) => {
                             self.counts = self.lanes[lane.0];
                             self.counts.blocks
                         }
@@ -199,7 +203,7 @@ impl Tally<'_> {
     fn rows(&self, operand: &Operand) -> f64 {
         match operand.rows {
             Rows::All => self.program.tensor(operand.tensor).rows.into(),
-            Rows::Some { count, .. } => count.into(),
+            Rows::Some { count, .. } | Rows::BeforeBlock { count } | Rows::AfterBlock { count } => count.into(),
             Rows::Block | Rows::Keys | Rows::Run | Rows::RunPlace => self.counts.block_rows,
             Rows::Tile => self.counts.tile_rows,
         }
@@ -222,6 +226,9 @@ impl Tally<'_> {
             // Two products forward and seven backward, at about half a plain product's rate.
             Op::Attention { q, .. } => (elements(q), 8.0 * keys),
             Op::AttentionBackward { q, .. } => (elements(q), 28.0 * keys),
+            // Each token passes over the whole state, at about half a plain product's rate.
+            Op::DeltaRule { v, state, .. } => (elements(state), 14.0 * self.rows(v)),
+            Op::DeltaRuleBackward { v, state, .. } => (elements(state), 56.0 * self.rows(v)),
             // These are bound by memory, so their bytes are all that they cost.
             Op::Fill { .. }
             | Op::Copy { .. }

@@ -124,7 +124,7 @@ impl Walk<'_> {
     fn next_turn(&mut self) {
         let Some(mut frame) = self.frames.pop() else { return };
         self.joined = 1;
-        let reversed = matches!(frame.over, Some(Loop::LayersReversed(_)));
+        let reversed = matches!(frame.over, Some(Loop::LayersReversed(_) | Loop::BlocksReversed(_)));
         let Some(turn) = (if reversed { frame.turns.next_back() } else { frame.turns.next() }) else { return };
         match frame.over {
             Some(Loop::Layers(layers) | Loop::LayersReversed(layers)) => self.layer = layers.numbers()[turn as usize],
@@ -138,7 +138,9 @@ impl Walk<'_> {
                     self.joined += 1;
                 }
             }
-            Some(&Loop::Blocks(lane)) => self.block = (lane, turn),
+            Some(&(Loop::Blocks(lane) | Loop::BlocksReversed(lane) | Loop::BlocksButLast(lane))) => {
+                self.block = (lane, turn)
+            }
             Some(Loop::Keys | Loop::Recent(_)) => self.key_block = (self.block.0, turn),
             Some(&Loop::KeysOf(lane)) => self.key_block = (lane, turn),
             Some(Loop::Runs(_)) => self.run = turn as usize,
@@ -178,7 +180,8 @@ impl Walk<'_> {
             Loop::Layers(layers) | Loop::LayersReversed(layers) | Loop::JoinedLayers(layers) => 0..layers.count(),
             Loop::IfLayer(layers) => 0..u32::from(layers.contains(self.layer)),
             &Loop::IfFed(lane) => 0..u32::from(!self.feed.lane(lane).tokens.is_empty()),
-            &Loop::Blocks(lane) => self.feed.lane(lane).blocks(program.block_tokens),
+            &(Loop::Blocks(lane) | Loop::BlocksReversed(lane)) => self.feed.lane(lane).blocks(program.block_tokens),
+            &Loop::BlocksButLast(lane) => 0..self.feed.lane(lane).blocks(program.block_tokens).end.saturating_sub(1),
             Loop::Keys => blocks_of(self.feed.lane(self.block.0).keys_seen_by(self.fed(), self.window())),
             &Loop::Recent(tokens) => blocks_of(self.feed.lane(self.block.0).keys_seen_by(self.fed(), Some(tokens))),
             Loop::KeysOf(_) => blocks_of(self.feed.lane(self.block.0).other_keys_seen_by(self.fed())),
@@ -220,6 +223,8 @@ impl Walk<'_> {
         let rows = match operand.rows {
             Rows::All => 0..tensor.rows,
             Rows::Some { first, count } => first..first + count,
+            Rows::BeforeBlock { count } => self.block.1 * count..(self.block.1 + 1) * count,
+            Rows::AfterBlock { count } => (self.block.1 + 1) * count..(self.block.1 + 2) * count,
             Rows::Block => self.fed(),
             Rows::Keys => {
                 let (lane, block) = self.key_block;
@@ -236,7 +241,8 @@ impl Walk<'_> {
                 start + first..start + self.targets().min(first + program.tile_tokens)
             }
         };
-        let first_row = if tensor.by_token || matches!(operand.rows, Rows::Some { .. }) { rows.start } else { 0 };
+        let is_part = matches!(operand.rows, Rows::Some { .. } | Rows::BeforeBlock { .. } | Rows::AfterBlock { .. });
+        let first_row = if tensor.by_token || is_part { rows.start } else { 0 };
         let (binding, row_offset_bytes) = self.plan.locate(operand.tensor, self.layer, first_row);
         let joined = if tensor.layers.is_some() { self.joined } else { 1 };
         Matrix {

@@ -14,8 +14,9 @@ use willfit_ops::Limits;
 use willfit_plan::Plan;
 use xxhash_rust::xxh3::xxh3_64;
 
-const FAMILIES: [&str; 11] =
-    ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "smollm3", "granite", "phi3", "lfm2"];
+const FAMILIES: [&str; 12] = [
+    "llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "smollm3", "granite", "phi3", "lfm2", "qwen3_5",
+];
 const POLICIES: [&str; 3] = ["policies/pi0", "policies/pi05", "policies/fast"];
 /// Each is a list of changes to a plain LoRA run.
 const CASES: [&str; 12] = [
@@ -94,7 +95,8 @@ fn summary(fixtures: &[&str]) -> String {
     fs::create_dir_all(&folder).unwrap();
     let mut lines = vec![format!("{:52}{:>18}{:>10}{:>10}", "case", "digest", "device", "host")];
     for fixture in fixtures {
-        for case in CASES {
+        // The states of all blocks are one tensor, which such buffers cannot hold.
+        for case in CASES.into_iter().filter(|case| *fixture != "qwen3_5" || !case.contains("small-buffers")) {
             let (name, plan) = (format!("{}: {case}", fixture.trim_start_matches("policies/")), plan(fixture, case));
             let text = plan.program.to_string();
             fs::write(folder.join(name.replace(": ", "-").replace(' ', "-") + ".txt"), &text).unwrap();

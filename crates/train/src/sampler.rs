@@ -29,15 +29,20 @@ impl<'a> Sampler<'a> {
 
     /// The longest row that the cache has room for.
     pub fn capacity(&self) -> usize {
-        let cache = self.runtime.plan.program.tensors.iter().find(|tensor| tensor.role == Role::Cache);
+        let cache =
+            self.runtime.plan.program.tensors.iter().find(|tensor| tensor.role == Role::Cache && tensor.by_token);
         cache.map_or(0, |tensor| tensor.rows as usize)
     }
 
     /// The logits of the token after `row`. Only what the cache does not hold is fed.
     pub async fn logits_after(&mut self, row: &[u32]) -> Result<Vec<f32>> {
         let cached = if self.cache.epoch == self.runtime.cache_epoch() { &self.cache.ids[..] } else { &[] };
-        // A token's keys do not depend on later tokens, so any common prefix will do. A recurrent state would not rewind.
-        let known = cached.iter().zip(row).take_while(|(a, b)| a == b).count().min(row.len() - 1);
+        // A token's keys do not depend on later tokens, so any common prefix will do.
+        let common = cached.iter().zip(row).take_while(|(a, b)| a == b).count().min(row.len() - 1);
+        // A recurrent state cannot rewind, and must start again.
+        let mut tensors = self.runtime.plan.program.tensors.iter();
+        let is_recurrent = tensors.any(|tensor| tensor.role == Role::Cache && !tensor.by_token);
+        let known = if is_recurrent && common < cached.len() { 0 } else { common };
         let logits = self.logits_of(&Feed::continuing(known as u32, &row[known..])).await?;
         *self.cache = KvCache { ids: row.to_vec(), epoch: self.runtime.cache_epoch() };
         Ok(logits)

@@ -60,11 +60,11 @@ impl Naming {
     }
 
     /// The names under which a checkpoint holds a tied model's table: one, or the embedding's and then the head's.
-    pub(crate) fn tied_table(&self, checkpoint: &Checkpoint) -> Vec<String> {
+    pub(crate) fn tied_table(&self, checkpoint: &Checkpoint, model: &Model) -> Vec<String> {
         if let Self::Policy(names) = self {
             return names.table.clone();
         }
-        let embedding = if matches!(self, Self::Wrapped { .. }) { WRAPPED_EMBEDDING } else { EMBEDDING };
+        let embedding = if model.towers.is_empty() { EMBEDDING } else { WRAPPED_EMBEDDING };
         let mut names = vec![self.stored(embedding), self.stored(HEAD)];
         names.retain(|name| checkpoint.tensors().contains_key(name));
         if names.is_empty() {

@@ -26,7 +26,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn base(checkpoint: Checkpoint, naming: Naming, graph: &Graph, model: &Model, place: &str) -> Result<Self> {
-        let mut tied_table = if model.tied { naming.tied_table(&checkpoint) } else { Vec::new() };
+        let mut tied_table = if model.tied { naming.tied_table(&checkpoint, model) } else { Vec::new() };
         // These never use their head, so training may have left it behind.
         if model.policy.as_ref().is_some_and(|policy| policy.kind != PolicyKind::Fast) {
             tied_table.truncate(1);

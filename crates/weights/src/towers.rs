@@ -7,7 +7,8 @@ use willfit_job::{Error, Result};
 use crate::source::{CONFIG_BYTES, ModelSource};
 
 /// How pictures are prepared for the towers.
-const PROCESSOR_FILES: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
+const PROCESSOR_FILES: [&str; 3] =
+    ["preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"];
 
 #[derive(Default)]
 pub struct Towers {
@@ -36,7 +37,7 @@ impl Towers {
                     return Err(Error::bad_input(&info.file, cause, "Use the original 16-bit or 32-bit model"));
                 }
             };
-            let released = name.strip_prefix("model.").unwrap_or(name).to_owned();
+            let released = name.strip_prefix("model.").filter(|_| source.model.is_renamed).unwrap_or(name).to_owned();
             towers.tensors.push((NewTensor { name: released, shape: info.shape.clone(), encoding }, name.clone()));
         }
         for name in PROCESSOR_FILES {

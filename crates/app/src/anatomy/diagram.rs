@@ -88,6 +88,7 @@ impl Part {
             NodeKind::Rope(_) => "RoPE",
             NodeKind::Attention(_) => "attention",
             NodeKind::Gated(_) | NodeKind::Activate(_) => "activate",
+            NodeKind::DeltaRule(_) => "delta rule",
             NodeKind::Product(_) => "×",
             NodeKind::Sum(_) | NodeKind::Residual(_) => "+",
             _ => name.rsplit(['.', ' ']).next().unwrap_or(name),

@@ -68,6 +68,20 @@ fn tensors_under_the_names_of_the_loaded_model_give_the_same_loss() {
 }
 
 #[test]
+fn qwen3_5_keeps_its_released_names_and_is_refused_as_gguf() {
+    let bench = Bench::with_tokenizer("qwen3_5");
+    bench.run("export adapter --model model --format merged --out out");
+    let [base, merged] = ["model", "out"].map(|folder| safetensors(&bench.path(folder).join("model.safetensors")));
+    assert!(base.keys().eq(merged.keys()));
+    assert!(
+        base.iter()
+            .filter(|(name, _)| name.contains("visual"))
+            .all(|(name, tensor)| tensor.values == merged[name].values)
+    );
+    bench.refuses("export adapter --model model --format gguf --out out.gguf", "llama.cpp's own converter can");
+}
+
+#[test]
 fn gguf_holds_the_language_model_alone() {
     let bench = Bench::with_tokenizer("mistral3");
     let (_, messages) = bench.run("export adapter --model model --format gguf --out out.gguf");

@@ -60,7 +60,7 @@ impl Tape<'_> {
                 NodeKind::Bias(node::Bias { x, bias }) => Some(self.view(of(x), &[self.weight(bias)])),
                 // LayerNorm is one kernel, which the norm that follows stands for.
                 NodeKind::Center(node::Center { x }) => Some(self.view(of(x), &[])),
-                NodeKind::Norm(node::Norm { x, weight, norm }) => {
+                NodeKind::Norm(node::Norm { x, weight, norm, .. }) => {
                     let weight = weight.map(|id| self.weight(id));
                     Some(self.norm(name, of(x), weight, norm, net.has(|kind| matches!(kind, NodeKind::Center(_)))))
                 }
@@ -79,7 +79,11 @@ impl Tape<'_> {
                     let keys = Vec::from_iter(own.into_iter().flatten().map(of).chain(context.keys.iter().copied()));
                     Some(self.map(TorchOp::Attention, name, of(q), &keys, &[&[of(q)], &keys[..]].concat()))
                 }
-                NodeKind::Convolution(node::Convolution { x, weight, .. }) => {
+                NodeKind::DeltaRule(node::DeltaRule { qk, v, gates, .. }) => {
+                    Some(self.map(TorchOp::Attention, name, of(v), &[qk, gates].map(of), &[qk, v, gates].map(of)))
+                }
+                NodeKind::Rate(node::Rate { x, log_rate: weight })
+                | NodeKind::Convolution(node::Convolution { x, weight, .. }) => {
                     Some(self.multiply(name, of(x), self.weight(weight)))
                 }
                 NodeKind::Gated(node::Gated { gate, up, .. }) if is_eager => {

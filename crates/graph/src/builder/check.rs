@@ -99,6 +99,11 @@ fn attention(graph: &Graph, net: &Net) {
         count <= usize::from(net.layers.is_some()),
         "only a layer attends, and at most once; convolving counts too"
     );
+    let scans = net.nodes.iter().filter(|node| matches!(node.kind, NodeKind::DeltaRule(_))).count();
+    assert!(
+        scans <= usize::from(net.layers.is_some() && net.lane == TEXT),
+        "only the text's layers have a state, one each"
+    );
     // All blocks' keys are made before the stream changes.
     let first_change = net.nodes.iter().position(|node| matches!(node.kind, NodeKind::Residual(_)));
     let is_early = |value: &Value| first_change.is_none_or(|change| value.0 < change);

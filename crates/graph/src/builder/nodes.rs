@@ -1,10 +1,11 @@
 //! The nodes of a net, other than projections. A value that a node consumes may have no other reader.
 
-use willfit_ops::{Activation, Heads, Norm, Rotary};
+use willfit_ops::{Activation, DeltaHeads, Heads, Norm, Rotary};
 
 use super::Builder;
 use crate::node::{
-    self, Activate, Attention, Center, Columns, Convolution, Gated, Joined, Product, Residual, Rope, Sum,
+    self, Activate, Attention, Center, Columns, Convolution, DeltaRule, Gated, Joined, Product, Rate, Residual, Rope,
+    Sum,
 };
 use crate::{Input, LaneId, Net, Node, NodeKind, ParamId, ParamKind, StreamId, Value};
 
@@ -39,7 +40,13 @@ impl Builder<'_> {
     /// Normalises each run of `cols` columns.
     pub fn rms_norm(&mut self, module: &str, x: Value, cols: u32, norm: Norm) -> Value {
         let weight = Some(self.norm_weight(module, cols, norm));
-        self.node(module, self.cols(x), NodeKind::Norm(node::Norm { x, weight, norm }))
+        self.node(module, self.cols(x), NodeKind::Norm(node::Norm { x, weight, cols, norm }))
+    }
+
+    /// The same, with no weight.
+    pub fn plain_norm(&mut self, name: &str, x: Value, cols: u32, epsilon: f32) -> Value {
+        let norm = Norm { epsilon, weight_offset: 1.0 };
+        self.node(name, self.cols(x), NodeKind::Norm(node::Norm { x, weight: None, cols, norm }))
     }
 
     pub fn layer_norm(&mut self, module: &str, x: Value, epsilon: f32) -> Value {
@@ -54,11 +61,10 @@ impl Builder<'_> {
         let cols = self.cols(x);
         let all = self.linear(&format!("{module}.dense"), condition, 3 * cols, true);
         let [scale, shift, gate] = [(0, "scale"), (1, "shift"), (2, "gate")].map(|(index, name)| {
-            let columns = Columns { x: all, first: index * cols, is_view: true };
+            let columns = Columns { x: all, first: index * cols, heads: 1, is_view: true };
             self.node(&format!("{module} {name}"), cols, NodeKind::Columns(columns))
         });
-        let norm = Norm { epsilon, weight_offset: 1.0 };
-        let plain = self.node(module, cols, NodeKind::Norm(node::Norm { x, weight: None, norm }));
+        let plain = self.plain_norm(module, x, cols, epsilon);
         let scaled = self.node(module, cols, NodeKind::Product(Product { a: plain, b: scale, offset: 1.0 }));
         (self.node(module, cols, NodeKind::Sum(Sum { x: scaled, other: shift })), gate)
     }
@@ -109,10 +115,28 @@ impl Builder<'_> {
         self.node(module, self.cols(x), NodeKind::Convolution(Convolution { x, weight, taps }))
     }
 
+    /// Consumes all three, which are as [`Op::DeltaRule`](willfit_ops::Op::DeltaRule) takes them.
+    pub fn delta_rule(&mut self, qk: Value, v: Value, gates: Value, heads: DeltaHeads) -> Value {
+        let widths = [2 * heads.key_heads * heads.key_dim, heads.value_cols(), 2 * heads.heads];
+        assert_eq!([qk, v, gates].map(|input| self.cols(input)), widths, "the delta rule's widths");
+        self.node("delta rule", self.cols(v), NodeKind::DeltaRule(DeltaRule { qk, v, gates, heads }))
+    }
+
+    /// `exp(log_rate) * softplus(x + bias)`: how fast a state decays. Takes those two parameters' names. Consumes `x`.
+    pub fn forgetting(&mut self, [bias, log_rate]: [&str; 2], x: Value) -> Value {
+        let cols = self.cols(x);
+        let [bias, log_rate] =
+            [bias, log_rate].map(|name| self.param(name, ParamKind::Vector { neutral: 0.0 }, 1, cols));
+        let x = self.node("time step input", cols, NodeKind::Bias(node::Bias { x, bias }));
+        let x = self.activate("time step", x, Activation::Softplus);
+        self.node("forget", cols, NodeKind::Rate(Rate { x, log_rate }))
+    }
+
     /// Consumes `gate` and `up`.
-    pub fn gated(&mut self, gate: Value, up: Value, activation: Activation) -> Value {
+    pub fn gated(&mut self, name: &str, gate: Value, up: Value, activation: Activation) -> Value {
+        assert!(matches!(activation, Activation::Silu | Activation::GeluTanh), "{activation:?} cannot gate");
         assert_eq!(self.cols(gate), self.cols(up), "a gate is as wide as what it gates");
-        self.node("mlp activation", self.cols(gate), NodeKind::Gated(Gated { gate, up, activation }))
+        self.node(name, self.cols(gate), NodeKind::Gated(Gated { gate, up, activation }))
     }
 
     /// Consumes `x`.
@@ -123,7 +147,17 @@ impl Builder<'_> {
     /// A copy of some columns of `x`, such as one part of a fused projection.
     pub fn columns(&mut self, name: &str, x: Value, first: u32, cols: u32) -> Value {
         assert!(first.is_multiple_of(4) && first + cols <= self.cols(x), "{name}: it must start on 16 bytes, inside x");
-        self.node(name, cols, NodeKind::Columns(Columns { x, first, is_view: false }))
+        self.node(name, cols, NodeKind::Columns(Columns { x, first, heads: 1, is_view: false }))
+    }
+
+    /// Copies of the first and of the second half of each head.
+    pub fn halves(&mut self, names: [&str; 2], x: Value, heads: u32) -> [Value; 2] {
+        let half = self.cols(x) / heads / 2;
+        assert!(half.is_multiple_of(4), "each half must start on 16 bytes");
+        [0, 1].map(|index| {
+            let columns = Columns { x, first: index * half, heads, is_view: false };
+            self.node(names[index as usize], heads * half, NodeKind::Columns(columns))
+        })
     }
 
     /// Consumes both.

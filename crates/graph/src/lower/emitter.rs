@@ -2,6 +2,7 @@
 
 use willfit_ops::{DType, Op, Transpose};
 
+use super::rules::Recurrence;
 use crate::{
     Graph, LaneId, Layers, Levers, Loop, Net, NodeKind, Operand, Origin, ParamId, Part, Port, Ports, ProgramSpec, Role,
     Route, Rows, Scope, Space, Statement, TEXT, Tensor, TensorId, Value,
@@ -29,6 +30,9 @@ pub(super) struct Emitter<'a> {
     pub streams: Vec<WithGradient<Operand>>,
     /// For each net, where its remembered values go if they outlast its layer: for other layers, or as a cache.
     pub lasting_keys: Vec<Option<WithGradient<Vec<Operand>>>>,
+    pub recurrence: Option<Recurrence>,
+    /// Whether the phase being written goes on from its last run.
+    pub caches: bool,
     /// Room for the text's tokens, in the phase being written.
     pub text_tokens: u32,
     /// Whether dropout applies in the phase being written.
@@ -92,6 +96,8 @@ impl<'a> Emitter<'a> {
             lane: TEXT,
             streams: Vec::new(),
             lasting_keys: Vec::new(),
+            recurrence: None,
+            caches: false,
             text_tokens: levers.micro_batch_tokens,
             training: false,
             body: Vec::new(),
@@ -155,6 +161,13 @@ impl<'a> Emitter<'a> {
         let rows = if over == Rows::Tile { self.levers.tile_tokens } else { self.levers.block_tokens };
         let tensor = self.by_token(name, Role::Scratch, cols);
         self.declare(Tensor { rows: rows.min(tensor.rows), by_token: false, ..tensor }).over(over)
+    }
+
+    pub fn constant_row(&mut self, name: &str, cols: u32, value: f32) -> Operand {
+        let y = self.scratch(name.to_owned(), Rows::All, cols);
+        self.tensors[y.tensor.0].rows = 1;
+        self.push(Op::Fill { y, value });
+        y
     }
 
     pub fn tokens(&mut self) -> Operand {

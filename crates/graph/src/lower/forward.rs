@@ -6,7 +6,7 @@
 use willfit_ops::DType;
 
 use super::emitter::Emitter;
-use crate::{NodeKind, Operand, ParamId, Rows, Value};
+use crate::{Loop, NodeKind, Operand, ParamId, Rows, Value};
 
 /// What is known of each of the net's values.
 pub(super) struct Values {
@@ -30,7 +30,11 @@ impl Values {
 impl Emitter<'_> {
     /// A loop over the blocks. Scratch does not outlive it.
     pub fn for_blocks(&mut self, values: &mut Values, write: impl FnOnce(&mut Self, &mut Values)) {
-        self.blocks(|emitter| write(emitter, values));
+        self.for_blocks_in(Loop::Blocks(self.lane), values, write);
+    }
+
+    pub fn for_blocks_in(&mut self, order: Loop, values: &mut Values, write: impl FnOnce(&mut Self, &mut Values)) {
+        self.repeat(order, |emitter| write(emitter, values));
         values.cast.fill(None);
         for at in &mut values.at {
             *at = at.filter(|operand| self.tensor(operand.tensor).by_token);

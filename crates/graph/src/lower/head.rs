@@ -66,7 +66,7 @@ impl Emitter<'_> {
             }
         }
         let dy = self.scratch("trained positions gradient".to_owned(), Rows::Tile, dx.cols);
-        self.norm_backward([tile.gathered, d_normed, dy], Some(norm_weight), norm, false);
+        self.norm_backward([tile.gathered, d_normed, dy], (Some(norm_weight), dx.cols), norm, false);
         self.push(Op::GatherBackward { targets, dy, dx });
     }
 
@@ -95,7 +95,7 @@ impl Emitter<'_> {
         let dtype = if self.peaks[self.head().table.0].is_some() { DType::Half } else { DType::F32 };
         let normed = self.scratch_of(dtype, "final norm".to_owned(), Rows::Tile, x.cols);
         self.push(Op::Gather { targets, x, y: gathered });
-        self.norm([gathered, normed], Some(self.head().norm_weight), self.head().norm, None);
+        self.norm([gathered, normed], (Some(self.head().norm_weight), x.cols), self.head().norm, None);
         Tile { targets, gathered, normed }
     }
 

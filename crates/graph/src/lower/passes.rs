@@ -196,7 +196,7 @@ impl Emitter<'_> {
     /// Room for the keys and values that other layers attend to, and for those of the nets that are `cached`.
     fn declare_lasting_keys(&mut self, cached: impl Fn(&Net) -> bool, purpose: &str, role: Role) {
         let graph = self.graph;
-        self.lasting_keys = vec![None; graph.nets.len()];
+        (self.lasting_keys, self.caches) = (vec![None; graph.nets.len()], role == Role::Cache);
         for net in graph.nets.iter().filter(|net| cached(net) || graph.readers_of_keys(net.id).next().is_some()) {
             self.enter(net);
             // Later layers of the same stack all read one copy, which must last from one turn of the loop to the next.

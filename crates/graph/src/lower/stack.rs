@@ -166,6 +166,7 @@ impl<'a> Emitter<'a> {
             emitter.keys_and_values(values);
         });
         if !only_keys {
+            self.start_recurrence();
             self.for_blocks(&mut values, |emitter, values| {
                 emitter.value(values, net.output());
             });
@@ -253,7 +254,10 @@ impl<'a> Emitter<'a> {
         } else {
             let mut gradients = key_gradients.clone();
             gradients[self.net.output().0] = Some(dx);
-            self.for_blocks(&mut values, |emitter, values| emitter.differentiate(values, gradients, &wants, &own_keys));
+            let order = self.start_recurrence_backward(&mut values);
+            self.for_blocks_in(order, &mut values, |emitter, values| {
+                emitter.differentiate(values, gradients, &wants, &own_keys)
+            });
         }
         key_gradients[INPUT.0] = Some(dx);
         self.for_blocks(&mut values, |emitter, values| emitter.differentiate(values, key_gradients, &wants, &[]));

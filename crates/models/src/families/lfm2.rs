@@ -5,15 +5,13 @@ use willfit_graph::{Builder, Value};
 
 use crate::blocks::{GatedMlp, SelfAttention};
 use crate::config::{Config, ConfigError};
-use crate::decoder::{Decoder, Defaults, MAX_WIDTH};
+use crate::decoder::{Decoder, Defaults, MAX_TAPS, MAX_WIDTH};
 use crate::family::{Architecture, Family, ModelTypes, Parsed};
 
 pub const MODEL_TYPES: ModelTypes = &[("lfm2", lfm2)];
 
 const CONVOLUTION: usize = 0;
 const ATTENTION: usize = 1;
-/// Released models have 3.
-const MAX_TAPS: u32 = 16;
 
 #[derive(Debug)]
 struct Lfm2 {
@@ -33,7 +31,9 @@ fn lfm2(config: &Config) -> Parsed {
     if !decoder.width.is_multiple_of(4) {
         return Err(config.unsupported("hidden_size", "in this family it must be a multiple of 4"));
     }
-    let family = Lfm2 { attends: attends(config, decoder.depth())?, taps: config.count("conv_L_cache", Some(3), MAX_TAPS)? };
+    let listed: Option<Vec<u32>> = config.nullable("full_attn_idxs", None)?;
+    let attends = decoder.attending_layers(config, "conv", |layer| listed.as_ref().is_none_or(|all| all.contains(&layer)))?;
+    let family = Lfm2 { attends, taps: config.count("conv_L_cache", Some(3), MAX_TAPS)? };
     Ok((decoder, Box::new(family)))
 }
 
@@ -48,17 +48,6 @@ fn mlp_width(config: &Config) -> Result<u32, ConfigError> {
     let Some(factor) = config.positive("block_ffn_dim_multiplier", Some(1.0))? else { return Ok(gated) };
     let scaled = ((factor * f64::from(gated)) as u32).min(MAX_WIDTH + 1);
     Ok(scaled.next_multiple_of(config.count("block_multiple_of", Some(256), MAX_WIDTH)?))
-}
-
-fn attends(config: &Config, depth: u32) -> Result<Vec<bool>, ConfigError> {
-    let Some(kinds) = config.nullable::<Vec<String>>("layer_types", None)? else {
-        let listed: Option<Vec<u32>> = config.nullable("full_attn_idxs", None)?;
-        return Ok((0..depth).map(|layer| listed.as_ref().is_none_or(|listed| listed.contains(&layer))).collect());
-    };
-    if kinds.len() != depth as usize || kinds.iter().any(|kind| !matches!(kind.as_str(), "conv" | "full_attention")) {
-        return Err(config.invalid("layer_types", "a list with conv or full_attention for each layer"));
-    }
-    Ok(kinds.iter().map(|kind| kind != "conv").collect())
 }
 
 impl Lfm2 {

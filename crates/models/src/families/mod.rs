@@ -18,4 +18,5 @@ families! {
     ministral3,
     phi3,
     lfm2,
+    qwen3_5,
 }

@@ -185,7 +185,7 @@ impl ModelSource {
                 opened => (opened?, Naming::Own),
             },
         };
-        if !model.towers.is_empty() && matches!(naming, Naming::Own) {
+        if model.is_renamed && matches!(naming, Naming::Own) {
             let is_as_released = checkpoint.tensors().keys().any(|name| name.starts_with("language_model."));
             naming = Naming::Wrapped { is_as_released };
         }
@@ -231,8 +231,8 @@ impl ModelSource {
     pub fn naming(&self) -> Naming {
         let usual = || match &self.model.policy {
             Some(policy) => Naming::Policy(PolicyNames::usual(policy)),
-            None if self.model.towers.is_empty() => Naming::Own,
-            None => Naming::Wrapped { is_as_released: true },
+            None if self.model.is_renamed => Naming::Wrapped { is_as_released: true },
+            None => Naming::Own,
         };
         self.naming.get().cloned().unwrap_or_else(usual)
     }

@@ -14,7 +14,8 @@ impl Rule for Columns {
 
     fn forward(&self, e: &mut Emitter, values: &mut Values, _: Value, y: Operand) {
         let x = e.wide(values, self.x);
-        e.copy(x.columns(self.first, y.cols), y, false);
+        let [part, y] = self.by_head(x, y);
+        e.copy(part, y, false);
     }
 
     fn backward(&self, e: &mut Emitter, pass: &mut Backward, _: Value, dy: Operand) {
@@ -22,7 +23,16 @@ impl Rule for Columns {
         if !started {
             e.zero(dx);
         }
-        e.copy(dy, dx.columns(self.first, dy.cols), true);
+        let [part, dy] = self.by_head(dx, dy);
+        e.copy(dy, part, true);
+    }
+}
+
+impl Columns {
+    /// The node's part of `whole`, and `own`, each with a row for each head.
+    fn by_head(self, whole: Operand, own: Operand) -> [Operand; 2] {
+        let [whole, own] = [whole, own].map(|operand| operand.folded_to(operand.cols / self.heads));
+        [whole.columns(self.first, own.cols), own]
     }
 }
 

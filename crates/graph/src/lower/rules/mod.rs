@@ -2,10 +2,13 @@
 
 mod attention;
 mod convolution;
+mod delta;
 mod elementwise;
 mod layout;
 mod norm;
 mod projection;
+
+pub(super) use delta::Recurrence;
 
 use super::backward::Backward;
 use super::emitter::Emitter;
@@ -53,6 +56,8 @@ impl NodeKind {
             Self::Rope(node) => node,
             Self::Attention(node) => node,
             Self::Convolution(node) => node,
+            Self::DeltaRule(node) => node,
+            Self::Rate(node) => node,
             Self::Gated(node) => node,
             Self::Activate(node) => node,
             Self::Columns(node) => node,

@@ -7,7 +7,10 @@ use crate::lower::backward::Backward;
 use crate::lower::emitter::Emitter;
 use crate::lower::forward::Values;
 use crate::node::{self, Center};
-use crate::{Graph, Operand, ParamId, Rows, Value};
+use crate::{Graph, Operand, ParamId, Value};
+
+/// A norm's weight, if it has one, and how many columns it normalises together.
+type Weight = (Option<ParamId>, u32);
 
 impl Rule for node::Norm {
     fn saved(&self, _: &Graph, _: Value) -> Vec<Value> {
@@ -20,13 +23,13 @@ impl Rule for node::Norm {
 
     fn forward(&self, e: &mut Emitter, values: &mut Values, _: Value, y: Operand) {
         let x = e.value(values, self.x);
-        e.norm([x, y], self.weight, self.norm, values.save_to[self.x.0].take());
+        e.norm([x, y], (self.weight, self.cols), self.norm, values.save_to[self.x.0].take());
     }
 
     fn backward(&self, e: &mut Emitter, pass: &mut Backward, _: Value, dy: Operand) {
         let x = e.value(pass.values, self.x);
         let (dx, started) = e.gradient_of(pass, self.x);
-        e.norm_backward([x, dy, dx], self.weight, self.norm, started);
+        e.norm_backward([x, dy, dx], (self.weight, self.cols), self.norm, started);
     }
 }
 
@@ -48,10 +51,7 @@ impl Emitter<'_> {
         if let Some(weight) = weight {
             return self.vector(&self.weights[weight.0]);
         }
-        let zeros = self.scratch("zeros".to_owned(), Rows::All, cols);
-        self.tensors[zeros.tensor.0].rows = 1;
-        self.zero(zeros);
-        zeros
+        self.constant_row("zeros", cols, 0.0)
     }
 
     /// Heads must start on 16 bytes to be read as rows of their own.
@@ -60,8 +60,8 @@ impl Emitter<'_> {
     }
 
     /// With `saved`, it also saves `x` there, as bf16.
-    pub fn norm(&mut self, [x, y]: [Operand; 2], weight: Option<ParamId>, norm: Norm, saved: Option<Operand>) {
-        let weight = self.norm_weight(weight, x.cols);
+    pub fn norm(&mut self, [x, y]: [Operand; 2], (weight, cols): Weight, norm: Norm, saved: Option<Operand>) {
+        let weight = self.norm_weight(weight, cols);
         if weight.cols < x.cols {
             saved.into_iter().for_each(|saved| self.save(x, saved));
             let x = self.foldable(x, weight.cols).folded_to(weight.cols);
@@ -76,8 +76,8 @@ impl Emitter<'_> {
         }
     }
 
-    pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], param: Option<ParamId>, norm: Norm, accumulate: bool) {
-        let weight = self.norm_weight(param, x.cols);
+    pub fn norm_backward(&mut self, [x, dy, dx]: [Operand; 3], (param, cols): Weight, norm: Norm, accumulate: bool) {
+        let weight = self.norm_weight(param, cols);
         let x = self.foldable(x, weight.cols);
         let [x, dy, dx] = [x, dy, dx].map(|operand| operand.folded_to(weight.cols));
         // One value a folded row, and each row takes four floats' room.

@@ -1,0 +1,117 @@
+//! Gated DeltaNet, whose state passes from block to block.
+//!
+//! The backward pass takes the blocks last to first, and needs the state at the start of each. It finds those by one
+//! more walk forward, so nothing of the state is kept between the two passes.
+
+use willfit_ops::{Activation, DeltaHeads, Op};
+
+use super::Rule;
+use crate::lower::backward::Backward;
+use crate::lower::emitter::Emitter;
+use crate::lower::forward::Values;
+use crate::node::{DeltaRule, Rate};
+use crate::{Graph, Loop, Operand, Role, Rows, Scope, Tensor, Value};
+
+/// The state of the layer being written.
+#[derive(Clone, Copy)]
+pub(in crate::lower) struct Recurrence {
+    state: Operand,
+    /// In the backward pass: the state at the start of the current block, and the gradient of that at its end.
+    backward: Option<[Operand; 2]>,
+}
+
+impl Rule for DeltaRule {
+    fn forward(&self, e: &mut Emitter, values: &mut Values, _: Value, o: Operand) {
+        let [qk, v, gates] = [self.qk, self.v, self.gates].map(|input| e.wide(values, input));
+        let Recurrence { state, backward } = e.recurrence.expect("the layer made room");
+        if let Some([start, _]) = backward {
+            e.copy(start, state, false);
+        }
+        let tokens = e.tokens();
+        e.push(Op::DeltaRule { tokens, qk, v, gates, state, o, heads: self.heads });
+    }
+
+    fn backward(&self, e: &mut Emitter, pass: &mut Backward, _: Value, d_o: Operand) {
+        let [qk, v, gates] = [self.qk, self.v, self.gates].map(|input| e.wide(pass.values, input));
+        let [state, d_state] = e.recurrence.and_then(|own| own.backward).expect("the layer made room");
+        let [d_qk, d_gates] = [self.qk, self.gates].map(|input| e.gradient_of(pass, input).0);
+        let (tokens, work) = (e.tokens(), e.scratch("delta rule gradients".to_owned(), Rows::Block, 4 * v.cols));
+        pass.hand_on(self.v, work.columns(0, v.cols));
+        let heads = self.heads;
+        e.push(Op::DeltaRuleBackward { tokens, qk, v, gates, state, d_o, d_state, work, d_qk, d_gates, heads });
+    }
+}
+
+impl Rule for Rate {
+    fn saved(&self, graph: &Graph, value: Value) -> Vec<Value> {
+        Vec::from_iter(graph.param(self.log_rate).trained.then_some(value))
+    }
+
+    fn forward(&self, e: &mut Emitter, values: &mut Values, _: Value, y: Operand) {
+        let x = e.wide(values, self.x);
+        self.multiply(e, x, y);
+    }
+
+    fn backward(&self, e: &mut Emitter, pass: &mut Backward, value: Value, dy: Operand) {
+        if e.graph.param(self.log_rate).trained {
+            let (x, norms) = (e.wide(pass.values, value), e.constant_row("ones", dy.cols, 1.0));
+            e.push(Op::MagnitudeBackward { x, dy, norms, d_magnitude: e.vector(&e.gradients[self.log_rate.0]) });
+        }
+        let (dx, started) = e.gradient_of(pass, self.x);
+        assert!(!started, "a rate's input has no other reader");
+        self.multiply(e, dy, dx);
+    }
+}
+
+impl Rate {
+    fn multiply(self, e: &mut Emitter, x: Operand, y: Operand) {
+        let [magnitude, norms] = ["rates", "ones"].map(|name| e.constant_row(name, x.cols, 1.0));
+        e.push(Op::Activate { x: e.vector(&e.weights[self.log_rate.0]), y: magnitude, activation: Activation::Exp });
+        e.push(Op::Rescale { x, magnitude, norms, y });
+    }
+}
+
+impl Emitter<'_> {
+    fn state_tensor(&self, name: &str, heads: DeltaHeads) -> Tensor {
+        Tensor {
+            rows: heads.key_dim,
+            by_token: false,
+            ..self.by_token(name.to_owned(), Role::Stream, heads.value_cols())
+        }
+    }
+
+    /// Clearing it before a loop over blocks makes it last through that loop.
+    fn fresh_state(&mut self, name: &str, heads: DeltaHeads) -> Operand {
+        let state = self.declare(self.state_tensor(name, heads));
+        self.zero(state);
+        state
+    }
+
+    /// Makes room for the current layer's state, if it has one. In sampling, that lasts into the phase's next run.
+    pub(in crate::lower) fn start_recurrence(&mut self) {
+        self.recurrence = self.net.delta_rule().map(|(_, node)| {
+            let like = self.state_tensor("recurrent state", node.heads);
+            let cache = Tensor { role: Role::Cache, scope: Scope::Phase, layers: self.net.layers.clone(), ..like };
+            let state = if self.caches { self.declare(cache) } else { self.fresh_state("recurrent state", node.heads) };
+            Recurrence { state, backward: None }
+        });
+    }
+
+    /// Finds the state at the start of each block, if the current layer has one. Gives the loop for its backward pass.
+    pub(in crate::lower) fn start_recurrence_backward(&mut self, values: &mut Values) -> Loop {
+        let Some((value, DeltaRule { heads, .. })) = self.net.delta_rule() else { return Loop::Blocks(self.lane) };
+        let (state, count) = (self.fresh_state("recurrent state", heads), heads.key_dim);
+        let rows = count * self.text_tokens.div_ceil(self.levers.block_tokens);
+        let starts = self.declare(Tensor { rows, ..self.state_tensor("recurrent state of each block", heads) });
+        self.recurrence = Some(Recurrence { state, backward: None });
+        self.for_blocks_in(Loop::BlocksButLast(self.lane), values, |e, values| {
+            let output = e.room_for(values, value);
+            e.compute(values, value, output);
+            e.copy(state, starts.over(Rows::AfterBlock { count }), false);
+        });
+        let d_state = self.fresh_state("recurrent state gradient", heads);
+        self.recurrence =
+            Some(Recurrence { state, backward: Some([starts.over(Rows::BeforeBlock { count }), d_state]) });
+        Loop::BlocksReversed(self.lane)
+    }
+}

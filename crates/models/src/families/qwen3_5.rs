@@ -1,0 +1,108 @@
+//! Qwen3.5: most layers are Gated DeltaNet, and the rest attend with a gate. Its norms store their weights less one.
+
+use serde_json::json;
+use willfit_graph::{Builder, Value};
+use willfit_ops::{Activation, DeltaHeads, Norm};
+
+use crate::blocks::SelfAttention;
+use crate::config::{Config, ConfigError};
+use crate::decoder::{Decoder, Defaults, MAX_HEADS, MAX_TAPS};
+use crate::family::{Architecture, Family, ModelTypes, Parsed};
+
+pub const MODEL_TYPES: ModelTypes = &[("qwen3_5_text", qwen3_5)];
+
+const DELTA_NET: usize = 0;
+const ATTENTION: usize = 1;
+/// What is added to the squared length of a query or a key.
+const LENGTH_EPSILON: f32 = 1e-6;
+
+#[derive(Debug)]
+struct Qwen35 {
+    /// One entry a layer.
+    attends: Vec<bool>,
+    attention_bias: bool,
+    heads: DeltaHeads,
+    taps: u32,
+}
+
+fn qwen3_5(config: &Config) -> Parsed {
+    config.refuse_unless("attn_output_gate", json!(true), "choose a model whose attention has its gate")?;
+    let defaults = Defaults { kv_heads: Some(4), head_dim: Some(256), ..Defaults::default() };
+    // Its RoPE has three axes for pictures, which for text all hold the token's position.
+    let decoder = Decoder::read_with(config, defaults, |mut keys, head_dim| {
+        keys.0.entry("partial_rotary_factor").or_insert(json!(0.25));
+        keys.partial(head_dim)
+    })?;
+    let mut decoder = decoder.with_activation(config, "hidden_act")?;
+    decoder.norm.weight_offset = 1.0;
+    let interval = config.count("full_attention_interval", Some(4), u32::MAX)?;
+    let family = Qwen35 {
+        attends: decoder.attending_layers(config, "linear_attention", |layer| (layer + 1) % interval == 0)?,
+        attention_bias: config.or("attention_bias", false)?,
+        heads: delta_heads(config)?,
+        taps: config.count("linear_conv_kernel_dim", Some(4), MAX_TAPS)?,
+    };
+    Ok((decoder, Box::new(family)))
+}
+
+fn delta_heads(config: &Config) -> Result<DeltaHeads, ConfigError> {
+    let in_fours = |key, default, most| match config.count(key, Some(default), most)? {
+        count if count.is_multiple_of(4) => Ok(count),
+        _ => Err(config.unsupported(key, "in this family it must be a multiple of 4")),
+    };
+    let heads = in_fours("linear_num_value_heads", 32, MAX_HEADS)?;
+    let key_heads = config.count("linear_num_key_heads", Some(16), MAX_HEADS)?;
+    if !heads.is_multiple_of(key_heads) {
+        return Err(config.invalid("linear_num_key_heads", &format!("a divisor of `linear_num_value_heads` ({heads})")));
+    }
+    let key_dim = in_fours("linear_key_head_dim", 128, DeltaHeads::MAX_DIM)?;
+    Ok(DeltaHeads { heads, key_heads, key_dim, value_dim: in_fours("linear_value_head_dim", 128, DeltaHeads::MAX_DIM)? })
+}
+
+impl Qwen35 {
+    fn delta_net(&self, b: &mut Builder, decoder: &Decoder, x: Value) -> Value {
+        let Self { heads, taps, .. } = *self;
+        let (qk_cols, v_cols) = (2 * heads.key_heads * heads.key_dim, heads.value_cols());
+        let all = b.linear("linear_attn.in_proj_qkv", x, qk_cols + v_cols, false);
+        let all = b.causal_convolution("linear_attn.conv1d", all, taps);
+        let all = b.activate("linear_attn.qkv", all, decoder.activation);
+        let qk = b.columns("linear_attn.qk", all, 0, qk_cols);
+        let qk = b.plain_norm("linear_attn.unit qk", qk, heads.key_dim, LENGTH_EPSILON / heads.key_dim as f32);
+        let v = b.columns("linear_attn.v", all, qk_cols, v_cols);
+
+        let forget = b.linear("linear_attn.in_proj_a", x, heads.heads, false);
+        let forget = b.forgetting(["linear_attn.dt_bias", "linear_attn.A_log"], forget);
+        let beta = b.linear("linear_attn.in_proj_b", x, heads.heads, false);
+        let beta = b.activate("linear_attn.beta", beta, Activation::Sigmoid);
+        let gates = b.joined("linear_attn.gates", forget, beta);
+
+        let o = b.delta_rule(qk, v, gates, heads);
+        let o = b.rms_norm("linear_attn.norm", o, heads.value_dim, Norm { weight_offset: 0.0, ..decoder.norm });
+        let gate = b.linear("linear_attn.in_proj_z", x, v_cols, false);
+        let o = b.gated("linear_attn.gated output", gate, o, Activation::Silu);
+        b.linear("linear_attn.out_proj", o, decoder.width, false)
+    }
+}
+
+impl Family for Qwen35 {
+    fn kind(&self, layer: u32) -> usize {
+        if self.attends[layer as usize] { ATTENTION } else { DELTA_NET }
+    }
+
+    fn layer(&self, b: &mut Builder, decoder: &Decoder, kind: usize, x: Value) -> Value {
+        let x = if kind == ATTENTION {
+            let attention = SelfAttention { is_gated: true, qk_norm: Some(decoder.norm), ..decoder.attention(b) };
+            decoder.attention_block(b, x, attention.with_bias(self.attention_bias))
+        } else {
+            b.residual("residual after linear attention", x, |b, x| {
+                let x = decoder.rms_norm(b, "input_layernorm", x);
+                self.delta_net(b, decoder, x)
+            })
+        };
+        decoder.mlp_block(b, x, decoder.mlp())
+    }
+
+    fn architecture(&self, _: &Decoder) -> Architecture {
+        Architecture { is_written: false, ..Architecture::named("qwen35") }
+    }
+}

@@ -1,0 +1,85 @@
+//! The gated delta rule, over packed rows and from a state that an earlier block left.
+
+use willfit_ops::{DeltaHeads, Op, Token};
+
+use crate::rig::{Rig, expect};
+use crate::tensor::{Tensor, dot, table};
+
+const SIZES: [DeltaHeads; 3] = [
+    DeltaHeads { heads: 1, key_heads: 1, key_dim: 4, value_dim: 4 },
+    DeltaHeads { heads: 6, key_heads: 2, key_dim: 16, value_dim: 24 },
+    DeltaHeads { heads: 2, key_heads: 2, key_dim: 128, value_dim: 128 },
+];
+
+/// `qk`, `v`, `gates` and `state`.
+type Inputs = [Tensor; 4];
+
+/// The first token goes on with a row that began earlier, unless `first_position` is 0.
+fn case(rig: &Rig, heads: DeltaHeads, first_position: u32) -> (Vec<u32>, Tensor, Inputs) {
+    let positions = Vec::from_iter((first_position..first_position + 21).chain(0..1).chain(0..15));
+    let tokens = Vec::from_iter(positions.iter().map(|&position| Token { position, ..Token::default() }));
+    let [count, key_heads, key_dim] = [heads.heads, heads.key_heads, heads.key_dim].map(|size| size as usize);
+    let (rows, cols) = (positions.len(), heads.value_cols() as usize);
+    let gates =
+        Tensor::new(2 * count, &table(rows, 2 * count, |_, j| rig.signed().abs() * if j < count { 0.2 } else { 1.0 }));
+    let state = if first_position == 0 { Tensor::nan(key_dim, cols) } else { rig.uniform(key_dim, cols, 1.0) };
+    let inputs = [rig.uniform(rows, 2 * key_heads * key_dim, 1.7), rig.uniform(rows, cols, 1.0), gates, state];
+    (positions, Tensor::records(&tokens), inputs)
+}
+
+/// The output and the last state, from the values of the four inputs.
+fn reference(heads: DeltaHeads, positions: &[u32], [qk, v, gates, state]: &[Vec<f64>; 4]) -> [Vec<f64>; 2] {
+    let [count, key_heads, key_dim, value_dim] =
+        [heads.heads, heads.key_heads, heads.key_dim, heads.value_dim].map(|size| size as usize);
+    let (cols, mut s, mut o) = (count * value_dim, state.clone(), Vec::new());
+    for (t, &position) in positions.iter().enumerate() {
+        for (col, head) in (0..cols).map(|col| (col, col / value_dim)) {
+            let first = (2 * t * key_heads + head / (count / key_heads)) * key_dim;
+            let q = |i: usize| qk[first + i] / key_dim as f64;
+            let k = |i: usize| qk[first + key_heads * key_dim + i] / (key_dim as f64).sqrt();
+            let (decay, beta) = ((-gates[2 * t * count + head]).exp(), gates[(2 * t + 1) * count + head]);
+            let faded =
+                Vec::from_iter((0..key_dim).map(|i| if position == 0 { 0.0 } else { decay * s[i * cols + col] }));
+            let u = beta * (v[t * cols + col] - (0..key_dim).map(|i| faded[i] * k(i)).sum::<f64>());
+            (0..key_dim).for_each(|i| s[i * cols + col] = faded[i] + k(i) * u);
+            o.push((0..key_dim).map(|i| s[i * cols + col] * q(i)).sum());
+        }
+    }
+    [o, s]
+}
+
+pub fn delta_rule(rig: &Rig) {
+    for (heads, first_position) in SIZES.into_iter().flat_map(|heads| [(heads, 0), (heads, 7)]) {
+        let (positions, tokens, inputs @ [qk, v, gates, state]) = &case(rig, heads, first_position);
+        let [want_o, want_state] = reference(heads, positions, &inputs.each_ref().map(|input| input.values.clone()));
+        let o = &Tensor::nan(v.rows, v.cols);
+        let op = Op::DeltaRule { tokens, qk, v, gates, state, o, heads };
+        rig.check(op, &[expect(o, want_o, 2e-5), expect(state, want_state, 2e-5)]);
+    }
+}
+
+/// Against central differences of the f64 reference, along a random direction for each input.
+pub fn delta_rule_backward(rig: &Rig) {
+    for (heads, first_position) in SIZES.into_iter().flat_map(|heads| [(heads, 0), (heads, 7)]) {
+        let (positions, tokens, inputs @ [qk, v, gates, state]) = &case(rig, heads, first_position);
+        let [d_o, d_state] = &[v, state].map(|like| rig.uniform(like.rows, like.cols, 1.0));
+        let [work, d_qk, d_gates] = &[4 * v.cols, qk.cols, gates.cols].map(|cols| Tensor::nan(v.rows, cols));
+        let op = Op::DeltaRuleBackward { tokens, qk, v, gates, state, d_o, d_state, work, d_qk, d_gates, heads };
+        for device in rig.each_device() {
+            let [d_qk, work, d_gates, before] = device.run(op.clone(), [d_qk, work, d_gates, d_state]);
+            let dv = table(v.rows, v.cols, |i, j| work.at(i, j));
+            for (index, gradient) in [d_qk.values, dv, d_gates.values, before.values].iter().enumerate() {
+                let direction = Vec::from_iter(gradient.iter().map(|_| rig.signed()));
+                let [above, below] = [1e-6, -1e-6].map(|step| {
+                    let mut moved = inputs.each_ref().map(|input| input.values.clone());
+                    moved[index].iter_mut().zip(&direction).for_each(|(value, change)| *value += step * change);
+                    let [o, last] = reference(heads, positions, &moved);
+                    dot(&o, &d_o.values) + dot(&last, &d_state.values)
+                });
+                let (found, want) = (dot(gradient, &direction), (above - below) / 2e-6);
+                let bound = 1e-4 * dot(gradient, gradient).sqrt() + 1e-6;
+                assert!((found - want).abs() <= bound, "{heads:?}, input {index}: {found}, and not {want}");
+            }
+        }
+    }
+}
