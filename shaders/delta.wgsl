@@ -14,6 +14,9 @@ struct Params {
     tokens: Layout, qk: Layout, v: Layout, gates: Layout, state: Layout, o: Layout, d_state: Layout, work: Layout,
     sums: Layout,
     heads: u32, key_heads: u32, key_dim: u32, value_dim: u32, q_scale: f32, k_scale: f32,
+    // Added to an address that is used twice. A compiler that saw the two were equal would hold the address, and what
+    // it read there, in registers that the line needs.
+    zero: u32,
 }
 
 @group(0) @binding(0) var<storage, read_write> tokens: array<Token>;
@@ -75,6 +78,16 @@ fn add_qk(first: u32, scale: f32) {
     for (var i = 0u; i < QUADS; i++) { line[i] += scale * qk[first + i]; }
 }
 
+// One loop, so that neither vector waits in registers for the other.
+fn add_then_dot(added: u32, scale: f32, other: u32) -> f32 {
+    var sum = vec4f();
+    for (var i = 0u; i < QUADS; i++) {
+        line[i] += scale * qk[added + i];
+        sum += line[i] * qk[other + i];
+    }
+    return total(sum);
+}
+
 // Where four rows of a column lie, in the state or in its gradient.
 fn column_quad(m: Layout, quad: u32, col: u32) -> vec4u {
     return word_at(m, 4u * quad, col) + 4u * m.stride * LANES;
@@ -93,8 +106,7 @@ fn advance(t: u32, col: u32) -> vec2f {
     let first = query_and_key(t, head);
     fade(t, head);
     let error = v[word_at(p.v, t, col)] - p.k_scale * dot_qk(first.y);
-    add_qk(first.y, p.k_scale * beta(t, head) * error);
-    return vec2f(error, p.q_scale * dot_qk(first.x));
+    return vec2f(error, p.q_scale * add_then_dot(first.y + p.zero, p.k_scale * beta(t, head) * error, first.x));
 }
 
 // An invocation owns one column.
@@ -106,7 +118,7 @@ fn delta_rule(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     load_column(col);
     for (var t = 0u; t < p.v.rows; t++) { o[word_at(p.o, t, col)] = advance(t, col).y; }
     for (var i = 0u; i < QUADS; i++) {
-        let w = column_quad(p.state, i, col);
+        let w = column_quad(p.state, i, col + p.zero);
         state[w.x] = line[i].x;
         state[w.y] = line[i].y;
         state[w.z] = line[i].z;
@@ -140,15 +152,14 @@ fn delta_columns(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         let first = query_and_key(t, head);
         let d_o = o[word_at(p.o, t, col)];
         let error = work[work_at(t, U, col)];
-        add_qk(first.x, p.q_scale * d_o);
-        let du = p.k_scale * dot_qk(first.y);
+        let du = p.k_scale * add_then_dot(first.x, p.q_scale * d_o, first.y);
         let dv = beta(t, head) * du;
         overlap = select(overlap + d_o * work[work_at(t, D_FORGET, col)] - dv * v[word_at(p.v, t, col)], 0.0, starts_row(t));
         work[work_at(t, DV, col)] = dv;
         work[work_at(t, U, col)] = beta(t, head) * error;
         work[work_at(t, D_FORGET, col)] = -overlap;
         work[work_at(t, D_BETA, col)] = du * error;
-        add_qk(first.y, -p.k_scale * dv);
+        add_qk(first.y + p.zero, -p.k_scale * dv);
         fade(t, head);
     }
 }

@@ -23,6 +23,8 @@ fn each_job_fits_its_memory_target() {
         ("llama-3.1-8b", format!("{nf4}; rank = 8"), [2, 2048], "none", "7.2GiB"),
         ("llama-3.1-8b", format!("{nf4}; rank = 32"), [1, 131_072], "activations", "15GiB"),
         ("llama-3.1-8b", "rank = 16".to_owned(), [1, 2048], "auto", "4GiB"),
+        ("qwen3.5-9b", "rank = 16".to_owned(), [1, 2048], "none", "18.5GiB"),
+        ("qwen3.5-9b", "rank = 16".to_owned(), [1, 32_768], "auto", "7GiB"),
     ];
     for (model, job, [batch, length], offload, memory) in jobs {
         let job = format!("{job}; batch = {batch}; max_length = {length}; offload = '{offload}'; memory = '{memory}'");

@@ -336,7 +336,7 @@ fn attention(dispatch: Dispatch, q: &Matrix, k: &Matrix, heads: &Heads) -> Dispa
 
 fn delta(kernel: Kernel, invocations: u32, operands: &[Option<&Matrix>], heads: &DeltaHeads) -> Dispatch {
     let dispatch = Dispatch::new(kernel, invocations.div_ceil(DELTA_THREADS), operands);
-    dispatch.words([heads.heads, heads.key_heads, heads.key_dim, heads.value_dim]).floats(heads.scales())
+    dispatch.words([heads.heads, heads.key_heads, heads.key_dim, heads.value_dim]).floats(heads.scales()).words([0])
 }
 
 fn is_gelu(activation: Activation) -> u32 {

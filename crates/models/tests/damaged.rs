@@ -14,7 +14,9 @@ const KEYS: &str = "model_type hidden_size intermediate_size num_hidden_layers n
     use_sliding_window max_window_layers layer_types query_pre_attn_scalar attn_logit_softcapping \
     final_logit_softcapping rope_theta rope_local_base_freq rope_scaling rope_parameters full_attention \
     sliding_attention rope_type type factor low_freq_factor high_freq_factor original_max_position_embeddings \
-    partial_rotary_factor quantization_config attention_dropout";
+    partial_rotary_factor quantization_config attention_dropout beta_fast beta_slow mscale attention_factor short_factor \
+    conv_L_cache block_ff_dim block_multiple_of block_ffn_dim_multiplier linear_num_key_heads linear_num_value_heads \
+    linear_key_head_dim linear_conv_kernel_dim logits_scaling residual_multiplier text_config";
 
 fn key() -> impl Strategy<Value = &'static str> {
     select(KEYS.split(' ').collect::<Vec<_>>())
