@@ -55,7 +55,8 @@ impl Family for Granite {
     fn layer(&self, b: &mut Builder, decoder: &Decoder, _: usize, x: Value) -> Value {
         let attention = SelfAttention::new(decoder.heads, self.has_rope.then(|| decoder.rotation(b)));
         let x = decoder.attention_block(b, x, attention);
-        let fused = GatedMlp { inputs: &["shared_mlp.input_linear"], output: "shared_mlp.output_linear", ..decoder.mlp() };
+        let fused =
+            GatedMlp { inputs: &["shared_mlp.input_linear"], output: "shared_mlp.output_linear", ..decoder.mlp() };
         decoder.mlp_block(b, x, if self.has_fused_mlp { fused } else { decoder.mlp() })
     }
 

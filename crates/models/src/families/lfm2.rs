@@ -32,7 +32,8 @@ fn lfm2(config: &Config) -> Parsed {
         return Err(config.unsupported("hidden_size", "in this family it must be a multiple of 4"));
     }
     let listed: Option<Vec<u32>> = config.nullable("full_attn_idxs", None)?;
-    let attends = decoder.attending_layers(config, "conv", |layer| listed.as_ref().is_none_or(|all| all.contains(&layer)))?;
+    let attends =
+        decoder.attending_layers(config, "conv", |layer| listed.as_ref().is_none_or(|all| all.contains(&layer)))?;
     let family = Lfm2 { attends, taps: config.count("conv_L_cache", Some(3), MAX_TAPS)? };
     Ok((decoder, Box::new(family)))
 }

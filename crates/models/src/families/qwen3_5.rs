@@ -56,7 +56,12 @@ fn delta_heads(config: &Config) -> Result<DeltaHeads, ConfigError> {
         return Err(config.invalid("linear_num_key_heads", &format!("a divisor of `linear_num_value_heads` ({heads})")));
     }
     let key_dim = in_fours("linear_key_head_dim", 128, DeltaHeads::MAX_DIM)?;
-    Ok(DeltaHeads { heads, key_heads, key_dim, value_dim: in_fours("linear_value_head_dim", 128, DeltaHeads::MAX_DIM)? })
+    Ok(DeltaHeads {
+        heads,
+        key_heads,
+        key_dim,
+        value_dim: in_fours("linear_value_head_dim", 128, DeltaHeads::MAX_DIM)?,
+    })
 }
 
 impl Qwen35 {
