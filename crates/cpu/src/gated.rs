@@ -22,16 +22,6 @@ fn activate(x: f32, activation: Activation) -> (f32, f32) {
     (x * s, s + x * s * (1.0 - s) * u_slope)
 }
 
-#[inline(always)]
-fn any_activation(x: f32, activation: Activation) -> (f32, f32) {
-    match activation {
-        Activation::Silu | Activation::GeluTanh => activate(x, activation),
-        Activation::Sigmoid => (sigmoid(x), sigmoid(x) * sigmoid(-x)),
-        Activation::Softplus => (x.max(0.0) + (-x.abs()).exp().ln_1p(), sigmoid(x)),
-        Activation::Exp => (x.exp(), x.exp()),
-    }
-}
-
 pub fn forward(gate: View, up: View, y: ViewMut, activation: Activation) {
     for_rows(
         [y],
@@ -61,11 +51,7 @@ pub fn plain(x: View, y: ViewMut, activation: Activation) {
     for_rows(
         [y],
         #[inline(always)]
-        |i, [y]| {
-            for (y, &x) in zip(y, x.row(i)) {
-                *y = any_activation(x, activation).0;
-            }
-        },
+        |i, [y]| each_activated(zip(x.row(i).iter().copied(), y), activation, |y, (value, _)| *y = value),
     );
 }
 
@@ -74,9 +60,26 @@ pub fn plain_backward(x: ViewMut, dy: View, activation: Activation) {
         [x],
         #[inline(always)]
         |i, [x]| {
-            for (x, dy) in zip(x, dy.row(i)) {
-                *x = dy * any_activation(*x, activation).1;
-            }
+            let inputs = zip(x, dy.row(i)).map(|(x, dy)| (*x, (x, dy)));
+            each_activated(inputs, activation, |(x, dy), (_, slope)| *x = dy * slope);
         },
     );
+}
+
+/// Gives `write` each input's value and slope. Each function has its own loop, so that the usual ones are vectorised.
+#[inline(always)]
+fn each_activated<T>(inputs: impl Iterator<Item = (f32, T)>, activation: Activation, write: impl Fn(T, (f32, f32))) {
+    macro_rules! each {
+        ($x:ident => $both:expr) => {
+            for ($x, place) in inputs {
+                write(place, $both);
+            }
+        };
+    }
+    match activation {
+        Activation::Silu | Activation::GeluTanh => each!(x => activate(x, activation)),
+        Activation::Sigmoid => each!(x => (sigmoid(x), sigmoid(x) * sigmoid(-x))),
+        Activation::Softplus => each!(x => (x.max(0.0) + (-x.abs()).exp().ln_1p(), sigmoid(x))),
+        Activation::Exp => each!(x => (x.exp(), x.exp())),
+    }
 }

@@ -122,12 +122,11 @@ impl Builder<'_> {
         self.node("delta rule", self.cols(v), NodeKind::DeltaRule(DeltaRule { qk, v, gates, heads }))
     }
 
-    /// `exp(log_rate) * softplus(x + bias)`: how fast a state decays. Takes those two parameters' names. Consumes `x`.
-    pub fn forgetting(&mut self, [bias, log_rate]: [&str; 2], x: Value) -> Value {
+    /// `exp(log_rate) * softplus(x + bias)`: how fast a state decays. `names` are those two parameters'. Consumes `x`.
+    pub fn forgetting(&mut self, names: [&str; 2], x: Value) -> Value {
         let cols = self.cols(x);
-        let [bias, log_rate] =
-            [bias, log_rate].map(|name| self.param(name, ParamKind::Vector { neutral: 0.0 }, 1, cols));
-        let x = self.node("time step input", cols, NodeKind::Bias(node::Bias { x, bias }));
+        let [bias, log_rate] = names.map(|name| self.param(name, ParamKind::Vector { neutral: 0.0 }, 1, cols));
+        let x = self.node(names[0], cols, NodeKind::Bias(node::Bias { x, bias }));
         let x = self.activate("time step", x, Activation::Softplus);
         self.node("forget", cols, NodeKind::Rate(Rate { x, log_rate }))
     }
