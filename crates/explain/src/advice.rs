@@ -7,7 +7,7 @@ use willfit_plan::usable_bytes;
 
 use crate::cause::{Room, needed_bytes, others_bytes, overflows};
 use crate::estimate::estimate;
-use crate::job::{Job, Length, lora};
+use crate::job::{Job, Length};
 use crate::remedies::{Change, Ladder, WIDEST_POOL, ladders};
 use crate::{Advice, Estimate, Explanation, Family, Limit, Message, Trainer, TrainerPhase, about};
 
@@ -170,7 +170,12 @@ impl Trial<'_> {
             "A larger XLA_PYTHON_CLIENT_MEM_FRACTION alone: the job",
         );
         let has_rank = !job.trainer.is_openpi() && matches!(&habits.tuning, Tuning::Lora(lora) if lora.rank > 8);
-        unless_it_fits(has_rank, |job| job.habits.tuning = Tuning::Lora(lora(1)), "A lower rank alone: even rank 1");
+        let lower_rank = |job: &mut Job| {
+            if let Tuning::Lora(lora) = &mut job.habits.tuning {
+                lora.rank = 1;
+            }
+        };
+        unless_it_fits(has_rank, lower_rank, "A lower rank alone: even rank 1");
         if state_overflows {
             futile.insert(0, "A smaller batch or shorter rows: the memory is full before any row is fed.".to_owned());
         } else if habits.rows == 1 && job.knows_rows {

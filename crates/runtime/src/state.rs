@@ -16,6 +16,8 @@ pub struct Whole {
     /// The parameter's, as a safetensors file has it.
     pub name: String,
     pub shape: Vec<usize>,
+    /// As the device has them, which the shape need not say.
+    pub rows: u32,
     pub dtype: DType,
     /// With no padding. An 8-bit row has the codes of its whole blocks, and then their scales.
     pub row_bytes: usize,
@@ -35,6 +37,7 @@ impl Whole {
             padded_bytes: dtype.row_bytes(param.cols) as usize,
             pieces: pieces_of(program, parts, layer),
             shape: param.shape(),
+            rows: param.rows,
         })
     }
 

@@ -118,3 +118,17 @@ fn a_base_model_gets_the_plain_format() {
     assert_eq!(bench.json("out/tokenizer_config.json")["chat_template"], template);
     assert_eq!(bench.json("out/generation_config.json")["eos_token_id"], json!([1]));
 }
+
+#[test]
+fn a_full_fine_tune_with_convolutions_resumes_and_exports_from_a_checkpoint() {
+    for family in ["lfm2", "qwen3_5"] {
+        let bench = Bench::new(family);
+        let train = "train --model model --data rows.jsonl --device cpu --method full --schedule constant --warmup 0";
+        bench.run(&format!("{train} --steps 4 --out whole"));
+        bench.run(&format!("{train} --steps 2 --save-every 2 --out run"));
+        bench.run("export run/checkpoints/step-00000002.checkpoint --format merged --type f32 --out out");
+        assert_eq!(bench.loss("--model out"), bench.loss("--model run"));
+        bench.run("train --out run --resume --steps 4");
+        assert_eq!(bench.loss("--model run"), bench.loss("--model whole"));
+    }
+}

@@ -120,3 +120,15 @@ fn one_row_reaches_the_limit() {
     assert_best(&unlimited, "logits of one chunk", &[16_384, 128_256], "f32");
     assert_eq!(unlimited.candidates[0].solved_tokens, Some(131_072));
 }
+
+#[test]
+fn a_lower_rank_is_priced_on_the_same_targets() {
+    let command = "python sft.py --model_name_or_path Qwen/Qwen3-8B --per_device_train_batch_size 2 --max_length 4096 \
+                   --use_peft --bf16\n  File \"transformers/loss/loss_utils.py\", line 55, in ForCausalLMLoss\n";
+    let answer = ask(&(command.to_owned() + &refusal("4.64 GiB", 39)), None, json!({}));
+    let gibibytes_after = |text: &str, words: &str| -> f64 {
+        text.split_once(words).expect(text).1.split(' ').next().unwrap().parse().unwrap()
+    };
+    let whole = gibibytes_after(&answer.cause, ": about ");
+    assert!(gibibytes_after(&advice(&answer, false), "rank 1 still needs about ") <= whole);
+}

@@ -41,7 +41,7 @@ fn state(graph: &Graph, program: &Program) -> Vec<(Entry, Whole)> {
     let kinds =
         [("weight", &ports.params), ("first_moment", first), ("second_moment", second), ("average", &ports.averages)];
     let describe = |kind: &str, whole: Whole| {
-        let rows = if whole.shape.len() > 1 { whole.shape[0] } else { 1 };
+        let rows = whole.rows as usize;
         let (name, shape, size_bytes) = (whole.name.clone(), whole.shape.clone(), rows as u64 * whole.row_bytes as u64);
         (Entry { name, kind: kind.to_owned(), dtype: whole.dtype.name().to_owned(), shape, size_bytes }, whole)
     };
