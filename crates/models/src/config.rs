@@ -95,6 +95,13 @@ impl<'a> Config<'a> {
         if self.0.get(key).is_none_or(is_harmless) { Ok(()) } else { Err(self.unsupported(key, advice)) }
     }
 
+    /// Refuses the `count` read from `key` unless a run of that many columns ends on 16 bytes, as the parts of a fused
+    /// projection must.
+    pub fn in_fours(&self, key: &str, count: u32) -> Result<u32, ConfigError> {
+        let advice = "in this family it must be a multiple of 4";
+        if count.is_multiple_of(4) { Ok(count) } else { Err(self.unsupported(key, advice)) }
+    }
+
     pub fn invalid(&self, key: &str, wanted: &str) -> ConfigError {
         ConfigError::Invalid { key: key.to_owned(), value: self.quote(key), wanted: wanted.to_owned() }
     }

@@ -97,12 +97,6 @@ impl Decoder {
         Ok(Self { activation, ..self })
     }
 
-    /// For an MLP whose gate and up are one projection. Its second half must start on 16 bytes.
-    pub fn check_fused_mlp(&self, config: &Config, key: &str) -> Result<(), ConfigError> {
-        let advice = "in this family it must be a multiple of 4";
-        if self.mlp_width.is_multiple_of(4) { Ok(()) } else { Err(config.unsupported(key, advice)) }
-    }
-
     /// For each layer of a family with one `other` kind: whether `layer_types` or, without that list, `usual` has it attend.
     pub fn attending_layers(
         &self,

@@ -33,7 +33,7 @@ fn granite4(config: &Config) -> Parsed {
     }
     let mlp_width = config.count("shared_intermediate_size", Some(1024), MAX_WIDTH)?;
     let decoder = Decoder { mlp_width, ..decoder(config)? };
-    decoder.check_fused_mlp(config, "shared_intermediate_size")?;
+    config.in_fours("shared_intermediate_size", decoder.mlp_width)?;
     let has_rope = config.or("position_embedding_type", String::new())? == "rope";
     Ok((decoder, Box::new(Granite { has_rope, has_fused_mlp: true })))
 }

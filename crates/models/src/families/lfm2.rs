@@ -28,9 +28,7 @@ fn lfm2(config: &Config) -> Parsed {
     let tied = config.or("tie_embedding", true)?;
     let defaults = Defaults { kv_heads: Some(8), rope_theta: Some(1e6), tied, ..Defaults::default() };
     let decoder = Decoder::read(&Config(&usual), defaults)?;
-    if !decoder.width.is_multiple_of(4) {
-        return Err(config.unsupported("hidden_size", "in this family it must be a multiple of 4"));
-    }
+    config.in_fours("hidden_size", decoder.width)?;
     let listed: Option<Vec<u32>> = config.nullable("full_attn_idxs", None)?;
     let attends =
         decoder.attending_layers(config, "conv", |layer| listed.as_ref().is_none_or(|all| all.contains(&layer)))?;

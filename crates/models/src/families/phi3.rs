@@ -27,7 +27,7 @@ fn phi3(config: &Config) -> Parsed {
         keys.0.insert(original.to_owned(), json!(config.count(original, Some(4096), u32::MAX)?));
         keys.partial(head_dim)
     })?;
-    decoder.check_fused_mlp(config, "intermediate_size")?;
+    config.in_fours("intermediate_size", decoder.mlp_width)?;
     let decoder = decoder.with_windows(config, |_| config.0.contains_key("sliding_window"))?;
     Ok((decoder.with_activation(config, "hidden_act")?, Box::new(Phi3)))
 }

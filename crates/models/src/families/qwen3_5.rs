@@ -46,10 +46,7 @@ fn qwen3_5(config: &Config) -> Parsed {
 }
 
 fn delta_heads(config: &Config) -> Result<DeltaHeads, ConfigError> {
-    let in_fours = |key, default, most| match config.count(key, Some(default), most)? {
-        count if count.is_multiple_of(4) => Ok(count),
-        _ => Err(config.unsupported(key, "in this family it must be a multiple of 4")),
-    };
+    let in_fours = |key, default, most| config.in_fours(key, config.count(key, Some(default), most)?);
     let heads = in_fours("linear_num_value_heads", 32, MAX_HEADS)?;
     let key_heads = config.count("linear_num_key_heads", Some(16), MAX_HEADS)?;
     if !heads.is_multiple_of(key_heads) {
