@@ -9,7 +9,8 @@ KEYWORDS = {*Settings.__annotations__, "out", "format", "type", "config", "train
 VALUES = "nf4|int8|bf16|f16|f32|q8_0|q4_k_m|mixed|full|lora|cpu|gpu|none|layers|adamw8bit|adamw|sgd|whole|gguf|merged"
 # What stands in backticks is a command, and stays one.
 FLAG = re.compile(
-    rf"`[^`]*`|(?<![^\s(])--([a-z][a-z0-9-]*)(?: (?:([\d.]*\d(?:e-?\d+)?)|(\d[\d.]*[MG]i?B|{VALUES}))(?![\w/-]))?"
+    r"`[^`]*`|(?<![^\s(])--([a-z][a-z0-9-]*)"
+    rf"(?: (?:([\d.]*\d(?:e-?\d+)?)|(\d[\d.]*[MG]i?B|memory:\w+|{VALUES}))(?![\w/-]))?"
 )
 
 

@@ -164,3 +164,11 @@ def test_the_package_brings_the_command(model):
     refused = python("-m", "willfit", "train", "--learning-rate", "1")
     assert refused.returncode == 2 and "Give --lr" in refused.stderr
     assert "--public" in python("-m", "willfit", "help", "publish").stdout
+
+
+def test_a_split_of_rows_from_memory_is_measured_again(tiny, rows):
+    run = willfit.train(**tiny, data=rows, eval_split=0.25, out="run")
+    with pytest.raises(willfit.BadInputError, match="Give them again, with the run's `eval_split`"):
+        willfit.evaluate(adapter=run, device="cpu")
+    found = willfit.evaluate(adapter=run, device="cpu", data=rows, eval_split=0.25)
+    assert found.loss == pytest.approx(min(each.eval_loss for each in run.validations[1:]), rel=1e-6)
