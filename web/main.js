@@ -18,7 +18,10 @@ try {
   window.willfitSave = (name, text) => save({ name, blob: new Blob([text], { type: "application/octet-stream" }) });
   believePixelRatio();
   await init({ module_or_path: module });
-  await start(document.getElementById("app"), page);
+  const canvas = document.getElementById("app");
+  // The app gets this context. It smooths its own edges, and multisampling is most of a frame's time without a GPU.
+  canvas.getContext("webgl2", { antialias: false });
+  await start(canvas, page);
   page.uncover();
 } catch (error) {
   page.fail(`willfit could not start: ${error.message ?? error}. It needs WebAssembly and WebGL. Reload to try again.`);
