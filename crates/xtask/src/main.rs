@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::browser::Browser;
 use crate::cross::CrossCompiler;
@@ -82,25 +82,43 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+/// Neither the compiler nor the tests keep every core busy, so several things go on at once.
 fn test(arguments: &[OsString]) -> Result<()> {
-    let mut tests = rust_tests()?;
-    // Neither the compiler nor the tests keep every core busy, so the rest goes on beside them.
-    let (native, others) = thread::scope(|scope| {
-        let others = scope.spawn(|| {
-            lint_without_compiling()?;
-            let (cross, browser) = (CrossCompiler::set_up()?, Browser::set_up()?);
-            web(&[])?;
-            browser.test(&[])?;
-            // Last, since the later Rust tests often wait for one thread of the driver's.
-            cross.check_desktops(&target_folder()?)?;
-            pytest(&[]).and_then(|()| check_api())
-        });
-        (tests.args(arguments).run(), others.join().expect("no task panics"))
-    });
-    if let (Err(_), Err(error)) = (&native, &others) {
-        eprintln!("error: {error:#}");
+    let mut commands = rust_tests_in_parts(arguments)?;
+    thread::scope(|scope| {
+        let rust: Vec<_> = commands.iter_mut().map(|command| scope.spawn(|| command.run())).collect();
+        let results = [other_checks()].into_iter().chain(rust.into_iter().map(|it| it.join().expect("none panics")));
+        let errors: Vec<_> = results.filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+        ensure!(errors.is_empty(), errors.join("\n"));
+        Ok(())
+    })
+}
+
+/// The kernels' tests take turns at two devices, on each of which a software driver compiles with one thread. So each
+/// device's tests get a process, beside one for all other tests.
+fn rust_tests_in_parts(arguments: &[OsString]) -> Result<Vec<Command>> {
+    const PARTS: [&[&str]; 2] = [&["variants::"], &["agree::", "gpu::", "mixed::", "narrow::"]];
+    let with = |words: String| {
+        let mut tests = rust_tests()?;
+        tests.args(arguments).args(words.split_whitespace());
+        Ok(tests)
+    };
+    // Other arguments may choose tests themselves.
+    if arguments.iter().any(|word| word != "--no-fail-fast") {
+        return Ok(vec![with(String::new())?]);
     }
-    native.and(others)
+    let skipped = PARTS.concat().iter().map(|name| format!(" --skip {name}")).collect::<String>();
+    let parts = PARTS.map(|names| format!("-- --test-threads 1 {}", names.join(" ")));
+    parts.into_iter().chain([format!("--{skipped}")]).map(with).collect()
+}
+
+fn other_checks() -> Result<()> {
+    lint_without_compiling()?;
+    let (cross, browser) = (CrossCompiler::set_up()?, Browser::set_up()?);
+    web(&[])?;
+    browser.test(&[])?;
+    cross.check_desktops(&target_folder()?)?;
+    pytest(&[]).and_then(|()| check_api())
 }
 
 fn check_api() -> Result<()> {

@@ -1,7 +1,7 @@
 //! `doctor`, `bench --compile-only`, and a start after a crash of the driver.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use crate::{Desk, WILLFIT};
@@ -42,8 +42,9 @@ fn a_trial_that_ended_its_process_is_left_out_and_the_user_is_told() {
     }
     let eval = || {
         let mut command = Command::new(WILLFIT);
-        // Mesa would keep its compiled shaders there too, and compile them afresh in every run of this test.
-        let shaders = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shaders");
+        // Mesa would keep its compiled shaders there too, and so compile afresh what other tests have compiled.
+        let usual = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        let shaders = usual.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
         command.env("XDG_CACHE_HOME", desk.path("own")).env("MESA_SHADER_CACHE_DIR", shaders);
         let words = "eval --model model --data rows.jsonl --max-length 40 --device gpu --precision mixed --json";
         let finished = desk.run_as(command, words);
