@@ -303,7 +303,8 @@ impl Placed<'_> {
             outputs.iter().zip(&results).for_each(|(output, bytes)| self.store(output, bytes, &mut image));
             for (buffer, (want, got)) in image.iter().zip(&after).enumerate() {
                 assert_eq!(want.len(), got.len(), "{name}: bytes read back");
-                if let Some(at) = want.iter().zip(got).position(|(want, got)| want != got) {
+                if want != got {
+                    let at = want.iter().zip(got).take_while(|(want, got)| want == got).count();
                     panic!("{name}: byte {at} of buffer {buffer} is no output, yet it changed\n{op:?}");
                 }
             }
