@@ -64,19 +64,19 @@ fn attention_dq(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         let keys = Tile(first, span.y, queries.head / (p.heads / p.kv_heads));
         var dots = mat4x4f();
         var dw = mat4x4f();
-        for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+        for (var chunk = 0u; chunk < loop_of(CHUNKS); chunk++) {
             dots = add_dots(dots, fetch_q(queries, chunk), fetch_k(keys, chunk), chunk);
             dw = add_dots(dw, fetch_d_o(queries, chunk), fetch_v(keys, chunk), chunk);
         }
         put_own(transpose(rebuild(known, other_rows(keys), transpose(dots), transpose(dw)).ds));
-        for (var chunk = 0u; chunk < SHARE_CHUNKS; chunk++) {
+        for (var chunk = 0u; chunk < loop_of(SHARE_CHUNKS); chunk++) {
             sums[chunk] = add_weighted(sums[chunk], fetch_k(keys, first_chunk + chunk));
         }
     }
 
-    for (var chunk = 0u; chunk < SHARE_CHUNKS; chunk++) {
+    for (var chunk = 0u; chunk < loop_of(SHARE_CHUNKS); chunk++) {
         let in_head = 8u * (first_chunk + chunk) + x;
-        for (var i = 0u; i < 4u; i++) {
+        for (var i = 0u; i < loop_of(4u); i++) {
             if rows[i] >= p.q.rows || in_head >= HEAD_QUADS { continue; }
             dq[at(p.dq, rows[i], queries.head * HEAD_QUADS + in_head)] += sums[chunk][i];
         }
@@ -107,25 +107,25 @@ fn attention_dkv(grid: Grid, @builtin(local_invocation_index) thread: u32) {
             let queries = Tile(first, span.y, head);
             var dots = mat4x4f();
             var dw = mat4x4f();
-            for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+            for (var chunk = 0u; chunk < loop_of(CHUNKS); chunk++) {
                 dots = add_dots(dots, fetch_k(keys, chunk), fetch_q(queries, chunk), chunk);
                 dw = add_dots(dw, fetch_v(keys, chunk), fetch_d_o(queries, chunk), chunk);
             }
             let tile = rebuild(describe(other_rows(queries), head), rows, dots, dw);
             put_own(tile.w);
-            for (var chunk = 0u; chunk < OWN_CHUNKS; chunk++) {
+            for (var chunk = 0u; chunk < loop_of(OWN_CHUNKS); chunk++) {
                 v_sums[chunk] = add_weighted(v_sums[chunk], fetch_d_o(queries, first_chunk + chunk));
             }
             put_own(tile.ds);
-            for (var chunk = 0u; chunk < OWN_CHUNKS; chunk++) {
+            for (var chunk = 0u; chunk < loop_of(OWN_CHUNKS); chunk++) {
                 k_sums[chunk] = add_weighted(k_sums[chunk], fetch_q(queries, first_chunk + chunk));
             }
         }
     }
 
-    for (var chunk = 0u; chunk < OWN_CHUNKS; chunk++) {
+    for (var chunk = 0u; chunk < loop_of(OWN_CHUNKS); chunk++) {
         let in_head = 8u * (first_chunk + chunk) + x;
-        for (var i = 0u; i < 4u; i++) {
+        for (var i = 0u; i < loop_of(4u); i++) {
             if rows[i] >= p.k.rows || in_head >= HEAD_QUADS { continue; }
             let quad = keys.head * HEAD_QUADS + in_head;
             dk[at(p.dk, rows[i], quad)] += k_sums[chunk][i];

@@ -39,7 +39,7 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     for (var first = span.x; first < span.y; first += 32u) {
         let keys = Tile(first, span.y, queries.head / (p.heads / p.kv_heads));
         var dots = mat4x4f();
-        for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+        for (var chunk = 0u; chunk < loop_of(CHUNKS); chunk++) {
             dots = add_dots(dots, fetch_q(queries, chunk), fetch_k(keys, chunk), chunk);
         }
         let s = mat4x4f(
@@ -58,7 +58,7 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         let w = mat4x4f(weigh(s[0], peak.x), weigh(s[1], peak.y), weigh(s[2], peak.z), weigh(s[3], peak.w));
         sum = sum * shrink + vec4f(total(w[0]), total(w[1]), total(w[2]), total(w[3]));
         put_own(w);
-        for (var chunk = 0u; chunk < SHARE_CHUNKS; chunk++) {
+        for (var chunk = 0u; chunk < loop_of(SHARE_CHUNKS); chunk++) {
             let old = output[chunk];
             let shrunk = mat4x4f(old[0] * shrink.x, old[1] * shrink.y, old[2] * shrink.z, old[3] * shrink.w);
             output[chunk] = add_weighted(shrunk, fetch_v(keys, first_chunk + chunk));
@@ -78,13 +78,13 @@ fn attention(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let new_share = decay(peak - joint_peak);
     let joint_sum = old_share + new_share * sum;
     let sees_any = mask.first < mask.end;
-    for (var i = 0u; i < 4u; i++) {
+    for (var i = 0u; i < loop_of(4u); i++) {
         if sees_any[i] && x == 0u && is_last_share() { lse[lse_at[i]] = joint_peak[i] + log(joint_sum[i]); }
     }
-    for (var chunk = 0u; chunk < SHARE_CHUNKS; chunk++) {
+    for (var chunk = 0u; chunk < loop_of(SHARE_CHUNKS); chunk++) {
         let fresh = output[chunk];
         let in_head = 8u * (first_chunk + chunk) + x;
-        for (var i = 0u; i < 4u; i++) {
+        for (var i = 0u; i < loop_of(4u); i++) {
             if !sees_any[i] || in_head >= HEAD_QUADS { continue; }
             let j = at(p.o, rows[i], queries.head * HEAD_QUADS + in_head);
             o[j] = (old_share[i] * o[j] + new_share[i] * fresh[i]) / joint_sum[i];

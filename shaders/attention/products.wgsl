@@ -53,7 +53,7 @@ fn add_dots(dots: mat4x4f, own_part: mat4x4f, other_part: mat4x4f, chunk: u32) -
     workgroupBarrier();
     var sums = dots;
     if busy {
-        for (var quad = 0u; quad < min(8u, HEAD_QUADS - 8u * chunk); quad++) {
+        for (var quad = 0u; quad < loop_of(min(8u, HEAD_QUADS - 8u * chunk)); quad++) {
             sums = add_product(sums, transpose(read_other(x, quad)), read_own(quad));
         }
     }
@@ -67,7 +67,7 @@ fn add_weighted(output: mat4x4f, other_part: mat4x4f) -> mat4x4f {
     workgroupBarrier();
     var sums = output;
     if busy {
-        for (var row = 0u; row < 8u; row++) {
+        for (var row = 0u; row < loop_of(8u); row++) {
             sums = add_product(sums, read_other(row, x), read_own(row));
         }
     }

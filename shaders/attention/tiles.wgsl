@@ -19,6 +19,12 @@ var<private> x: u32;
 // False when all four own rows lie past the end, as most do in sampling.
 var<private> busy: bool;
 
+// `turns` itself, but a software driver cannot tell. Unrolled, these kernels take it four times as long to compile, and
+// run no faster.
+fn loop_of(turns: u32) -> u32 {
+    return select(turns, turns * min(p.heads, 1u), IN_SOFTWARE);
+}
+
 // Places this invocation, and finds its workgroup's tile. The head may lie past the last.
 fn own_tile(grid: Grid, thread: u32, rows: u32) -> Tile {
     y = thread / 8u;

@@ -32,21 +32,26 @@ impl fmt::Display for Pipeline {
 
 impl Pipeline {
     pub fn shader(self) -> Shader {
+        self.shader_for(false)
+    }
+
+    /// The same arithmetic either way, but a software driver is kept from unrolling some loops.
+    pub fn shader_for(self, software: bool) -> Shader {
         let (entry_point, own_files) = self.files();
         let mut source = String::new();
         if let Some((side, _)) = self.kernel.cooperative() {
             source += "enable f16;\nenable wgpu_cooperative_matrix;\n";
             source += match side {
-                Side::Sixteen => wgsl!("cooperative/side16", "cooperative/memory"),
+                Side::Sixteen => wgsl!("cooperative/side16", "cooperative/memory", "cooperative/stash"),
                 Side::Eight => wgsl!("cooperative/side8", "cooperative/memory_scalar"),
-                Side::Emulated => wgsl!("cooperative/emulated", "cooperative/memory"),
+                Side::Emulated => wgsl!("cooperative/emulated", "cooperative/stash"),
             };
             source += wgsl!("cooperative/slab", "cooperative/sums");
         }
         if matches!(self.kernel, Kernel::Matmul { tiling: Tiling::Narrow, .. }) {
             source += "enable f16;\n";
         }
-        source += &self.constants();
+        source += &self.constants(software);
         source += wgsl!("common", "formats");
         if self.types.contains(&Some(DType::Nf4)) {
             source += wgsl!("operands/nf4_levels");
@@ -94,7 +99,7 @@ impl Pipeline {
     }
 
     /// They are written into the source because they size arrays, which an override cannot do for registers.
-    fn constants(self) -> String {
+    fn constants(self, software: bool) -> String {
         let number = |name, value: u32| format!("const {name} = {value}u;\n");
         let flag = |name, value: bool| format!("const {name} = {value};\n");
         let threads = self.kernel.cooperative().map(|(_, threads)| number("THREADS", threads)).unwrap_or_default();
@@ -110,7 +115,7 @@ impl Pipeline {
             Kernel::Attention { head_dim, capped, .. }
             | Kernel::AttentionDq { head_dim, capped, .. }
             | Kernel::AttentionDkv { head_dim, capped, .. } => {
-                [threads, number("HEAD_DIM", head_dim), flag("CAPPED", capped)].concat()
+                [threads, number("HEAD_DIM", head_dim), flag("CAPPED", capped), flag("IN_SOFTWARE", software)].concat()
             }
             _ => threads,
         }

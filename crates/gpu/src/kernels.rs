@@ -67,7 +67,7 @@ fn create_layout(device: &wgpu::Device, used: Bindings<()>) -> BindGroupLayout {
 }
 
 fn compile(device: &wgpu::Device, pipeline: Pipeline, layout: &BindGroupLayout) -> ComputePipeline {
-    let shader = pipeline.shader();
+    let shader = pipeline.shader_for(device.adapter_info().device_type == wgpu::DeviceType::Cpu);
     let label = Some(shader.entry_point);
     let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(shader.source.into()) };
     // The counter that wgpu would add to each loop keeps drivers from unrolling it.

@@ -28,7 +28,7 @@ const SMALLEST_TUNED_BYTES: u64 = 64 << 20;
 pub fn identity(adapter: &Adapter, mixed: bool) -> serde_json::Value {
     let info = adapter.info();
     serde_json::json!({
-        "version": 4,
+        "version": 5,
         "adapter": info.name,
         "backend": info.backend,
         "driver": info.driver,
