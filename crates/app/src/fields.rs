@@ -1,5 +1,8 @@
 //! Settings by key and as text, which is how both the form and the link hold them.
 
+use std::sync::LazyLock;
+
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use willfit_train::Settings;
 
@@ -8,7 +11,8 @@ use crate::words::count;
 const PATHS: [&str; 7] = ["model", "tokenizer", "adapter", "data", "eval_data", "norm_stats", "action_tokenizer"];
 
 fn fields(settings: &Settings) -> Map<String, Value> {
-    serde_json::from_value(json!(settings)).expect("a struct is a JSON object")
+    let Value::Object(fields) = json!(settings) else { unreachable!("a struct is a JSON object") };
+    fields
 }
 
 /// Every key with its text, which is empty for a setting left at its default. A list has an item a line.
@@ -36,9 +40,15 @@ pub fn path(text: &str) -> String {
 
 /// The inverse of [`texts`], for one key.
 pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String> {
+    set_among(&mut settings.given(), key, text).map(|read| *settings = read)
+}
+
+/// Changes the settings that are `given`, and reads them. Those are few, which matters since lessons do this in each frame.
+fn set_among(given: &mut Map<String, Value>, key: &str, text: &str) -> Result<Settings, String> {
+    static UNSET: LazyLock<Map<String, Value>> = LazyLock::new(|| fields(&Settings::default()));
     let expanded = PATHS.contains(&key).then(|| Vec::from_iter(text.lines().map(path)).join("\n"));
-    let (mut all, text) = (fields(settings), expanded.as_deref().unwrap_or(text).trim());
-    let unset = fields(&Settings::default()).remove(key).ok_or("there is no such setting")?;
+    let text = expanded.as_deref().unwrap_or(text).trim();
+    let unset = UNSET.get(key).cloned().ok_or("there is no such setting")?;
     // Paths and prompts may hold commas.
     let separators: &[char] =
         if matches!(key, "data" | "eval_data" | "sample" | "reward" | "metric") { &['\n'] } else { &['\n', ','] };
@@ -56,12 +66,9 @@ pub fn set(settings: &mut Settings, key: &str, text: &str) -> Result<(), String>
     };
     let mut first_error = None;
     for reading in readings {
-        all[key] = reading;
-        match serde_json::from_value(Value::Object(all.clone())) {
-            Ok(read) => {
-                *settings = read;
-                return Ok(());
-            }
+        given.insert(key.to_owned(), reading);
+        match Settings::deserialize(&*given) {
+            Ok(read) => return Ok(read),
             Err(error) => first_error.get_or_insert(error.to_string()),
         };
     }
@@ -99,9 +106,9 @@ pub fn flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (
 
 /// With flags that willfit wrote itself, such as the planner's suggestions.
 pub fn with_flags(settings: &Settings, line: &str) -> Settings {
-    let mut changed = settings.clone();
+    let (mut changed, mut given) = (settings.clone(), settings.given());
     for (key, value) in flags(line.split_whitespace()) {
-        set(&mut changed, &key, value).expect("willfit's own flags parse");
+        changed = set_among(&mut given, &key, value).expect("willfit's own flags parse");
     }
     changed
 }

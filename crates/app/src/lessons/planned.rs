@@ -8,7 +8,7 @@ use super::quizzes::{self, Quiz};
 use crate::question::Question;
 
 /// Every lever is pinned, so that a case differs from its neighbour only in what the lesson is about.
-const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none ";
+const COMMON: &str = "--gpu rtx-4090 --batch 1 --offload none --recompute none";
 
 pub struct Lesson {
     pub slug: &'static str,
@@ -34,7 +34,7 @@ impl Lesson {
         let blank = Question { settings: Settings::default(), textbook: case.textbook };
         // Else a case over its budget would shrink its blocks in vain, and seem slow. A textbook trainer has none.
         let blocks = if blank.is_textbook() { "" } else { "--block-tokens 2048" };
-        blank.with_flags(COMMON).with_flags(blocks).with_flags(self.flags).with_flags(case.flags)
+        blank.with_flags(&[COMMON, blocks, self.flags, case.flags].join(" "))
     }
 
     /// The model and the card, which its cases share.

@@ -26,12 +26,12 @@ pub(super) fn type_of(graph: &Graph, net: &Net, value: Value) -> DType {
         return DType::F32;
     }
     let node = &net.nodes[value.0];
-    let readers =
-        || net.nodes.iter().map(|node| node.kind).filter(|kind| kind.inputs().values().any(|input| input == value));
-    if readers().any(|reader| matches!(reader, NodeKind::Attention(_))) {
+    let kinds = net.nodes.iter().map(|node| node.kind);
+    let readers: Vec<_> = kinds.filter(|kind| kind.inputs().values().any(|input| input == value)).collect();
+    if readers.iter().any(|reader| matches!(reader, NodeKind::Attention(_))) {
         return DType::Half;
     }
-    let all_read = |reads: &dyn Fn(NodeKind) -> bool| node.cols > THIN_COLS && readers().all(reads);
+    let all_read = |reads: &dyn Fn(NodeKind) -> bool| node.cols > THIN_COLS && readers.iter().copied().all(reads);
     let as_factor = |reader| matches!(reader, NodeKind::Linear(Linear { x, .. }) | NodeKind::Dropout(Dropout { x, .. }) | NodeKind::Experts(Experts { x, .. }) if x == value);
     match node.kind {
         NodeKind::Input

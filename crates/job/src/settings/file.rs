@@ -1,5 +1,7 @@
 //! Settings as text: the TOML file and the command line.
 
+use std::sync::LazyLock;
+
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
@@ -151,8 +153,8 @@ impl Settings {
 
     #[doc(hidden)]
     pub fn given(&self) -> Map<String, Value> {
-        let unset = Self::default().fields();
-        self.fields().into_iter().filter(|(key, value)| unset[key] != *value).collect()
+        static UNSET: LazyLock<Map<String, Value>> = LazyLock::new(|| Settings::default().fields());
+        self.fields().into_iter().filter(|(key, value)| UNSET[key] != *value).collect()
     }
 }
 
