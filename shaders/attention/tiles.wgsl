@@ -20,7 +20,7 @@ var<private> x: u32;
 var<private> busy: bool;
 
 // `turns` itself, but a software driver cannot tell. Unrolled, these kernels take it four times as long to compile, and
-// run no faster.
+// run hardly faster.
 fn loop_of(turns: u32) -> u32 {
     return select(turns, turns * min(p.heads, 1u), IN_SOFTWARE);
 }
