@@ -166,9 +166,10 @@ def test_the_package_brings_the_command(model):
     assert "--public" in python("-m", "willfit", "help", "publish").stdout
 
 
-def test_a_split_of_rows_from_memory_is_measured_again(tiny, rows):
+def test_a_split_of_rows_from_memory_is_not_taken_for_all_of_them(tiny, rows):
     run = willfit.train(**tiny, data=rows, eval_split=0.25, out="run")
-    with pytest.raises(willfit.BadInputError, match="Give them again, with the run's `eval_split`"):
+    with pytest.raises(willfit.BadInputError, match="give it only held-out rows"):
         willfit.evaluate(adapter=run, device="cpu")
-    found = willfit.evaluate(adapter=run, device="cpu", data=rows, eval_split=0.25)
-    assert found.loss == pytest.approx(min(each.eval_loss for each in run.validations[1:]), rel=1e-6)
+    with pytest.warns(willfit.WillfitWarning, match="takes all of `data`"):
+        found = willfit.evaluate(adapter=run, device="cpu", data=rows, eval_split=0.25)
+    assert found == willfit.evaluate(adapter=run, device="cpu", data=rows)

@@ -13,7 +13,9 @@ use willfit_weights::source::{AdapterSource, ModelSource, Origin, RunRecord};
 pub struct Inherited {
     /// That run's folder.
     pub from: Option<String>,
-    /// If the rows to measure are split off the data, the fingerprint of those that the run held out.
+    /// Whether the rows to measure are those that the run split off its data.
+    pub measures_split: bool,
+    /// The fingerprint that those rows had.
     pub held_out: Option<String>,
     /// These apply only to data that has them, so they wait until it is read.
     columns: Settings,
@@ -75,13 +77,13 @@ impl Inherited {
         }
         if task == Task::Evaluate {
             storage.pin(&record.hub_commits);
-            let is_split = offer_held_out(&mut offered, settings, &run, storage);
-            inherited.held_out = is_split.then(|| record.fingerprints.held_out.clone());
+            inherited.measures_split = offer_held_out(&mut offered, settings, &run, storage);
+            inherited.held_out = inherited.measures_split.then(|| record.fingerprints.held_out.clone());
             if !offered.data.is_empty() && settings.objective.is_none_or(|own| own == run.objective()) {
                 offered = offered.overridden_by(&way_of_measuring(&run));
             }
             // It picks the rows of a split, and a policy's noise.
-            offered.seed = run.seed.filter(|&seed| seed != 0 && (is_split || is_policy));
+            offered.seed = run.seed.filter(|&seed| seed != 0 && (inherited.measures_split || is_policy));
         }
         settings.inherit(&offered, &folder, events);
         Self { from: Some(folder), ..inherited }
@@ -135,16 +137,16 @@ fn way_of_measuring(run: &Settings) -> Settings {
     way
 }
 
-/// With no `--data`, offers the run's held-out rows. With the files that they came from as `--data`, offers the same slice
-/// of them. Says if the rows to measure are split off the data.
+/// With no `--data`, offers the run's held-out rows, and says if they were split off its data. With its held-out files
+/// as `--data`, offers the same slice of them.
 fn offer_held_out(offered: &mut Settings, own: &Settings, run: &Settings, storage: &dyn Storage) -> bool {
     let lasting = |path: &String| storage.locate(path).map_or_else(|| path.clone(), |found| found.lasting_path);
-    let repeats_split = own.data.is_empty() && !run.data.is_empty() && run.eval_split.is_some();
-    let is_split = repeats_split || own.eval_split.is_some();
-    let (files, slice) = if is_split { (&run.data, &run.data_slice) } else { (&run.eval_data, &run.eval_slice) };
-    if own.data.is_empty() || own.data.iter().map(lasting).eq(files.iter().map(lasting)) {
-        (offered.data, offered.data_slice) = (files.clone(), slice.clone());
+    let is_split = own.data.is_empty() && !run.data.is_empty() && run.eval_split.is_some();
+    if is_split {
+        (offered.data, offered.data_slice) = (run.data.clone(), run.data_slice.clone());
+        offered.eval_split = run.eval_split;
+    } else if own.data.is_empty() || own.data.iter().map(lasting).eq(run.eval_data.iter().map(lasting)) {
+        (offered.data, offered.data_slice) = (run.eval_data.clone(), run.eval_slice.clone());
     }
-    offered.eval_split = run.eval_split.filter(|_| repeats_split);
     is_split
 }

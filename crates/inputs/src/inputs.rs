@@ -60,7 +60,12 @@ impl Inputs {
             return Ok(Self { inherited_from: inherited.from, ..inputs });
         }
         settings.resolve_for(&source.model)?;
-        let measures_split = task == Task::Evaluate && settings.eval_split.is_some();
+        if task == Task::Evaluate && settings.eval_split.is_some() && !inherited.measures_split {
+            events.warn(
+                "--eval-split has no effect on a language model's evaluation, which takes all of --data. With no \
+                 --data, it takes the rows that the run held out.",
+            );
+        }
         let max_length = settings.max_length(source.model.max_positions);
         settings.max_length = Some(max_length);
         let samples = task == Task::Chat || task.trains() && !settings.sample.is_empty();
@@ -88,7 +93,7 @@ impl Inputs {
             };
 
             let eval_data = match settings.eval_split {
-                _ if !task.trains() && !measures_split => Dataset::default(),
+                _ if !task.trains() && !inherited.measures_split => Dataset::default(),
                 Some(share) if !data.sizes().is_empty() => split_off(&mut data, share, settings, &events)?,
                 _ if settings.eval_data.is_empty() => Dataset::default(),
                 _ => reader.read_measured(RowReader::read_held_out).await?,
@@ -100,7 +105,7 @@ impl Inputs {
         };
         let (mut data, mut eval_data, tokenizer, tokenizer_files) =
             inherited.read(&mut settings, &events, read).await?;
-        if measures_split {
+        if inherited.measures_split {
             data = std::mem::take(&mut eval_data);
         }
         settings.pack_rows(&mut data, max_length, task.trains())?;
@@ -119,9 +124,8 @@ impl Inputs {
         };
         if inherited.held_out.is_some_and(|was| was != inputs.fingerprints().data) {
             inputs.events.warn(
-                "These are not the rows that the run held out, so some may have been trained: the data, how it is \
-                 read, or its split is not the run's. Put them back as they were, or give rows of your own with --data \
-                 and no --eval-split.",
+                "These are not the rows that the run held out, so some may have been trained: its data, or how it is \
+                 read, has changed. Put the data back as it was, or give rows of your own with --data.",
             );
         }
         if task == Task::Chat {

@@ -205,11 +205,6 @@ fn eval_says_when_a_split_no_longer_gives_the_rows_that_were_held_out() {
     let (rig, warning) = (with_tables(&format!("{COLUMNS}\neval_split = 0.34")), "not the rows that the run held out");
     rig.train("--out run", 0);
     assert!(!rig.run("eval --adapter run --device cpu", 0).stderr.contains(warning));
-    let loss =
-        |flags: &str| rig.run(&format!("eval --adapter run --device cpu --json {flags}"), 0).json()["loss"].clone();
-    assert_eq!(loss("--data table.jsonl --eval-split 0.34"), loss(""));
-    assert_ne!(loss("--data table.jsonl"), loss(""));
-    rig.run("eval --adapter run --device cpu --eval-split 0.5", 0).says(warning);
     fs::write(rig.path("table.jsonl"), table(1..6) + &table(0..1)).unwrap();
     rig.run("eval --adapter run --device cpu", 0).says(warning);
 }

@@ -68,7 +68,7 @@ impl RowReader<'_> {
                 return Err(Error::bad_input(
                     path,
                     "these rows were given in memory, and are in no file",
-                    "Give them again, with the run's --eval-split if it had one",
+                    "Give them again. An evaluation measures all that it is given, so give it only held-out rows",
                 ));
             }
             if path.starts_with(EXAMPLE) {
