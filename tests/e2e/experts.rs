@@ -70,17 +70,10 @@ fn the_use_of_experts_is_counted() {
 /// A rounding may tip a token to another expert, so the bounds are loose.
 #[test]
 fn mixed_precision_follows_the_reference_on_the_cpu_and_the_gpu() {
-    for (name, device) in [
-        ("gpt_oss", GPU),
-        ("gpt_oss", CPU),
-        ("gpt_oss_full", CPU),
-        ("gemma4_moe", CPU),
-        ("qwen3_5_moe", CPU),
-        ("gemma4", CPU),
-    ] {
-        let levers = ["", "recompute = 'layers'; block_tokens = 32", "pin_offload = 'activations'"];
-        // Levers change the program and not the kernels, but each start checks those anew.
-        for levers in &levers[..if device == GPU { 1 } else { 3 }] {
+    for (name, device) in
+        [("gpt_oss", GPU), ("gpt_oss_full", CPU), ("gemma4_moe", CPU), ("qwen3_5_moe", CPU), ("gemma4", CPU)]
+    {
+        for levers in ["", "recompute = 'layers'; block_tokens = 32", "pin_offload = 'activations'"] {
             let fixture = Fixture::new(name);
             let (outcome, _) = fixture.train(&format!("precision = 'mixed'; steps = 1; {device}; {levers}; {APART}"));
             let (found, expected) = (outcome.steps[0], fixture.reference().steps[0]);
