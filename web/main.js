@@ -19,7 +19,7 @@ try {
   believePixelRatio();
   await init({ module_or_path: module });
   const canvas = document.getElementById("app");
-  // The app gets this context. It smooths its own edges, and multisampling is most of a frame's time without a GPU.
+  // The app gets this context. It smooths its own edges, and multisampling is slow without a GPU.
   canvas.getContext("webgl2", { antialias: false });
   await start(canvas, page);
   page.uncover();
